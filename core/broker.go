@@ -1,0 +1,139 @@
+// Package core is the back-end role, a broker: it hosts replicas of partitions,
+// and serves front ends' calls for those that it leads.
+//
+// What a partition decides is in its queue, on every replica. What is here runs on
+// the leader alone and is lost with the lead: gathering calls into entries, reading
+// bodies, and routing answers. Front ends retry whatever goes unanswered. Start at
+// [Broker.Step].
+package core
+
+import (
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/core/replica"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Config is what a [Broker] works with.
+type Config struct {
+	Env    *machine.Env
+	Limits machine.Limits
+	Store  *store.Store
+	Pulse  *pulse.Pulse
+	Host   *replica.Host
+}
+
+// A Broker holds one node's partitions.
+type Broker struct {
+	cfg        Config
+	env        *machine.Env
+	partitions map[wire.Shard]*partition
+
+	busy    machine.Worklist[*leader]      // May have something to propose.
+	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
+	timed   btree.Map[wire.Shard, *leader] // Have a deadline.
+	effects []queue.Effect                 // Scratch space.
+	encoded []byte                         // Scratch space.
+}
+
+// New returns a Broker that has opened the partitions which the catalogue places
+// on this node, and dropped those that it has tombstones for.
+func New(cfg Config, cat *catalog.Catalog) *Broker {
+	b := &Broker{cfg: cfg, env: cfg.Env, partitions: map[wire.Shard]*partition{}}
+	b.Reconcile(cat, cat.Topics(), true)
+	return b
+}
+
+// Reconcile follows changes to the catalogue: new versions of topics, and whether any was deleted.
+func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, deletions bool) {
+	for _, topic := range changed {
+		if !cat.Tombstones.Has(topic.ID) {
+			b.follow(topic)
+		}
+	}
+	if !deletions {
+		return
+	}
+	for _, shard := range b.cfg.Store.Shards() {
+		if cat.Tombstones.Has(shard.Topic()) {
+			b.cfg.Host.Drop(shard)
+			delete(b.partitions, shard)
+		}
+	}
+	b.cfg.Pulse.Forget(cat.Tombstones)
+}
+
+func (b *Broker) follow(topic *catalog.Topic) {
+	for i, voters := range topic.Placement {
+		shard := wire.ShardOf(topic.ID, wire.Partition(i))
+		if p := b.partitions[shard]; p != nil {
+			if p.topic = topic; p.leader != nil {
+				b.busy.Add(p.leader)
+			}
+		} else if slices.ContainsFunc(voters, func(v wire.ReplicaID) bool { return v.Node() == b.env.Self }) {
+			p := &partition{broker: b, shard: shard, topic: topic, queue: queue.New(b.cfg.Limits)}
+			var err error
+			if p.replica, err = b.cfg.Host.Open(shard, voters, p); err != nil {
+				b.env.Fail(err)
+				return
+			}
+			b.partitions[shard] = p
+		}
+	}
+}
+
+// Step takes a front end's call.
+func (b *Broker) Step(from wire.NodeID, call *wire.Call) {
+	c := caller{from, call.ID}
+	switch p := b.partitions[call.Shard]; {
+	case p == nil:
+		b.answer(c, &wire.Retry{}) // One of us has yet to hear of a change to the catalogue.
+	case p.leader == nil:
+		b.answer(c, p.replica.Redirect())
+	default:
+		p.leader.serve(c, call)
+	}
+}
+
+// A caller is where an answer goes.
+type caller struct {
+	node wire.NodeID
+	call wire.CallID
+}
+
+func (b *Broker) answer(to caller, result wire.Result) {
+	b.env.Send(to.node, &wire.Answer{ID: to.call, Result: result})
+}
+
+// Tick wakes the leaders whose deadline has come.
+func (b *Broker) Tick() {
+	b.timed.Scan(func(_ wire.Shard, l *leader) bool {
+		if b.env.Now >= l.wakeAt {
+			b.busy.Add(l)
+		}
+		return true
+	})
+}
+
+// Flush proposes what has gathered, one entry for each partition. It reports whether it did anything.
+func (b *Broker) Flush() bool {
+	for _, l := range b.holding.Take() {
+		if l.current() {
+			l.releaseHeld()
+		}
+	}
+	busy := b.busy.Take()
+	for _, l := range busy {
+		if l.current() {
+			l.flush()
+		}
+	}
+	return len(busy) > 0
+}

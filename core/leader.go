@@ -1,0 +1,235 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	// maxCalls bounds each list of calls that a leader keeps. Past it, callers are told to retry.
+	maxCalls = 16_384
+	// maxEntryBytes closes an entry, so that one append never holds up a peer for long.
+	maxEntryBytes = 1 << 20
+)
+
+// A leader serves one partition for one term, or until a proposal is dropped.
+type leader struct {
+	*partition
+
+	// The leader's clock: it read stamp at stampedAt.
+	stamp     wire.Stamp
+	stampedAt machine.Instant
+	wakeAt    machine.Instant
+	proposed  wire.Stamp    // The last entry's stamp.
+	version   wire.Revision // The topic's, as last proposed.
+
+	commands []queue.Command
+	waiting  map[wire.RequestID]waiter // For proposed commands.
+	parked   []parkedCall              // For a newer version of the topic.
+	held     []heldAnswer              // For every replica.
+	groups   btree.Map[wire.GroupID, *dispatcher]
+}
+
+type waiter struct {
+	caller
+	fetch *fetch // Nil for other calls.
+}
+
+type parkedCall struct {
+	caller
+	call *wire.Call
+}
+
+type heldAnswer struct {
+	caller
+	index  wire.Index
+	result wire.Result
+	until  machine.Instant // By then the front end has given up.
+}
+
+func newLeader(p *partition) *leader {
+	return &leader{
+		partition: p, stamp: p.queue.Now(), stampedAt: p.broker.env.Now,
+		version: p.queue.Version(), waiting: map[wire.RequestID]waiter{},
+	}
+}
+
+// current reports whether the partition is still served by l. Whatever resumes
+// after a barrier or a read must ask first.
+func (l *leader) current() bool { return l.leader == l }
+
+// now returns the time to stamp an entry with. It runs on from the log's last stamp
+// by the monotonic clock, and catches up with wall time only as far as most
+// replicas' clocks agree. So one wrong clock can neither end leases nor freeze them.
+func (l *leader) now() (wire.Stamp, bool) {
+	agreed, known := l.replica.Now()
+	now := l.broker.env.Now
+	l.stamp, l.stampedAt = max(l.stamp.Add(now.Sub(l.stampedAt)), agreed), now
+	return l.stamp, known
+}
+
+func (l *leader) serve(c caller, call *wire.Call) {
+	l.broker.busy.Add(l)
+	if len(l.waiting) >= maxCalls || len(l.parked) >= maxCalls || len(l.held) >= maxCalls {
+		l.broker.answer(c, &wire.Retry{})
+		return
+	}
+	if l.queue.Version() < max(call.Version, 1) {
+		l.parked = append(l.parked, parkedCall{c, call})
+		return
+	}
+	switch op := call.Op.(type) {
+	case *wire.Publish:
+		l.submit(c, queue.RequestOf(op), l.queue.Published(op), op)
+	case *wire.Settle:
+		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
+	case *wire.Fetch:
+		l.fetch(&fetch{caller: c, Fetch: op})
+	case *wire.Read:
+		l.afterBarrier(func() { l.read(c, op) })
+	case *wire.Stat:
+		l.afterBarrier(func() { l.stat(c, op) })
+	}
+}
+
+func (l *leader) afterBarrier(f func()) {
+	l.replica.Barrier(func() {
+		if l.current() {
+			f()
+		}
+	})
+}
+
+// submit proposes a command, unless it has been applied or proposed before.
+func (l *leader) submit(c caller, request wire.RequestID, logged wire.Result, cmd queue.Command) {
+	if logged != nil {
+		l.confirm(c, logged)
+		return
+	}
+	if _, proposed := l.waiting[request]; !proposed {
+		l.commands = append(l.commands, cmd)
+	}
+	l.waiting[request] = waiter{caller: c}
+}
+
+// answered passes on a result of the queue. Callers are found by their request's id:
+// an index may come to hold another leader's entry.
+func (l *leader) answered(a queue.Answered) {
+	w, found := l.waiting[a.Request]
+	delete(l.waiting, a.Request)
+	switch {
+	case !found:
+	case w.fetch != nil:
+		l.leased(w.fetch, a.Result)
+	default:
+		l.confirm(w.caller, a.Result)
+	}
+}
+
+// confirm answers with a result that is applied, and so synced on a majority.
+func (l *leader) confirm(c caller, result wire.Result) {
+	b := l.broker
+	if _, stored := result.(*wire.Published); stored && l.topic.Settings.Confirm == api.EveryReplica {
+		l.held = append(l.held, heldAnswer{c, l.replica.Applied(), result, b.env.Now.Add(b.cfg.Limits.Patience)})
+		b.holding.Add(l)
+		return
+	}
+	b.answer(c, result)
+}
+
+func (l *leader) releaseHeld() {
+	for everywhere := l.replica.Everywhere(); len(l.held) > 0; {
+		h := l.held[0]
+		if h.index <= everywhere {
+			l.broker.answer(h.caller, h.result)
+		} else if l.broker.env.Now < h.until {
+			l.broker.holding.Add(l)
+			return
+		}
+		l.held = l.held[1:]
+	}
+}
+
+func (l *leader) flush() {
+	now, known := l.now()
+	if !known { // The first beats since this node started are still on their way.
+		l.wakeIn(0)
+		return
+	}
+	if l.version < l.topic.Version {
+		l.version = l.topic.Version
+		l.commands = append(l.commands, configuration(l.topic))
+	}
+	l.unpark()
+	// Timers only propose: what is due happens when an entry with a late enough stamp is applied.
+	deadline := l.queue.Deadline()
+	overdue := deadline <= now
+	for _, d := range l.groups.Values() {
+		l.dispatch(d, overdue)
+	}
+	if len(l.commands) > 0 || overdue && l.proposed <= l.queue.Now() {
+		l.propose(now)
+	}
+	if deadline == queue.Never {
+		l.broker.timed.Delete(l.shard)
+	} else if l.current() {
+		l.wakeIn(time.Duration(deadline - now))
+	}
+}
+
+func (l *leader) wakeIn(d time.Duration) {
+	l.wakeAt = l.broker.env.Now.Add(d)
+	l.broker.timed.Set(l.shard, l)
+}
+
+func (l *leader) unpark() {
+	if slices.ContainsFunc(l.parked, func(p parkedCall) bool { return p.call.Version <= l.queue.Version() }) {
+		parked := l.parked
+		l.parked = nil
+		for _, p := range parked {
+			l.serve(p.caller, p.call)
+		}
+	}
+}
+
+func (l *leader) propose(now wire.Stamp) {
+	b, commands := l.broker, l.commands
+	l.commands, l.proposed = nil, now
+	for first := true; first || len(commands) > 0; first = false {
+		n := 0
+		for size := 0; n < len(commands) && size < maxEntryBytes; n++ {
+			if batch, ok := commands[n].(*wire.Publish); ok {
+				size += len(batch.Records)
+			}
+		}
+		// Raft copies what it is given, so the buffer can serve again.
+		b.encoded = wire.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
+		if !l.replica.Propose(b.encoded) {
+			// The lead is passing on, or too much is uncommitted. Start afresh at the next tick.
+			l.leader = newLeader(l.partition)
+			l.leader.wakeIn(0)
+			return
+		}
+		commands = commands[n:]
+	}
+}
+
+func configuration(topic *catalog.Topic) *queue.Configure {
+	cmd := &queue.Configure{Version: topic.Version, DedupWindow: time.Duration(topic.Settings.DedupWindow)}
+	for _, g := range topic.Groups {
+		cfg := queue.GroupConfig{ID: g.ID, Latest: g.Settings.Start == api.Latest, Lease: time.Duration(g.Settings.Lease)}
+		for _, step := range g.Settings.Backoff {
+			cfg.Backoff = append(cfg.Backoff, time.Duration(step))
+		}
+		cmd.Groups = append(cmd.Groups, cfg)
+	}
+	return cmd
+}

@@ -1,0 +1,61 @@
+package core
+
+import (
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/core/replica"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A partition joins a queue to its replica and to the store. It is a [replica.StateMachine].
+type partition struct {
+	broker  *Broker
+	shard   wire.Shard
+	topic   *catalog.Topic
+	replica *replica.Replica
+	queue   *queue.Queue
+	leader  *leader // Nil unless this replica serves.
+}
+
+func (p *partition) Apply(data []byte) error {
+	var entry queue.Entry
+	if err := wire.Decode(data, &entry); err != nil {
+		return err
+	}
+	b := p.broker
+	b.effects = p.queue.Step(&entry, b.effects[:0])
+	for _, effect := range b.effects {
+		switch effect := effect.(type) {
+		case queue.Stored:
+			b.cfg.Store.Append(p.shard, effect.Batch)
+		case queue.Answered:
+			if p.leader != nil {
+				p.leader.answered(effect)
+			}
+		}
+	}
+	clear(b.effects)
+	if p.leader != nil {
+		b.busy.Add(p.leader)
+	}
+	return nil
+}
+
+func (p *partition) State() [][]byte { return p.queue.State() }
+
+func (p *partition) Restore(state []byte) error {
+	restored, err := queue.Restore(p.broker.cfg.Limits, state)
+	if err == nil {
+		p.queue = restored
+	}
+	return err
+}
+
+func (p *partition) Serve(serving bool) {
+	p.leader = nil
+	p.broker.timed.Delete(p.shard)
+	if serving {
+		p.leader = newLeader(p)
+		p.broker.busy.Add(p.leader)
+	}
+}

@@ -1,0 +1,185 @@
+package replica
+
+import (
+	"fmt"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	// nominationWait is how long a partition without a leader leaves it to the node manager.
+	nominationWait = 500 * time.Millisecond
+	// turnWait parts the replicas' own campaigns, so that they seldom split the vote.
+	turnWait = 150 * time.Millisecond
+	// voteWait is the least that an election gets. It doubles with each that fails,
+	// so that a slow disk or network cannot be outrun for ever.
+	voteWait     = 300 * time.Millisecond
+	maxDoublings = 4
+)
+
+// follower is what a replica needs while it does not lead.
+type follower struct {
+	heardAt      machine.Instant // From the leader, unless its node has since died or disowned the shard.
+	claimed      bool            // The leader's beats have vouched for it.
+	leaderCommit wire.Index
+
+	campaignAt machine.Instant
+	quietUntil machine.Instant // An election is under way; another would spoil it.
+	campaigns  int             // Since there last was a leader.
+	elections  int             // Those, by anyone, that got past the pre-vote.
+	votedIn    wire.Term
+
+	pull *pull
+}
+
+// fromLeader takes an append, a heartbeat or a snapshot.
+func (r *Replica) fromLeader(envelope *wire.Raft) {
+	m := envelope.Msg
+	status := r.raft.BasicStatus()
+	if m.GetTerm() < status.GetTerm() {
+		r.step(m) // Raft tells the sender that it is deposed.
+		return
+	}
+	if m.GetTerm() > status.GetTerm() || status.Lead != m.GetFrom() {
+		r.claimed = false
+	}
+	r.heardAt, r.leaderCommit = r.host.env.Now, max(r.leaderCommit, envelope.Commit)
+	r.campaignAt, r.quietUntil, r.campaigns, r.elections = 0, 0, 0, 0
+	switch {
+	case m.GetType() == pb.MsgSnap && m.GetSnapshot().GetMetadata().GetIndex() > status.GetCommit():
+		r.startPull(m)
+	case m.GetType() == pb.MsgHeartbeat && wire.Index(m.GetCommit()) > r.log.Last():
+		r.host.env.Fail(fmt.Errorf("%w: shard %s ends at entry %d, but had confirmed entry %d to its leader; "+
+			"the disk has lost synced data, or the folder is an old copy", store.ErrDamaged, r.shard, r.log.Last(), m.GetCommit()))
+	default:
+		r.step(m)
+	}
+}
+
+// fromCandidate takes a request for a vote or a pre-vote.
+func (r *Replica) fromCandidate(sender int, m *pb.Message) {
+	if r.isLeader() {
+		r.doubt(sender) // It has lost sight of us; heartbeats will put that right.
+		r.step(m)
+		return
+	}
+	leaderless := !r.reviewLeader()
+	r.step(m)
+	r.noteElection()
+	last := r.log.Last()
+	ahead := r.termAt(last) > wire.Term(m.GetLogTerm()) || r.termAt(last) == wire.Term(m.GetLogTerm()) && last > wire.Index(m.GetIndex())
+	if leaderless && ahead {
+		r.nominated() // The candidate cannot have our vote, but we can have its.
+	}
+}
+
+// nominated campaigns without waiting for our turn, unless all is well.
+func (r *Replica) nominated() {
+	if !r.isLeader() && !r.reviewLeader() {
+		r.campaignAt = r.host.env.Now
+		r.touch()
+		r.tickFollower()
+	}
+}
+
+// reviewLeader reports whether the replica has a leader that it can trust, and
+// makes Raft forget one that it cannot. Without that it would vote for no other.
+func (r *Replica) reviewLeader() bool {
+	status := r.raft.BasicStatus()
+	if status.Lead == raft.None {
+		return false
+	}
+	claims := r.host.pulse.Leads(wire.ReplicaID(status.Lead).Node(), r.shard) == wire.Term(status.GetTerm())
+	if r.claimed && !claims {
+		r.heardAt = 0
+	}
+	r.claimed = claims
+	if claims || r.heardAt != 0 && r.host.env.Now.Sub(r.heardAt) < pulse.DeadAfter {
+		return true
+	}
+	_ = r.raft.ForgetLeader() // It fails only on a leader.
+	return false
+}
+
+// noteElection gives an election in which we have just voted time to finish.
+func (r *Replica) noteElection() {
+	status := r.raft.BasicStatus()
+	if term := wire.Term(status.GetTerm()); status.GetVote() != raft.None && status.Lead == raft.None && term > r.votedIn {
+		wait := voteWait << min(r.elections, maxDoublings)
+		r.quietUntil = r.host.env.Now.Add(wait + r.host.env.Jitter(wait))
+		r.votedIn = term
+		r.elections++
+	}
+}
+
+func (r *Replica) tickFollower() (awake bool) {
+	r.tickPull()
+	if r.reviewLeader() {
+		return !r.claimed || r.pull != nil
+	}
+	if r.raft.BasicStatus().RaftState == raft.StateCandidate {
+		r.noteElection()
+	}
+	h := r.host
+	if !h.pulse.MajorityAlive(r.voters) || h.leaving && r.canDoWithoutUs() {
+		r.campaigns = 0
+		return false // News of a peer wakes us.
+	}
+	if r.campaignAt == 0 {
+		r.campaignAt = h.env.Now.Add(r.turn())
+	}
+	if h.env.Now >= max(r.campaignAt, r.quietUntil) {
+		// A pre-vote disturbs nobody, and fails if the others have not yet noticed
+		// what we have. So try again soon at first.
+		wait := machine.TickInterval << min(r.campaigns, maxDoublings)
+		r.campaignAt = h.env.Now.Add(wait + h.env.Jitter(wait))
+		r.campaigns++
+		_ = r.raft.Campaign() // It may also do nothing without an error; the timer covers both.
+	}
+	return true
+}
+
+// turn returns how long to wait before campaigning unasked.
+func (r *Replica) turn() time.Duration {
+	var wait time.Duration
+	if r.shard != wire.ManagerShard {
+		wait = nominationWait + r.host.env.Jitter(turnWait/2)
+	}
+	for _, v := range r.voters[:r.voterOn(r.id.Node())] {
+		if r.host.pulse.Staying(v.Node()) {
+			wait += turnWait
+		}
+	}
+	return wait
+}
+
+// peerChanged reacts to a node that has died, come back or restarted.
+func (r *Replica) peerChanged(node wire.NodeID) {
+	i := r.voterOn(node)
+	if i < 0 {
+		return
+	}
+	r.touch()
+	if r.isLeader() {
+		r.doubt(i)
+		return
+	}
+	if r.raft.BasicStatus().Lead == uint64(r.voters[i]) {
+		r.heardAt = 0
+	}
+	r.tickFollower()
+}
+
+func (r *Replica) claimChanged() {
+	if !r.isLeader() {
+		r.touch()
+		r.tickFollower()
+	}
+}

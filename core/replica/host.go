@@ -1,0 +1,188 @@
+// Package replica runs Raft groups, here called shards. It is the only driver of
+// etcd raft, for partitions and the node manager alike.
+//
+// The library draws its election timeouts from crypto/rand, so only leaders are
+// ever ticked; followers watch the node-level beats and campaign on timers of our
+// own. That makes a shard deterministic, and silent while it is at rest. Start at
+// [Host.Flush], then read election.go.
+package replica
+
+import (
+	"fmt"
+
+	"github.com/tidwall/btree"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Config is what a [Host] works with.
+type Config struct {
+	Env    *machine.Env
+	Limits machine.Limits
+	Store  *store.Store
+	Pulse  *pulse.Pulse
+}
+
+// A Host runs all replicas of one node. Its cost follows the replicas that have
+// something to do, not their number.
+type Host struct {
+	env    *machine.Env
+	limits machine.Limits
+	store  *store.Store
+	pulse  *pulse.Pulse
+
+	replicas btree.Map[wire.Shard, *Replica]
+	touched  machine.Worklist[*Replica] // Raft may have output.
+	awake    machine.Worklist[*Replica] // Not at rest.
+	syncing  machine.Worklist[*Replica] // Waiting for the WAL.
+
+	durable     store.Ticket
+	checkpoints uint64
+	pulls       int // Snapshots on their way here.
+	leaving     bool
+}
+
+// New returns a Host without replicas.
+func New(cfg Config) *Host {
+	return &Host{env: cfg.Env, limits: cfg.Limits, store: cfg.Store, pulse: cfg.Pulse, checkpoints: cfg.Store.Checkpoints()}
+}
+
+// Open recovers this node's replica of a shard, or starts it if the store has
+// none. The first of the voters is the preferred leader.
+func (h *Host) Open(shard wire.Shard, voters []wire.ReplicaID, sm StateMachine) (*Replica, error) {
+	r := &Replica{host: h, shard: shard, sm: sm}
+	image, found := h.store.Adopt(shard, owner{r})
+	if !found {
+		// Every replica makes up the same first entry, so none has to be sent it.
+		image.Base = store.Base{Index: 1, Term: 1, Voters: voters, State: sm.State()}
+		h.store.SaveBase(shard, image.Base)
+	} else if err := sm.Restore(image.Base.State[0]); err != nil {
+		return nil, fmt.Errorf("%w: the state of shard %s: %w", store.ErrDamaged, shard, err)
+	}
+	if err := r.start(image); err != nil {
+		return nil, err
+	}
+	if len(r.voters) == 1 || !found && r.id == voters[0] {
+		r.campaignAt = h.env.Now
+	}
+	h.replicas.Set(shard, r)
+	r.touch()
+	r.tickFollower()
+	return r, nil
+}
+
+// Drop deletes a shard from this node, whether or not it is open.
+func (h *Host) Drop(shard wire.Shard) {
+	if r, found := h.replicas.Delete(shard); found {
+		r.stopServing()
+		r.endPull()
+		r.dropped = true
+	}
+	h.store.Drop(shard)
+}
+
+// Step takes a message that is meant for a replica.
+func (h *Host) Step(from wire.NodeID, msg wire.Message) {
+	switch m := msg.(type) {
+	case *wire.Raft:
+		if r, ok := h.replicas.Get(m.Shard); ok {
+			r.receive(from, m)
+		}
+	case *wire.Nominate:
+		if r, ok := h.replicas.Get(m.Shard); ok {
+			r.nominated()
+		}
+	case *wire.SnapshotPull:
+		if r, ok := h.replicas.Get(m.Shard); ok {
+			r.servePull(from, m)
+		}
+	case *wire.SnapshotChunk:
+		if r, ok := h.replicas.Get(m.Pull.Shard); ok {
+			r.takeChunk(from, m)
+		}
+	}
+}
+
+// React wakes the replicas that the news bears on.
+func (h *Host) React(news pulse.News) {
+	for _, node := range news.Nodes {
+		for _, r := range h.replicas.Values() {
+			r.peerChanged(node)
+		}
+	}
+	for _, shard := range news.Shards {
+		if r, ok := h.replicas.Get(shard); ok {
+			r.claimChanged()
+		}
+	}
+}
+
+// Tick advances the timers of the replicas that are not at rest.
+func (h *Host) Tick() {
+	for _, r := range h.awake.Take() {
+		if !r.dropped && r.tick() {
+			r.touch()
+		}
+	}
+}
+
+// Flush carries out what Raft has decided: it saves, sends and applies. It
+// reports whether it did anything.
+func (h *Host) Flush() bool {
+	if durable := h.store.Durable(); durable != h.durable {
+		h.durable = durable
+		for _, r := range h.syncing.Take() {
+			if !r.dropped {
+				r.synced()
+			}
+		}
+	}
+	if n := h.store.Checkpoints(); n != h.checkpoints {
+		h.checkpoints = n
+		for _, r := range h.replicas.Values() {
+			r.compact()
+		}
+	}
+	touched := h.touched.Take()
+	for _, r := range touched {
+		if !r.dropped {
+			r.flush()
+		}
+	}
+	return len(touched) > 0
+}
+
+// Leave makes the replicas hand over their leaderships, and seek no new ones.
+func (h *Host) Leave() {
+	h.leaving = true
+	for _, r := range h.replicas.Values() {
+		if r.isLeader() {
+			r.handOver()
+			r.touch()
+		}
+	}
+}
+
+// HandedOver reports whether every shard that could have a leader elsewhere has one.
+func (h *Host) HandedOver() bool {
+	for _, r := range h.replicas.Values() {
+		leader, _ := h.pulse.Leader(r.shard)
+		if (leader == 0 || leader == h.env.Self) && r.canDoWithoutUs() {
+			return false
+		}
+	}
+	return true
+}
+
+// Census counts the replicas, and those that have no leader or trail theirs.
+func (h *Host) Census() (replicas, behind int) {
+	for _, r := range h.replicas.Values() {
+		if !r.caughtUp() {
+			behind++
+		}
+	}
+	return h.replicas.Len(), behind
+}

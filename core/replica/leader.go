@@ -1,0 +1,196 @@
+package replica
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+// In ticks of the node.
+const (
+	heartbeatTicks = 2
+	quorumTicks    = 30 // A leader that hears from no majority for this long steps down.
+)
+
+// leader is what a replica needs while it leads.
+type leader struct {
+	serving wire.Term    // Nonzero once an entry of this term is applied: only then is the state complete.
+	knows   []wire.Index // For each voter, the commit index that it has reported in this term.
+	offer   *offer
+	recent  [2]wire.Index // What was applied at the last two ticks.
+
+	unasked  []func() // Barriers that the next flush asks about.
+	barriers []barrier
+	asked    uint64
+}
+
+type barrier struct {
+	serial uint64
+	index  wire.Index // Zero until a majority has answered.
+	passed []func()
+}
+
+// Propose appends an entry to the log. If it reports false, the entry is dropped.
+func (r *Replica) Propose(data []byte) bool {
+	r.touch()
+	return r.raft.Propose(data) == nil
+}
+
+// Barrier calls passed once the state holds all that was committed before now, as
+// a majority confirms. It writes nothing to the log.
+func (r *Replica) Barrier(passed func()) {
+	r.unasked = append(r.unasked, passed)
+	r.touch()
+}
+
+// Now returns the time on which most replicas' clocks agree, if enough are known.
+func (r *Replica) Now() (wire.Stamp, bool) { return r.host.pulse.AgreedTime(r.voters) }
+
+// Everywhere returns the index up to which every replica has synced the log. Only a leader knows.
+func (r *Replica) Everywhere() wire.Index {
+	lowest := r.log.Last()
+	r.raft.WithProgress(func(_ uint64, _ raft.ProgressType, p tracker.Progress) { lowest = min(lowest, wire.Index(p.Match)) })
+	return lowest
+}
+
+// InSync returns the live nodes whose replicas hold all that was applied two
+// ticks ago. A busy follower is always a little behind the very latest.
+func (r *Replica) InSync() (nodes []wire.NodeID) {
+	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if node := wire.ReplicaID(id).Node(); wire.Index(p.Match) >= r.recent[0] && r.host.pulse.Alive(node) {
+			nodes = append(nodes, node)
+		}
+	})
+	return nodes
+}
+
+func (r *Replica) checkServing() {
+	status := r.raft.BasicStatus()
+	term, leads := wire.Term(status.GetTerm()), status.RaftState == raft.StateLeader
+	if !leads || r.serving != term {
+		r.stopServing()
+	}
+	if !leads {
+		r.knows, r.offer = nil, nil
+	} else if r.serving == 0 && r.termAt(r.applied) == term {
+		r.serving, r.follower = term, follower{votedIn: term, pull: r.pull}
+		r.endPull()
+		r.host.env.Counters.ElectionsWon++
+		r.host.pulse.Claim(r.shard, term)
+		r.sm.Serve(true)
+	}
+}
+
+func (r *Replica) stopServing() {
+	if r.serving != 0 {
+		r.serving, r.unasked, r.barriers = 0, nil, nil
+		r.host.pulse.Claim(r.shard, 0)
+		r.sm.Serve(false)
+	}
+}
+
+func (r *Replica) askBarrier() {
+	if len(r.unasked) > 0 && r.isLeader() {
+		r.asked++
+		r.barriers, r.unasked = append(r.barriers, barrier{serial: r.asked, passed: r.unasked}), nil
+		r.raft.ReadIndex(binary.AppendUvarint(nil, r.asked))
+	}
+}
+
+func (r *Replica) passBarriers(answered []raft.ReadState) {
+	for _, state := range answered {
+		serial, _ := binary.Uvarint(state.RequestCtx)
+		if i := slices.IndexFunc(r.barriers, func(b barrier) bool { return b.serial == serial }); i >= 0 {
+			r.barriers[i].index = wire.Index(state.Index)
+		}
+	}
+	for len(r.barriers) > 0 && r.barriers[0].index != 0 && r.barriers[0].index <= r.applied {
+		passed := r.barriers[0].passed
+		r.barriers = slices.Delete(r.barriers, 0, 1)
+		for _, f := range passed {
+			f()
+		}
+	}
+}
+
+// noteCommit records how much of the log a follower knows to be committed.
+func (r *Replica) noteCommit(voter int, envelope *wire.Raft) {
+	if status := r.raft.BasicStatus(); status.RaftState == raft.StateLeader && status.GetTerm() == envelope.Msg.GetTerm() {
+		if r.knows == nil {
+			r.knows = make([]wire.Index, len(r.voters))
+		}
+		r.knows[voter] = max(r.knows[voter], envelope.Commit)
+	}
+}
+
+// doubt keeps the leader from resting until a follower has answered afresh.
+func (r *Replica) doubt(voter int) {
+	if r.knows != nil {
+		r.knows[voter] = 0
+	}
+}
+
+func (r *Replica) tickLeader() (awake bool) {
+	r.tickOffer()
+	r.recent = [2]wire.Index{r.recent[1], r.applied}
+	if r.host.leaving {
+		r.handOver()
+	}
+	if r.atRest() {
+		return false
+	}
+	r.raft.Tick()
+	return true
+}
+
+// atRest reports whether nothing could need resending. A leader that hears no
+// majority is never at rest: it must tick, or it would not step down.
+func (r *Replica) atRest() bool {
+	status := r.raft.BasicStatus()
+	rests := r.serving != 0 && r.applied == r.log.Last() && len(r.barriers) == 0 && r.offer == nil &&
+		status.LeadTransferee == raft.None && r.host.pulse.MajorityAlive(r.voters) &&
+		(!r.host.leaving || !r.canDoWithoutUs())
+	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if v := wire.ReplicaID(id); v != r.id && r.host.pulse.Alive(v.Node()) {
+			rests = rests && p.State == tracker.StateReplicate && r.knows != nil && r.knows[r.voterOn(v.Node())] >= r.applied
+		}
+	})
+	return rests
+}
+
+// canDoWithoutUs reports whether the other live replicas are a majority, with one that could lead.
+func (r *Replica) canDoWithoutUs() bool {
+	alive, staying := 0, false
+	for _, v := range r.voters {
+		if v != r.id && r.host.pulse.Alive(v.Node()) {
+			alive++
+			staying = staying || r.host.pulse.Staying(v.Node())
+		}
+	}
+	return staying && alive >= catalog.Majority(len(r.voters))
+}
+
+// handOver passes the lead to a follower that is up to date, or else to the one nearest to it.
+func (r *Replica) handOver() {
+	if r.raft.BasicStatus().LeadTransferee != raft.None || !r.canDoWithoutUs() {
+		return
+	}
+	var heirs []uint64
+	var best wire.Index
+	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		match := min(wire.Index(p.Match), r.applied)
+		if v := wire.ReplicaID(id); v == r.id || !r.host.pulse.Staying(v.Node()) || match < best {
+			return
+		}
+		if match > best {
+			heirs, best = heirs[:0], match
+		}
+		heirs = append(heirs, id)
+	})
+	r.raft.TransferLeader(heirs[r.host.env.Rand.IntN(len(heirs))]) // At random, so that they spread.
+}

@@ -1,0 +1,235 @@
+package replica
+
+import (
+	"fmt"
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Raft's flow control. It is also what bounds a shard's share of the WAL's buffer.
+const (
+	maxAppendBytes      = 1 << 20
+	maxInflightAppends  = 64
+	maxInflightBytes    = 8 << 20
+	maxUncommittedBytes = 64 << 20 // Past it, proposals are dropped and their callers retry.
+)
+
+// A StateMachine is what a shard replicates. Given the same entries, all must reach the same state.
+type StateMachine interface {
+	// Apply takes a committed entry. An error stops the node.
+	Apply(data []byte) error
+	// State returns the state as bytes, in pieces that never change afterwards.
+	State() [][]byte
+	// Restore replaces the state.
+	Restore(state []byte) error
+	// Serve is told when the replica begins and ceases to serve as leader. What was
+	// proposed before it ceased may still be applied; barriers are forgotten.
+	Serve(serving bool)
+}
+
+// A Replica is this node's member of one shard.
+type Replica struct {
+	host    *Host
+	shard   wire.Shard
+	id      wire.ReplicaID
+	voters  []wire.ReplicaID
+	sm      StateMachine
+	raft    *raft.RawNode
+	dropped bool
+
+	log       store.Image // Its base has no state, and may be older than applied.
+	applied   wire.Index
+	compactTo wire.Index // At the next checkpoint.
+	unsynced  []unsynced
+
+	follower
+	leader
+}
+
+// unsynced is what Raft may say, to others or itself, once a ticket is durable.
+type unsynced struct {
+	ticket    store.Ticket
+	responses []*pb.Message
+}
+
+func (r *Replica) start(image store.Image) error {
+	r.log, r.applied, r.voters = image, image.Base.Index, image.Base.Voters
+	r.log.Base.State = nil
+	r.log.Hard.Term = max(r.log.Hard.Term, image.Base.Term)
+	r.log.Hard.Commit = max(r.log.Hard.Commit, r.applied)
+	i := r.voterOn(r.host.env.Self)
+	if i < 0 {
+		return fmt.Errorf("%w: shard %s has no replica on this node", store.ErrDamaged, r.shard)
+	}
+	r.id = r.voters[i]
+	var err error
+	r.raft, err = raft.NewRawNode(&raft.Config{
+		ID: uint64(r.id), Storage: storage{r}, Applied: uint64(r.applied), Logger: quiet{},
+		ElectionTick: quorumTicks, HeartbeatTick: heartbeatTicks,
+		MaxSizePerMsg: maxAppendBytes, MaxCommittedSizePerReady: maxUncommittedBytes,
+		MaxInflightMsgs: maxInflightAppends, MaxInflightBytes: maxInflightBytes,
+		MaxUncommittedEntriesSize: maxUncommittedBytes,
+		AsyncStorageWrites:        true, PreVote: true, CheckQuorum: true, ReadOnlyOption: raft.ReadOnlySafe,
+		StepDownOnRemoval: true, DisableProposalForwarding: true,
+	})
+	return err
+}
+
+func (r *Replica) voterOn(node wire.NodeID) int {
+	return slices.IndexFunc(r.voters, func(v wire.ReplicaID) bool { return v.Node() == node })
+}
+
+// Applied returns the index of the last entry applied, or of the one being applied.
+func (r *Replica) Applied() wire.Index { return r.applied }
+
+// Redirect returns the answer to a call that this replica cannot serve.
+func (r *Replica) Redirect() *wire.Retry {
+	status := r.raft.BasicStatus()
+	return &wire.Retry{Leader: wire.ReplicaID(status.Lead).Node(), Term: wire.Term(status.GetTerm())}
+}
+
+func (r *Replica) touch() {
+	r.host.touched.Add(r)
+	r.host.awake.Add(r)
+}
+
+func (r *Replica) isLeader() bool { return r.raft.BasicStatus().RaftState == raft.StateLeader }
+
+// tick reports whether the replica still has something to do.
+func (r *Replica) tick() bool {
+	if r.isLeader() {
+		return r.tickLeader()
+	}
+	return r.tickFollower()
+}
+
+// step gives Raft a message. It refuses only those from replicas that it does not know.
+func (r *Replica) step(m *pb.Message) {
+	_ = r.raft.Step(m)
+	r.touch()
+}
+
+func (r *Replica) receive(from wire.NodeID, envelope *wire.Raft) {
+	m := envelope.Msg
+	sender := slices.Index(r.voters, wire.ReplicaID(m.GetFrom()))
+	if sender < 0 || r.voters[sender].Node() != from || m.GetTo() != uint64(r.id) || m.GetTerm() == 0 {
+		return
+	}
+	switch m.GetType() {
+	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
+		r.fromLeader(envelope)
+	case pb.MsgAppResp, pb.MsgHeartbeatResp:
+		r.step(m)
+		r.noteCommit(sender, envelope)
+	case pb.MsgPreVote, pb.MsgVote:
+		r.fromCandidate(sender, m)
+	case pb.MsgPreVoteResp, pb.MsgVoteResp, pb.MsgTimeoutNow:
+		r.step(m)
+	default: // No replica sends the other kinds.
+	}
+}
+
+// flush handles Raft's output. Appends leave at once, in parallel with our own
+// sync; Raft holds back whatever vouches for the disk until that has happened.
+func (r *Replica) flush() {
+	r.askBarrier()
+	for r.raft.HasReady() && r.host.env.Out.Fatal == nil {
+		ready := r.raft.Ready()
+		r.checkServing() // First, so that a deposed leader does not act on what it applies.
+		for _, m := range ready.Messages {
+			switch m.GetTo() {
+			case raft.LocalAppendThread:
+				r.save(m)
+			case raft.LocalApplyThread:
+				r.apply(m)
+			default:
+				r.send(m)
+			}
+		}
+		r.checkServing()
+		r.passBarriers(ready.ReadStates)
+	}
+}
+
+func (r *Replica) send(m *pb.Message) {
+	if m.GetTo() == uint64(r.id) {
+		r.step(m)
+		return
+	}
+	commit := wire.Index(r.raft.BasicStatus().GetCommit())
+	r.host.env.Send(wire.ReplicaID(m.GetTo()).Node(), &wire.Raft{Shard: r.shard, Commit: commit, Msg: m})
+}
+
+func (r *Replica) save(m *pb.Message) {
+	before := r.log.Hard
+	if m.GetTerm() != 0 {
+		r.log.Hard = store.Hard{Term: wire.Term(m.GetTerm()), Vote: wire.ReplicaID(m.GetVote()), Commit: wire.Index(m.GetCommit())}
+	}
+	hard, entries := r.log.Hard, m.GetEntries()
+	if m.GetSnapshot() != nil {
+		r.install(m.GetSnapshot())
+	}
+	if err := r.log.Append(entries); err != nil {
+		panic(fmt.Sprintf("replica: shard %s: %v", r.shard, err))
+	}
+	switch n := len(r.unsynced); {
+	case len(entries) > 0 || m.GetSnapshot() != nil || hard.Term != before.Term || hard.Vote != before.Vote:
+		r.unsynced = append(r.unsynced, unsynced{r.host.store.Save(r.shard, hard, entries), m.GetResponses()})
+		r.host.syncing.Add(r)
+	case n > 0: // A new commit index is worth no write, but its responses may not overtake one.
+		r.unsynced[n-1].responses = append(r.unsynced[n-1].responses, m.GetResponses()...)
+	default:
+		r.sendAll(m.GetResponses())
+	}
+}
+
+func (r *Replica) sendAll(messages []*pb.Message) {
+	for _, m := range messages {
+		r.send(m)
+	}
+}
+
+func (r *Replica) synced() {
+	for len(r.unsynced) > 0 && r.unsynced[0].ticket <= r.host.durable {
+		r.sendAll(r.unsynced[0].responses)
+		r.unsynced = slices.Delete(r.unsynced, 0, 1)
+	}
+	r.continuePull()
+	if len(r.unsynced) > 0 || r.pull != nil {
+		r.host.syncing.Add(r)
+	}
+}
+
+func (r *Replica) apply(m *pb.Message) {
+	env := r.host.env
+	for _, e := range m.GetEntries() {
+		r.applied = wire.Index(e.GetIndex())
+		if len(e.GetData()) > 0 {
+			if err := r.sm.Apply(e.GetData()); err != nil {
+				env.Fail(fmt.Errorf("apply entry %d of shard %s: %w", r.applied, r.shard, err))
+				return
+			}
+		}
+		if env.Observe != nil {
+			env.Observe(machine.Applied{
+				Shard: r.shard, Index: r.applied, Term: wire.Term(e.GetTerm()),
+				Voters: r.voters, Data: e.GetData(), State: r.sm.State,
+			})
+		}
+	}
+	r.host.store.Touch(r.shard)
+	r.sendAll(m.GetResponses())
+}
+
+func (r *Replica) caughtUp() bool {
+	if r.isLeader() {
+		return r.serving != 0
+	}
+	return r.raft.BasicStatus().Lead != raft.None && r.applied >= r.leaderCommit
+}

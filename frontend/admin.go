@@ -1,0 +1,127 @@
+package frontend
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+func (f *Frontend) admin(r request, req *api.Admin) {
+	switch req.Action {
+	case api.ClusterStatus:
+		f.finish(r, f.clusterInfo())
+	case api.ClusterInit:
+		f.inits = append(f.inits, &pendingInit{request: r, existed: true})
+	case api.TopicCreate, api.GroupCreate, api.TopicDelete:
+		f.change(r, req)
+	default:
+		f.show(r, req)
+	}
+}
+
+func command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
+	cmd = catalog.Command{Action: req.Action, Topic: req.Topic, Group: req.Group}
+	groupSettings := req.Settings
+	if req.Action == api.TopicCreate {
+		groupSettings = nil
+		if cmd.TopicSettings, err = api.TopicSchema.Parse(req.Settings); err != nil {
+			return cmd, err
+		}
+	}
+	if req.Group != "" {
+		cmd.GroupSettings, err = api.GroupSchema.Parse(groupSettings)
+	}
+	return cmd, err
+}
+
+// change has the node manager commit a command, and waits until this node's own
+// catalogue shows it, so that the client's next request finds what it has made.
+func (f *Frontend) change(r request, req *api.Admin) {
+	cmd, err := command(req)
+	if err != nil {
+		f.finish(r, err)
+		return
+	}
+	op := &wire.Admin{Request: f.newRequestID(), Command: api.MustMarshal(cmd)}
+	f.start(&call{op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
+		done, err := expect[*wire.AdminDone](result, err)
+		if err == nil && done.Refusal != nil {
+			err = api.BadRequest.Errorf("the node manager refused, for a reason that this node cannot read; upgrade it")
+			_ = json.Unmarshal(done.Refusal, err) // On failure the text above stands.
+		}
+		if err != nil {
+			f.finish(r, f.explainWait(req, err))
+			return
+		}
+		f.await(done.Revision, r.deadline, func(reached bool) {
+			topic := f.meta.Catalog().TopicByID(done.Topic)
+			switch {
+			case req.Action == api.TopicDelete:
+				f.finish(r, &api.Deleted{Topic: req.Topic})
+			case !reached:
+				f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but has not reached this node; run the same command again"))
+			case topic == nil || topic.Deleted:
+				f.finish(r, api.OutcomeUnknown.Errorf("topic %q was deleted just after this change; run the command again if it should exist", req.Topic))
+			default:
+				f.confirmCreated(r, req, topic)
+			}
+		})
+	}})
+}
+
+// explainWait replaces a bare timeout if an unfinished deletion is the cause.
+func (f *Frontend) explainWait(req *api.Admin, err *api.Error) *api.Error {
+	holder := f.meta.Catalog().Holder(req.Topic)
+	if err.Name != api.OutcomeUnknown || holder == nil || !holder.Deleted {
+		return err
+	}
+	replicas := slices.Compact(slices.Sorted(slices.Values(slices.Concat(holder.Placement...))))
+	return api.OutcomeUnknown.Errorf("topic %q is being deleted, and keeps its name until most replicas of each partition "+
+		"know of that; start the nodes that are down: %q", req.Topic, f.down(replicas))
+}
+
+// confirmCreated answers once every partition has a leader that has logged the
+// topic's new version. Only then is a topic usable, and a group's start fixed.
+func (f *Frontend) confirmCreated(r request, req *api.Admin, topic *catalog.Topic) {
+	f.survey(topic, req.Group, r.deadline, func(stats []*wire.Stats) {
+		switch p := slices.Index(stats, nil); {
+		case p >= 0:
+			f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but partition %d of topic %q has not taken it up (%s); "+
+				"run the same command again", p, topic.Name, f.health(topic, wire.Partition(p))))
+		case req.Action == api.GroupCreate:
+			f.finish(r, groupInfo(topic, req.Group, stats))
+		default:
+			f.finish(r, f.topicInfo(topic, stats))
+		}
+	})
+}
+
+// A pendingInit is a "cluster init" that waits for the cluster to be of use.
+type pendingInit struct {
+	request
+	existed bool
+}
+
+// Founded takes over a "cluster init" that has just founded the cluster.
+func (f *Frontend) Founded(caller machine.Caller) {
+	if r, admitted := f.admit(caller, 0); admitted {
+		f.inits = append(f.inits, &pendingInit{request: r})
+	}
+}
+
+func (f *Frontend) tickInits() {
+	f.inits = slices.DeleteFunc(f.inits, func(init *pendingInit) bool {
+		info := f.clusterInfo()
+		info.Existed = init.existed
+		whole := info.ManagerLeader != "" && !slices.ContainsFunc(info.Nodes, func(n api.NodeInfo) bool { return !n.Live })
+		if !whole && init.deadline.Sub(f.env.Now) > f.limits.Patience/2 {
+			return false
+		}
+		f.finish(init.request, info)
+		return true
+	})
+}

@@ -1,0 +1,183 @@
+package frontend
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// resendAfter is the first wait for an answer from a leader that has not changed. It doubles twice.
+const resendAfter = 250 * time.Millisecond
+
+// A call is sent to whoever leads a shard, again and again, until it is answered
+// or its time is up. It never moves to another shard.
+type call struct {
+	topic     *catalog.Topic // Nil for the node manager.
+	partition wire.Partition
+	op        func() wire.Op
+	changes   bool // It may change something, so silence does not mean refusal.
+	deadline  machine.Instant
+	done      func(wire.Result, *api.Error)
+
+	id       wire.CallID
+	sends    int
+	to       wire.NodeID
+	term     wire.Term
+	resendAt machine.Instant
+}
+
+func always(op wire.Op) func() wire.Op { return func() wire.Op { return op } }
+
+func (c *call) shard() wire.Shard {
+	if c.topic == nil {
+		return wire.ManagerShard
+	}
+	return wire.ShardOf(c.topic.ID, c.partition)
+}
+
+// start makes a call. Its done runs in a later step, unless the call is cancelled.
+func (f *Frontend) start(c *call) *call {
+	f.lastCall++
+	c.id = f.lastCall
+	f.calls.Set(c.id, c)
+	f.route(c)
+	return c
+}
+
+func (f *Frontend) cancel(c *call) {
+	if c != nil {
+		f.calls.Delete(c.id)
+	}
+}
+
+func (f *Frontend) end(c *call, result wire.Result, err *api.Error) {
+	if _, open := f.calls.Delete(c.id); open {
+		c.done(result, err)
+	}
+}
+
+// route sends a call if there is a leader that is new, or has been silent too long.
+func (f *Frontend) route(c *call) {
+	if leader, term := f.meta.Leader(c.shard()); leader != 0 && (term > c.term || f.env.Now >= c.resendAt) {
+		f.send(c, leader, term)
+	}
+}
+
+func (f *Frontend) send(c *call, to wire.NodeID, term wire.Term) {
+	msg := &wire.Call{ID: c.id, Shard: c.shard(), Op: c.op()}
+	if c.topic != nil {
+		msg.Version = c.topic.Version
+	}
+	c.to, c.term, c.resendAt = to, max(c.term, term), f.env.Now.Add(resendAfter<<min(c.sends, 2))
+	c.sends++
+	f.env.Send(to, msg)
+}
+
+func (f *Frontend) retryCalls() {
+	for _, c := range f.calls.Values() {
+		if f.env.Now >= c.deadline {
+			f.end(c, nil, f.timeoutError(c))
+		} else if _, open := f.calls.Get(c.id); open {
+			f.route(c)
+		}
+	}
+}
+
+func (f *Frontend) answered(answer *wire.Answer) {
+	c, found := f.calls.Get(answer.ID)
+	if !found {
+		return
+	}
+	switch result := answer.Result.(type) {
+	case *wire.Retry:
+		if result.Term > c.term && f.meta.Catalog().Member(result.Leader).ID != 0 {
+			f.send(c, result.Leader, result.Term)
+		} else {
+			c.resendAt = min(c.resendAt, f.env.Now.Add(machine.TickInterval/2))
+		}
+	case *wire.Failed:
+		f.end(c, nil, f.failure(c, result))
+	default:
+		f.end(c, result, nil)
+	}
+}
+
+// expect returns a call's result as the type that its op has.
+func expect[T wire.Result](result wire.Result, err *api.Error) (T, *api.Error) {
+	typed, ok := result.(T)
+	if !ok && err == nil {
+		err = api.OutcomeUnknown.Errorf("a leader answered with a %T where a %T was due; check that all nodes run the same release", result, typed)
+	}
+	return typed, err
+}
+
+func (c *call) target() string {
+	if c.topic == nil {
+		return "the node manager"
+	}
+	return fmt.Sprintf("partition %d of topic %q", c.partition, c.topic.Name)
+}
+
+func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
+	switch failed.Cause {
+	case wire.DedupFull:
+		return api.TooManyRequests.Errorf("%s already remembers %s; send again as they expire, or use a topic with "+
+			"a shorter dedup-window or more partitions", c.target(), failed.Detail)
+	case wire.NoSuchGroup:
+		return api.GroupNotFound.Errorf("%s no longer has the group; create it with: detq group create", c.target())
+	default:
+		return api.Unreadable.Errorf("node %s cannot read %s: %s; stop that node, so that another replica leads",
+			f.meta.Catalog().Member(c.to).Name, c.target(), failed.Detail)
+	}
+}
+
+const retryAdvice = "it may or may not have taken effect, and is safe to send again under the same id"
+
+func (f *Frontend) timeoutError(c *call) *api.Error {
+	if c.changes && c.sends > 0 {
+		return api.OutcomeUnknown.Errorf("%s did not confirm the request within %s (%s); %s",
+			c.target(), f.limits.Patience, f.health(c.topic, c.partition), retryAdvice)
+	}
+	return f.unavailable(c.topic, c.partition)
+}
+
+func (f *Frontend) unavailable(topic *catalog.Topic, p wire.Partition) *api.Error {
+	c := call{topic: topic, partition: p}
+	return api.Unavailable.Errorf("%s has no leader that answers (%s); nothing was changed. Try again, and start any node that is down",
+		c.target(), f.health(topic, p))
+}
+
+func (f *Frontend) deletedError(c *call) *api.Error {
+	if _, publish := c.op().(*wire.Publish); publish && c.sends > 0 {
+		return api.OutcomeUnknown.Errorf("topic %q was deleted while the message was on its way; %s", c.topic.Name, retryAdvice)
+	}
+	return api.NoTopic(c.topic.Name)
+}
+
+// health says which nodes a shard needs, and which of them are down.
+func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
+	cat := f.meta.Catalog()
+	voters := cat.Managers
+	if topic != nil {
+		voters = topic.Placement[p]
+	}
+	text := fmt.Sprintf("it needs %d of the nodes %s", catalog.Majority(len(voters)), strings.Join(cat.Hosts(voters), ", "))
+	if down := f.down(voters); len(down) > 0 {
+		text += "; down: " + strings.Join(down, ", ")
+	}
+	return text
+}
+
+func (f *Frontend) down(replicas []wire.ReplicaID) (names []string) {
+	for _, r := range replicas {
+		if !f.pulse.Alive(r.Node()) {
+			names = append(names, f.meta.Catalog().Member(r.Node()).Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,136 @@
+package frontend
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// show answers the actions that only look. They matter most when something is down,
+// so they make do with the local catalogue and the partitions that answer, and say so.
+func (f *Frontend) show(r request, req *api.Admin) {
+	patience := f.limits.Patience / 2
+	if !f.pulse.MajorityAlive(f.meta.Catalog().Managers) {
+		patience = 0
+	}
+	f.sync(f.env.Now.Add(patience), func(fresh bool) {
+		if req.Action == api.TopicList {
+			f.finish(r, f.topicList(!fresh))
+			return
+		}
+		topic, err := f.find(req.Topic, req.Group, fresh)
+		switch {
+		case err != nil:
+			f.finish(r, err)
+		case req.Action == api.GroupList:
+			f.finish(r, groupList(topic, !fresh))
+		default:
+			f.showPartitions(r, req, topic, !fresh)
+		}
+	})
+}
+
+func (f *Frontend) showPartitions(r request, req *api.Admin, topic *catalog.Topic, stale bool) {
+	f.survey(topic, req.Group, f.env.Now.Add(f.limits.Patience/2), func(stats []*wire.Stats) {
+		if req.Action == api.GroupShow {
+			info := groupInfo(topic, req.Group, stats)
+			info.Stale = stale
+			f.finish(r, info)
+			return
+		}
+		info := f.topicInfo(topic, stats)
+		info.Stale = stale
+		f.finish(r, info)
+	})
+}
+
+// survey asks every partition for its figures, and for a group's unless that is "".
+// A partition that does not answer in time leaves nil.
+func (f *Frontend) survey(topic *catalog.Topic, group string, deadline machine.Instant, done func([]*wire.Stats)) {
+	op := &wire.Stat{}
+	if g := topic.Group(group); g != nil {
+		op.Group = g.ID
+	}
+	stats := make([]*wire.Stats, len(topic.Placement))
+	open := len(stats)
+	for p := range stats {
+		f.start(&call{topic: topic, partition: wire.Partition(p), op: always(op), deadline: deadline, done: func(result wire.Result, err *api.Error) {
+			stats[p], _ = expect[*wire.Stats](result, err)
+			if open--; open == 0 {
+				done(stats)
+			}
+		}})
+	}
+}
+
+func (f *Frontend) clusterInfo() *api.ClusterInfo {
+	cat := f.meta.Catalog()
+	info := cat.Describe(func(m catalog.Member) bool { return f.pulse.Alive(m.ID) })
+	leader, _ := f.meta.Leader(wire.ManagerShard)
+	info.ManagerLeader = cat.Member(leader).Name
+	for i, m := range cat.Members {
+		info.Nodes[i].Leads = f.pulse.Load(m.ID)
+	}
+	return info
+}
+
+func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.TopicInfo {
+	cat := f.meta.Catalog()
+	info := &api.TopicInfo{Name: topic.Name, Created: topic.Created.Time(), Settings: topic.Settings, Groups: []string{}}
+	for _, g := range topic.Groups {
+		info.Groups = append(info.Groups, g.Name)
+	}
+	slices.Sort(info.Groups)
+	for p, s := range stats {
+		part := api.PartitionInfo{ID: wire.Partition(p), Replicas: cat.Hosts(topic.Placement[p]), InSync: []string{}}
+		if slices.Sort(part.Replicas); s != nil {
+			part.Leader, part.First, part.Next = cat.Member(s.Leader).Name, s.First, s.Next
+			for _, node := range s.InSync {
+				part.InSync = append(part.InSync, cat.Member(node).Name)
+			}
+		}
+		info.Partitions = append(info.Partitions, part)
+	}
+	return info
+}
+
+func (f *Frontend) topicList(stale bool) *api.Topics {
+	list := &api.Topics{Topics: []api.TopicInfo{}, Stale: stale}
+	for _, topic := range f.meta.Catalog().Topics() {
+		if !topic.Deleted {
+			list.Topics = append(list.Topics, *f.topicInfo(topic, nil))
+		}
+	}
+	slices.SortFunc(list.Topics, func(a, b api.TopicInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}
+
+func groupSummary(topic *catalog.Topic, g *catalog.Group) api.GroupSummary {
+	return api.GroupSummary{Name: g.Name, Topic: topic.Name, Created: g.Created.Time(), Settings: g.Settings}
+}
+
+func groupInfo(topic *catalog.Topic, group string, stats []*wire.Stats) *api.GroupInfo {
+	info := &api.GroupInfo{GroupSummary: groupSummary(topic, topic.Group(group))}
+	for p, s := range stats {
+		if s == nil {
+			info.Unavailable = append(info.Unavailable, wire.Partition(p))
+			continue
+		}
+		info.Ready, info.Leased, info.Waiting = info.Ready+s.Ready, info.Leased+s.Leased, info.Waiting+s.Waiting
+		info.OldestAgeSeconds = max(info.OldestAgeSeconds, float64(s.OldestAge.Milliseconds())/1000)
+	}
+	return info
+}
+
+func groupList(topic *catalog.Topic, stale bool) *api.Groups {
+	list := &api.Groups{Groups: []api.GroupSummary{}, Stale: stale}
+	for i := range topic.Groups {
+		list.Groups = append(list.Groups, groupSummary(topic, &topic.Groups[i]))
+	}
+	slices.SortFunc(list.Groups, func(a, b api.GroupSummary) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}

@@ -1,0 +1,193 @@
+// Package frontend is the role that clients talk to. It checks each request,
+// routes it to the leaders concerned, and holds and retries it through elections.
+//
+// Every request gets one response, of three kinds: done; refused, with nothing
+// changed; or outcome_unknown. Once a copy of a change has left the node, it is
+// never reported as refused unless the log says so. Protocol edges such as natsapi
+// only translate. Start at [Frontend.Request].
+package frontend
+
+import (
+	"github.com/tidwall/btree"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/metasvc"
+)
+
+// Config is what a [Frontend] works with.
+type Config struct {
+	Env      *machine.Env
+	Limits   machine.Limits
+	Pulse    *pulse.Pulse
+	Metadata *metasvc.Service
+}
+
+// A Frontend serves the clients of one node.
+type Frontend struct {
+	env    *machine.Env
+	limits machine.Limits
+	pulse  *pulse.Pulse
+	meta   *metasvc.Service
+
+	open         int // Requests without a response.
+	pendingBytes int
+	draining     bool
+
+	calls       btree.Map[wire.CallID, *call] // In order of making, which resends keep.
+	lastCall    wire.CallID
+	lastRequest wire.RequestID
+	syncer      syncer
+
+	producer wire.ProducerID
+	outlets  btree.Map[wire.TopicID, *outlet]
+	unsent   machine.Worklist[*producer]
+	held     btree.Map[string, []*heldPublish] // By the name of a topic that the metadata lacks.
+	scratch  []byte
+
+	watches btree.Map[wire.GroupID, *watch]
+	inits   []*pendingInit
+}
+
+// A request is a client's request that has been admitted.
+type request struct {
+	caller   machine.Caller
+	cost     int
+	deadline machine.Instant
+}
+
+// New returns a Frontend. Its ids are random, so none from an earlier boot can be mistaken for them.
+func New(cfg Config) *Frontend {
+	rand := cfg.Env.Rand
+	return &Frontend{
+		env: cfg.Env, limits: cfg.Limits, pulse: cfg.Pulse, meta: cfg.Metadata,
+		lastCall:    wire.CallID(rand.Uint64() >> 1),
+		lastRequest: wire.RequestID{Origin: rand.Uint64()},
+		producer:    wire.ProducerID(rand.Uint64()),
+	}
+}
+
+// Request takes a client's request.
+func (f *Frontend) Request(in machine.Request) {
+	if err := validate(in.Request); err != nil {
+		f.env.Reply(in.Caller, err)
+		return
+	}
+	r, admitted := f.admit(in.Caller, cost(in.Request))
+	if !admitted {
+		return
+	}
+	switch req := in.Request.(type) {
+	case *api.Publish:
+		f.publish(r, req)
+	case *api.Fetch:
+		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.fetch(r, req, t) })
+	case *api.Settle:
+		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.settle(r, req, t) })
+	case *api.Read:
+		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.read(r, req, t) })
+	case *api.Admin:
+		f.admin(r, req)
+	}
+}
+
+func (f *Frontend) admit(caller machine.Caller, cost int) (request, bool) {
+	switch {
+	case f.draining:
+		f.env.Reply(caller, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back"))
+	case f.pendingBytes+cost > f.limits.PendingBytes && f.open > 0:
+		f.env.Reply(caller, api.TooManyRequests.Errorf(
+			"this node already holds %d requests, which fill its %d bytes; wait for replies, then send again", f.open, f.limits.PendingBytes))
+	default:
+		f.open++
+		f.pendingBytes += cost
+		return request{caller, cost, f.env.Now.Add(f.limits.Patience)}, true
+	}
+	return request{}, false
+}
+
+func (f *Frontend) finish(r request, response api.Response) {
+	f.open--
+	f.pendingBytes -= r.cost
+	f.env.Reply(r.caller, response)
+}
+
+func (f *Frontend) newRequestID() wire.RequestID {
+	f.lastRequest.Serial++
+	return f.lastRequest
+}
+
+// Step takes a leader's answer or wake-up.
+func (f *Frontend) Step(msg wire.Message) {
+	switch m := msg.(type) {
+	case *wire.Answer:
+		f.answered(m)
+	case *wire.Wake:
+		if w, found := f.watches.Get(m.Group); found && m.Shard.Topic() == w.topic.ID && int(m.Shard.Partition()) < len(w.polling) {
+			w.wake(m.Shard.Partition(), 1)
+		}
+	}
+}
+
+// React sends held calls to leaders that have just become known.
+func (f *Frontend) React(news pulse.News) {
+	f.retryCalls()
+	for _, w := range f.watches.Values() {
+		w.leadersChanged(news.Shards)
+	}
+}
+
+// Refresh follows a change to the catalogue.
+func (f *Frontend) Refresh(news metasvc.News) {
+	for _, name := range f.held.Keys() {
+		f.release(name)
+	}
+	f.passSyncs()
+	if !news.Deletions {
+		return
+	}
+	deleted := f.meta.Catalog().Tombstones
+	for _, w := range f.watches.Values() {
+		if deleted.Has(w.topic.ID) {
+			w.close(api.NoTopic(w.topic.Name))
+		}
+	}
+	for _, o := range f.outlets.Values() {
+		if deleted.Has(o.topic.ID) {
+			f.closeOutlet(o)
+		}
+	}
+	for _, c := range f.calls.Values() {
+		if c.topic != nil && deleted.Has(c.topic.ID) {
+			f.end(c, nil, f.deletedError(c))
+		}
+	}
+}
+
+// Tick retries what is unanswered, and gives up on what has had its time.
+func (f *Frontend) Tick() {
+	f.retryCalls()
+	f.expireSyncs()
+	f.tickInits()
+	for _, w := range f.watches.Values() {
+		w.tick()
+	}
+}
+
+// Flush sends the batches that have gathered. It reports whether there were any.
+func (f *Frontend) Flush() bool {
+	unsent := f.unsent.Take()
+	for _, p := range unsent {
+		p.send()
+	}
+	return len(unsent) > 0
+}
+
+// Drain refuses further requests, and ends the fetches that wait.
+func (f *Frontend) Drain() { f.draining = true }
+
+// Pending returns how many requests have no response yet, and the bytes that they hold.
+func (f *Frontend) Pending() (requests, bytes int) { return f.open, f.pendingBytes }

@@ -1,0 +1,110 @@
+package frontend
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	// A batch that is not full leaves only while fewer than eagerBatches are on their
+	// way, and gathers meanwhile; full ones may be fullBatches deep. Nothing waits on a timer.
+	eagerBatches = 2
+	fullBatches  = 8
+	// batchSpan closes a batch that cannot leave, since its requests share the first one's deadline.
+	batchSpan = 250 * time.Millisecond
+)
+
+// A producer numbers the batches that this front end sends to one partition, so
+// that its retries neither duplicate nor reorder what clients have published.
+type producer struct {
+	f         *Frontend
+	outlet    *outlet
+	partition wire.Partition
+
+	queued []*batch // Not yet numbered. The front end's pending bytes bound them.
+	flying []*batch // From the oldest without an answer on.
+	last   wire.Sequence
+}
+
+type batch struct {
+	requests []request
+	records  wire.Records
+	sequence wire.Sequence
+	over     bool
+}
+
+func (p *producer) add(r request, record wire.RawRecord) {
+	n := len(p.queued)
+	if n == 0 || len(p.queued[n-1].records) >= p.f.limits.BatchBytes || r.deadline.Sub(p.queued[n-1].requests[0].deadline) > batchSpan {
+		p.queued = append(p.queued, &batch{})
+		p.f.unsent.Add(p)
+	}
+	b := p.queued[len(p.queued)-1]
+	b.requests, b.records = append(b.requests, r), b.records.Append(record)
+}
+
+func (p *producer) dequeue() *batch {
+	b := p.queued[0]
+	p.queued[0], p.queued = nil, p.queued[1:]
+	return b
+}
+
+func (p *producer) send() {
+	f := p.f
+	for len(p.queued) > 0 && (len(p.flying) < eagerBatches || len(p.flying) < fullBatches && len(p.queued) > 1) {
+		b := p.dequeue()
+		if f.env.Now >= b.requests[0].deadline {
+			p.fail(b, f.unavailable(p.outlet.topic, p.partition))
+			continue
+		}
+		p.last++
+		b.sequence, p.flying = p.last, append(p.flying, b)
+		f.start(&call{
+			topic: p.outlet.topic, partition: p.partition, changes: true, deadline: b.requests[0].deadline,
+			op: func() wire.Op {
+				// The floor is read at each send: giving up on a batch must unblock those after it.
+				return &wire.Publish{
+					Producer: f.producer, Sequence: b.sequence, Floor: p.floor(),
+					Count: len(b.requests), Records: b.records,
+				}
+			},
+			done: func(result wire.Result, err *api.Error) { p.landed(b, result, err) },
+		})
+	}
+}
+
+func (p *producer) floor() wire.Sequence { return p.flying[0].sequence }
+
+func (p *producer) landed(b *batch, result wire.Result, err *api.Error) {
+	b.over = true
+	for len(p.flying) > 0 && p.flying[0].over {
+		p.flying[0], p.flying = nil, p.flying[1:]
+	}
+	p.f.unsent.Add(p)
+	published, err := expect[*wire.Published](result, err)
+	if err != nil {
+		p.fail(b, err)
+		return
+	}
+	responses := make([]api.Published, len(b.requests))
+	next, duplicates := published.First, published.Duplicates
+	for i, r := range b.requests {
+		responses[i] = api.Published{Topic: p.outlet.topic.Name, Partition: p.partition, Offset: next}
+		if len(duplicates) > 0 && duplicates[0].Position == i {
+			responses[i].Offset, responses[i].Duplicate, duplicates = duplicates[0].Offset, true, duplicates[1:]
+			p.f.env.Counters.Duplicates++
+		} else {
+			next++
+			p.f.env.Counters.Published++
+		}
+		p.f.finish(r, &responses[i])
+	}
+}
+
+func (p *producer) fail(b *batch, err *api.Error) {
+	for _, r := range b.requests {
+		p.f.finish(r, err)
+	}
+}

@@ -1,0 +1,127 @@
+package frontend
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+// An outlet is the front end's way into one topic.
+type outlet struct {
+	topic     *catalog.Topic
+	producers []*producer // By partition; nil until used.
+	turn      int
+}
+
+// A heldPublish waits to learn whether its topic exists.
+type heldPublish struct {
+	request
+	publish *api.Publish
+	over    bool
+}
+
+func (f *Frontend) publish(r request, req *api.Publish) {
+	if topic := f.release(req.Topic); topic != nil {
+		f.enqueue(r, req, topic)
+		return
+	}
+	h := &heldPublish{request: r, publish: req}
+	held, _ := f.held.Get(req.Topic)
+	f.held.Set(req.Topic, append(held, h))
+	f.sync(r.deadline, func(fresh bool) {
+		if f.release(req.Topic); h.over {
+			return
+		}
+		h.over = true
+		held, _ := f.held.Get(req.Topic)
+		for len(held) > 0 && held[0].over {
+			held = held[1:]
+		}
+		if f.held.Set(req.Topic, held); len(held) == 0 {
+			f.held.Delete(req.Topic)
+		}
+		_, err := f.find(req.Topic, "", fresh)
+		f.finish(r, err)
+	})
+}
+
+// release returns a topic if it is known. First it passes on the publishes that
+// were held for it, so that no later one overtakes them.
+func (f *Frontend) release(name string) *catalog.Topic {
+	topic := f.meta.Catalog().Topic(name)
+	if topic != nil && f.held.Len() > 0 {
+		held, _ := f.held.Delete(name)
+		for _, h := range held {
+			if !h.over {
+				h.over = true
+				f.enqueue(h.request, h.publish, topic)
+			}
+		}
+	}
+	return topic
+}
+
+func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
+	o, found := f.outlets.Get(topic.ID)
+	if !found {
+		o = &outlet{producers: make([]*producer, len(topic.Placement))}
+		f.outlets.Set(topic.ID, o)
+	}
+	o.topic = topic
+	p, err := f.choosePartition(o, req)
+	if err == nil && topic.Settings.Confirm == api.EveryReplica {
+		if down := f.down(topic.Placement[p]); len(down) > 0 {
+			err = api.Unavailable.Errorf("topic %q confirms on every replica, and these nodes of partition %d are down: %s; "+
+				"nothing was stored. Start them, and send again", topic.Name, p, strings.Join(down, ", "))
+		}
+	}
+	if err != nil {
+		f.finish(r, err)
+		return
+	}
+	if o.producers[p] == nil {
+		o.producers[p] = &producer{f: f, outlet: o, partition: p}
+	}
+	f.scratch = wire.Encode(f.scratch[:0], &req.Record)
+	o.producers[p].add(r, f.scratch)
+}
+
+func (f *Frontend) choosePartition(o *outlet, req *api.Publish) (wire.Partition, *api.Error) {
+	n := len(o.producers)
+	switch key := cmp.Or(req.Key, req.ID); {
+	case req.Partition != nil:
+		return checkPartition(o.topic, *req.Partition)
+	case n == 1:
+		return 0, nil
+	case key != "":
+		return partitionOf(key, n), nil
+	}
+	for range n { // In turn, passing over those without a leader.
+		o.turn = (o.turn + 1) % n
+		if leader, _ := f.meta.Leader(wire.ShardOf(o.topic.ID, wire.Partition(o.turn))); leader != 0 {
+			return wire.Partition(o.turn), nil
+		}
+	}
+	o.turn = (o.turn + 1) % n
+	return wire.Partition(o.turn), nil
+}
+
+func checkPartition(topic *catalog.Topic, p int) (wire.Partition, *api.Error) {
+	if n := len(topic.Placement); p < 0 || p >= n {
+		return 0, api.BadRequest.Errorf("topic %q has no partition %d; give 0 to %d", topic.Name, p, n-1)
+	}
+	return wire.Partition(p), nil
+}
+
+// closeOutlet refuses what is still queued for a deleted topic.
+func (f *Frontend) closeOutlet(o *outlet) {
+	f.outlets.Delete(o.topic.ID)
+	for _, p := range o.producers {
+		for p != nil && len(p.queued) > 0 {
+			p.fail(p.dequeue(), api.NoTopic(o.topic.Name))
+		}
+	}
+}

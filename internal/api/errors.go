@@ -1,0 +1,90 @@
+package api
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// An Error ends a request. Unless its name is outcome_unknown, nothing was changed.
+type Error struct {
+	Code        int    `json:"code"`
+	ErrCode     int    `json:"err_code"` // JetStream's number for the nearest error.
+	Name        Kind   `json:"name"`
+	Description string `json:"description"`
+	Retry       bool   `json:"retry"`
+}
+
+func (e *Error) Error() string { return e.Description }
+
+// Is lets errors.Is match an Error against its [Kind].
+func (e *Error) Is(target error) bool { return target == error(e.Name) }
+
+// A Kind is the name of an error.
+type Kind string
+
+func (k Kind) Error() string { return string(k) }
+
+// The kinds of error.
+const (
+	BadRequest      Kind = "bad_request"
+	BadName         Kind = "bad_name"
+	TooLarge        Kind = "too_large"
+	TopicNotFound   Kind = "topic_not_found"
+	GroupNotFound   Kind = "group_not_found"
+	TopicExists     Kind = "topic_exists"
+	GroupExists     Kind = "group_exists"
+	LimitReached    Kind = "limit_reached"
+	InitRefused     Kind = "init_refused"
+	Unreadable      Kind = "unreadable"
+	NoCluster       Kind = "no_cluster"
+	Unavailable     Kind = "unavailable"
+	TooManyRequests Kind = "too_many_requests"
+	OutcomeUnknown  Kind = "outcome_unknown"
+)
+
+var kinds = map[Kind]Error{
+	BadRequest:      {Code: 400, ErrCode: 10003},
+	BadName:         {Code: 400, ErrCode: 10003},
+	TooLarge:        {Code: 400, ErrCode: 10054},
+	TopicNotFound:   {Code: 404, ErrCode: 10059},
+	GroupNotFound:   {Code: 404, ErrCode: 10014},
+	TopicExists:     {Code: 400, ErrCode: 10058},
+	GroupExists:     {Code: 400, ErrCode: 10148},
+	LimitReached:    {Code: 400, ErrCode: 10023},
+	InitRefused:     {Code: 409, ErrCode: 10003},
+	Unreadable:      {Code: 500, ErrCode: 10051},
+	NoCluster:       {Code: 503, ErrCode: 10008, Retry: true},
+	Unavailable:     {Code: 503, ErrCode: 10008, Retry: true},
+	TooManyRequests: {Code: 429, ErrCode: 10167, Retry: true},
+	OutcomeUnknown:  {Code: 503, ErrCode: 10008, Retry: true},
+}
+
+// Errorf returns an error of this kind. Say what failed, why, and what to do next.
+func (k Kind) Errorf(format string, args ...any) *Error {
+	e := kinds[k]
+	e.Name, e.Description = k, fmt.Sprintf(format, args...)
+	return &e
+}
+
+// NoTopic is the error for a topic that does not exist.
+func NoTopic(topic string) *Error {
+	return TopicNotFound.Errorf("topic %q does not exist; create it with: detq topic create %s", topic, topic)
+}
+
+// NoGroup is the error for a group that does not exist.
+func NoGroup(topic, group string) *Error {
+	return GroupNotFound.Errorf("topic %q has no group %q; create it with: detq group create %s %s",
+		topic, group, topic, group)
+}
+
+// Quote makes a user's text safe and short enough to stand in an error or a header.
+func Quote(s string) string { return strconv.Quote(clip(s)) }
+
+func clip(s string) string {
+	const most = 120
+	if len(s) <= most {
+		return s
+	}
+	return strings.ToValidUTF8(s[:most], "") + "..."
+}

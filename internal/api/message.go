@@ -1,0 +1,73 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+	"unicode/utf8"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// A Message is a stored message as a client gets it. Only a fetch gives it a
+// receipt and an attempt.
+type Message struct {
+	Receipt   Receipt
+	Partition wire.Partition
+	Offset    wire.Offset
+	Attempt   wire.Attempt
+	Published time.Time
+	wire.Record
+}
+
+type messageJSON struct {
+	Receipt    Receipt             `json:"receipt"`
+	Partition  wire.Partition      `json:"partition"`
+	Offset     wire.Offset         `json:"offset"`
+	Attempt    wire.Attempt        `json:"attempt"`
+	Key        string              `json:"key"`
+	ID         string              `json:"id"`
+	Headers    map[string][]string `json:"headers"`
+	Published  time.Time           `json:"published"`
+	Body       *string             `json:"body,omitempty"`
+	BodyBase64 []byte              `json:"body_base64,omitempty"`
+}
+
+// MarshalJSON writes the body as "body" if it is text, and as "body_base64" if not.
+func (m Message) MarshalJSON() ([]byte, error) {
+	out := messageJSON{
+		Receipt: m.Receipt, Partition: m.Partition, Offset: m.Offset, Attempt: m.Attempt,
+		Key: m.Key, ID: m.ID, Headers: HeaderMap(m.Headers), Published: m.Published,
+	}
+	if isText(m.Body) {
+		out.Body = new(string(m.Body))
+	} else {
+		out.BodyBase64 = m.Body
+	}
+	return Marshal(out)
+}
+
+// UnmarshalJSON reads either form of the body.
+func (m *Message) UnmarshalJSON(data []byte) error {
+	var in messageJSON
+	if err := json.Unmarshal(data, &in); err != nil {
+		return err
+	}
+	*m = Message{
+		Receipt: in.Receipt, Partition: in.Partition, Offset: in.Offset, Attempt: in.Attempt, Published: in.Published,
+		Record: wire.Record{ID: in.ID, Key: in.Key, Headers: HeaderList(in.Headers), Body: in.BodyBase64},
+	}
+	if in.Body != nil {
+		m.Body = []byte(*in.Body)
+	}
+	return nil
+}
+
+// isText reports whether b is UTF-8 with no control characters but tabs and line ends.
+func isText(b []byte) bool {
+	for _, c := range b {
+		if c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+			return false
+		}
+	}
+	return utf8.Valid(b)
+}

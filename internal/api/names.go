@@ -1,0 +1,39 @@
+package api
+
+import "strings"
+
+// Limits on names, in bytes.
+const (
+	MaxTopicNameBytes = 200
+	MaxNameBytes      = 64
+)
+
+// CheckTopicName returns an error unless name can be a topic's.
+func CheckTopicName(name string) *Error {
+	ok := len(name) <= MaxTopicNameBytes
+	for word := range strings.SplitSeq(name, ".") {
+		ok = ok && isWord(word)
+	}
+	if ok {
+		return nil
+	}
+	return BadName.Errorf("%s is not a topic name; use 1 to %d of A-Z a-z 0-9 _ -, with single dots inside",
+		Quote(name), MaxTopicNameBytes)
+}
+
+// CheckName returns an error unless name can be a group's or a node's, as noun says.
+func CheckName(noun, name string) *Error {
+	if len(name) <= MaxNameBytes && isWord(name) {
+		return nil
+	}
+	return BadName.Errorf("%s is not a %s name; use 1 to %d of A-Z a-z 0-9 _ -", Quote(name), noun, MaxNameBytes)
+}
+
+func isWord(s string) bool {
+	for _, c := range []byte(s) {
+		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' && c != '-' {
+			return false
+		}
+	}
+	return s != ""
+}

@@ -1,0 +1,45 @@
+package api
+
+import (
+	"encoding/base64"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// A Receipt names one delivery. It is opaque to clients, and good on any node.
+type Receipt string
+
+const receiptVersion = 1
+
+// ReceiptFields is what a [Receipt] says.
+type ReceiptFields struct {
+	Cluster wire.ClusterID
+	Shard   wire.Shard
+	Group   wire.GroupID
+	wire.Delivery
+}
+
+// Code implements [wire.Coder].
+func (f *ReceiptFields) Code(c *wire.Codec) {
+	version := uint8(receiptVersion)
+	if wire.Uint(c, &version); version != receiptVersion {
+		c.Fail("receipt format %d", version)
+	}
+	wire.Fixed(c, &f.Cluster)
+	wire.Uint(c, &f.Shard)
+	wire.Uint(c, &f.Group)
+	f.Delivery.Code(c)
+}
+
+// Receipt encodes the fields.
+func (f ReceiptFields) Receipt() Receipt {
+	return Receipt(base64.RawURLEncoding.EncodeToString(wire.Encode(make([]byte, 0, 32), &f)))
+}
+
+// Fields decodes the receipt, and reports whether it is one.
+func (r Receipt) Fields() (ReceiptFields, bool) {
+	var f ReceiptFields
+	data, err := base64.RawURLEncoding.DecodeString(string(r))
+	ok := err == nil && wire.Decode(data, &f) == nil
+	return f, ok
+}

@@ -1,0 +1,189 @@
+// Package catalog describes a cluster: its members, topics, groups and placement.
+//
+// The node manager owns the catalogue and numbers its changes; every node keeps
+// a copy by applying them in order. A [Topic] is never changed in place, so a
+// pointer to one stays a consistent view. Start at [Catalog.Apply].
+package catalog
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A Topic is one version of a topic.
+type Topic struct {
+	ID       wire.TopicID      `json:"id"`
+	Name     string            `json:"name"`
+	Version  wire.Revision     `json:"version"` // Of the change that last touched it.
+	Created  wire.Stamp        `json:"created"`
+	Settings api.TopicSettings `json:"settings"`
+	Groups   []Group           `json:"groups,omitempty"` // By id.
+	// Placement lists each partition's replicas, the preferred leader first.
+	Placement [][]wire.ReplicaID `json:"placement"`
+	// Deleted topics are gone for users, but hold their name until too few of their
+	// replicas remain to confirm a publish from a front end that has not heard.
+	Deleted bool `json:"deleted,omitempty"`
+}
+
+// A Group is a consumer group of a topic.
+type Group struct {
+	ID       wire.GroupID      `json:"id"`
+	Name     string            `json:"name"`
+	Created  wire.Stamp        `json:"created"`
+	Settings api.GroupSettings `json:"settings"`
+}
+
+// Group returns the group with a name, or nil.
+func (t *Topic) Group(name string) *Group {
+	for i := range t.Groups {
+		if t.Groups[i].Name == name {
+			return &t.Groups[i]
+		}
+	}
+	return nil
+}
+
+// A Change takes the catalogue from the revision before to this one.
+type Change struct {
+	Revision wire.Revision `json:"revision"`
+	Put      *Topic        `json:"put,omitempty"`
+	Forget   wire.TopicID  `json:"forget,omitempty"` // A deleted topic whose name is free again.
+}
+
+// Topic returns the id of the topic that changed.
+func (c Change) Topic() wire.TopicID {
+	if c.Put != nil {
+		return c.Put.ID
+	}
+	return c.Forget
+}
+
+// A Catalog is the cluster at one revision.
+type Catalog struct {
+	header
+	byID   map[wire.TopicID]*Topic
+	byName map[string]*Topic
+}
+
+type header struct {
+	Charter
+	Revision   wire.Revision `json:"revision"`
+	LastTopic  wire.TopicID  `json:"last_topic"`
+	LastGroup  wire.GroupID  `json:"last_group"`
+	Tombstones Tombstones    `json:"tombstones,omitempty"`
+}
+
+type document struct {
+	header
+	Topics []*Topic `json:"topics"`
+}
+
+// New returns the catalogue of a cluster that has just been founded.
+func New(charter Charter) *Catalog {
+	return &Catalog{
+		header: header{Charter: charter, Revision: 1},
+		byID:   map[wire.TopicID]*Topic{},
+		byName: map[string]*Topic{},
+	}
+}
+
+// Decode reads what [Catalog.Encode] wrote.
+func Decode(data []byte) (*Catalog, error) {
+	var doc document
+	if err := json.Unmarshal(data, &doc); err != nil {
+		return nil, fmt.Errorf("decode the catalogue: %w", err)
+	}
+	if slices.Contains(doc.Topics, nil) {
+		return nil, fmt.Errorf("decode the catalogue: %w", wire.ErrMalformed)
+	}
+	c := New(doc.Charter)
+	c.header = doc.header
+	for _, t := range doc.Topics {
+		c.byID[t.ID], c.byName[t.Name] = t, t
+	}
+	return c, nil
+}
+
+// Encode returns the catalogue as JSON. Equal catalogues give equal bytes.
+func (c *Catalog) Encode() []byte { return api.MustMarshal(document{c.header, c.Topics()}) }
+
+// Apply makes the change that follows the present revision.
+func (c *Catalog) Apply(change Change) {
+	if change.Revision != c.Revision+1 {
+		panic(fmt.Sprintf("catalog: change %d does not follow revision %d", change.Revision, c.Revision))
+	}
+	c.Revision = change.Revision
+	if t := change.Put; t != nil {
+		c.byID[t.ID], c.byName[t.Name] = t, t
+		c.LastTopic = max(c.LastTopic, t.ID)
+		for _, g := range t.Groups {
+			c.LastGroup = max(c.LastGroup, g.ID)
+		}
+		if t.Deleted {
+			c.Tombstones = c.Tombstones.with(t.ID)
+		}
+	}
+	if t := c.byID[change.Forget]; t != nil {
+		delete(c.byID, t.ID)
+		delete(c.byName, t.Name)
+	}
+}
+
+// Topic returns the topic that users know by a name, or nil.
+func (c *Catalog) Topic(name string) *Topic {
+	if t := c.byName[name]; t != nil && !t.Deleted {
+		return t
+	}
+	return nil
+}
+
+// Holder returns the topic that holds a name, even if it is deleted, or nil.
+func (c *Catalog) Holder(name string) *Topic { return c.byName[name] }
+
+// TopicByID returns a topic, even if it is deleted, or nil.
+func (c *Catalog) TopicByID(id wire.TopicID) *Topic { return c.byID[id] }
+
+// Topics returns all topics in order of creation, with the deleted ones that are not yet forgotten.
+func (c *Catalog) Topics() []*Topic {
+	return slices.SortedFunc(maps.Values(c.byID), func(a, b *Topic) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// Tombstones are the ids of deleted topics, as sorted, inclusive ranges. There is
+// at most one range more than there are topics. Data is deleted only on a
+// tombstone, never because a catalogue lacks its topic.
+type Tombstones [][2]wire.TopicID
+
+// Has reports whether a topic was deleted.
+func (ts Tombstones) Has(id wire.TopicID) bool {
+	i := ts.search(id)
+	return i < len(ts) && ts[i][0] <= id
+}
+
+// search returns the first range that ends at or after id.
+func (ts Tombstones) search(id wire.TopicID) int {
+	i, _ := slices.BinarySearchFunc(ts, id, func(r [2]wire.TopicID, id wire.TopicID) int { return cmp.Compare(r[1], id) })
+	return i
+}
+
+func (ts Tombstones) with(id wire.TopicID) Tombstones {
+	if ts.Has(id) {
+		return ts
+	}
+	from := ts.search(id)
+	to, merged := from, [2]wire.TopicID{id, id}
+	if to < len(ts) && ts[to][0] == id+1 {
+		merged[1] = ts[to][1]
+		to++
+	}
+	if from > 0 && ts[from-1][1] == id-1 {
+		from--
+		merged[0] = ts[from][0]
+	}
+	return slices.Replace(ts, from, to, merged)
+}

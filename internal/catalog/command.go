@@ -1,0 +1,12 @@
+package catalog
+
+import "github.com/detq/detq/internal/api"
+
+// A Command is a front end's checked request to change the catalogue.
+type Command struct {
+	Action        api.Action        `json:"action"`
+	Topic         string            `json:"topic"`
+	TopicSettings api.TopicSettings `json:"topic_settings,omitzero"`
+	Group         string            `json:"group,omitempty"` // With a topic's creation, it is made in the same step.
+	GroupSettings api.GroupSettings `json:"group_settings,omitzero"`
+}

@@ -1,0 +1,43 @@
+package machine
+
+// A Lane is a queue of disk jobs. Jobs in one lane run one at a time, in order;
+// lanes do not wait for each other.
+type Lane uint8
+
+// The lanes.
+const (
+	LogLane Lane = iota
+	CheckpointLane
+	ReadLane
+	Lanes // Their number.
+)
+
+// A Job is disk work, run outside the node's step. It touches only the disk and
+// its own fields, where it also leaves its result.
+type Job interface {
+	Lane() Lane
+	Run(disk Disk) error
+}
+
+// Disk is a node's data folder. Names are relative to it, with slashes; "." is
+// the folder itself. A missing name gives an error that matches fs.ErrNotExist.
+//
+// A power cut may undo any write to a file since its Sync, and any change to a
+// folder's entries since its SyncDir.
+type Disk interface {
+	// ReadAt returns size bytes of a file from a position, or fewer at its end.
+	ReadAt(name string, at int64, size int) ([]byte, error)
+	// WriteAt writes to a file, and creates it if need be. It does not keep data.
+	WriteAt(name string, at int64, data []byte) error
+	Size(name string) (int64, error)
+	Sync(name string) error
+	SyncDir(name string) error
+	// Mkdir makes a folder, unless it exists.
+	Mkdir(name string) error
+	// Rename replaces a name within one folder, atomically.
+	Rename(from, to string) error
+	// Remove deletes a file, or a folder with its content, if it exists.
+	Remove(name string) error
+	// List returns the names in a folder, sorted.
+	List(name string) ([]string, error)
+}

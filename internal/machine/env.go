@@ -1,0 +1,85 @@
+package machine
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Env is all that a role knows of the world, and its only way to act on it. The
+// roles of a node share one; the node sets the time and collects the effects.
+type Env struct {
+	Time
+	Self     wire.NodeID // Zero until the node is in a cluster.
+	Rand     *rand.Rand
+	Counters Counters
+	Out      Effects
+	Mail     []Mail // Not yet delivered, or packed into frames.
+
+	// Observe, if set, lets the simulator's checkers look inside. It changes nothing.
+	Observe func(Applied)
+}
+
+// Mail is a message on its way to a node, which may be this one.
+type Mail struct {
+	To      wire.NodeID
+	Message wire.Message
+}
+
+// Counters count what a node has done since it started.
+type Counters struct {
+	Published, Duplicates, Delivered, Acked, Nacked uint64 // Messages, at this front end.
+	Refused, OutcomesUnknown                        uint64 // Requests, at this front end.
+
+	ElectionsWon, Nominations, SnapshotsInstalled uint64
+	LogSyncs, LogBytes, Checkpoints, SegmentReads uint64
+	FramesRejected                                uint64
+}
+
+// Send queues a message. It may be lost.
+func (e *Env) Send(to wire.NodeID, m wire.Message) { e.Mail = append(e.Mail, Mail{to, m}) }
+
+// Submit queues a disk job.
+func (e *Env) Submit(job Job) { e.Out.Jobs = append(e.Out.Jobs, job) }
+
+// Reply answers a client.
+func (e *Env) Reply(to Caller, response api.Response) {
+	if err, failed := response.(*api.Error); failed && err.Name == api.OutcomeUnknown {
+		e.Counters.OutcomesUnknown++
+	} else if failed {
+		e.Counters.Refused++
+	}
+	e.Out.Replies = append(e.Out.Replies, Reply{to, response})
+}
+
+// Notef adds a line to the operator's log.
+func (e *Env) Notef(level slog.Level, format string, args ...any) {
+	e.Out.Notes = append(e.Out.Notes, Note{level, fmt.Sprintf(format, args...)})
+}
+
+// Fail stops the node at the end of this step. None of the step's effects happen.
+func (e *Env) Fail(err error) {
+	if e.Out.Fatal == nil {
+		e.Out.Fatal = err
+	}
+}
+
+// Jitter returns a random duration below most.
+func (e *Env) Jitter(most time.Duration) time.Duration {
+	return time.Duration(e.Rand.Int64N(int64(most)))
+}
+
+// Applied describes an entry that a replica has just applied. State returns the
+// state that it led to, and is valid only during the call that passes it.
+type Applied struct {
+	Shard  wire.Shard
+	Index  wire.Index
+	Term   wire.Term
+	Voters []wire.ReplicaID
+	Data   []byte
+	State  func() [][]byte
+}

@@ -1,0 +1,102 @@
+// Package machine is the contract between a detq node and whatever drives it.
+//
+// A node takes [Input] values with the present time and returns [Effects]. It
+// starts no goroutine, reads no clock, file or global random source, and never
+// acts in map order, so the same inputs always give the same effects. The server
+// drives it with NATS and a real disk, the simulator with models of both.
+package machine
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// An Instant is a reading of one node's monotonic clock. It is above zero, which
+// stands for "never", and means nothing on another node or after a restart.
+type Instant int64
+
+// Add returns the instant d later.
+func (t Instant) Add(d time.Duration) Instant { return t + Instant(d) }
+
+// Sub returns the time from u to t.
+func (t Instant) Sub(u Instant) time.Duration { return time.Duration(t - u) }
+
+// Time is what a node's two clocks say.
+type Time struct {
+	Now  Instant
+	Wall wire.Stamp // May be wrong, and may jump.
+}
+
+// TickInterval is how often a node looks at its timers.
+const TickInterval = 50 * time.Millisecond
+
+// An Input is something that has happened to a node.
+type Input interface{ input() }
+
+// Frame is bytes from another node. The node keeps them.
+type Frame []byte
+
+// PeerLost is the transport's hint that nothing listens at a node's name.
+type PeerLost struct{ Name string }
+
+// JobDone reports that a [Job] has run.
+type JobDone struct {
+	Job Job
+	Err error
+}
+
+// A Caller is the driver's note of whom to answer. The node only hands it back.
+type Caller string
+
+// Request is a client's request.
+type Request struct {
+	Caller  Caller
+	Request api.Request
+}
+
+// Stop asks the node to hand over its work and finish.
+type Stop struct{}
+
+func (Frame) input()    {}
+func (PeerLost) input() {}
+func (JobDone) input()  {}
+func (Request) input()  {}
+func (Stop) input()     {}
+
+// Effects is what a node wants done. Its slices are reused by the next step;
+// what their items point to is not.
+type Effects struct {
+	Sends   []Send
+	Jobs    []Job
+	Replies []Reply
+	Notes   []Note
+
+	WakeAt  Instant // Step again by then, with or without input.
+	Stopped bool    // A Stop has run its course.
+	Fatal   error   // The node cannot go on. Nothing else in these effects is set.
+}
+
+// Everyone, as the name in a [Send], stands for all nodes that can be reached.
+const Everyone = ""
+
+// Send is a frame for another node.
+type Send struct {
+	To    string
+	Beat  bool // Small and urgent: it must not queue behind data.
+	Frame []byte
+}
+
+// Reply is the response to a [Request].
+type Reply struct {
+	Caller   Caller
+	Response api.Response
+}
+
+// A Note is a line for the operator's log.
+type Note struct {
+	Level slog.Level
+	Text  string
+}

@@ -1,0 +1,170 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Format is the version of the data folder. It covers every file in it, and the
+// encodings of entries and of the state machines' states.
+const Format = 1
+
+const (
+	identityFile = "identity"
+	manifestFile = "checkpoint"
+	walDir       = "wal"
+	stateDir     = "state"
+	partDir      = "part"
+)
+
+// ErrDamaged reports that something which was synced is missing or changed.
+var ErrDamaged = errors.New("the data folder is damaged")
+
+func damaged(name string, at int64, what string) error {
+	return fmt.Errorf("%w: %s, byte %d: %s", ErrDamaged, name, at, what)
+}
+
+func damagedIfMissing(name string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %s is missing", ErrDamaged, name)
+	}
+	return err
+}
+
+// Identity is what a data folder says of itself. It is JSON, so that a person or
+// any later release can read the format's number.
+type Identity struct {
+	Format      int           `json:"format"`
+	Node        string        `json:"node"`
+	Folder      wire.FolderID `json:"folder"`
+	SectorBytes int           `json:"sector_bytes"`
+	WALBytes    int64         `json:"wal_bytes"`
+	Checksum    uint32        `json:"checksum"`
+}
+
+func (id Identity) checksum() uint32 {
+	id.Checksum = 0
+	return crc32.Checksum(api.MustMarshal(id), castagnoli)
+}
+
+func readIdentity(disk machine.Disk) (Identity, error) {
+	data, err := readFile(disk, identityFile)
+	if err != nil {
+		return Identity{}, err
+	}
+	// A later format may give the other fields any shape.
+	var version struct {
+		Format int `json:"format"`
+	}
+	if json.Unmarshal(data, &version) == nil && version.Format > Format {
+		return Identity{}, fmt.Errorf("its format %d was %w, and this one reads up to %d; "+
+			"run the newer release, or give --data another folder", version.Format, wire.ErrNewerVersion, Format)
+	}
+	var id Identity
+	if json.Unmarshal(data, &id) != nil || id.Checksum != id.checksum() || id.SectorBytes <= 0 {
+		return Identity{}, damaged(identityFile, 0, "it is not as detq wrote it")
+	}
+	return id, nil
+}
+
+// create lays out an empty folder. The identity comes last, so a folder without
+// one was never used, and an interrupted creation can start again.
+func create(disk machine.Disk, id Identity) error {
+	if err := checkUnused(disk, id); err != nil {
+		return err
+	}
+	for _, dir := range []string{walDir, stateDir, partDir} {
+		if err := disk.Mkdir(dir); err != nil {
+			return err
+		}
+	}
+	for lap := range uint64(len(walFiles)) {
+		if err := createWAL(disk, id, cursor{Lap: lap}); err != nil {
+			return err
+		}
+	}
+	if err := disk.SyncDir(walDir); err != nil {
+		return err
+	}
+	first := manifest{Start: cursor{At: 2 * int64(id.SectorBytes), Ticket: 1}}
+	if err := replaceFile(disk, manifestFile, appendSealed(nil, &first)); err != nil {
+		return err
+	}
+	id.Checksum = id.checksum()
+	return replaceFile(disk, identityFile, append(api.MustMarshal(id), '\n'))
+}
+
+func createWAL(disk machine.Disk, id Identity, at cursor) error {
+	// Sector by sector: after large writes the kernel caches the file in large
+	// pages, and each sync of a small frame then handles a large page.
+	zeros := make([]byte, id.SectorBytes)
+	for written := int64(0); written < id.WALBytes; written += int64(len(zeros)) {
+		if err := disk.WriteAt(at.file(), written, zeros); err != nil {
+			return err
+		}
+	}
+	if err := writeMark(disk, id, at); err != nil {
+		return err
+	}
+	return disk.Sync(at.file())
+}
+
+// checkUnused refuses a folder that has lost its identity, or that is not detq's.
+func checkUnused(disk machine.Disk, id Identity) error {
+	m, err := readManifest(disk)
+	used := m.Boot > 0 || err != nil && exists(disk, manifestFile)
+	if mark, _ := readMark(disk, id); mark > 0 {
+		used = true
+	}
+	for _, dir := range []string{stateDir, partDir} {
+		if names, _ := disk.List(dir); len(names) > 0 {
+			used = true
+		}
+	}
+	if used {
+		return fmt.Errorf("%w: %s is missing, though other files are there", ErrDamaged, identityFile)
+	}
+	return nil
+}
+
+func exists(disk machine.Disk, name string) bool {
+	_, err := disk.Size(name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func readFile(disk machine.Disk, name string) ([]byte, error) {
+	size, err := disk.Size(name)
+	if err != nil {
+		return nil, err
+	}
+	return disk.ReadAt(name, 0, int(size))
+}
+
+// writeFile makes a new file's content durable, but not yet its name.
+func writeFile(disk machine.Disk, name string, data []byte) error {
+	if err := disk.Remove(name); err != nil {
+		return err
+	}
+	if err := disk.WriteAt(name, 0, data); err != nil {
+		return err
+	}
+	return disk.Sync(name)
+}
+
+// replaceFile changes a file at the top of the folder, atomically and durably.
+func replaceFile(disk machine.Disk, name string, data []byte) error {
+	if err := writeFile(disk, name+".new", data); err != nil {
+		return err
+	}
+	if err := disk.Rename(name+".new", name); err != nil {
+		return err
+	}
+	return disk.SyncDir(".")
+}

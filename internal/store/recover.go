@@ -1,0 +1,228 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Open recovers a data folder, or lays out an empty one for the named node. It
+// changes nothing in a folder that is damaged or of a newer format. When it
+// returns, all that it found is durable.
+func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
+	if _, err := readIdentity(disk); errors.Is(err, fs.ErrNotExist) {
+		err = create(disk, Identity{
+			Format: Format, Node: node, Folder: wire.FolderID(env.Rand.Uint64()),
+			SectorBytes: limits.SectorBytes, WALBytes: int64(limits.WALBytes),
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	r, err := NewReplay(disk)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.verify(); err != nil {
+		return nil, err
+	}
+	if err := r.secure(); err != nil {
+		return nil, err
+	}
+	s := &Store{
+		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
+		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{},
+		head: r.head, durable: r.head.Ticket - 1,
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.shards)) {
+		s.shards[id] = &shard{owner: &r.shards[id].image, log: r.shards[id].log}
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.changed)) {
+		s.Touch(id)
+		s.wanted = s.wanted || s.shards[id] == nil
+	}
+	return s, nil
+}
+
+// A Replay rebuilds the shards from a disk without writing to it. Besides
+// recovery, the simulator uses one to see what a power cut would leave.
+type Replay struct {
+	disk     machine.Disk
+	identity Identity
+	manifest manifest
+	shards   map[wire.Shard]*replayed
+	changed  map[wire.Shard]bool
+	segments map[wire.Shard][]segment // As of the checkpoint.
+
+	head, last cursor // The place after the last frame, and that frame's.
+	lastFrame  []byte
+}
+
+type replayed struct {
+	image Image
+	log   messageLog
+}
+
+// NewReplay reads the checkpoint and the frames that follow it.
+func NewReplay(disk machine.Disk) (*Replay, error) {
+	r := &Replay{
+		disk: disk, shards: map[wire.Shard]*replayed{},
+		changed: map[wire.Shard]bool{}, segments: map[wire.Shard][]segment{},
+	}
+	var err error
+	if r.identity, err = readIdentity(disk); err != nil {
+		return nil, err
+	}
+	if r.manifest, err = readManifest(disk); err != nil {
+		return nil, err
+	}
+	states, err := readStates(disk, r.manifest.Files)
+	if err != nil {
+		return nil, err
+	}
+	for _, st := range states {
+		r.shards[st.shard] = &replayed{image: st.image, log: newMessageLog(st.segments)}
+		r.segments[st.shard] = st.segments
+	}
+	r.head = r.manifest.Start
+	return r, r.Advance()
+}
+
+// Image returns a shard's image, or nil.
+func (r *Replay) Image(id wire.Shard) *Image {
+	if sh := r.shards[id]; sh != nil {
+		return &sh.image
+	}
+	return nil
+}
+
+// Advance applies the intact frames after the last one seen.
+func (r *Replay) Advance() error {
+	for {
+		at := r.head
+		frame, err := readFrame(r.disk, r.identity, at)
+		if err == nil && frame == nil {
+			at = at.nextLap(r.identity)
+			frame, err = readFrame(r.disk, r.identity, at)
+		}
+		if err != nil || frame == nil {
+			return damagedIfMissing(at.file(), err)
+		}
+		for c := wire.Reader(frame[frameHeaderBytes:]); c.More(); {
+			var rec record
+			rec.Code(c)
+			if err = c.Err(); err == nil {
+				err = r.apply(&rec)
+			}
+			if err != nil {
+				return damaged(at.file(), at.At, fmt.Sprintf("shard %s: %v", rec.shard, err))
+			}
+		}
+		r.last, r.lastFrame = at, frame
+		r.head = cursor{at.Lap, at.At + int64(padded(len(frame), r.identity.SectorBytes)), at.Ticket + 1}
+	}
+}
+
+func (r *Replay) apply(rec *record) error {
+	r.changed[rec.shard] = true
+	sh := r.shards[rec.shard]
+	switch {
+	case rec.kind == dropRecord:
+		delete(r.shards, rec.shard)
+	case rec.kind == baseRecord && sh == nil:
+		r.shards[rec.shard] = &replayed{image: Image{Base: rec.base}, log: newMessageLog(nil)}
+	case sh == nil:
+		return errors.New("a record comes before the shard's start")
+	case rec.kind == baseRecord:
+		sh.image.Base, sh.image.Entries = rec.base, nil
+	case rec.kind == backfillRecord:
+		return sh.log.backfill(rec.batch)
+	default:
+		sh.image.Hard = rec.hard
+		return sh.image.Append(rec.entries)
+	}
+	return nil
+}
+
+// verify looks for what was synced and is gone. A broken frame past the mark is
+// only a torn tail: nobody was told of it, and the next frame overwrites it.
+func (r *Replay) verify() error {
+	mark, err := readMark(r.disk, r.identity)
+	if err != nil {
+		return err
+	}
+	if mark >= r.head.Ticket {
+		return damaged(r.head.file(), r.head.At, fmt.Sprintf("frame %d was synced and is no longer intact", r.head.Ticket))
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.segments)) {
+		for _, seg := range r.segments[id] {
+			name := seg.file(id)
+			size, err := r.disk.Size(name)
+			if err != nil {
+				return damagedIfMissing(name, err)
+			}
+			if want := seg.Size + int64(seg.FooterBytes); size < want {
+				return damaged(name, size, fmt.Sprintf("the file should have %d bytes", want))
+			}
+		}
+	}
+	return nil
+}
+
+// secure makes durable what may so far be only in the page cache: the last frame
+// and the checkpoint's name. The frame is written again, because after a failed
+// sync the kernel takes its pages for clean.
+func (r *Replay) secure() error {
+	if r.lastFrame != nil {
+		again := frameJob{r.identity, r.last, len(r.lastFrame), pad(slices.Clone(r.lastFrame), r.identity.SectorBytes)}
+		if err := again.Run(r.disk); err != nil {
+			return err
+		}
+	}
+	if err := new(syncJob).Run(r.disk); err != nil {
+		return err
+	}
+	r.manifest.Boot++
+	if err := replaceFile(r.disk, manifestFile, appendSealed(nil, &r.manifest)); err != nil {
+		return err
+	}
+	return r.sweep()
+}
+
+// sweep removes what an interrupted checkpoint left: files that it had begun,
+// which the WAL still covers, and files that it had already replaced.
+func (r *Replay) sweep() error {
+	wanted := map[string]bool{}
+	dirs := []string{stateDir, partDir}
+	for _, f := range r.manifest.Files {
+		wanted[f.name()] = true
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.segments)) {
+		for _, seg := range r.segments[id] {
+			wanted[seg.file(id)] = true
+		}
+		if len(r.segments[id]) > 0 {
+			wanted[shardDir(id)] = true
+			dirs = append(dirs, shardDir(id))
+		}
+	}
+	for _, dir := range dirs {
+		names, err := r.disk.List(dir)
+		if err != nil {
+			return damagedIfMissing(dir, err)
+		}
+		for _, name := range names {
+			if path := dir + "/" + name; !wanted[path] {
+				if err := r.disk.Remove(path); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+// Package store keeps every shard of a node on one disk.
+//
+// All shards share a write-ahead log, so one sync covers them all. When a WAL
+// file fills, a checkpoint copies messages into segments and saves the state of
+// the shards that changed, which frees the file. Whatever was saved before
+// [Store.Durable] reached its ticket survives a power cut.
+//
+//	identity                       format, node name, sizes; written once
+//	checkpoint                     which state files count, and where replay starts
+//	wal/0.wal, wal/1.wal           used in turn
+//	state/<n>.state                the shards that changed before checkpoint n
+//	part/<shard>/<offset>.seg      messages
+//
+// Start at [Open], then [Store.Flush].
+package store
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// markDelay is how long the WAL is idle before its last mark gets a sync of its own.
+const markDelay = 200 * time.Millisecond
+
+// A Ticket numbers a frame of the WAL.
+type Ticket uint64
+
+// An Owner holds a shard's state in memory.
+type Owner interface {
+	// Image returns all that the owner has saved so far. The store reads it in the
+	// background, so nothing that it points to may change afterwards.
+	Image() Image
+}
+
+// A Store is not safe for concurrent use; its jobs are.
+type Store struct {
+	env      *machine.Env
+	limits   machine.Limits
+	identity Identity
+	manifest manifest // The checkpoint that is on disk.
+	shards   map[wire.Shard]*shard
+
+	head    cursor // Where the next frame goes.
+	pending []byte // The next frame: room for its header, then records. Raft's flow control bounds it.
+	spare   []byte
+	writing bool
+	durable Ticket
+	markAt  machine.Instant // When to sync the last mark, if it needs that.
+
+	dirty         map[wire.Shard]*shard // Changed since the last checkpoint began; nil if dropped.
+	checkpointing bool
+	wanted        bool // A checkpoint is due although the WAL has room.
+}
+
+type shard struct {
+	owner Owner
+	log   messageLog
+}
+
+// Identity returns what the folder says of itself.
+func (s *Store) Identity() Identity { return s.identity }
+
+// Boot returns how many times the folder has been opened.
+func (s *Store) Boot() wire.Boot { return s.manifest.Boot }
+
+// Shards returns the shards in the store, sorted.
+func (s *Store) Shards() []wire.Shard { return slices.Sorted(maps.Keys(s.shards)) }
+
+// Adopt makes owner the keeper of a shard. It returns the shard's image, and
+// whether there was one; if not, the owner starts it with [Store.SaveBase].
+func (s *Store) Adopt(id wire.Shard, owner Owner) (Image, bool) {
+	sh, found := s.shards[id]
+	if !found {
+		s.shards[id] = &shard{owner: owner, log: newMessageLog(nil)}
+		return Image{}, false
+	}
+	image := sh.owner.Image()
+	sh.owner = owner
+	return image, true
+}
+
+// SaveBase replaces a shard's state, and discards its entries.
+func (s *Store) SaveBase(id wire.Shard, base Base) Ticket {
+	return s.save(&record{kind: baseRecord, shard: id, base: base})
+}
+
+// Save stores a shard's vote and entries. An entry replaces all at or after its index.
+func (s *Store) Save(id wire.Shard, hard Hard, entries []*pb.Entry) Ticket {
+	return s.save(&record{kind: entriesRecord, shard: id, hard: hard, entries: entries})
+}
+
+// Drop deletes a shard with its messages.
+func (s *Store) Drop(id wire.Shard) {
+	delete(s.shards, id)
+	s.save(&record{kind: dropRecord, shard: id})
+	s.wanted = true // Only a checkpoint gives the space back.
+}
+
+// Touch notes that a shard's image has changed without anything being saved.
+func (s *Store) Touch(id wire.Shard) { s.dirty[id] = s.shards[id] }
+
+func (s *Store) save(r *record) Ticket {
+	if len(s.pending) == 0 {
+		s.pending = append(s.pending, make([]byte, frameHeaderBytes)...)
+	}
+	s.pending = wire.Encode(s.pending, r)
+	s.Touch(r.shard)
+	return s.head.Ticket
+}
+
+// Durable returns the last ticket that is synced.
+func (s *Store) Durable() Ticket { return s.durable }
+
+// Idle reports whether all that was saved is synced and marked, with no job running.
+func (s *Store) Idle() bool {
+	return !s.writing && !s.checkpointing && len(s.pending) == 0 && s.markAt == 0
+}
+
+// Flush starts the disk work that is due. Owners must have saved all that their
+// images show, for a checkpoint may begin here.
+func (s *Store) Flush() {
+	// A slow checkpoint lets the WAL file grow to twice its size; then writes wait.
+	stalled := s.checkpointing && s.head.At >= 2*s.identity.WALBytes
+	switch {
+	case s.writing || stalled:
+	case len(s.pending) > 0:
+		s.writeFrame()
+	case s.markAt != 0 && s.env.Now >= s.markAt:
+		s.writing, s.markAt = true, 0
+		s.env.Submit(&syncJob{})
+	}
+	// A checkpoint must match a place in the WAL exactly, so it starts between frames.
+	if s.checkpointing || len(s.pending) > 0 {
+		return
+	}
+	if s.head.At >= s.identity.WALBytes && s.manifest.Start.Lap == s.head.Lap {
+		s.head = s.head.nextLap(s.identity)
+	}
+	if s.wanted || s.manifest.Start.Lap < s.head.Lap {
+		s.startCheckpoint()
+	}
+}
+
+func (s *Store) writeFrame() {
+	frame := pad(s.pending, s.identity.SectorBytes)
+	s.env.Submit(&frameJob{identity: s.identity, at: s.head, size: len(s.pending), frame: frame})
+	s.head.At += int64(len(frame))
+	s.head.Ticket++
+	s.pending, s.spare, s.writing = s.spare, nil, true
+	s.env.Counters.LogSyncs++
+	s.env.Counters.LogBytes += uint64(len(frame))
+}
+
+// Step takes the result of one of the store's jobs.
+func (s *Store) Step(done machine.JobDone) {
+	if read, ok := done.Job.(*readJob); ok {
+		s.finishRead(read, done.Err)
+		return
+	}
+	if done.Err != nil {
+		// After a failed sync the kernel may have dropped the data and yet report
+		// success the next time, so there is no retry.
+		s.env.Fail(fmt.Errorf("write to the data folder: %w; free space or repair the disk, then start the node again", done.Err))
+		return
+	}
+	switch job := done.Job.(type) {
+	case *frameJob:
+		s.writing, s.durable, s.markAt = false, job.at.Ticket, s.env.Now.Add(markDelay)
+		if cap(job.frame) <= 4*s.limits.BatchBytes {
+			s.spare = job.frame[:0]
+		}
+	case *syncJob:
+		s.writing = false
+	case *checkpointJob:
+		s.finishCheckpoint(job)
+	default:
+		panic(fmt.Sprintf("store: got the result of a foreign job %T", job))
+	}
+}

@@ -1,0 +1,187 @@
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A WAL file is two sectors of marks, then frames, each padded to whole sectors so
+// that writing one can never tear the one before. The files are zeroed once and
+// then used in turn, because syncing a file that does not grow costs a third as much.
+//
+//	frame: checksum u32 | size u32 | folder u64 | lap u64 | ticket u64 | records
+//	mark:  checksum u32 | size u32 | ticket
+//
+// Lap and ticket keep old frames from being taken for new. The folder's id, which
+// clients never see, keeps a message body from posing as a frame.
+const frameHeaderBytes = 32
+
+var walFiles = [2]string{"wal/0.wal", "wal/1.wal"}
+
+// A cursor is the place of a frame.
+type cursor struct {
+	Lap    uint64 // Counts the changes of file.
+	At     int64
+	Ticket Ticket
+}
+
+func (c *cursor) Code(codec *wire.Codec) {
+	wire.Uint(codec, &c.Lap)
+	wire.Int(codec, &c.At)
+	wire.Uint(codec, &c.Ticket)
+}
+
+func (c cursor) file() string { return walFiles[c.Lap%2] }
+
+func (c cursor) nextLap(id Identity) cursor {
+	return cursor{Lap: c.Lap + 1, At: 2 * int64(id.SectorBytes), Ticket: c.Ticket}
+}
+
+func (c cursor) label(id Identity) (label [frameHeaderBytes - sealBytes]byte) {
+	binary.LittleEndian.PutUint64(label[0:], uint64(id.Folder))
+	binary.LittleEndian.PutUint64(label[8:], c.Lap)
+	binary.LittleEndian.PutUint64(label[16:], uint64(c.Ticket))
+	return label
+}
+
+func pad(data []byte, sector int) []byte {
+	return append(data, make([]byte, padded(len(data), sector)-len(data))...)
+}
+
+func padded(size, sector int) int { return (size + sector - 1) / sector * sector }
+
+// A frameJob makes one frame durable.
+type frameJob struct {
+	identity Identity
+	at       cursor
+	size     int // Without padding.
+	frame    []byte
+}
+
+func (*frameJob) Lane() machine.Lane { return machine.LogLane }
+
+func (j *frameJob) Run(disk machine.Disk) error {
+	label := j.at.label(j.identity)
+	copy(j.frame[sealBytes:], label[:])
+	seal(j.frame[:j.size])
+	if err := disk.WriteAt(j.at.file(), j.at.At, j.frame); err != nil {
+		return err
+	}
+	if err := disk.Sync(j.at.file()); err != nil {
+		return err
+	}
+	return writeMark(disk, j.identity, j.at)
+}
+
+// A syncJob makes the marks durable when no further frame has.
+type syncJob struct{}
+
+func (*syncJob) Lane() machine.Lane { return machine.LogLane }
+
+func (*syncJob) Run(disk machine.Disk) error {
+	for _, name := range walFiles {
+		if err := disk.Sync(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeMark records that the frame at a cursor is synced. That is how recovery
+// tells a frame that was torn, and never acknowledged, from one that has decayed.
+// Marks alternate between two sectors, so a torn one leaves the one before.
+func writeMark(disk machine.Disk, id Identity, at cursor) error {
+	mark := binary.LittleEndian.AppendUint64(make([]byte, sealBytes, sealBytes+8), uint64(at.Ticket))
+	return disk.WriteAt(at.file(), int64(at.Ticket%2)*int64(id.SectorBytes), seal(mark))
+}
+
+// readMark returns the highest ticket that is marked as synced.
+func readMark(disk machine.Disk, id Identity) (Ticket, error) {
+	var highest Ticket
+	for _, name := range walFiles {
+		size, err := disk.Size(name)
+		if err != nil {
+			return 0, damagedIfMissing(name, err)
+		}
+		if size < id.WALBytes {
+			return 0, damaged(name, size, fmt.Sprintf("the file should have at least %d bytes", id.WALBytes))
+		}
+		found := false
+		for slot := range int64(2) {
+			sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
+			if err != nil {
+				return 0, err
+			}
+			if mark, _, ok := unseal(sector); ok && len(mark) == 8 {
+				highest, found = max(highest, Ticket(binary.LittleEndian.Uint64(mark))), true
+			}
+		}
+		if !found {
+			return 0, damaged(name, 0, "neither mark is intact")
+		}
+	}
+	return highest, nil
+}
+
+// readFrame returns the frame at a cursor, without padding, or nil if none is intact there.
+func readFrame(disk machine.Disk, id Identity, at cursor) ([]byte, error) {
+	header, err := disk.ReadAt(at.file(), at.At, frameHeaderBytes)
+	label := at.label(id)
+	if err != nil || len(header) < frameHeaderBytes || string(header[sealBytes:]) != string(label[:]) {
+		return nil, err
+	}
+	frame, err := disk.ReadAt(at.file(), at.At, sealBytes+int(binary.LittleEndian.Uint32(header[4:])))
+	if _, _, ok := unseal(frame); err != nil || !ok || len(frame) < frameHeaderBytes {
+		return nil, err
+	}
+	return frame, nil
+}
+
+// Everything on disk but the identity is in sealed blocks: a checksum of what
+// follows it, a size, and that many bytes.
+const sealBytes = 8
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// seal fills in the first sealBytes of a block.
+func seal(block []byte) []byte {
+	binary.LittleEndian.PutUint32(block[4:], uint32(len(block)-sealBytes))
+	binary.LittleEndian.PutUint32(block, crc32.Checksum(block[4:], castagnoli))
+	return block
+}
+
+// appendSealed adds v to buf as a block.
+func appendSealed(buf []byte, v wire.Coder) []byte {
+	start := len(buf)
+	buf = wire.Encode(append(buf, make([]byte, sealBytes)...), v)
+	seal(buf[start:])
+	return buf
+}
+
+// unseal splits the first block's content from the rest, if the block is intact.
+func unseal(data []byte) (content, rest []byte, ok bool) {
+	if len(data) < sealBytes {
+		return nil, nil, false
+	}
+	end := sealBytes + int64(binary.LittleEndian.Uint32(data[4:]))
+	if end > int64(len(data)) || crc32.Checksum(data[4:end], castagnoli) != binary.LittleEndian.Uint32(data) {
+		return nil, nil, false
+	}
+	return data[sealBytes:end:end], data[end:], true
+}
+
+// decodeSealed reads the first block of data into v. The block stood at a place in a file.
+func decodeSealed(data []byte, v wire.Coder, name string, at int64) (rest []byte, err error) {
+	content, rest, ok := unseal(data)
+	if !ok {
+		return nil, damaged(name, at, "a block is cut off or fails its checksum")
+	}
+	if err := wire.Decode(content, v); err != nil {
+		return nil, damaged(name, at, err.Error())
+	}
+	return rest, nil
+}

@@ -1,0 +1,112 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Version is the format of frames. It is their first byte.
+const Version = 1
+
+// ErrNewerVersion reports data from a later release.
+var ErrNewerVersion = errors.New("written by a newer detq")
+
+// A Frame is all that one node has for another at one moment. The network may
+// lose, repeat and reorder frames.
+type Frame struct {
+	Cluster  ClusterID // Zero on a Hello, which comes before there is a cluster.
+	From     NodeID
+	Messages []Message
+}
+
+// A Message goes from a role on one node to a role on another, or on the same.
+// Neither side changes it once it is sent.
+type Message interface {
+	Coder
+	messageKind() kind
+}
+
+type kind uint8
+
+// The numbers are part of the format.
+var newMessage = []func() Message{
+	1:  func() Message { return new(Hello) },
+	2:  func() Message { return new(Beat) },
+	3:  func() Message { return new(Raft) },
+	4:  func() Message { return new(SnapshotPull) },
+	5:  func() Message { return new(SnapshotChunk) },
+	6:  func() Message { return new(Nominate) },
+	7:  func() Message { return new(Call) },
+	8:  func() Message { return new(Answer) },
+	9:  func() Message { return new(Wake) },
+	10: func() Message { return new(MetadataPull) },
+	11: func() Message { return new(MetadataPush) },
+}
+
+func (*Hello) messageKind() kind         { return 1 }
+func (*Beat) messageKind() kind          { return 2 }
+func (*Raft) messageKind() kind          { return 3 }
+func (*SnapshotPull) messageKind() kind  { return 4 }
+func (*SnapshotChunk) messageKind() kind { return 5 }
+func (*Nominate) messageKind() kind      { return 6 }
+func (*Call) messageKind() kind          { return 7 }
+func (*Answer) messageKind() kind        { return 8 }
+func (*Wake) messageKind() kind          { return 9 }
+func (*MetadataPull) messageKind() kind  { return 10 }
+func (*MetadataPush) messageKind() kind  { return 11 }
+
+// codeVariant codes one of several types behind the number of its kind.
+func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T) {
+	var k kind
+	if !c.reading {
+		k = kindOf(*v)
+	}
+	Uint(c, &k)
+	if c.reading {
+		if int(k) >= len(makers) || makers[k] == nil {
+			c.Fail("unknown kind %d", k)
+			return
+		}
+		*v = makers[k]()
+	}
+	(*v).Code(c)
+}
+
+// StartFrame returns a frame without messages, ready for [AppendMessage].
+func StartFrame(cluster ClusterID, from NodeID) []byte {
+	c := Writer(append(make([]byte, 0, 128), Version))
+	Fixed(c, &cluster)
+	Uint(c, &from)
+	return c.buf
+}
+
+// AppendMessage adds a message to a frame.
+func AppendMessage(frame []byte, m Message) []byte {
+	c := Writer(frame)
+	codeVariant(c, &m, Message.messageKind, newMessage)
+	return c.buf
+}
+
+// ParseFrame decodes a frame whole, or not at all.
+func ParseFrame(data []byte) (Frame, error) {
+	var f Frame
+	if len(data) == 0 || data[0] == 0 {
+		return f, fmt.Errorf("%w: a frame has no version", ErrMalformed)
+	}
+	if data[0] > Version {
+		return f, fmt.Errorf("frame format %d was %w, and this one reads up to %d; upgrade this node",
+			data[0], ErrNewerVersion, Version)
+	}
+	c := Reader(data[1:])
+	Fixed(c, &f.Cluster)
+	Uint(c, &f.From)
+	for c.More() {
+		var m Message
+		codeVariant(c, &m, Message.messageKind, newMessage)
+		f.Messages = append(f.Messages, m)
+	}
+	if c.err != nil {
+		return Frame{}, c.err
+	}
+	return f, nil
+}

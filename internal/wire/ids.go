@@ -1,0 +1,97 @@
+// Package wire holds detq's vocabulary of ids and the encodings of all that
+// nodes send to each other.
+//
+// Decoding never panics, whatever the bytes. Decoded byte slices alias their
+// input, so nobody may change a buffer once it has been handed over. Start at
+// [Frame] for the network, and at [Codec] for how a value is spelled.
+package wire
+
+import (
+	"fmt"
+	"time"
+)
+
+type (
+	// ClusterID is random. It tells one cluster's frames and receipts from another's.
+	ClusterID uint64
+	// FolderID is random. It tells a data folder from a later one under the same node name.
+	FolderID uint64
+	// NodeID numbers a member of the cluster, from 1.
+	NodeID uint32
+	// Boot counts the starts of a node.
+	Boot uint64
+	// TopicID numbers a topic, from 1. It is never used again.
+	TopicID uint32
+	// Partition numbers a partition of a topic, from 0.
+	Partition uint16
+	// GroupID numbers a consumer group, from 1. It is never used again.
+	GroupID uint32
+	// Revision numbers the changes to the catalogue.
+	Revision uint64
+	// Index is a place in a Raft log.
+	Index uint64
+	// Term is a Raft term.
+	Term uint64
+	// Offset is a place in a partition, from 1.
+	Offset uint64
+	// Attempt counts the deliveries of a message to a group, from 1.
+	Attempt uint32
+	// ProducerID is random, and names one run of one sender of batches.
+	ProducerID uint64
+	// Sequence numbers a producer's batches to one partition, from 1.
+	Sequence uint64
+	// CallID pairs an [Answer] with its [Call].
+	CallID uint64
+)
+
+// Stamp is a wall-clock time in nanoseconds since 1970.
+type Stamp int64
+
+// Add returns the stamp d later.
+func (s Stamp) Add(d time.Duration) Stamp { return s + Stamp(d) }
+
+// Time returns the stamp as a time in UTC.
+func (s Stamp) Time() time.Time { return time.Unix(0, int64(s)).UTC() }
+
+// Shard names one Raft group: a partition, or the node manager. The word
+// "group" is kept for consumers.
+type Shard uint64
+
+// No topic has id 0, so its shards are free for the cluster's own state. Only
+// the first is replicated; the others borrow a shard's place in the store.
+const (
+	ManagerShard Shard = iota
+	MetadataShard
+	CharterShard
+)
+
+// ShardOf returns the shard that holds a partition.
+func ShardOf(t TopicID, p Partition) Shard { return Shard(t)<<16 | Shard(p) }
+
+// Topic returns the shard's topic, or 0 for the cluster's own state.
+func (s Shard) Topic() TopicID { return TopicID(s >> 16) }
+
+// Partition returns the shard's partition.
+func (s Shard) Partition() Partition { return Partition(s) }
+
+func (s Shard) String() string { return fmt.Sprintf("%d-%d", s.Topic(), s.Partition()) }
+
+// ReplicaID is a replica's id in Raft. It holds the node's id, so a message can
+// be routed without a table, and a serial number, so that a node that lost a
+// replica's promises can host a new one.
+type ReplicaID uint64
+
+// ReplicaOn returns the id of a shard's replica on a node.
+func ReplicaOn(n NodeID, serial uint32) ReplicaID { return ReplicaID(serial)<<32 | ReplicaID(n) }
+
+// Node returns the node that hosts the replica.
+func (r ReplicaID) Node() NodeID { return NodeID(r) }
+
+// RequestID names a request across retries, so that it takes effect once.
+type RequestID struct{ Origin, Serial uint64 }
+
+// Code implements [Coder].
+func (r *RequestID) Code(c *Codec) {
+	Fixed(c, &r.Origin)
+	Uint(c, &r.Serial)
+}

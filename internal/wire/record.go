@@ -1,0 +1,120 @@
+package wire
+
+import (
+	"encoding/binary"
+	"iter"
+)
+
+// A Record is a message as its publisher sent it. It is encoded once, by the
+// front end; brokers, the log and segments carry the bytes unchanged.
+type Record struct {
+	ID      string
+	Key     string
+	Headers []Header
+	Body    []byte
+}
+
+// A Header is one name and value. A name may repeat.
+type Header struct{ Name, Value string }
+
+// Code implements [Coder].
+func (h *Header) Code(c *Codec) {
+	String(c, &h.Name)
+	String(c, &h.Value)
+}
+
+// Code implements [Coder]. The id comes first because brokers read nothing else.
+func (r *Record) Code(c *Codec) {
+	String(c, &r.ID)
+	String(c, &r.Key)
+	Structs(c, &r.Headers)
+	Bytes(c, &r.Body)
+}
+
+// RawRecord is one encoded [Record].
+type RawRecord []byte
+
+// ID returns the record's message id without decoding the rest.
+func (r RawRecord) ID() []byte {
+	id, _, _ := Records(r).Cut()
+	return id
+}
+
+// Records is a run of encoded records, each behind its length.
+type Records []byte
+
+// Append adds one record.
+func (rs Records) Append(r RawRecord) Records {
+	return append(binary.AppendUvarint(rs, uint64(len(r))), r...)
+}
+
+// Cut splits off the first record. It reports false if there is no whole one.
+func (rs Records) Cut() (first RawRecord, rest Records, ok bool) {
+	size, n := binary.Uvarint(rs)
+	if n <= 0 || size > uint64(len(rs)-n) {
+		return nil, nil, false
+	}
+	end := n + int(size)
+	return RawRecord(rs[n:end:end]), rs[end:], true
+}
+
+// codeRecords codes a run with its count, and refuses one that disagrees with it.
+func codeRecords(c *Codec, count *int, rs *Records) {
+	Count(c, count)
+	Bytes(c, (*[]byte)(rs))
+	if !c.reading {
+		return
+	}
+	found := 0
+	for rest, ok := *rs, true; len(rest) > 0; found++ {
+		if _, rest, ok = rest.Cut(); !ok {
+			c.Fail("record %d is cut off", found+1)
+			return
+		}
+	}
+	if found != *count || found == 0 {
+		c.Fail("%d records are promised and %d are there", *count, found)
+	}
+}
+
+// A Batch is records that were stored together, at consecutive offsets.
+type Batch struct {
+	First   Offset
+	Stamp   Stamp
+	Count   int
+	Records Records
+}
+
+// Code implements [Coder].
+func (b *Batch) Code(c *Codec) {
+	Uint(c, &b.First)
+	Int(c, &b.Stamp)
+	codeRecords(c, &b.Count, &b.Records)
+}
+
+// Next returns the offset after the batch.
+func (b Batch) Next() Offset { return b.First + Offset(b.Count) }
+
+// From returns the part of the batch at or after an offset.
+func (b Batch) From(offset Offset) Batch {
+	for b.First < offset && b.Count > 0 {
+		_, b.Records, _ = b.Records.Cut()
+		b.First++
+		b.Count--
+	}
+	return b
+}
+
+// All yields each record with its offset.
+func (b Batch) All() iter.Seq2[Offset, RawRecord] {
+	return func(yield func(Offset, RawRecord) bool) {
+		rest := b.Records
+		for offset := b.First; offset < b.Next(); offset++ {
+			var record RawRecord
+			record, rest, _ = rest.Cut()
+			if !yield(offset, record) {
+				return
+			}
+		}
+	}
+}

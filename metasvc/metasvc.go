@@ -1,0 +1,108 @@
+// Package metasvc keeps a node's own copy of the catalogue.
+//
+// The copy is on disk, and reading it asks nobody, so a node goes on routing while
+// the node manager is down, also after a restart. It may be behind, but it never
+// goes back. This file is the reader and the stored copy; updater.go keeps it fresh.
+package metasvc
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Config is what a [Service] works with.
+type Config struct {
+	Env     *machine.Env
+	Limits  machine.Limits
+	Store   *store.Store
+	Pulse   *pulse.Pulse
+	Charter catalog.Charter
+}
+
+// A Service is one node's metadata service.
+type Service struct {
+	cfg     Config
+	catalog *catalog.Catalog
+	news    News
+
+	recent   [][]byte // The changes that led to the present revision, for peers that pull.
+	unsynced []unsynced
+	pullAt   machine.Instant
+}
+
+type unsynced struct {
+	ticket   store.Ticket
+	revision wire.Revision
+}
+
+// News is how the catalogue has changed since it was last taken.
+type News struct {
+	Changed   bool
+	Topics    []*catalog.Topic // New versions, oldest first.
+	Deletions bool
+}
+
+// New returns a Service with the stored copy, or that of a new cluster. In the
+// store the copy is a shard whose indexes are revisions and whose entries are changes.
+func New(cfg Config) (*Service, error) {
+	s := &Service{cfg: cfg, catalog: catalog.New(cfg.Charter)}
+	image, found := cfg.Store.Adopt(wire.MetadataShard, owner{s})
+	if !found {
+		s.saved(cfg.Store.SaveBase(wire.MetadataShard, s.base()))
+		return s, nil
+	}
+	var err error
+	if s.catalog, err = catalog.Decode(image.Base.State[0]); err != nil {
+		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
+	}
+	for _, entry := range image.Entries {
+		var change catalog.Change
+		if err := json.Unmarshal(entry.GetData(), &change); err != nil {
+			return nil, fmt.Errorf("%w: change %d to the catalogue: %w", store.ErrDamaged, entry.GetIndex(), err)
+		}
+		s.catalog.Apply(change)
+	}
+	cfg.Pulse.SetRevision(s.catalog.Revision)
+	return s, nil
+}
+
+// Catalog returns the copy. It changes with the next step.
+func (s *Service) Catalog() *catalog.Catalog { return s.catalog }
+
+// Leader returns who is believed to lead a shard, or zeros. Leaders announce
+// themselves in their beats, so this too works without the node manager.
+func (s *Service) Leader(shard wire.Shard) (wire.NodeID, wire.Term) { return s.cfg.Pulse.Leader(shard) }
+
+// TakeNews returns and forgets what has changed.
+func (s *Service) TakeNews() News {
+	news := s.news
+	s.news = News{}
+	return news
+}
+
+func (s *Service) base() store.Base {
+	return store.Base{Index: wire.Index(s.catalog.Revision), State: [][]byte{s.catalog.Encode()}}
+}
+
+func (s *Service) saved(ticket store.Ticket) {
+	s.unsynced = append(s.unsynced, unsynced{ticket, s.catalog.Revision})
+}
+
+// Flush announces the revision that has reached the disk. The node manager takes
+// that as a promise that this node's replicas of deleted topics will not come back.
+func (s *Service) Flush() {
+	for len(s.unsynced) > 0 && s.unsynced[0].ticket <= s.cfg.Store.Durable() {
+		s.cfg.Pulse.SetRevision(s.unsynced[0].revision)
+		s.unsynced = s.unsynced[1:]
+	}
+}
+
+type owner struct{ s *Service }
+
+func (o owner) Image() store.Image { return store.Image{Base: o.s.base()} }

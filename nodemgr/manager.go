@@ -1,0 +1,230 @@
+// Package nodemgr is the cluster's consistent side: it founds the cluster, owns
+// the catalogue, places replicas, and nominates leaders.
+//
+// It is a shard of its own, on up to five nodes. Messages never pass through it,
+// so topics that exist keep working, failover included, while it has no majority.
+// Start at [Manager.Step] for the catalogue, and at [Founder] for how it begins.
+package nodemgr
+
+import (
+	"encoding/json"
+
+	"github.com/detq/detq/core/replica"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/wire"
+)
+
+// maxWaiting bounds the commands that are proposed and not applied. Past it, callers are told to retry.
+const maxWaiting = 1024
+
+// Config is what a [Manager] works with.
+type Config struct {
+	Env     *machine.Env
+	Pulse   *pulse.Pulse
+	Host    *replica.Host
+	Charter catalog.Charter
+}
+
+// A Manager is one replica of the node manager.
+type Manager struct {
+	env     *machine.Env
+	pulse   *pulse.Pulse
+	replica *replica.Replica
+	state   *state
+
+	leading *leading // Nil unless this replica serves.
+}
+
+type leading struct {
+	waiting    map[wire.RequestID]caller
+	forgetting map[wire.TopicID]bool
+	vacancies  map[wire.Shard]vacancy
+	review     bool // Something has happened that may have left a partition without a leader.
+	deleting   bool // A deleted topic may still hold its name.
+}
+
+type caller struct {
+	node wire.NodeID
+	call wire.CallID
+}
+
+// New opens this node's replica of the node manager.
+func New(cfg Config) (*Manager, error) {
+	m := &Manager{env: cfg.Env, pulse: cfg.Pulse, state: newState(cfg.Charter)}
+	var err error
+	m.replica, err = cfg.Host.Open(wire.ManagerShard, cfg.Charter.Managers, stateMachine{m})
+	return m, err
+}
+
+// Step takes a front end's call.
+func (m *Manager) Step(from wire.NodeID, call *wire.Call) {
+	op, ok := call.Op.(*wire.Admin)
+	if !ok {
+		return
+	}
+	c := caller{from, call.ID}
+	switch logged := m.state.answer(op.Request); {
+	case m.leading == nil:
+		m.answer(c, m.replica.Redirect())
+	case op.Command == nil:
+		m.replica.Barrier(func() { m.answer(c, &wire.AdminDone{Revision: m.state.catalog.Revision}) })
+	case logged != nil:
+		m.conclude(c, logged)
+	default:
+		m.propose(c, op)
+	}
+}
+
+func (m *Manager) answer(to caller, result wire.Result) {
+	m.env.Send(to.node, &wire.Answer{ID: to.call, Result: result})
+}
+
+// conclude passes on a command's outcome. A deletion is not done until its topic
+// is forgotten, for until then a stale front end could still publish to it.
+func (m *Manager) conclude(to caller, o *outcome) {
+	if o == nil || o.Deletion && m.state.catalog.TopicByID(o.Topic) != nil {
+		m.answer(to, &wire.Retry{})
+		return
+	}
+	done := &wire.AdminDone{Revision: o.Revision, Topic: o.Topic}
+	if o.Refusal != nil {
+		done.Refusal = api.MustMarshal(o.Refusal)
+	}
+	m.answer(to, done)
+}
+
+func (m *Manager) propose(c caller, op *wire.Admin) {
+	e := entry{Request: op.Request, Command: &catalog.Command{}}
+	if json.Unmarshal(op.Command, e.Command) != nil {
+		return
+	}
+	if _, proposed := m.leading.waiting[op.Request]; proposed {
+		return
+	}
+	for _, member := range m.state.catalog.Members {
+		if m.pulse.Staying(member.ID) {
+			e.Live = append(e.Live, member.ID)
+		}
+	}
+	var known bool
+	e.Stamp, known = m.replica.Now()
+	if !known || len(m.leading.waiting) >= maxWaiting || m.state.mustWait(e.Command) || !m.replica.Propose(api.MustMarshal(e)) {
+		m.answer(c, &wire.Retry{})
+		return
+	}
+	m.leading.waiting[op.Request] = c
+}
+
+// React notes that nodes or leaders have changed.
+func (m *Manager) React(news pulse.News) {
+	if m.leading == nil {
+		return
+	}
+	m.leading.review = true
+	if len(news.Nodes) > 0 {
+		m.nominate() // A death should not wait for the next tick.
+	}
+}
+
+// Tick does the leader's rounds, and repairs this node's own copy of the
+// catalogue, which is at the given revision.
+func (m *Manager) Tick(local wire.Revision) {
+	if local < m.state.catalog.Revision {
+		m.env.Send(m.env.Self, &wire.MetadataPush{Whole: m.state.catalog.Encode()})
+	}
+	if m.leading == nil {
+		return
+	}
+	if m.leading.review {
+		m.nominate()
+	}
+	if m.leading.deleting {
+		m.forgetDeleted()
+	}
+}
+
+func (m *Manager) forgetDeleted() {
+	l := m.leading
+	l.deleting = false
+	for _, t := range m.state.catalog.Topics() {
+		if !t.Deleted {
+			continue
+		}
+		l.deleting = true
+		if !l.forgetting[t.ID] && m.fenced(t) {
+			l.forgetting[t.ID] = m.replica.Propose(api.MustMarshal(entry{Forget: t.ID}))
+		}
+	}
+}
+
+// fenced reports whether no partition of a deleted topic can still have a majority.
+func (m *Manager) fenced(t *catalog.Topic) bool {
+	for _, replicas := range t.Placement {
+		unaware := 0
+		for _, r := range replicas {
+			if m.pulse.Revision(r.Node()) < t.Version {
+				unaware++
+			}
+		}
+		if unaware >= catalog.Majority(len(replicas)) {
+			return false
+		}
+	}
+	return true
+}
+
+// stateMachine is the side of a Manager that its replica sees.
+type stateMachine struct{ m *Manager }
+
+func (s stateMachine) Apply(data []byte) error {
+	m := s.m
+	var e entry
+	if err := json.Unmarshal(data, &e); err != nil {
+		return err
+	}
+	o, change := m.state.apply(&e)
+	if change != nil {
+		m.push(change)
+	}
+	if l := m.leading; l != nil {
+		l.review, l.deleting = true, l.deleting || o != nil && o.Deletion
+		delete(l.forgetting, e.Forget)
+		if c, found := l.waiting[e.Request]; found {
+			delete(l.waiting, e.Request)
+			m.conclude(c, o)
+		}
+	}
+	return nil
+}
+
+// push sends a change to this node's metadata service, and from the leader to everyone's.
+func (m *Manager) push(change *catalog.Change) {
+	push := &wire.MetadataPush{Changes: [][]byte{api.MustMarshal(change)}}
+	for _, member := range m.state.catalog.Members {
+		if member.ID == m.env.Self || m.leading != nil {
+			m.env.Send(member.ID, push)
+		}
+	}
+}
+
+func (s stateMachine) State() [][]byte { return [][]byte{s.m.state.encode()} }
+
+func (s stateMachine) Restore(data []byte) error {
+	restored, err := decodeState(data)
+	if err == nil {
+		s.m.state = restored
+	}
+	return err
+}
+
+func (s stateMachine) Serve(serving bool) {
+	if s.m.leading = nil; serving {
+		s.m.leading = &leading{
+			waiting: map[wire.RequestID]caller{}, forgetting: map[wire.TopicID]bool{},
+			review: true, deleting: true,
+		}
+	}
+}
