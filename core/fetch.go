@@ -1,7 +1,6 @@
 package core
 
 import (
-	"math"
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
@@ -55,7 +54,7 @@ func (l *leader) fetch(f *fetch) {
 	case f.Max == 0 && (logged != nil || earlier != nil):
 		l.broker.answer(f.caller, &wire.Messages{Ready: true, Logged: true})
 	case logged != nil:
-		l.gather(logged.Runs, math.MaxInt, l.answerMessages(f.caller, 0))
+		l.gather(logged.Runs, whole, l.answerMessages(f.caller, 0))
 	case earlier != nil:
 		earlier.caller = f.caller
 	case len(available) == 0 && !l.overdue():

@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -14,10 +15,18 @@ import (
 // fields around it, and keeps a reply of empty messages bounded too.
 func replyCost(r wire.RawRecord) int { return len(r) + 32 }
 
+// maxDiskReads ends a gathering with what it has, so that a slow disk makes replies
+// shorter, and not so late that their callers have given up.
+const maxDiskReads = 8
+
+// whole is the budget of a gathering that must get every message.
+const whole = math.MaxInt
+
 // A gathering collects the bodies of some deliveries, over as many reads as it takes.
 type gathering struct {
 	runs     []wire.Run // Still to be read, by offset.
 	budget   int
+	reads    int // Left.
 	messages []wire.Stored
 	done     func([]wire.Stored, error)
 }
@@ -25,11 +34,15 @@ type gathering struct {
 // gather calls done with the messages of runs, or with as many from the front as
 // fit the budget, but at least one. If the lead is lost first, it never does.
 func (l *leader) gather(runs []wire.Run, budget int, done func([]wire.Stored, error)) {
-	l.continueGathering(&gathering{runs: slices.Clone(runs), budget: budget, done: done})
+	g := &gathering{runs: slices.Clone(runs), budget: budget, reads: maxDiskReads, done: done}
+	if budget == whole {
+		g.reads = math.MaxInt
+	}
+	l.continueGathering(g)
 }
 
 func (l *leader) continueGathering(g *gathering) {
-	for len(g.runs) > 0 {
+	for len(g.runs) > 0 && g.reads > 0 {
 		run := g.runs[0]
 		// The store answers at once from memory. Looping, not recursing, keeps the stack flat.
 		inline, answered := true, false
@@ -45,6 +58,7 @@ func (l *leader) continueGathering(g *gathering) {
 			if g.take(batches); inline {
 				answered = true
 			} else {
+				g.reads--
 				l.continueGathering(g)
 			}
 		})

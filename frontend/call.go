@@ -152,13 +152,6 @@ func (f *Frontend) unavailable(topic *catalog.Topic, p wire.Partition) *api.Erro
 		c.target(), f.health(topic, p))
 }
 
-func (f *Frontend) deletedError(c *call) *api.Error {
-	if _, publish := c.op().(*wire.Publish); publish && c.sends > 0 {
-		return api.OutcomeUnknown.Errorf("topic %q was deleted while the message was on its way; %s", c.topic.Name, retryAdvice)
-	}
-	return api.NoTopic(c.topic.Name)
-}
-
 // health says which nodes a shard needs, and which of them are down.
 func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
 	cat := f.meta.Catalog()

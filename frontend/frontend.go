@@ -146,24 +146,8 @@ func (f *Frontend) Refresh(news metasvc.News) {
 		f.release(name)
 	}
 	f.passSyncs()
-	if !news.Deletions {
-		return
-	}
-	deleted := f.meta.Catalog().Tombstones
-	for _, w := range f.watches.Values() {
-		if deleted.Has(w.topic.ID) {
-			w.close(api.NoTopic(w.topic.Name))
-		}
-	}
-	for _, o := range f.outlets.Values() {
-		if deleted.Has(o.topic.ID) {
-			f.closeOutlet(o)
-		}
-	}
-	for _, c := range f.calls.Values() {
-		if c.topic != nil && deleted.Has(c.topic.ID) {
-			f.end(c, nil, f.deletedError(c))
-		}
+	if news.Deletions {
+		f.abandonDeleted()
 	}
 }
 

@@ -115,13 +115,3 @@ func checkPartition(topic *catalog.Topic, p int) (wire.Partition, *api.Error) {
 	}
 	return wire.Partition(p), nil
 }
-
-// closeOutlet refuses what is still queued for a deleted topic.
-func (f *Frontend) closeOutlet(o *outlet) {
-	f.outlets.Delete(o.topic.ID)
-	for _, p := range o.producers {
-		for p != nil && len(p.queued) > 0 {
-			p.fail(p.dequeue(), api.NoTopic(o.topic.Name))
-		}
-	}
-}

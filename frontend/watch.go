@@ -96,9 +96,3 @@ func (w *watch) remove(ft *fetch) {
 		w.f.cancel(c)
 	}
 }
-
-func (w *watch) close(err *api.Error) {
-	for len(w.fetches) > 0 {
-		w.fetches[0].end(err)
-	}
-}

@@ -6,7 +6,6 @@
 package metasvc
 
 import (
-	"encoding/json"
 	"fmt"
 
 	"github.com/detq/detq/internal/catalog"
@@ -58,15 +57,8 @@ func New(cfg Config) (*Service, error) {
 		return s, nil
 	}
 	var err error
-	if s.catalog, err = catalog.Decode(image.Base.State[0]); err != nil {
+	if s.catalog, err = catalog.Restore(image.Base.State[0], image.Data()); err != nil {
 		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
-	}
-	for _, entry := range image.Entries {
-		var change catalog.Change
-		if err := json.Unmarshal(entry.GetData(), &change); err != nil {
-			return nil, fmt.Errorf("%w: change %d to the catalogue: %w", store.ErrDamaged, entry.GetIndex(), err)
-		}
-		s.catalog.Apply(change)
 	}
 	cfg.Pulse.SetRevision(s.catalog.Revision)
 	return s, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/transport"
 )
 
 // maxFrameBytes closes a frame. The message that takes it past this is still whole.
@@ -101,7 +102,7 @@ func (o *outbox) add(env *machine.Env, charter *catalog.Charter, mail machine.Ma
 	frame = wire.AppendMessage(frame, mail.Message)
 	switch {
 	case beat:
-		env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(mail.To).Name, Beat: true, Frame: frame})
+		env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(mail.To).Name, Class: transport.Beat, Frame: frame})
 	case len(frame) >= maxFrameBytes:
 		delete(o.frames, mail.To)
 		env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(mail.To).Name, Frame: frame})

@@ -14,6 +14,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/transport"
 )
 
 const (
@@ -181,7 +182,7 @@ func (f *Founder) sayHello(to string) {
 	if f.pledge.Charter != nil {
 		hello.Charter = api.MustMarshal(f.pledge.Charter)
 	}
-	f.env.Out.Sends = append(f.env.Out.Sends, machine.Send{To: to, Beat: true, Frame: wire.AppendMessage(wire.StartFrame(0, 0), hello)})
+	f.env.Out.Sends = append(f.env.Out.Sends, machine.Send{To: to, Class: transport.Beat, Frame: wire.AppendMessage(wire.StartFrame(0, 0), hello)})
 }
 
 // Flush moves the founding on as far as it can go.
@@ -193,7 +194,7 @@ func (f *Founder) Flush() {
 	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return now.Sub(g.at) > helloLife })
 	if now >= f.helloAt && f.ticket <= f.cfg.Store.Durable() {
 		f.helloAt = now.Add(helloInterval)
-		f.sayHello(machine.Everyone)
+		f.sayHello(transport.Everyone)
 	}
 	if other := f.otherCluster(); other != nil {
 		f.standAside(other)

@@ -142,16 +142,22 @@ func (r *Replica) flush() {
 	for r.raft.HasReady() && r.host.env.Out.Fatal == nil {
 		ready := r.raft.Ready()
 		r.checkServing() // First, so that a deposed leader does not act on what it applies.
+		var voteRequests []*pb.Message
 		for _, m := range ready.Messages {
-			switch m.GetTo() {
-			case raft.LocalAppendThread:
+			switch {
+			case m.GetTo() == raft.LocalAppendThread:
 				r.save(m)
-			case raft.LocalApplyThread:
+			case m.GetTo() == raft.LocalApplyThread:
 				r.apply(m)
+			case m.GetType() == pb.MsgVote:
+				voteRequests = append(voteRequests, m)
 			default:
 				r.send(m)
 			}
 		}
+		// Raft would let these go early, and the others' votes alone can elect us. A crash
+		// could then make us forget a term that we have led, and lead it again with another log.
+		r.afterSync(voteRequests)
 		r.checkServing()
 		r.passBarriers(ready.ReadStates)
 	}
@@ -178,14 +184,20 @@ func (r *Replica) save(m *pb.Message) {
 	if err := r.log.Append(entries); err != nil {
 		panic(fmt.Sprintf("replica: shard %s: %v", r.shard, err))
 	}
-	switch n := len(r.unsynced); {
-	case len(entries) > 0 || m.GetSnapshot() != nil || hard.Term != before.Term || hard.Vote != before.Vote:
-		r.unsynced = append(r.unsynced, unsynced{r.host.store.Save(r.shard, hard, entries), m.GetResponses()})
+	// A new commit index alone is worth no write.
+	if len(entries) > 0 || m.GetSnapshot() != nil || hard.Term != before.Term || hard.Vote != before.Vote {
+		r.unsynced = append(r.unsynced, unsynced{ticket: r.host.store.Save(r.shard, hard, entries)})
 		r.host.syncing.Add(r)
-	case n > 0: // A new commit index is worth no write, but its responses may not overtake one.
-		r.unsynced[n-1].responses = append(r.unsynced[n-1].responses, m.GetResponses()...)
-	default:
-		r.sendAll(m.GetResponses())
+	}
+	r.afterSync(m.GetResponses())
+}
+
+// afterSync sends messages once all that the replica has saved is durable.
+func (r *Replica) afterSync(messages []*pb.Message) {
+	if n := len(r.unsynced); n > 0 {
+		r.unsynced[n-1].responses = append(r.unsynced[n-1].responses, messages...)
+	} else {
+		r.sendAll(messages)
 	}
 }
 

@@ -20,6 +20,11 @@ func (e *Error) Error() string { return e.Description }
 // Is lets errors.Is match an Error against its [Kind].
 func (e *Error) Is(target error) bool { return target == error(e.Name) }
 
+// ErrorReply is the body of a reply that carries an error.
+type ErrorReply struct {
+	Error *Error `json:"error"`
+}
+
 // A Kind is the name of an error.
 type Kind string
 

@@ -7,6 +7,13 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
+// The NATS headers that set a message's fields. They do not travel with it as headers.
+const (
+	IDHeader        = "Nats-Msg-Id"
+	KeyHeader       = "Detq-Key"
+	PartitionHeader = "Detq-Partition"
+)
+
 // HeaderMap groups headers by name. It never returns nil.
 func HeaderMap(list []wire.Header) map[string][]string {
 	byName := make(map[string][]string, len(list))

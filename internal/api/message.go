@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"errors"
 	"time"
 	"unicode/utf8"
 
@@ -51,6 +52,9 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 	var in messageJSON
 	if err := json.Unmarshal(data, &in); err != nil {
 		return err
+	}
+	if (in.Body == nil) == (in.BodyBase64 == nil) {
+		return errors.New(`it must have one of "body" and "body_base64"`)
 	}
 	*m = Message{
 		Receipt: in.Receipt, Partition: in.Partition, Offset: in.Offset, Attempt: in.Attempt, Published: in.Published,

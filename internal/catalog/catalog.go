@@ -110,6 +110,22 @@ func Decode(data []byte) (*Catalog, error) {
 	return c, nil
 }
 
+// Restore returns an encoded catalogue with the encoded changes that follow it.
+func Restore(whole []byte, changes [][]byte) (*Catalog, error) {
+	c, err := Decode(whole)
+	if err != nil {
+		return nil, err
+	}
+	for _, data := range changes {
+		var change Change
+		if json.Unmarshal(data, &change) != nil || change.Revision != c.Revision+1 {
+			return nil, fmt.Errorf("the change after revision %d of the catalogue: %w", c.Revision, wire.ErrMalformed)
+		}
+		c.Apply(change)
+	}
+	return c, nil
+}
+
 // Encode returns the catalogue as JSON. Equal catalogues give equal bytes.
 func (c *Catalog) Encode() []byte { return api.MustMarshal(document{c.header, c.Topics()}) }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/transport"
 )
 
 // An Instant is a reading of one node's monotonic clock. It is above zero, which
@@ -79,13 +80,10 @@ type Effects struct {
 	Fatal   error   // The node cannot go on. Nothing else in these effects is set.
 }
 
-// Everyone, as the name in a [Send], stands for all nodes that can be reached.
-const Everyone = ""
-
 // Send is a frame for another node.
 type Send struct {
 	To    string
-	Beat  bool // Small and urgent: it must not queue behind data.
+	Class transport.Class
 	Frame []byte
 }
 

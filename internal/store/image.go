@@ -36,6 +36,15 @@ func (im *Image) Image() Image { return *im }
 // Last returns the index of the last entry.
 func (im *Image) Last() wire.Index { return im.Base.Index + wire.Index(len(im.Entries)) }
 
+// Data returns the content of each entry.
+func (im *Image) Data() [][]byte {
+	data := make([][]byte, len(im.Entries))
+	for i, e := range im.Entries {
+		data[i] = e.GetData()
+	}
+	return data
+}
+
 // Append adds entries, in place of all at or after the first one's index. It never
 // writes over a part of the slice that an earlier copy of the image can see.
 func (im *Image) Append(entries []*pb.Entry) error {

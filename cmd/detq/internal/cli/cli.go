@@ -1,0 +1,143 @@
+// Package cli is detq's command line.
+//
+// Results go to standard output, and progress and logs to standard error. Start at [Main].
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/server"
+)
+
+// Exit statuses.
+const (
+	exitDone = iota
+	exitFailed
+	exitUsage
+	exitViolation
+)
+
+// An exitError is an error with a status other than exitFailed.
+type exitError struct {
+	error
+	status int
+}
+
+func usagef(format string, args ...any) error {
+	return exitError{fmt.Errorf(format, args...), exitUsage}
+}
+
+// Main runs a command and returns its exit status.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // The first signal asks for a clean end; a second is not caught.
+
+	root, parsed := newRoot(), false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		parsed = true
+		return flagsFromEnvironment(cmd.Flags())
+	}
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	status := exitFailed
+	if exit, ok := errors.AsType[exitError](err); ok {
+		status = exit.status
+	} else if !parsed || errors.Is(err, server.ErrConfig) || errors.Is(err, api.BadName) || errors.Is(err, api.BadRequest) {
+		status = exitUsage
+	}
+	notef("detq: %v", strings.TrimSpace(err.Error()))
+	if !parsed {
+		notef("See: %s --help", cmd.CommandPath())
+	}
+	return status
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "detq",
+		Short: "A replicated message queue that never loses a confirmed message",
+		Example: `  detq serve
+  detq topic create orders --group billing
+  detq pub orders "hello"
+  detq consume orders billing`,
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.PersistentFlags().Bool("json", false, "print JSON; streams are JSON Lines")
+	root.AddCommand(serveCommand(), clusterCommand(), topicCommand(), groupCommand(),
+		pubCommand(), consumeCommand(), readCommand(), simCommand(), versionCommand())
+	return root
+}
+
+// environmentMark is the annotation of a flag that a DETQ_* variable can set.
+const environmentMark = "environment"
+
+// fromEnvironment lets variables set the named flags: DETQ_DATA for --data.
+func fromEnvironment(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		variable := "DETQ_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		flags.Lookup(name).Annotations = map[string][]string{environmentMark: {variable}}
+	}
+}
+
+func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		for _, variable := range f.Annotations[environmentMark] {
+			if value := os.Getenv(variable); value != "" && !f.Changed && flags.Set(f.Name, value) != nil {
+				err = usagef("%s is %q, which is not a %s; correct or unset it", variable, value, f.Value.Type())
+			}
+		}
+	})
+	return err
+}
+
+// noun returns a command that only holds others.
+func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short,
+		// Without these, cobra takes a mistyped verb for a request for help, and exits 0.
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(verbs...)
+	return cmd
+}
+
+// operands requires the arguments that a command's usage line names. Those in brackets are optional.
+func operands(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	if len(args) > len(names) || len(args) < len(names)-strings.Count(cmd.Use, "[") {
+		return fmt.Errorf("wrong number of arguments; write: %s", strings.TrimSpace(cmd.CommandPath()+" "+strings.Join(names, " ")))
+	}
+	return nil
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the release and its data format", Args: operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v := struct {
+				Version string `json:"version"`
+				Format  int    `json:"data_format"`
+			}{"(devel)", store.Format}
+			if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+				v.Version = info.Main.Version
+			}
+			return show(cmd, v, func(t *table) { t.linef("detq %s, data format %d", v.Version, v.Format) })
+		},
+	}
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// notef writes a line to standard error. If that fails there is nowhere to say so.
+func notef(format string, args ...any) { _, _ = fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func wantsJSON(cmd *cobra.Command) bool {
+	wanted, _ := cmd.Flags().GetBool("json")
+	return wanted
+}
+
+// A table is text for people. Tabs in its lines become aligned columns.
+type table struct{ text bytes.Buffer }
+
+func (t *table) linef(format string, args ...any) { fmt.Fprintf(&t.text, format+"\n", args...) }
+
+// show prints a result: as JSON if that is asked for, otherwise as describe writes it.
+func show[T any](cmd *cobra.Command, result T, describe func(*table)) error {
+	if wantsJSON(cmd) {
+		_, err := os.Stdout.Write(append(api.MustMarshal(result), '\n'))
+		return err
+	}
+	var t table
+	describe(&t)
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if _, err := t.text.WriteTo(w); err != nil {
+		return err
+	}
+	return w.Flush()
+}
+
+// printMessages writes each body, or with --json each message, on a line.
+func printMessages(cmd *cobra.Command, messages []api.Message) error {
+	var out []byte
+	asJSON := wantsJSON(cmd)
+	for _, m := range messages {
+		if asJSON {
+			out = append(out, api.MustMarshal(m)...)
+		} else {
+			out = append(out, m.Body...)
+		}
+		out = append(out, '\n')
+	}
+	_, err := os.Stdout.Write(out)
+	return err
+}
+
+func list(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

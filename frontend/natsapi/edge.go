@@ -1,0 +1,96 @@
+// Package natsapi serves detq's subjects to NATS clients.
+//
+// It only translates: a message into a request for the front end, and a response
+// into a reply. It decides nothing, and keeps nothing between the two. Start at [Serve].
+package natsapi
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/chute"
+	"github.com/detq/detq/internal/machine"
+)
+
+const (
+	// Requests wait here while the node is busy. Past these bounds NATS drops them,
+	// and they get no reply; the front end starts refusing well before.
+	maxWaitingRequests     = 1 << 20
+	maxWaitingRequestBytes = 256 << 20
+	// Past this bound replies are dropped, so that no client can hold up the node.
+	maxWaitingReplyBytes = 256 << 20
+
+	closeTime = time.Second
+)
+
+// An Edge is one node's subscription to the subjects.
+type Edge struct {
+	conn    *nats.Conn
+	sub     *nats.Subscription
+	replies *chute.Chute[machine.Reply]
+	dropped atomic.Uint64
+	done    chan struct{}
+	scratch []byte
+}
+
+// Serve takes over a connection, and passes each request under the prefix to submit,
+// with its size. One subscription serves all subjects, so a client's order is kept.
+func Serve(conn *nats.Conn, prefix string, submit func(request machine.Request, bytes int)) (*Edge, error) {
+	e := &Edge{conn: conn, replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
+	var err error
+	e.sub, err = conn.Subscribe(prefix+".>", func(m *nats.Msg) {
+		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
+			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: refusal})
+		} else {
+			submit(machine.Request{Caller: machine.Caller(m.Reply), Request: request}, m.Size())
+		}
+	})
+	if err == nil {
+		err = errors.Join(e.sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), conn.Flush())
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	go func() {
+		defer close(e.done)
+		e.replies.Drain(e.send)
+	}()
+	return e, nil
+}
+
+// Reply queues a response. It does not wait.
+func (e *Edge) Reply(r machine.Reply) {
+	if r.Caller != "" && !e.replies.Offer(r, weight(r.Response)) {
+		e.dropped.Add(1)
+	}
+}
+
+func weight(response api.Response) int {
+	const each = 128
+	total := each
+	if got, ok := response.(*api.Messages); ok {
+		for i := range got.Messages {
+			total += each + len(got.Messages[i].Body)
+		}
+	}
+	return total
+}
+
+// Dropped returns how many requests and replies have been dropped for lack of room.
+func (e *Edge) Dropped() uint64 {
+	requests, _ := e.sub.Dropped() // It fails only once the edge is closed.
+	return uint64(max(requests, 0)) + e.dropped.Load()
+}
+
+// Close sends the replies that are queued, and closes the connection.
+func (e *Edge) Close() {
+	e.replies.Close()
+	<-e.done
+	_ = e.conn.FlushTimeout(closeTime) // If it fails, clients see their connection end instead.
+	e.conn.Close()
+}

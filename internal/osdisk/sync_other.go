@@ -1,0 +1,8 @@
+//go:build !linux
+
+package osdisk
+
+import "os"
+
+// syncData is a full sync. On macOS, Go asks for F_FULLFSYNC, which also flushes the drive's cache.
+func syncData(f *os.File) error { return f.Sync() }

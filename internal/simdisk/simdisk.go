@@ -1,0 +1,289 @@
+// Package simdisk is a disk in memory that forgets what was not synced.
+//
+// It keeps two versions of every file and folder: what a process sees, and what is
+// sure to survive a power cut. Start at [Disk.PowerCut].
+package simdisk
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/detq/detq/internal/machine"
+)
+
+// A Disk is a [machine.Disk].
+type Disk struct {
+	view
+	// Lying makes a file's Sync report success and do nothing.
+	Lying bool
+
+	sectorBytes int
+	rootSyncs   int
+}
+
+type inode struct {
+	data, synced []byte
+	dirty        []int // Sectors written since the last sync.
+
+	entries, durable map[string]*inode // Nil for a file.
+	changes          []change          // To the entries, since the last sync.
+}
+
+// A change takes away one name, gives one, or both at once.
+type change struct {
+	remove, add string
+	inode       *inode
+}
+
+func (c change) applyTo(entries map[string]*inode) {
+	delete(entries, c.remove)
+	if c.inode != nil {
+		entries[c.add] = c.inode
+	}
+}
+
+func (dir *inode) change(c change) {
+	c.applyTo(dir.entries)
+	dir.changes = append(dir.changes, c)
+}
+
+func newDir() *inode { return &inode{entries: map[string]*inode{}, durable: map[string]*inode{}} }
+
+// New returns an empty disk.
+func New(sectorBytes int) *Disk { return &Disk{view: view{root: newDir()}, sectorBytes: sectorBytes} }
+
+// A view reads one of the two versions.
+type view struct {
+	root    *inode
+	durable bool
+}
+
+func (v view) names(dir *inode) map[string]*inode {
+	if v.durable {
+		return dir.durable
+	}
+	return dir.entries
+}
+
+func (v view) find(name string) (*inode, error) {
+	at := v.root
+	for part := range strings.SplitSeq(name, "/") {
+		if part != "." {
+			if at = v.names(at)[part]; at == nil {
+				return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+			}
+		}
+	}
+	return at, nil
+}
+
+func (v view) content(name string) ([]byte, error) {
+	file, err := v.find(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case v.durable:
+		return file.synced, nil
+	default:
+		return file.data, nil
+	}
+}
+
+func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
+	data, err := v.content(name)
+	data = data[min(at, int64(len(data))):]
+	return slices.Clone(data[:min(size, len(data))]), err
+}
+
+func (v view) Size(name string) (int64, error) {
+	data, err := v.content(name)
+	return int64(len(data)), err
+}
+
+func (v view) List(name string) ([]string, error) {
+	dir, err := v.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(v.names(dir))), nil
+}
+
+func (d *Disk) parent(name string) (*inode, string, error) {
+	i := strings.LastIndexByte(name, '/')
+	if i < 0 {
+		return d.root, name, nil
+	}
+	dir, err := d.find(name[:i])
+	return dir, name[i+1:], err
+}
+
+func grow(data []byte, size int) []byte { return append(data, make([]byte, max(size-len(data), 0))...) }
+
+// WriteAt implements [machine.Disk].
+func (d *Disk) WriteAt(name string, at int64, data []byte) error {
+	dir, base, err := d.parent(name)
+	if err != nil {
+		return err
+	}
+	if dir.entries[base] == nil {
+		dir.change(change{add: base, inode: &inode{}})
+	}
+	file, end := dir.entries[base], int(at)+len(data)
+	file.data = grow(file.data, end)
+	copy(file.data[at:], data)
+	for sector := int(at) / d.sectorBytes; sector*d.sectorBytes < end; sector++ {
+		file.dirty = append(file.dirty, sector)
+	}
+	return nil
+}
+
+// persist copies up to size bytes of a sector to the synced version.
+func (d *Disk) persist(file *inode, sector, size int) {
+	from := sector * d.sectorBytes
+	to := min(from+size, len(file.data))
+	file.synced = grow(file.synced, to)
+	copy(file.synced[from:to], file.data[from:to])
+}
+
+// Sync implements [machine.Disk].
+func (d *Disk) Sync(name string) error {
+	file, err := d.find(name)
+	if err != nil || d.Lying {
+		return err
+	}
+	for _, sector := range file.dirty {
+		d.persist(file, sector, d.sectorBytes)
+	}
+	file.dirty = file.dirty[:0]
+	return nil
+}
+
+// SyncDir implements [machine.Disk].
+func (d *Disk) SyncDir(name string) error {
+	dir, err := d.find(name)
+	if err != nil {
+		return err
+	}
+	dir.durable, dir.changes = maps.Clone(dir.entries), nil
+	if dir == d.root {
+		d.rootSyncs++
+	}
+	return nil
+}
+
+// Mkdir implements [machine.Disk].
+func (d *Disk) Mkdir(name string) error {
+	dir, base, err := d.parent(name)
+	if err == nil && dir.entries[base] == nil {
+		dir.change(change{add: base, inode: newDir()})
+	}
+	return err
+}
+
+// Rename implements [machine.Disk].
+func (d *Disk) Rename(from, to string) error {
+	file, err := d.find(from)
+	if err != nil {
+		return err
+	}
+	dir, base, _ := d.parent(from)
+	dir.change(change{remove: base, add: to[strings.LastIndexByte(to, '/')+1:], inode: file})
+	return nil
+}
+
+// Remove implements [machine.Disk].
+func (d *Disk) Remove(name string) error {
+	if dir, base, err := d.parent(name); err == nil && dir.entries[base] != nil {
+		dir.change(change{remove: base})
+	}
+	return nil
+}
+
+// PowerCut keeps, loses or tears each unsynced sector, and keeps or loses each
+// unsynced change to a folder, with no regard to their order.
+func (d *Disk) PowerCut(random *rand.Rand) {
+	d.rootSyncs++
+	keep := []float64{0, 0.5, 0.9}[random.IntN(3)]
+	d.cut(d.root, random, keep)
+}
+
+func (d *Disk) cut(at *inode, random *rand.Rand, keep float64) {
+	for _, sector := range at.dirty {
+		if random.Float64() >= keep {
+			continue
+		}
+		size := d.sectorBytes
+		if random.IntN(8) == 0 {
+			size = random.IntN(size)
+		}
+		d.persist(at, sector, size)
+	}
+	for _, c := range at.changes {
+		if random.Float64() < keep {
+			c.applyTo(at.durable)
+		}
+	}
+	at.data, at.dirty, at.entries, at.changes = slices.Clone(at.synced), nil, maps.Clone(at.durable), nil
+	for _, name := range slices.Sorted(maps.Keys(at.entries)) {
+		d.cut(at.entries[name], random, keep)
+	}
+}
+
+// Epoch changes whenever the durable names at the top of the disk may have.
+func (d *Disk) Epoch() int { return d.rootSyncs }
+
+// Durable returns what the worst power cut would leave, for reading. It follows the disk.
+func (d *Disk) Durable() machine.Disk { return &Dying{reader: view{root: d.root, durable: true}} }
+
+// ErrDead is the error of a [Dying] disk whose process has ended.
+var ErrDead = errors.New("the process has ended")
+
+type reader interface {
+	ReadAt(name string, at int64, size int) ([]byte, error)
+	Size(name string) (int64, error)
+	List(name string) ([]string, error)
+}
+
+// Dying is a disk as seen by a process that ends after some number of changes.
+type Dying struct {
+	reader
+	disk *Disk
+	left int
+}
+
+// DyingAfter returns a view of the disk on which only the next n changes and syncs happen.
+func (d *Disk) DyingAfter(n int) *Dying { return &Dying{reader: d, disk: d, left: n} }
+
+func (d *Dying) do(op func() error) error {
+	if d.left == 0 {
+		return ErrDead
+	}
+	d.left--
+	return op()
+}
+
+// WriteAt implements [machine.Disk].
+func (d *Dying) WriteAt(name string, at int64, data []byte) error {
+	return d.do(func() error { return d.disk.WriteAt(name, at, data) })
+}
+
+// Sync implements [machine.Disk].
+func (d *Dying) Sync(name string) error { return d.do(func() error { return d.disk.Sync(name) }) }
+
+// SyncDir implements [machine.Disk].
+func (d *Dying) SyncDir(name string) error { return d.do(func() error { return d.disk.SyncDir(name) }) }
+
+// Mkdir implements [machine.Disk].
+func (d *Dying) Mkdir(name string) error { return d.do(func() error { return d.disk.Mkdir(name) }) }
+
+// Remove implements [machine.Disk].
+func (d *Dying) Remove(name string) error { return d.do(func() error { return d.disk.Remove(name) }) }
+
+// Rename implements [machine.Disk].
+func (d *Dying) Rename(from, to string) error {
+	return d.do(func() error { return d.disk.Rename(from, to) })
+}

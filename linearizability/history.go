@@ -1,0 +1,145 @@
+// Package linearizability judges a history: the record of what clients asked of a
+// queue and what they were told. It knows nothing of what happened inside.
+//
+// Porcupine searches for an order of the operations that a single, correct queue
+// could have produced. Checks that take linear time cover what such a model does
+// not say. Start at [Check].
+package linearizability
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+type (
+	// An Event numbers a call or a return in the order in which they happened.
+	// Times would not do, since equal ones count as concurrent.
+	Event int64
+	// An Offset is a place in a partition, from 1.
+	Offset uint64
+	// A Partition numbers a partition of a topic, from 0.
+	Partition int
+	// An Attempt counts the deliveries of a message to a group, from 1.
+	Attempt int
+	// Content stands for all that a publisher sent. Only a repeat under the same id may have the same.
+	Content string
+)
+
+// never is the return of an operation whose outcome is unknown: it may take effect
+// at any later time, whenever its client gave up.
+const never = Event(math.MaxInt64)
+
+// A Kind is a kind of operation.
+type Kind string
+
+// The kinds of operation.
+const (
+	Publish     Kind = "publish"
+	Fetch       Kind = "fetch"
+	Ack         Kind = "ack"
+	Nack        Kind = "nack"
+	Read        Kind = "read"
+	CreateTopic Kind = "create-topic"
+	DeleteTopic Kind = "delete-topic"
+	ShowTopic   Kind = "show-topic"
+)
+
+// An Outcome is how an operation ended.
+type Outcome uint8
+
+// The outcomes. An operation that has not ended is Unknown.
+const (
+	Unknown Outcome = iota
+	Done
+	Refused  // For a passing reason, which says nothing of the state.
+	NotFound // The topic does not exist.
+	Exists   // The topic exists with other settings.
+)
+
+// A Verdict is the answer for one receipt.
+type Verdict string
+
+// The verdicts.
+const (
+	OK             Verdict = "ok"
+	AlreadySettled Verdict = "already_settled"
+	LeaseLost      Verdict = "lease_lost"
+)
+
+// An Op is one operation. Retries under one id are one operation, from the first
+// call to the last return.
+type Op struct {
+	Kind                 Kind
+	Outcome              Outcome
+	Call, Return         Event
+	CalledAt, ReturnedAt time.Duration
+	Topic, Group         string
+
+	// Messages is what a publish sent, a fetch or read got, or an ack or nack named.
+	Messages []Message
+
+	Connection int           // Publish: nonzero if it was sent just once, on that connection.
+	Duplicate  bool          // Publish: the reply said so.
+	Lease      time.Duration // Fetch.
+	Partition  Partition     // Read.
+	From, Next Offset        // Read: where it began, and where the partition ended.
+	Partitions int           // CreateTopic: asked for. ShowTopic: seen.
+}
+
+// A Message is a message as far as an operation knows it.
+type Message struct {
+	Partition Partition
+	Offset    Offset
+	Attempt   Attempt
+	Content   Content
+	Verdict   Verdict
+}
+
+// A History is all operations of a run, in order of their calls.
+type History struct {
+	Ops []*Op
+	// Drained lists the topics that were emptied by their groups and then read whole.
+	Drained []Topic
+	// ClockSlack is how much the nodes' idea of the time may differ. A lease may end that early.
+	ClockSlack time.Duration
+	// MaxUnsettled is how many messages of a partition a group may hold before it gets no new ones.
+	MaxUnsettled int
+}
+
+// A Topic describes a topic.
+type Topic struct {
+	Name       string
+	Partitions int
+	Groups     []string
+}
+
+// A Violation is a broken promise, or a search that did not end.
+type Violation struct {
+	Checker     string
+	Event       Event // Near where it shows.
+	Description string
+	Undecided   bool // Nothing was found, but nothing is proven either. This is never a pass.
+}
+
+func violation(checker string, op *Op, format string, args ...any) *Violation {
+	return &Violation{Checker: checker, Event: op.Call, Description: fmt.Sprintf(format, args...)}
+}
+
+func (op *Op) end() Event {
+	if op.Outcome == Unknown {
+		return never
+	}
+	return op.Return
+}
+
+// Check returns the first violation that it finds, or nil.
+func Check(h *History) *Violation {
+	x, v := newIndex(h)
+	for _, check := range []func(*index) *Violation{checkConserved, checkOrdered, checkLeased, checkEmpties, checkLinearizable} {
+		if v == nil {
+			v = check(x)
+		}
+	}
+	return v
+}

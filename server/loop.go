@@ -1,0 +1,69 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/detq/detq/internal/chute"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+func (s *Server) now() machine.Time {
+	now := time.Now()
+	return machine.Time{Now: machine.Instant(now.Sub(s.started)) + 1, Wall: wire.Stamp(now.UnixNano())}
+}
+
+// loop steps the node until it stops. Nothing in it waits for a disk, a peer or a client.
+func (s *Server) loop() error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var inputs []machine.Input
+	for wakeAt := machine.Instant(0); ; {
+		select {
+		case <-s.others.Ready():
+		case <-s.clients.Ready():
+		case <-timer.C:
+			wakeAt = 0
+		case reply := <-s.statuses:
+			reply <- s.node.Status()
+			continue
+		}
+		inputs = s.clients.Take(s.others.Take(inputs[:0]))
+		now := s.now()
+		out := s.node.Step(now, inputs)
+		clear(inputs)
+		if s.carryOut(out); out.Fatal != nil || out.Stopped {
+			return out.Fatal
+		}
+		if out.WakeAt != wakeAt {
+			wakeAt = out.WakeAt
+			timer.Reset(wakeAt.Sub(now.Now))
+		}
+	}
+}
+
+func (s *Server) carryOut(out *machine.Effects) {
+	for _, send := range out.Sends {
+		s.endpoint.Send(send.To, send.Class, send.Frame)
+	}
+	for _, job := range out.Jobs {
+		s.lanes[job.Lane()].Put(job, 0)
+	}
+	for _, reply := range out.Replies {
+		s.edge.Reply(reply)
+	}
+	for _, note := range out.Notes {
+		s.cfg.Logger.Log(context.Background(), note.Level, note.Text)
+	}
+}
+
+func (s *Server) runJob(job machine.Job) {
+	s.others.Put(machine.JobDone{Job: job, Err: job.Run(s.disk)}, 0)
+}
+
+// receiver is the [transport.Receiver] that feeds the loop.
+type receiver struct{ inputs *chute.Chute[machine.Input] }
+
+func (r receiver) Frame(frame []byte) { r.inputs.Put(machine.Frame(frame), len(frame)) }
+func (r receiver) Lost(name string)   { r.inputs.Put(machine.PeerLost{Name: name}, len(name)) }

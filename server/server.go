@@ -1,0 +1,182 @@
+// Package server runs a node in production: with goroutines, the real clock and
+// disk, and an embedded NATS server.
+//
+// It decides nothing. It feeds the node its inputs and carries out its effects, as
+// the simulator does with models. Start at [Start], then read loop.go.
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/detq/detq/frontend/natsapi"
+	"github.com/detq/detq/internal/chute"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/osdisk"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/node"
+	"github.com/detq/detq/transport"
+	"github.com/detq/detq/transport/nats"
+)
+
+// One step takes at most this much of each kind of input. Past it, the goroutines
+// that bring more wait.
+const (
+	stepClientBytes = 2 << 20
+	stepPeerBytes   = 32 << 20
+)
+
+// A Server is a running node.
+type Server struct {
+	cfg     Config
+	name    string
+	member  bool
+	started time.Time
+
+	node     *node.Node // Only the loop touches it.
+	disk     *osdisk.Disk
+	hub      *nats.Hub
+	edge     *natsapi.Edge
+	endpoint transport.Endpoint
+	http     *http.Server
+	httpURL  string
+
+	clients  *chute.Chute[machine.Input]
+	others   *chute.Chute[machine.Input] // Frames, finished jobs, and the stop. Clients cannot crowd them out.
+	lanes    [machine.Lanes]*chute.Chute[machine.Job]
+	statuses chan chan node.Status
+
+	closers []func() // Run in reverse.
+	done    chan struct{}
+	err     error
+}
+
+// Start recovers the data folder, and returns once the node accepts clients.
+func Start(cfg Config) (*Server, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	s := &Server{
+		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), done: make(chan struct{}),
+		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
+	}
+	for _, open := range []func() error{s.openNode, s.openNATS, s.openHTTP} {
+		if err := open(); err != nil {
+			s.close()
+			return nil, err
+		}
+	}
+	go func() {
+		s.err = s.folderError(s.loop())
+		s.close()
+	}()
+	return s, nil
+}
+
+func (s *Server) folderError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrDamaged):
+		return fmt.Errorf("data folder %s: %w. The node will not run on it, since it could break its promises; "+
+			"keep the files, and let the other nodes serve without this one", s.cfg.Data, err)
+	default:
+		return fmt.Errorf("data folder %s: %w", s.cfg.Data, err)
+	}
+}
+
+func (s *Server) openNode() (err error) {
+	if s.disk, err = osdisk.Open(s.cfg.Data); err != nil {
+		return s.folderError(err)
+	}
+	s.closers = append(s.closers, func() { s.err = errors.Join(s.err, s.disk.Close()) })
+	if err := s.cfg.checkPorts(); err != nil {
+		return err
+	}
+	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Limits: machine.DefaultLimits()}
+	_, _ = rand.Read(cfg.Seed[:]) // It never fails.
+	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {
+		return s.folderError(err)
+	}
+	if s.name, s.member = s.node.Name(), s.node.Status().Members > 0; s.cfg.Node != "" && s.cfg.Node != s.name {
+		return s.folderError(fmt.Errorf("it belongs to node %q, not %q; correct --node or --data", s.name, s.cfg.Node))
+	}
+	var workers sync.WaitGroup
+	for lane := range s.lanes {
+		s.lanes[lane] = chute.New[machine.Job](0) // Jobs have no weight: the node bounds their number.
+		workers.Go(func() { s.lanes[lane].Drain(s.runJob) })
+	}
+	s.closers = append(s.closers, func() {
+		for _, lane := range s.lanes {
+			lane.Close()
+		}
+		workers.Wait()
+	})
+	return nil
+}
+
+func (s *Server) openNATS() (err error) {
+	cfg := s.cfg
+	s.hub, err = nats.StartHub(nats.HubConfig{
+		Name: s.name, Listen: cfg.Listen, Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.hub.Shutdown)
+	conn, err := s.hub.ConnectAsFrontend()
+	if err == nil {
+		s.edge, err = natsapi.Serve(conn, cfg.Prefix, func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) })
+	}
+	if err != nil {
+		return fmt.Errorf("subscribe to the subjects: %w", err)
+	}
+	s.closers = append(s.closers, s.edge.Close)
+	if s.endpoint, err = s.hub.Endpoint(receiver{s.others}); err != nil {
+		return fmt.Errorf("subscribe to the peers: %w", err)
+	}
+	s.closers = append(s.closers, s.endpoint.Close)
+	return nil
+}
+
+func (s *Server) close() {
+	s.clients.Close()
+	s.others.Close()
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+	close(s.done)
+}
+
+// Name returns the node's name.
+func (s *Server) Name() string { return s.name }
+
+// URL returns where NATS clients connect.
+func (s *Server) URL() string { return "nats://" + s.hub.ClientAddress() }
+
+// HTTPURL returns the root of the HTTP routes, or "" if there are none.
+func (s *Server) HTTPURL() string { return s.httpURL }
+
+// NeedsInit reports whether the node started outside any cluster.
+func (s *Server) NeedsInit() bool { return !s.member }
+
+// Stop hands the node's leaderships to others, finishes the requests that it has,
+// and waits for it to end. If ctx ends first, the stop goes on without the caller.
+func (s *Server) Stop(ctx context.Context) error {
+	s.others.Put(machine.Stop{}, 0)
+	select {
+	case <-s.done:
+		return s.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Done is closed when the node has ended, by Stop or by a failure. Stop then returns the reason.
+func (s *Server) Done() <-chan struct{} { return s.done }

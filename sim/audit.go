@@ -1,0 +1,160 @@
+package sim
+
+import (
+	"github.com/cespare/xxhash/v2"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// stateEvery spaces the indexes at which replicas' whole states are compared.
+const stateEvery = 8
+
+// An audit holds the checkers that look inside nodes while they run.
+//
+//	durable: every vote and ack that leaves a node, and every entry that one applies,
+//	         is backed by synced bytes; a term has one leader.
+//	agreed:  replicas apply the same entry at an index, and reach the same state.
+type audit struct {
+	world      *world
+	disks      map[*host]*auditedDisk
+	leaders    map[shardTerm]*host
+	lastLeader *host
+	entries    map[shardIndex]fingerprint
+}
+
+type shardTerm struct {
+	shard wire.Shard
+	term  wire.Term
+}
+
+type shardIndex struct {
+	shard wire.Shard
+	index wire.Index
+}
+
+type fingerprint struct {
+	term        wire.Term
+	data, state uint64
+}
+
+// An auditedDisk is what recovery would find after the worst power cut.
+type auditedDisk struct {
+	epoch  int
+	replay *store.Replay
+}
+
+func newAudit(w *world) audit {
+	return audit{world: w, disks: map[*host]*auditedDisk{}, leaders: map[shardTerm]*host{}, entries: map[shardIndex]fingerprint{}}
+}
+
+// synced returns a shard as a host's disk is sure to keep it, or nil if it has none.
+func (a *audit) synced(h *host, shard wire.Shard) *store.Image {
+	d := a.disks[h]
+	var err error
+	if d == nil || d.epoch != h.disk.Epoch() {
+		d = &auditedDisk{epoch: h.disk.Epoch()}
+		d.replay, err = store.NewReplay(h.disk.Durable())
+		a.disks[h] = d
+	} else if d.replay != nil {
+		err = d.replay.Advance()
+	}
+	if err != nil || d.replay == nil {
+		a.world.fail("durable", "a power cut would leave %s unable to start: %v", h.name, err)
+		return nil
+	}
+	return d.replay.Image(shard)
+}
+
+func (a *audit) sent(h *host, data []byte) {
+	frame, err := wire.ParseFrame(data)
+	if err != nil {
+		a.world.fail("panic", "%s sent a frame that cannot be read: %v", h.name, err)
+	}
+	for _, msg := range frame.Messages {
+		if m, ok := msg.(*wire.Raft); ok {
+			a.sentRaft(h, m.Shard, m.Msg)
+		}
+	}
+}
+
+func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
+	term := wire.Term(m.GetTerm())
+	var backed func(*store.Image) bool
+	switch kind := m.GetType(); {
+	case kind == pb.MsgApp || kind == pb.MsgHeartbeat || kind == pb.MsgSnap:
+		if other := a.leaders[shardTerm{shard, term}]; other != nil && other != h {
+			a.world.fail("durable", "both %s and %s lead shard %s in term %d", other.name, h.name, shard, term)
+		}
+		a.leaders[shardTerm{shard, term}], a.lastLeader = h, h
+		fallthrough
+	case kind == pb.MsgVote:
+		backed = func(im *store.Image) bool { return im.Hard.Vote == wire.ReplicaID(m.GetFrom()) }
+	case kind == pb.MsgVoteResp && !m.GetReject():
+		backed = func(im *store.Image) bool { return im.Hard.Vote == wire.ReplicaID(m.GetTo()) }
+	case kind == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > 0:
+		backed = func(im *store.Image) bool { return im.Last() >= wire.Index(m.GetIndex()) }
+	default:
+		return
+	}
+	// A later term on disk supersedes the promise. A dropped shard never speaks again.
+	im := a.synced(h, shard)
+	if im == nil && a.dropped(h, shard) || im != nil && (im.Hard.Term > term || im.Hard.Term == term && backed(im)) {
+		return
+	}
+	a.world.fail("durable", "%s sent %s for shard %s, term %d, index %d, which a power cut could undo",
+		h.name, m.GetType(), shard, term, m.GetIndex())
+}
+
+// dropped reports whether a host's synced catalogue has a tombstone for a shard.
+func (a *audit) dropped(h *host, shard wire.Shard) bool {
+	image := a.synced(h, wire.MetadataShard)
+	if image == nil {
+		return false
+	}
+	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	return err == nil && cat.Tombstones.Has(shard.Topic())
+}
+
+func (a *audit) applied(h *host, e machine.Applied) {
+	got := fingerprint{term: e.Term, data: xxhash.Sum64(e.Data)}
+	if e.Index%stateEvery == 0 {
+		state := xxhash.New()
+		for _, piece := range e.State() {
+			_, _ = state.Write(piece) // A hash takes all that it is given.
+		}
+		got.state = state.Sum64()
+	}
+	key := shardIndex{e.Shard, e.Index}
+	switch first, seen := a.entries[key]; {
+	case !seen:
+		a.entries[key] = got
+		a.checkCommitted(h, e)
+	case first.term != got.term || first.data != got.data:
+		a.world.fail("agreed", "%s applied another entry at index %d of shard %s than was applied before", h.name, e.Index, e.Shard)
+	case first.state != got.state:
+		a.world.fail("agreed", "%s has another state at index %d of shard %s than was reached before", h.name, e.Index, e.Shard)
+	}
+}
+
+// checkCommitted makes sure that a majority has synced an entry before anyone acts on it.
+func (a *audit) checkCommitted(by *host, e machine.Applied) {
+	holders := 0
+	for _, voter := range e.Voters {
+		h := a.world.hosts[voter.Node()-1]
+		switch im := a.synced(h, e.Shard); {
+		case im == nil && a.dropped(h, e.Shard):
+			holders++
+		case im == nil || im.Last() < e.Index:
+		case im.Base.Index >= e.Index || wire.Term(im.Entries[e.Index-im.Base.Index-1].GetTerm()) == e.Term:
+			holders++
+		}
+	}
+	if holders < catalog.Majority(len(e.Voters)) {
+		a.world.fail("durable", "%s applied index %d of shard %s, which only %d of %d replicas have synced",
+			by.name, e.Index, e.Shard, holders, len(e.Voters))
+	}
+}

@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"errors"
+	"time"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/node"
+	"github.com/detq/detq/transport"
+	"github.com/detq/detq/transport/simnet"
+)
+
+// wallStart is what wall clocks say when a run begins: 2030-01-01, in UTC.
+const wallStart = wire.Stamp(1_893_456_000 * time.Second)
+
+// A host is a machine: a disk, and at times a process. It is the simulator's
+// counterpart of package server.
+type host struct {
+	world   *world
+	name    string
+	disk    *simdisk.Disk
+	dice    dice
+	boots   int
+	process *process // Nil while none runs.
+	held    int      // Faults that keep it down.
+	pauses  int      // Faults that keep it frozen.
+	stalled bool     // Its disk finishes no job.
+}
+
+type process struct {
+	host     *host
+	node     *node.Node
+	endpoint *simnet.Endpoint
+	origin   time.Duration // Of its monotonic clock, which starts anywhere.
+
+	inbox    []machine.Input
+	stepping bool
+	wakeAt   machine.Instant
+	lanes    [machine.Lanes][]machine.Job
+
+	requests []*request    // Not yet answered.
+	frozeAt  time.Duration // When it last was paused.
+}
+
+func (h *host) boot() {
+	if h.process != nil || h.held > 0 {
+		return
+	}
+	w := h.world
+	h.boots++
+	p := &process{host: h, origin: w.clock.now - h.dice.between(1, time.Hour)}
+	cfg := node.Config{
+		Name: h.name, Address: h.name, Limits: w.plan.limits, Seed: w.plan.key("boot %s %d", h.name, h.boots),
+		Observe: func(a machine.Applied) { w.audit.applied(h, a) },
+	}
+	for _, peer := range w.hosts {
+		if len(w.hosts) > 1 {
+			cfg.Join = append(cfg.Join, peer.name)
+		}
+	}
+	var disk machine.Disk = h.disk
+	if w.plan.has(PowerCut) && !w.calm && h.dice.oneIn(8) {
+		disk = h.disk.DyingAfter(h.dice.IntN(12)) // The power may fail again during recovery.
+	}
+	var err error
+	if p.node, err = node.New(cfg, disk, p.time()); errors.Is(err, simdisk.ErrDead) {
+		w.count(PowerCut)
+		h.disk.PowerCut(h.dice.Rand)
+		w.clock.After(h.dice.between(0, 100*time.Millisecond), h.boot)
+		return
+	} else if err != nil {
+		w.fail("durable", "%s cannot start: %v", h.name, err)
+		return
+	}
+	h.process, p.endpoint = p, w.net.Attach(h.name, p)
+	p.stepSoon()
+}
+
+// kill ends the process at once. Each disk job under way gets some of its work done.
+func (h *host) kill(powerCut bool) {
+	if p := h.process; p != nil {
+		for _, lane := range p.lanes {
+			if len(lane) > 0 {
+				_ = lane[0].Run(h.disk.DyingAfter(h.dice.IntN(pick(h.dice, 3, 20)))) // Nobody is left to hear of an error.
+			}
+		}
+		if powerCut {
+			p.endpoint.Vanish()
+		}
+		p.end()
+	}
+	if powerCut {
+		h.disk.PowerCut(h.dice.Rand)
+	}
+}
+
+func (p *process) end() {
+	p.endpoint.Close()
+	p.host.process = nil
+	for _, r := range p.requests {
+		r.finish(nil)
+	}
+}
+
+func (p *process) running() bool { return p.host.process == p }
+
+func (p *process) time() machine.Time {
+	now := p.host.world.clock.now
+	return machine.Time{Now: machine.Instant(now - p.origin), Wall: wallStart.Add(now)}
+}
+
+func (p *process) Frame(frame []byte) { p.give(machine.Frame(frame)) }
+func (p *process) Lost(name string)   { p.give(machine.PeerLost{Name: name}) }
+
+func (p *process) give(in machine.Input) {
+	p.inbox = append(p.inbox, in)
+	p.stepSoon()
+}
+
+// stepSoon steps the node a little later, so that inputs which come close together share a step.
+func (p *process) stepSoon() {
+	if !p.stepping {
+		p.stepping = true
+		p.host.world.clock.After(p.host.dice.between(0, 100*time.Microsecond), p.step)
+	}
+}
+
+func (p *process) step() {
+	h, w := p.host, p.host.world
+	if p.stepping = false; !p.running() || h.pauses > 0 {
+		return
+	}
+	now := p.time()
+	out := p.node.Step(now, p.inbox)
+	p.inbox = p.inbox[:0]
+	if out.Fatal != nil {
+		w.fail("durable", "%s has stopped: %v", h.name, out.Fatal)
+		return
+	}
+	for _, s := range out.Sends {
+		if s.Class == transport.Data {
+			w.audit.sent(h, s.Frame)
+		}
+		w.trace(s.To, s.Frame)
+		p.endpoint.Send(s.To, s.Class, s.Frame)
+	}
+	for _, job := range out.Jobs {
+		lane := job.Lane()
+		if p.lanes[lane] = append(p.lanes[lane], job); len(p.lanes[lane]) == 1 {
+			p.startJob(lane)
+		}
+	}
+	for _, r := range out.Replies {
+		p.reply(r)
+	}
+	if out.Stopped {
+		h.kill(false)
+		w.clock.After(h.dice.between(0, time.Second), h.boot)
+	} else if out.WakeAt != p.wakeAt {
+		p.wakeAt = out.WakeAt
+		w.clock.After(out.WakeAt.Sub(now.Now), p.stepSoon)
+	}
+}
+
+// startJob runs a lane's first job when its time is up: as late as can be, so that
+// whatever does not wait for it is caught out.
+func (p *process) startJob(lane machine.Lane) {
+	h, w := p.host, p.host.world
+	takes := h.dice.between(w.plan.syncs/2, w.plan.syncs*2)
+	if lane == machine.CheckpointLane {
+		takes *= time.Duration(pick(h.dice, 2, 5, 20))
+	}
+	w.clock.After(takes, func() {
+		if !p.running() {
+			return
+		}
+		if !h.stalled {
+			job := p.lanes[lane][0]
+			p.lanes[lane] = p.lanes[lane][1:]
+			p.give(machine.JobDone{Job: job, Err: job.Run(h.disk)})
+		}
+		if len(p.lanes[lane]) > 0 {
+			p.startJob(lane)
+		}
+	})
+}

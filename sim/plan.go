@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+)
+
+// stormTime is how long clients work while faults strike.
+const stormTime = 30 * time.Second
+
+// A plan is all that a seed decides before its run starts.
+type plan struct {
+	seed    Seed
+	nodes   int
+	limits  machine.Limits
+	latency time.Duration // Of the network.
+	syncs   time.Duration // What a disk job takes, about.
+	topics  []topicPlan
+	kinds   []Fault
+	strikes []strike
+}
+
+type topicPlan struct {
+	name       string
+	partitions int
+	replicas   api.Replicas
+	confirm    api.Confirm
+	groups     []string
+}
+
+func (t topicPlan) settings() api.Settings {
+	return api.Settings{
+		"partitions": api.SettingValue(strconv.Itoa(t.partitions)), "replicas": api.SettingValue(t.replicas.String()),
+		"confirm": api.SettingValue(t.confirm), "dedup-window": "1h", // Longer than a run, so that an id has one offset.
+	}
+}
+
+// A strike is one fault at one time.
+type strike struct {
+	kind     Fault
+	at, span time.Duration
+	founding bool // Its time counts from the start of the run, not of the storm.
+}
+
+// A dice is a random stream. Each part of a run has its own, so that a change to
+// one leaves the others' draws alone.
+type dice struct{ *rand.Rand }
+
+func (p *plan) key(format string, args ...any) [32]byte {
+	return sha256.Sum256(fmt.Appendf(fmt.Appendf(nil, "%d ", p.seed), format, args...))
+}
+
+func (p *plan) dice(format string, args ...any) dice {
+	return dice{rand.New(rand.NewChaCha8(p.key(format, args...)))}
+}
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+func (d dice) between(least, most time.Duration) time.Duration {
+	return least + time.Duration(d.Int64N(int64(most-least)+1))
+}
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+func (p *plan) has(kind Fault) bool { return slices.Contains(p.kinds, kind) }
+
+func drawPlan(cfg Config) *plan {
+	p := &plan{seed: cfg.Seed, nodes: cfg.Nodes, kinds: cfg.Faults}
+	d := p.dice("shape")
+	if nodes := pick(d, 1, 3, 3, 3, 3, 5, 5); p.nodes == 0 {
+		p.nodes = nodes
+	}
+	p.latency = pick(d, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond)
+	p.syncs = pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond)
+	p.limits = drawLimits(d)
+	for i := range 1 + d.IntN(2) {
+		t := topicPlan{
+			name: fmt.Sprintf("topic-%d", i), partitions: 1 + d.IntN(3),
+			replicas: api.Replicas(min(pick(d, 0, 0, 0, 0, 1, 2, 5), p.nodes)),
+			confirm:  pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica),
+		}
+		for g := range pick(d, 1, 1, 2) {
+			t.groups = append(t.groups, fmt.Sprintf("group-%d", g))
+		}
+		p.topics = append(p.topics, t)
+	}
+	if p.kinds == nil {
+		p.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(Fault) bool { return d.oneIn(4) })
+	}
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(p.kinds))) {
+		p.drawStrikes(kind)
+	}
+	return p
+}
+
+// drawLimits makes the limits small, so that a short run rolls its WAL, seals
+// segments, needs snapshots and fills its buffers.
+func drawLimits(d dice) machine.Limits {
+	l := machine.DefaultLimits()
+	l.SectorBytes = pick(d, 64, 512)
+	l.WALBytes = l.SectorBytes * pick(d, 8, 32, 128, 512)
+	l.SegmentBytes = pick(d, 256, 4<<10, 64<<10)
+	l.IndexBytes = pick(d, 1, 200, 2<<10)
+	l.ChunkBytes = pick(d, 512, 4<<10, 64<<10)
+	l.BatchBytes = pick(d, 64, 1<<10, l.BatchBytes)
+	l.ReplyBytes = pick(d, 300, 2<<10, l.ReplyBytes)
+	l.PendingBytes = pick(d, 40<<10, l.PendingBytes, l.PendingBytes, l.PendingBytes)
+	l.DedupIDs = pick(d, 100, l.DedupIDs, l.DedupIDs, l.DedupIDs)
+	l.Unsettled = pick(d, 24, l.Unsettled, l.Unsettled)
+	l.RecentChanges = pick(d, 1, 4, l.RecentChanges)
+	return l
+}
+
+func (p *plan) drawStrikes(kind Fault) {
+	if kind == Consumer || kind == Catalogue {
+		return // Clients commit these.
+	}
+	d := p.dice("strikes %s", kind)
+	for range 1 + d.IntN(pick(d, 2, 4, 8)) {
+		span := d.between(0, pick(d, 100*time.Millisecond, 2*time.Second, 2*time.Second, 8*time.Second))
+		p.strikes = append(p.strikes, strike{kind: kind, at: d.between(0, stormTime-span), span: span})
+	}
+	if kind != LyingFsync && d.oneIn(6) {
+		p.strikes = append(p.strikes, strike{kind, d.between(0, 400*time.Millisecond), d.between(0, time.Second), true})
+	}
+}

@@ -1,0 +1,36 @@
+// Package transport is how frames travel between nodes.
+//
+// It promises little, so that NATS and a simulated network can both keep the
+// promise: a frame arrives whole or not at all, at the node that it was sent to,
+// any number of times and in any order. Sending never waits.
+package transport
+
+// Everyone, as a frame's destination, stands for all other nodes that can be reached.
+const Everyone = ""
+
+// A Class is a kind of traffic. One never queues behind the other.
+type Class uint8
+
+const (
+	// Data is entries, snapshots, calls and answers.
+	Data Class = iota
+	// Beat is small frames that say a node is alive. Only these can go to [Everyone].
+	Beat
+)
+
+// An Endpoint is one node's way into the network.
+type Endpoint interface {
+	// Send takes over a frame. If too much is already waiting, it drops it.
+	Send(to string, class Class, frame []byte)
+	// Close ends sending and receiving.
+	Close()
+}
+
+// A Receiver gets what arrives at an [Endpoint].
+type Receiver interface {
+	// Frame hands over a frame.
+	Frame(frame []byte)
+	// Lost says that a beat found nothing listening at a name. It is a hint, which
+	// comes when a process ends but not when it hangs or is cut off.
+	Lost(name string)
+}
