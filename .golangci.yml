@@ -5,7 +5,6 @@ linters:
     - bodyclose
     - copyloopvar
     - durationcheck
-    - errname
     - errorlint
     - gocritic
     - intrange

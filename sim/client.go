@@ -155,9 +155,10 @@ func (c *client) read(p *proc, topic string, partition int, from lin.Offset, mos
 // changeTopic creates a topic with a number of partitions, deletes it, or looks at it.
 func (c *client) changeTopic(p *proc, kind lin.Kind, topic string, partitions int) *lin.Op {
 	op, req := &lin.Op{Kind: kind, Partitions: partitions}, &api.Admin{Action: api.TopicShow, Topic: topic}
-	if kind == lin.CreateTopic {
+	switch kind {
+	case lin.CreateTopic:
 		req.Action, req.Settings = api.TopicCreate, api.Settings{"partitions": api.SettingValue(strconv.Itoa(partitions))}
-	} else if kind == lin.DeleteTopic {
+	case lin.DeleteTopic:
 		req.Action = api.TopicDelete
 	}
 	info, _ := c.do(p, op, req, 1).(*api.TopicInfo)
@@ -173,7 +174,7 @@ func (c *client) changeTopic(p *proc, kind lin.Kind, topic string, partitions in
 // insist repeats a request that is safe to repeat until it is done. It is not recorded.
 func (c *client) insist(p *proc, req *api.Admin) api.Response {
 	var response api.Response
-	done := p.until(liveBound, func() bool {
+	done := p.until(func() bool {
 		response, _ = c.send(p, req)
 		_, failed := response.(*api.Error)
 		return response != nil && !failed

@@ -51,8 +51,7 @@ func (w *world) setUp(p *proc, c *client) map[string][]api.PartitionInfo {
 	for _, t := range w.plan.topics {
 		placement[t.name] = c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: t.name, Settings: t.settings()}).(*api.TopicInfo).Partitions
 		for _, group := range t.groups {
-			settings := api.Settings{"lease": api.SettingValue(groupLease.String()), "backoff": groupBackoff}
-			c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: t.name, Group: group, Settings: settings})
+			c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: t.name, Group: group.name, Settings: group.settings()})
 		}
 	}
 	return placement
@@ -75,16 +74,16 @@ func (w *world) recover(p *proc, c *client, placement map[string][]api.Partition
 			}
 		}
 		for _, group := range t.groups {
-			w.awaitDrain(p, c, t.name, group, able)
+			w.awaitDrain(p, c, t.name, group.name, able)
 		}
 	}
-	if !p.until(liveBound, w.converged) {
+	if !p.until(w.converged) {
 		p.abort("live", "the nodes' copies of the catalogue have not converged")
 	}
 }
 
 func (w *world) probe(p *proc, c *client, topic string, partition wire.Partition) {
-	stored := p.until(liveBound, func() bool {
+	stored := p.until(func() bool {
 		body := fmt.Appendf(nil, "probe/%d", len(w.history.Ops))
 		return c.publish(p, &api.Publish{Topic: topic, Partition: new(int(partition)), Record: wire.Record{Body: body}}, 1).Outcome == lin.Done
 	})
@@ -95,7 +94,7 @@ func (w *world) probe(p *proc, c *client, topic string, partition wire.Partition
 
 func (w *world) awaitDrain(p *proc, c *client, topic, group string, partitions []wire.Partition) {
 	var response api.Response
-	drained := p.until(liveBound, func() bool {
+	drained := p.until(func() bool {
 		response, _ = c.send(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
 		info, ok := response.(*api.GroupInfo)
 		return ok && info.Ready+info.Leased+info.Waiting == 0 &&
@@ -133,7 +132,7 @@ func (w *world) whyUnwell() string {
 // finish waits until all is well everywhere, and reads every topic whole for the checkers.
 func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionInfo) {
 	w.calm = true
-	if !p.until(liveBound, func() bool { return w.working == 0 && w.whyUnwell() == "" }) {
+	if !p.until(func() bool { return w.working == 0 && w.whyUnwell() == "" }) {
 		p.abort("live", "with every fault ended, %d clients still wait; %s", w.working, w.whyUnwell())
 	}
 	w.recover(p, c, placement)
@@ -142,7 +141,11 @@ func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionI
 		for partition := range t.partitions {
 			w.readWhole(p, c, t.name, partition)
 		}
-		w.history.Drained = append(w.history.Drained, lin.Topic{Name: t.name, Partitions: t.partitions, Groups: t.groups})
+		drained := lin.Topic{Name: t.name, Partitions: t.partitions}
+		for _, g := range t.groups {
+			drained.Groups = append(drained.Groups, g.name)
+		}
+		w.history.Drained = append(w.history.Drained, drained)
 	}
 	w.autopsy()
 }
@@ -150,7 +153,7 @@ func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionI
 func (w *world) readWhole(p *proc, c *client, topic string, partition int) (messages []lin.Message) {
 	for more := true; more; {
 		var op *lin.Op
-		read := p.until(liveBound, func() bool {
+		read := p.until(func() bool {
 			op = c.read(p, topic, partition, lin.Offset(len(messages)+1), api.MaxMessages)
 			return op.Outcome == lin.Done
 		})

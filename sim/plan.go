@@ -32,7 +32,16 @@ type topicPlan struct {
 	partitions int
 	replicas   api.Replicas
 	confirm    api.Confirm
-	groups     []string
+	groups     []groupPlan
+}
+
+type groupPlan struct {
+	name  string
+	order api.Order
+}
+
+func (g groupPlan) settings() api.Settings {
+	return api.Settings{"order": api.SettingValue(g.order), "lease": api.SettingValue(groupLease.String()), "backoff": groupBackoff}
 }
 
 func (t topicPlan) settings() api.Settings {
@@ -87,7 +96,7 @@ func drawPlan(cfg Config) *plan {
 			confirm:  pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica),
 		}
 		for g := range pick(d, 1, 1, 2) {
-			t.groups = append(t.groups, fmt.Sprintf("group-%d", g))
+			t.groups = append(t.groups, groupPlan{name: fmt.Sprintf("group-%d", g), order: api.Unordered})
 		}
 		p.topics = append(p.topics, t)
 	}

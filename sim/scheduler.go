@@ -97,8 +97,8 @@ func (p *proc) sleep(d time.Duration) {
 }
 
 // until waits for a condition, and reports whether it came to hold in time.
-func (p *proc) until(limit time.Duration, holds func() bool) bool {
-	for deadline := p.clock.now + limit; !holds(); p.sleep(50 * time.Millisecond) {
+func (p *proc) until(holds func() bool) bool {
+	for deadline := p.clock.now + liveBound; !holds(); p.sleep(50 * time.Millisecond) {
 		if p.clock.now >= deadline {
 			return false
 		}

@@ -36,7 +36,7 @@ func (w *world) startWorkload() {
 		w.startReader(t)
 		for _, group := range t.groups {
 			for i := range 3 {
-				w.startConsumer(t.name, group, w.newClient("consumer %s %s %d", t.name, group, i))
+				w.startConsumer(t.name, group, w.newClient("consumer %s %s %d", t.name, group.name, i))
 			}
 		}
 	}
@@ -99,17 +99,17 @@ func (w *world) startReader(t topicPlan) {
 	})
 }
 
-func (w *world) startConsumer(topic, group string, c *client) {
+func (w *world) startConsumer(topic string, group groupPlan, c *client) {
 	w.spawn(func(p *proc) {
-		for n := 0; !w.finished; n++ {
-			req, tries := &api.Fetch{Topic: topic, Group: group, Max: new(pick(c.dice, 1, 3, 10, 50))}, 1
+		for !w.finished {
+			req, tries := &api.Fetch{Topic: topic, Group: group.name, Max: new(pick(c.dice, 1, 3, 10, 50))}, 1
 			req.Wait = api.Duration(pick(c.dice, 0, 300*time.Millisecond, 3*time.Second))
 			req.Lease = api.Duration(pick(c.dice, 0, 0, 700*time.Millisecond))
 			if c.oneIn(2) {
 				req.RequestID, tries = fmt.Sprintf("%x", c.Uint64()), 3
 			}
 			if messages := c.fetch(p, req, tries); len(messages) > 0 {
-				c.handle(p, api.Settle{Topic: topic, Group: group, Verb: wire.Ack}, messages)
+				c.handle(p, api.Settle{Topic: topic, Group: group.name, Verb: wire.Ack}, messages)
 			} else {
 				p.sleep(c.between(0, 100*time.Millisecond))
 			}

@@ -5,7 +5,7 @@
 // any number of times and in any order. Sending never waits.
 package transport
 
-// Everyone, as a frame's destination, stands for all other nodes that can be reached.
+// Everyone is the destination that stands for all other nodes that can be reached.
 const Everyone = ""
 
 // A Class is a kind of traffic. One never queues behind the other.

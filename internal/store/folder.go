@@ -102,8 +102,7 @@ func create(disk machine.Disk, id Identity) error {
 }
 
 func createWAL(disk machine.Disk, id Identity, at cursor) error {
-	// Sector by sector: after large writes the kernel caches the file in large
-	// pages, and each sync of a small frame then handles a large page.
+	// Written, not merely allocated: only then does a frame's sync change no metadata.
 	zeros := make([]byte, id.SectorBytes)
 	for written := int64(0); written < id.WALBytes; written += int64(len(zeros)) {
 		if err := disk.WriteAt(at.file(), written, zeros); err != nil {

@@ -114,7 +114,7 @@ const (
 	Nack
 )
 
-// GroupBackoff, as the delay of a nack, stands for the group's own setting.
+// GroupBackoff is the delay of a nack that leaves it to the group's own setting.
 const GroupBackoff time.Duration = -1
 
 // Settle acks or nacks deliveries.

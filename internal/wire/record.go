@@ -66,7 +66,8 @@ func codeRecords(c *Codec, count *int, rs *Records) {
 		return
 	}
 	found := 0
-	for rest, ok := *rs, true; len(rest) > 0; found++ {
+	for rest := *rs; len(rest) > 0; found++ {
+		var ok bool
 		if _, rest, ok = rest.Cut(); !ok {
 			c.Fail("record %d is cut off", found+1)
 			return

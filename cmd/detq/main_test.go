@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/detq/detq/server"
+)
+
+// TestMain lets the test binary stand in for detq, so that tests run real processes without a build.
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"detq": main}) }
+
+// TestScripts plays the files in testdata, each against a node of its own.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			s, err := server.Start(server.Config{Data: env.WorkDir + "/data"})
+			if err != nil {
+				return err
+			}
+			env.Defer(func() { _ = s.Stop(context.Background()) })
+			env.Setenv("NATS_URL", s.URL())
+			env.Setenv("ADDRESS", strings.TrimPrefix(s.URL(), "nats://"))
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "write": write},
+	})
+}
+
+// exits STATUS COMMAND... runs a command that must end with that status.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || strconv.Itoa(exit.ExitCode()) != args[0] {
+		ts.Fatalf("got %v, want exit status %s", err, args[0])
+	}
+}
+
+// write FILE COUNT TEXT... fills a file with each text, which may hold Go's escapes, that many times.
+func write(ts *testscript.TestScript, _ bool, args []string) {
+	var content strings.Builder
+	for rest := args[1:]; len(rest) > 0; rest = rest[2:] {
+		count, err := strconv.Atoi(rest[0])
+		ts.Check(err)
+		text, err := strconv.Unquote(`"` + rest[1] + `"`)
+		ts.Check(err)
+		content.WriteString(strings.Repeat(text, count))
+	}
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(content.String()), 0o600))
+}

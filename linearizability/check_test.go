@@ -1,0 +1,92 @@
+package linearizability
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+// sound returns a history that breaks no promise. Its operations follow each other, a second apart.
+//
+//	0, 1: publish a and b    2: fetch both    3: ack a    4: fetch b again    5: ack b    6: read all
+func sound() *History {
+	a, b := Message{Offset: 1, Content: "a"}, Message{Offset: 2, Content: "b"}
+	with := func(m Message, attempt Attempt, verdict Verdict) Message {
+		m.Attempt, m.Verdict = attempt, verdict
+		return m
+	}
+	h := &History{MaxUnsettled: 100, Drained: []Topic{{Name: "t", Partitions: 1, Groups: []string{"g"}}}}
+	for _, op := range []*Op{
+		{Kind: Publish, Connection: 1, Messages: []Message{a}},
+		{Kind: Publish, Connection: 1, Messages: []Message{b}},
+		{Kind: Fetch, Group: "g", Lease: 2 * time.Second, Messages: []Message{with(a, 1, ""), with(b, 1, "")}},
+		{Kind: Ack, Group: "g", Messages: []Message{with(a, 1, OK)}},
+		{Kind: Fetch, Group: "g", Lease: 2 * time.Second, Messages: []Message{with(b, 2, "")}},
+		{Kind: Ack, Group: "g", Messages: []Message{with(b, 2, OK)}},
+		{Kind: Read, From: 1, Next: 3, Messages: []Message{a, b}},
+	} {
+		h.add(op)
+	}
+	return h
+}
+
+func (h *History) add(op *Op) {
+	n := len(h.Ops)
+	op.Topic, op.Call, op.Return = "t", Event(10*n), Event(10*n+5)
+	op.CalledAt, op.ReturnedAt = time.Duration(n)*time.Second, time.Duration(n)*time.Second
+	if op.Outcome == Unknown {
+		op.Outcome = Done
+	}
+	h.Ops = append(h.Ops, op)
+}
+
+func TestEachCheckerCatchesItsViolation(t *testing.T) {
+	for _, c := range []struct {
+		name, checker, says string
+		spoil               func(h *History)
+	}{
+		{"sound", "", "", func(*History) {}},
+		{"a publish in doubt that was stored", "", "", func(h *History) { h.Ops[1].Outcome = Unknown }},
+		{"an ack in doubt", "", "", func(h *History) { h.Ops[5].Outcome = Unknown }},
+		{"stored twice", "unique", "at both", func(h *History) { h.Ops[6].Messages[1].Content = "a" }},
+		{"overwritten", "unique", "holds both", func(h *History) { h.Ops[6].Messages[1].Content = "c" }},
+		{"lost", "conserved", "is lost", func(h *History) { h.Ops[6].Messages, h.Ops[6].Next = h.Ops[6].Messages[:1], 2 }},
+		{"refused yet stored", "conserved", "was refused", func(h *History) { h.Ops[1].Outcome = Refused }},
+		{"invented", "conserved", "nobody published", func(h *History) { h.Ops = h.Ops[1:] }},
+		{"vanished from a group", "conserved", "nobody acked", func(h *History) { h.Ops[5].Outcome = Refused }},
+		{"reordered", "ordered", "same connection", func(h *History) { h.Ops[0].Messages, h.Ops[1].Messages = h.Ops[1].Messages, h.Ops[0].Messages }},
+		{"one attempt twice", "leased", "two fetches", func(h *History) { h.Ops[4].Messages[0].Attempt = 1 }},
+		{"a lease cut short", "leased", "delivered again after", func(h *History) { h.Ops[2].Lease = 3 * time.Second }},
+		{"delivered after its ack", "linearizable", "offset 2 in group g", func(h *History) {
+			h.add(&Op{Kind: Fetch, Group: "g", Messages: []Message{{Offset: 2, Content: "b", Attempt: 3}}})
+		}},
+		{"an old receipt accepted", "linearizable", "offset 2 in group g", func(h *History) { h.Ops[5].Messages[0].Attempt = 1 }},
+		{"a stale read", "linearizable", "partition t/0", func(h *History) { h.add(&Op{Kind: Read, From: 2, Next: 2}) }},
+		{"a false empty", "linearizable", "came back empty", func(h *History) {
+			h.Ops = append(h.Ops, &Op{Kind: Fetch, Outcome: Done, Topic: "t", Group: "g", Call: 16, Return: 17})
+		}},
+		{"a deleted topic comes back", "linearizable", "catalogue", func(h *History) {
+			h.add(&Op{Kind: CreateTopic, Partitions: 1})
+			h.add(&Op{Kind: DeleteTopic})
+			h.add(&Op{Kind: ShowTopic, Partitions: 1})
+		}},
+	} {
+		h := sound()
+		c.spoil(h)
+		switch v := Check(h); {
+		case v == nil && c.checker == "":
+		case v == nil || v.Checker != c.checker || v.Undecided || !strings.Contains(v.Description, c.says):
+			t.Errorf("%s: want %q from the %q checker, got %+v", c.name, c.says, c.checker, v)
+		}
+	}
+}
+
+func TestASearchThatDoesNotEndIsNoPass(t *testing.T) {
+	steps := []step[int]{{0, 100, func(s int) (bool, int) { return false, s }}}
+	for range 30 {
+		steps = append(steps, step[int]{0, 100, func(s int) (bool, int) { return true, s }})
+	}
+	if v := search("it", 0, steps); v == nil || !v.Undecided {
+		t.Fatalf("got %+v", v)
+	}
+}

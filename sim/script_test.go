@@ -1,0 +1,157 @@
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+	lin "github.com/detq/detq/linearizability"
+)
+
+// The topic and group that a script starts with.
+const (
+	orders  = "orders"
+	billing = "billing"
+)
+
+// scriptSeeds is how many timings each script is played with.
+const scriptSeeds = 3
+
+// A script tells one story on a cluster that has no faults but its own. All
+// checkers are on, and at its end the group must drain.
+type script struct {
+	*proc
+	*client
+	sent int
+}
+
+// quietPlan returns a plan with production's limits, but for a small WAL.
+func quietPlan(seed Seed, nodes int) *plan {
+	p := &plan{
+		seed: seed, nodes: nodes, limits: machine.DefaultLimits(), latency: 500 * time.Microsecond, syncs: time.Millisecond,
+		topics: []topicPlan{{name: orders, partitions: 1, confirm: api.Majority, groups: []groupPlan{{name: billing, order: api.Unordered}}}},
+	}
+	p.limits.SectorBytes, p.limits.WALBytes = 64, 32<<10
+	return p
+}
+
+// play runs a story on a founded cluster. adjust, unless nil, changes the plan first.
+func play(t *testing.T, nodes int, adjust func(*plan), story func(*script)) {
+	t.Helper()
+	for seed := range Seed(scriptSeeds) {
+		if v := playOnce(seed, nodes, adjust, story); v != nil {
+			t.Fatalf("seed %d, %s checker: %s", seed, v.Checker, v.Description)
+		}
+	}
+}
+
+func playOnce(seed Seed, nodes int, adjust func(*plan), story func(*script)) *Violation {
+	p := quietPlan(seed, nodes)
+	if adjust != nil {
+		adjust(p)
+	}
+	w := newWorld(p)
+	w.run(func(p *proc) {
+		s := &script{proc: p, client: w.newClient("script")}
+		placement := w.setUp(p, s.client)
+		s.await("a healthy cluster", func() bool { return w.whyUnwell() == "" })
+		story(s)
+		w.calm, w.reachable, s.pinned, s.conn = true, w.hosts, nil, nil
+		for _, topic := range w.plan.topics {
+			for _, group := range topic.groups {
+				w.startConsumer(topic.name, group, w.newClient("drain %s %s", topic.name, group.name))
+			}
+		}
+		w.finish(p, s.client, placement)
+	})
+	return w.violation
+}
+
+func (s *script) require(holds bool, format string, args ...any) {
+	if !holds {
+		s.abort("script", format, args...)
+	}
+}
+
+func (s *script) await(what string, holds func() bool) {
+	s.require(s.until(holds), "waited in vain for %s", what)
+}
+
+// via makes the script's client use one host.
+func (s *script) via(h *host) { s.pinned, s.conn = h, nil }
+
+// meanwhile runs another story beside this one, and returns what waits for its end.
+func (s *script) meanwhile(story func(*script)) (join func()) {
+	done := false
+	other := &script{client: s.newClient("beside %d", s.clock.events), sent: int(s.clock.events) << 20}
+	other.pinned = s.pinned
+	s.spawn(func(p *proc) {
+		other.proc = p
+		story(other)
+		done = true
+	})
+	return func() { s.await("the other story", func() bool { return done }) }
+}
+
+func (s *script) partitions(topic string) []api.PartitionInfo {
+	return s.insist(s.proc, &api.Admin{Action: api.TopicShow, Topic: topic}).(*api.TopicInfo).Partitions
+}
+
+// leader waits until the first partition of orders has a leader.
+func (s *script) leader() (h *host) {
+	s.await("a leader", func() bool {
+		h = s.host(s.partitions(orders)[0].Leader)
+		return h != nil
+	})
+	return h
+}
+
+// cast returns the leader of orders, and two other hosts.
+func (s *script) cast() (a, b, c *host) {
+	a = s.leader()
+	others := s.except(a)
+	return a, others[0], others[1]
+}
+
+// message returns a new message for orders, with an id.
+func (s *script) message() *api.Publish {
+	s.sent++
+	id := fmt.Sprintf("m%d", s.sent)
+	return &api.Publish{Topic: orders, Record: wire.Record{ID: id, Body: []byte(id)}}
+}
+
+// confirm publishes n messages, each until it is confirmed.
+func (s *script) confirm(n int) {
+	for range n {
+		s.require(s.publish(s.proc, s.message(), 20).Outcome == lin.Done, "a publish failed: %v", s.last)
+	}
+}
+
+// take fetches exactly n messages of orders.
+func (s *script) take(n int) (got []api.Message) {
+	s.await(fmt.Sprintf("%d messages", n), func() bool {
+		got = append(got, s.fetch(s.proc, &api.Fetch{Topic: orders, Group: billing, Max: new(n - len(got)), Wait: api.Duration(time.Second)}, 1)...)
+		return len(got) == n
+	})
+	return got
+}
+
+// answer settles messages of orders, and requires a verdict for all.
+func (s *script) answer(verb wire.Verb, want lin.Verdict, messages ...api.Message) {
+	op := s.settle(s.proc, api.Settle{Topic: orders, Group: billing, Verb: verb}, messages)
+	for _, m := range op.Messages {
+		s.require(m.Verdict == want, "offset %d got %q, not %q: %v", m.Offset, m.Verdict, want, s.last)
+	}
+}
+
+// failure returns the error that the client's last operation ended with.
+func (s *script) failure(want api.Kind) *api.Error {
+	err, _ := s.last.(*api.Error)
+	s.require(err != nil && err.Name == want, "got %+v, not the error %s", s.last, want)
+	return err
+}
+
+func (h *host) counters() machine.Counters { return h.process.node.Status().Counters }
