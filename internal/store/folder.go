@@ -119,8 +119,10 @@ func createWAL(disk machine.Disk, id Identity, at cursor) error {
 func checkUnused(disk machine.Disk, id Identity) error {
 	m, err := readManifest(disk)
 	used := m.Boot > 0 || err != nil && exists(disk, manifestFile)
-	if mark, _ := readMark(disk, id); mark > 0 {
-		used = true
+	for _, name := range walFiles {
+		if mark, _ := readMark(disk, id, name); mark > 0 {
+			used = true
+		}
 	}
 	for _, dir := range []string{stateDir, partDir} {
 		if names, _ := disk.List(dir); len(names) > 0 {

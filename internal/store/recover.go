@@ -152,12 +152,20 @@ func (r *Replay) apply(rec *record) error {
 // verify looks for what was synced and is gone. A broken frame past the mark is
 // only a torn tail: nobody was told of it, and the next frame overwrites it.
 func (r *Replay) verify() error {
-	mark, err := readMark(r.disk, r.identity)
-	if err != nil {
-		return err
+	// The next frame belongs at the head or at the start of the next lap, and its mark is in the same file.
+	for _, at := range []cursor{r.head, r.head.nextLap(r.identity)} {
+		mark, err := readMark(r.disk, r.identity, at.file())
+		if err != nil {
+			return err
+		}
+		if mark >= at.Ticket {
+			return damaged(at.file(), at.At, fmt.Sprintf("frame %d was synced and is no longer intact", at.Ticket))
+		}
 	}
-	if mark >= r.head.Ticket {
-		return damaged(r.head.file(), r.head.At, fmt.Sprintf("frame %d was synced and is no longer intact", r.head.Ticket))
+	for _, dir := range []string{stateDir, partDir} {
+		if _, err := r.disk.List(dir); err != nil {
+			return damagedIfMissing(dir, err)
+		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.segments)) {
 		for _, seg := range r.segments[id] {

@@ -99,30 +99,28 @@ func writeMark(disk machine.Disk, id Identity, at cursor) error {
 	return disk.WriteAt(at.file(), int64(at.Ticket%2)*int64(id.SectorBytes), seal(mark))
 }
 
-// readMark returns the highest ticket that is marked as synced.
-func readMark(disk machine.Disk, id Identity) (Ticket, error) {
+// readMark returns the highest ticket that a WAL file marks as synced.
+func readMark(disk machine.Disk, id Identity, name string) (Ticket, error) {
+	size, err := disk.Size(name)
+	if err != nil {
+		return 0, damagedIfMissing(name, err)
+	}
+	if size < id.WALBytes {
+		return 0, damaged(name, size, fmt.Sprintf("the file should have at least %d bytes", id.WALBytes))
+	}
 	var highest Ticket
-	for _, name := range walFiles {
-		size, err := disk.Size(name)
+	found := false
+	for slot := range int64(2) {
+		sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
 		if err != nil {
-			return 0, damagedIfMissing(name, err)
+			return 0, err
 		}
-		if size < id.WALBytes {
-			return 0, damaged(name, size, fmt.Sprintf("the file should have at least %d bytes", id.WALBytes))
+		if mark, _, ok := unseal(sector); ok && len(mark) == 8 {
+			highest, found = max(highest, Ticket(binary.LittleEndian.Uint64(mark))), true
 		}
-		found := false
-		for slot := range int64(2) {
-			sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
-			if err != nil {
-				return 0, err
-			}
-			if mark, _, ok := unseal(sector); ok && len(mark) == 8 {
-				highest, found = max(highest, Ticket(binary.LittleEndian.Uint64(mark))), true
-			}
-		}
-		if !found {
-			return 0, damaged(name, 0, "neither mark is intact")
-		}
+	}
+	if !found {
+		return 0, damaged(name, 0, "neither mark is intact")
 	}
 	return highest, nil
 }

@@ -1,0 +1,52 @@
+package catalog
+
+import (
+	"fmt"
+	"reflect"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/seeded"
+	"github.com/detq/detq/internal/wire"
+)
+
+func nodes(n int) []Member {
+	members := make([]Member, n)
+	for i := range members {
+		members[i] = Member{Name: fmt.Sprint("n", i+1), Folder: wire.FolderID(100 + i)}
+	}
+	return members
+}
+
+func TestFoundersAgreeWhateverOrderTheyMetIn(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		members := nodes(rapid.IntRange(1, 9).Draw(t, "nodes"))
+		got, want := NewCharter(rapid.Permutation(members).Draw(t, "order")), NewCharter(members)
+		if !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+		for _, m := range members {
+			if found := got.Member(got.Named(m.Name).ID); found.Folder != m.Folder {
+				t.Fatalf("looking up %s by name and then by id gives %+v", m.Name, found)
+			}
+		}
+	})
+}
+
+func TestANewFolderMakesAnotherCluster(t *testing.T) {
+	members := nodes(3)
+	before := NewCharter(members).Cluster
+	members[2].Folder++
+	if NewCharter(members).Cluster == before {
+		t.Errorf("both clusters have the id %x", before)
+	}
+}
+
+func TestHowManyNodesVoteForTheManager(t *testing.T) {
+	for size, want := range map[int]int{1: 1, 2: 2, 3: 3, 4: 3, 5: 5, 9: 5} {
+		if got := NewCharter(nodes(size)).Managers; len(got) != want {
+			t.Errorf("%d nodes: got voters %v, want %d", size, got, want)
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A folder is the content of a disk by name. The names of folders end in a slash.
+type folder map[string]string
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func contentOf(t *testing.T, disk *simdisk.Disk) folder {
+	t.Helper()
+	f := folder{}
+	for dirs := []string{"."}; len(dirs) > 0; dirs = dirs[1:] {
+		names, err := disk.List(dirs[0])
+		must(t, err)
+		for _, base := range names {
+			name := path.Join(dirs[0], base)
+			if dirs[0] == partDir || name == walDir || name == stateDir || name == partDir {
+				f[name+"/"], dirs = "", append(dirs, name)
+				continue
+			}
+			data, err := readFile(disk, name)
+			must(t, err)
+			f[name] = string(data)
+		}
+	}
+	return f
+}
+
+func (f folder) disk(t *testing.T) *simdisk.Disk {
+	t.Helper()
+	disk := simdisk.New(tiny.SectorBytes)
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		if dir, ok := strings.CutSuffix(name, "/"); ok {
+			must(t, disk.Mkdir(dir))
+		} else {
+			must(t, disk.WriteAt(name, 0, []byte(f[name])))
+		}
+	}
+	return disk
+}
+
+func (f folder) with(name, content string) folder {
+	changed := maps.Clone(f)
+	changed[name] = content
+	return changed
+}
+
+func (f folder) without(name string) folder {
+	changed := maps.Clone(f)
+	delete(changed, name)
+	return changed
+}
+
+func (f folder) flipped(name string, at, bit int) folder {
+	data := []byte(f[name])
+	data[at] ^= 1 << bit
+	return f.with(name, string(data))
+}
+
+// named returns the names that end in a suffix, of which there must be at least two.
+func (f folder) named(t *testing.T, suffix string) []string {
+	t.Helper()
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(name string) bool { return !strings.HasSuffix(name, suffix) })
+	if len(names) < 2 {
+		t.Fatalf("the folder has too few %s files: %v", suffix, names)
+	}
+	return names
+}
+
+// refused checks that Open gives an error of a kind that mentions something, and writes nothing.
+func (f folder) refused(t *testing.T, damage string, kind error, mention string) {
+	t.Helper()
+	disk := f.disk(t)
+	if _, err := tryOpen(disk); !errors.Is(err, kind) || !strings.Contains(err.Error(), mention) {
+		t.Fatalf("%s: got error %v; want %q, with mention of %q", damage, err, kind, mention)
+	}
+	if !maps.Equal(contentOf(t, disk), f) {
+		t.Fatalf("%s: Open refused the folder, yet changed it", damage)
+	}
+}
+
+// used returns a store at rest with two state files, full and open segments, and
+// three frames after its checkpoint, whose places it also returns.
+func used(t *testing.T) (*rig, []cursor) {
+	t.Helper()
+	r := openEmpty(t)
+	r.rebase(1, "state")
+	for range 2 {
+		r.publish(1, 10)
+		r.checkpoint(1)
+	}
+	var frames []cursor
+	for _, data := range []string{"short", strings.Repeat("long", 30), "last"} {
+		frames = append(frames, r.head)
+		r.write(1, 0, data)
+		r.settle()
+	}
+	return r, frames
+}
+
+func TestAFlippedBitIsRefused(t *testing.T) {
+	r, frames := used(t)
+	f := contentOf(t, r.disk)
+	flipEach := func(name string, from, size int) {
+		for at := from; at < from+size; at++ {
+			f.flipped(name, at, at%8).refused(t, fmt.Sprintf("%s flipped at %d", name, at), ErrDamaged, name)
+		}
+	}
+	for _, name := range append(f.named(t, ".state"), manifestFile) {
+		flipEach(name, 0, len(f[name]))
+	}
+	for _, at := range frames {
+		frame, err := readFrame(r.disk, r.identity, at)
+		if err != nil || frame == nil {
+			t.Fatalf("no frame at %+v: %v", at, err)
+		}
+		flipEach(at.file(), int(at.At), len(frame))
+	}
+}
+
+func TestAFlippedBitInTheIdentityIsRefusedOrHarmless(t *testing.T) {
+	r, _ := used(t)
+	f := contentOf(t, r.disk)
+	format := strings.Index(f[identityFile], `"format":`) + len(`"format":`)
+	node := strings.Index(f[identityFile], r.Identity().Node)
+	for i := range 8 * len(f[identityFile]) {
+		at, bit := i/8, i%8
+		bad, damage := f.flipped(identityFile, at, bit), fmt.Sprintf("bit %d of byte %d", bit, at)
+		switch c := bad[identityFile][at]; {
+		case at == format && c > '0'+Format && c <= '9':
+			bad.refused(t, damage, wire.ErrNewerVersion, "format") // The number is read before the checksum.
+		case at != node && strings.EqualFold(bad[identityFile], f[identityFile]):
+			// JSON ignores the case of a field's name.
+			if got := open(t, bad.disk(t)).Identity(); got != r.Identity() {
+				t.Fatalf("%s: the identity became %+v", damage, got)
+			}
+		default:
+			bad.refused(t, damage, ErrDamaged, identityFile)
+		}
+	}
+}
+
+func TestAShortOrMissingFileIsRefused(t *testing.T) {
+	r, _ := used(t)
+	f := contentOf(t, r.disk)
+	for _, name := range slices.Concat(f.named(t, ".wal"), f.named(t, ".state"), f.named(t, ".seg"), []string{manifestFile, identityFile}) {
+		f.without(name).refused(t, name+" deleted", ErrDamaged, name)
+		size := len(f[name])
+		switch {
+		case name == identityFile:
+			size-- // Its last byte is only a line end.
+		case strings.HasSuffix(name, ".wal"):
+			size = tiny.WALBytes
+		}
+		for _, keep := range []int{0, 1, size / 2, size - 1} {
+			f.with(name, f[name][:keep]).refused(t, fmt.Sprintf("%s cut to %d bytes", name, keep), ErrDamaged, name)
+		}
+	}
+}
+
+func TestADamagedSegmentNeverGivesWrongBytes(t *testing.T) {
+	r, _ := used(t)
+	f := contentOf(t, r.disk)
+	for _, name := range f.named(t, ".seg") {
+		for at := range len(f[name]) {
+			// The scan itself checks each message that it gets before the error.
+			err := open(t, f.flipped(name, at, at%8).disk(t)).scan(1)
+			if !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), name) {
+				t.Fatalf("%s flipped at %d: got error %v", name, at, err)
+			}
+		}
+	}
+}
+
+func TestANewerFormatIsRefusedByName(t *testing.T) {
+	r, _ := used(t)
+	newer := contentOf(t, r.disk).with(identityFile, fmt.Sprintf(`{"format":%d,"node":{"of":"another shape"}}`, Format+1))
+	newer.refused(t, "a newer format", wire.ErrNewerVersion, fmt.Sprintf("format %d", Format+1))
+}
+
+func TestATornTailIsTrimmed(t *testing.T) {
+	r, _ := used(t)
+	before, at := describe(r.images[1]), r.head
+	r.write(1, 0, strings.Repeat("never acknowledged", 8))
+	r.Flush()
+	r.run(machine.LogLane, r.disk.DyingAfter(1)) // Written, but neither synced nor marked.
+	f := contentOf(t, r.disk)
+	if got := describe(open(t, f.disk(t)).images[1]); got != describe(r.images[1]) {
+		t.Fatalf("a whole frame was not replayed: %s", got)
+	}
+
+	r = open(t, f.flipped(at.file(), int(at.At)+tiny.SectorBytes, 0).disk(t))
+	if got := describe(r.images[1]); got != before {
+		t.Fatalf("got %s, want %s", got, before)
+	}
+	r.write(1, 0, "in its place")
+	r.settle()
+	if got, want := describe(open(t, r.disk).images[1]), describe(r.images[1]); got != want {
+		t.Fatalf("after writing over the tail: got %s, want %s", got, want)
+	}
+}
+
+func TestDamageAtTheStartOfALapNamesThatFile(t *testing.T) {
+	r := openEmpty(t)
+	r.rebase(1, "state")
+	var at cursor
+	for at.Lap == 0 { // The checkpoint that the new lap starts never runs.
+		r.Flush()
+		r.finish(machine.LogLane)
+		at = r.head
+		r.write(1, 0, "entry")
+	}
+	r.Flush()
+	r.finish(machine.LogLane)
+	contentOf(t, r.disk).flipped(at.file(), int(at.At)+frameHeaderBytes, 0).refused(t, "a lap's first frame", ErrDamaged, at.file())
+}
+
+func TestAMissingEmptyFolderIsRefusedUnchanged(t *testing.T) {
+	f := contentOf(t, openEmpty(t).disk)
+	for _, dir := range []string{stateDir, partDir} {
+		f.without(dir+"/").refused(t, dir+" deleted", ErrDamaged, dir)
+	}
+}

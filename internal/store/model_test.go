@@ -1,0 +1,268 @@
+package store
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/seeded"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A moment is all that had been saved when a frame closed.
+type moment struct {
+	ticket     Ticket
+	images     map[wire.Shard]string
+	backfilled map[wire.Shard]wire.Offset
+}
+
+// A model knows what recovery may find: the whole store as it was at one moment,
+// no earlier than the last durable one.
+type model struct {
+	*rig
+	moments  []moment
+	lastID   wire.Shard
+	ran      [machine.Lanes]*machine.JobDone // The store has not yet heard of these.
+	starting map[wire.Shard]wire.Offset      // Where each log ended when the running checkpoint began.
+	kept     map[wire.Shard]wire.Offset      // The same for the last finished one, or for recovery.
+}
+
+func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
+	checkpoints, segmentReads := uint64(0), uint64(0)
+	seeded.Check(t, func(t *rapid.T) {
+		m := &model{}
+		m.begin(openEmpty(t))
+		for range 5 {
+			t.Repeat(map[string]func(*rapid.T){
+				"base": m.base, "save": m.entries, "append": m.appendMessages, "backfill": m.backfill,
+				"compact": m.compact, "drop": m.drop, "read": m.query,
+				"flush": m.flush, "job": m.job, "work": m.work, "": m.checkWorstCut,
+			})
+			segmentReads += m.env.Counters.SegmentReads
+			m.crash(t)
+		}
+		checkpoints += m.Checkpoints()
+	})
+	if checkpoints == 0 || segmentReads == 0 {
+		t.Errorf("the runs had %d checkpoints and %d reads of segments", checkpoints, segmentReads)
+	}
+}
+
+func (m *model) begin(r *rig) {
+	*m = model{rig: r, lastID: m.lastID}
+	m.kept = m.ends()
+	m.moments = []moment{{ticket: r.Durable(), images: m.described(), backfilled: map[wire.Shard]wire.Offset{}}}
+}
+
+func (m *model) ends() map[wire.Shard]wire.Offset {
+	ends := map[wire.Shard]wire.Offset{}
+	for id := range m.images {
+		ends[id] = m.Next(id)
+	}
+	return ends
+}
+
+func (m *model) described() map[wire.Shard]string {
+	images := map[wire.Shard]string{}
+	for id, im := range m.images {
+		images[id] = describe(im)
+	}
+	return images
+}
+
+func (m *model) saved(ticket Ticket) *moment {
+	if last := m.moments[len(m.moments)-1]; last.ticket != ticket {
+		m.moments = append(m.moments, moment{ticket: ticket, backfilled: maps.Clone(last.backfilled)})
+	}
+	now := &m.moments[len(m.moments)-1]
+	now.images = m.described()
+	return now
+}
+
+// pick returns a shard. Like the product, it never uses a dropped one's id again.
+func (m *model) pick(t *rapid.T) wire.Shard {
+	if len(m.images) == 0 {
+		m.create()
+	}
+	return rapid.SampledFrom(slices.Sorted(maps.Keys(m.images))).Draw(t, "shard")
+}
+
+func (m *model) create() {
+	m.lastID++
+	m.saved(m.rebase(m.lastID, "new"))
+}
+
+var text = rapid.StringOfN(rapid.RuneFrom([]rune("abc")), 0, 100, -1)
+
+func (m *model) base(t *rapid.T) {
+	if len(m.images) < 3 {
+		m.create()
+	}
+	m.saved(m.rebase(m.pick(t), text.Draw(t, "state")))
+}
+
+func (m *model) entries(t *rapid.T) {
+	id, data := m.pick(t), rapid.SliceOfN(text, 0, 4).Draw(t, "entries")
+	replace := 0
+	if len(data) > 0 {
+		replace = rapid.IntRange(0, len(m.images[id].Entries)).Draw(t, "replace")
+	}
+	m.saved(m.write(id, replace, data...))
+}
+
+// compact folds a shard's entries into its base, as applying them does.
+func (m *model) compact(t *rapid.T) {
+	id := m.pick(t)
+	im := m.images[id]
+	im.Base.Index, im.Base.State, im.Entries = im.Last(), slices.Concat(im.Base.State, im.Data()), nil
+	m.Touch(id)
+}
+
+func (m *model) appendMessages(t *rapid.T) {
+	id := m.pick(t)
+	again := rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "again")
+	m.Append(id, batchAt(id, wire.Offset(again)))
+	m.publish(id, rapid.IntRange(1, 6).Draw(t, "batches"))
+}
+
+func (m *model) backfill(t *rapid.T) {
+	id := m.pick(t)
+	b := batchAt(id, m.Secured(id))
+	if rapid.Bool().Draw(t, "only its start") {
+		b = b.From(m.Secured(id))
+		first, _, _ := b.Records.Cut()
+		b.Count, b.Records = 1, wire.Records(nil).Append(first)
+	}
+	ticket, err := m.Backfill(id, b)
+	if err != nil {
+		t.Fatalf("backfill: %v", err)
+	}
+	m.saved(ticket).backfilled[id] = b.Next()
+}
+
+func (m *model) drop(t *rapid.T) {
+	if len(m.images) < 3 {
+		t.Skip("the shards that are left should live long enough to fill segments")
+	}
+	id := m.pick(t)
+	m.Drop(id)
+	delete(m.images, id)
+	m.saved(m.head.Ticket)
+}
+
+// query starts a read, which may end after checkpoints or after its shard is dropped.
+func (m *model) query(t *rapid.T) {
+	id := m.pick(t)
+	next := m.Next(id)
+	q := Query{
+		From:  wire.Offset(rapid.Uint64Range(0, uint64(next)).Draw(t, "from")),
+		Since: wire.Stamp(rapid.Int64Range(0, int64(batchAt(id, next).Stamp)).Draw(t, "since")),
+		Count: rapid.IntRange(1, 20).Draw(t, "count"), Bytes: rapid.IntRange(1, 400).Draw(t, "bytes"),
+	}
+	m.Read(id, q, func(batches []wire.Batch, err error) {
+		if err != nil || m.images[id] == nil {
+			t.Fatalf("read %+v of %s: error %v; dropped: %t", q, id, err, m.images[id] == nil)
+		}
+		checkAnswer(t, id, q, next, batches)
+	})
+}
+
+func (m *model) flush(t *rapid.T) {
+	if rapid.Bool().Draw(t, "later") {
+		m.env.Now = m.env.Now.Add(markDelay)
+	}
+	m.Flush()
+	if m.collect(); m.starting == nil && len(m.lanes[machine.CheckpointLane]) > 0 {
+		m.starting = m.ends()
+	}
+}
+
+func (m *model) job(t *rapid.T) {
+	m.advance(t, machine.Lane(rapid.IntRange(0, int(machine.Lanes)-1).Draw(t, "lane")))
+}
+
+// advance runs a lane's next job, or else tells the store of the one that has run.
+func (m *model) advance(t *rapid.T, lane machine.Lane) {
+	if m.ran[lane] == nil {
+		if done, ok := m.run(lane, m.disk); ok {
+			m.ran[lane] = &done
+		}
+		return
+	}
+	if m.Step(*m.ran[lane]); m.env.Out.Fatal != nil {
+		t.Fatalf("a job failed on a sound disk: %v", m.env.Out.Fatal)
+	}
+	if m.ran[lane] = nil; lane == machine.CheckpointLane {
+		m.kept, m.starting = m.starting, nil
+	}
+}
+
+// work is a busy node's usual round. Without it, few runs would get far into the WAL.
+func (m *model) work(t *rapid.T) {
+	m.entries(t)
+	m.flush(t)
+	m.advance(t, machine.LogLane)
+	m.advance(t, machine.LogLane)
+	m.job(t)
+}
+
+// checkWorstCut looks at what would be left if all that is unsynced were lost now.
+func (m *model) checkWorstCut(t *rapid.T) {
+	replay, err := NewReplay(m.disk.Durable())
+	if err != nil {
+		t.Fatalf("replay: %v", err)
+	}
+	images, ends := map[wire.Shard]string{}, map[wire.Shard]wire.Offset{}
+	for id, sh := range replay.shards {
+		images[id], ends[id] = describe(&sh.image), sh.log.next
+	}
+	m.checkFound(t, images, ends)
+}
+
+func (m *model) checkFound(t *rapid.T, images map[wire.Shard]string, ends map[wire.Shard]wire.Offset) {
+	for len(m.moments) > 1 && m.moments[1].ticket <= m.Durable() {
+		m.moments = m.moments[1:]
+	}
+	fits := func(then moment) bool {
+		for id, end := range ends {
+			if end < max(then.backfilled[id], m.kept[id]) {
+				return false
+			}
+		}
+		return maps.Equal(then.images, images)
+	}
+	if !slices.ContainsFunc(m.moments, fits) {
+		t.Fatalf("found %q with logs ending at %v;\nwant logs up to %v, and one of %+v", images, ends, m.kept, m.moments)
+	}
+}
+
+// crash ends the process in the middle of its jobs, then perhaps of its recovery, and starts it again.
+func (m *model) crash(t *rapid.T) {
+	random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "fate"), 0))
+	maybeCut := func() {
+		if random.IntN(3) > 0 {
+			m.disk.PowerCut(random)
+		}
+	}
+	m.flush(t)
+	m.run(machine.LogLane, m.disk.DyingAfter(random.IntN(4)))
+	m.run(machine.CheckpointLane, m.disk.DyingAfter(random.IntN(25)))
+	for maybeCut(); random.IntN(3) == 0; maybeCut() {
+		_, _ = tryOpen(m.disk.DyingAfter(random.IntN(12))) // What it leaves is judged below.
+	}
+	after := &model{rig: open(t, m.disk)}
+	m.checkFound(t, after.described(), after.ends())
+	if after.Boot() <= m.Boot() {
+		t.Fatalf("boot %d follows boot %d", after.Boot(), m.Boot())
+	}
+	m.begin(after.rig)
+	for _, id := range m.Shards() {
+		if err := m.scan(id); err != nil {
+			t.Fatalf("read %s after recovery: %v", id, err)
+		}
+	}
+}

@@ -1,0 +1,205 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/wire"
+)
+
+// tiny makes a few dozen records fill a WAL file and several segments.
+var tiny = machine.Limits{SectorBytes: 64, WALBytes: 768, SegmentBytes: 250, IndexBytes: 70, BatchBytes: 128}
+
+// tester is what testing.T and rapid.T have in common.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// A rig is a process with a store, whose jobs run only when the test says so.
+type rig struct {
+	*Store
+	t      tester
+	disk   *simdisk.Disk
+	lanes  [machine.Lanes][]machine.Job
+	images map[wire.Shard]*Image // The owners.
+}
+
+func tryOpen(disk machine.Disk) (*Store, error) {
+	env := &machine.Env{Time: machine.Time{Now: 1}, Rand: rand.New(rand.NewPCG(1, 1))}
+	return Open(env, disk, tiny, "n1")
+}
+
+func open(t tester, disk *simdisk.Disk) *rig {
+	t.Helper()
+	s, err := tryOpen(disk)
+	if err != nil {
+		t.Fatalf("open: %v", err)
+	}
+	r := &rig{Store: s, t: t, disk: disk, images: map[wire.Shard]*Image{}}
+	for _, id := range s.Shards() {
+		r.images[id] = new(Image)
+		*r.images[id], _ = s.Adopt(id, r.images[id])
+	}
+	return r
+}
+
+func openEmpty(t tester) *rig { return open(t, simdisk.New(tiny.SectorBytes)) }
+
+// rebase gives a shard a new base, and starts the shard if need be.
+func (r *rig) rebase(id wire.Shard, state string) Ticket {
+	if r.images[id] == nil {
+		r.images[id] = new(Image)
+		r.Adopt(id, r.images[id])
+	}
+	im := r.images[id]
+	im.Base = Base{Index: im.Last() + 1, Term: im.Hard.Term, Voters: []wire.ReplicaID{1, 2}, State: [][]byte{[]byte(state), {'|'}}}
+	im.Entries = nil
+	return r.SaveBase(id, im.Base)
+}
+
+// write saves entries in a new term, in place of a shard's last few.
+func (r *rig) write(id wire.Shard, replace int, data ...string) Ticket {
+	im := r.images[id]
+	im.Hard = Hard{Term: im.Hard.Term + 1, Vote: 2, Commit: im.Base.Index}
+	im.Entries = im.Entries[:len(im.Entries)-replace]
+	var entries []*pb.Entry
+	for i, d := range data {
+		entries = append(entries, &pb.Entry{Term: new(uint64(im.Hard.Term)), Index: new(uint64(im.Last()) + uint64(i+1)), Data: []byte(d)})
+	}
+	im.Entries = slices.Concat(im.Entries, entries)
+	return r.Save(id, im.Hard, entries)
+}
+
+// publish appends a shard's next batches.
+func (r *rig) publish(id wire.Shard, batches int) {
+	for range batches {
+		r.Append(id, batchAt(id, r.Next(id)))
+	}
+}
+
+// collect moves the jobs that the store has submitted to their lanes.
+func (r *rig) collect() {
+	for _, job := range r.env.Out.Jobs {
+		r.lanes[job.Lane()] = append(r.lanes[job.Lane()], job)
+	}
+	r.env.Out.Jobs = nil
+}
+
+// run runs a lane's next job, if there is one, but does not yet tell the store.
+func (r *rig) run(lane machine.Lane, disk machine.Disk) (machine.JobDone, bool) {
+	if r.collect(); len(r.lanes[lane]) == 0 {
+		return machine.JobDone{}, false
+	}
+	job := r.lanes[lane][0]
+	r.lanes[lane] = r.lanes[lane][1:]
+	return machine.JobDone{Job: job, Err: job.Run(disk)}, true
+}
+
+// finish runs all of a lane's jobs.
+func (r *rig) finish(lane machine.Lane) {
+	for done, ok := r.run(lane, r.disk); ok; done, ok = r.run(lane, r.disk) {
+		if r.Step(done); r.env.Out.Fatal != nil {
+			r.t.Fatalf("%T: %v", done.Job, r.env.Out.Fatal)
+		}
+	}
+}
+
+// settle lets time pass until the store has nothing left to do.
+func (r *rig) settle() {
+	for range 10 {
+		if r.Flush(); r.Idle() {
+			return
+		}
+		r.finish(machine.LogLane)
+		r.finish(machine.CheckpointLane)
+		r.env.Now = r.env.Now.Add(markDelay)
+	}
+	r.t.Fatalf("the store does not come to rest")
+}
+
+// checkpoint fills the WAL with a shard's entries until a checkpoint is done.
+func (r *rig) checkpoint(id wire.Shard) {
+	before := r.Checkpoints()
+	for range tiny.WALBytes / tiny.SectorBytes {
+		r.write(id, 0, "filler")
+		if r.settle(); r.Checkpoints() > before {
+			return
+		}
+	}
+	r.t.Fatalf("the WAL is full and there was no checkpoint")
+}
+
+func (r *rig) read(id wire.Shard, q Query) (batches []wire.Batch, err error) {
+	answers := 0
+	r.Read(id, q, func(b []wire.Batch, e error) { batches, err, answers = b, e, answers+1 })
+	if r.finish(machine.ReadLane); answers != 1 {
+		r.t.Fatalf("read %+v got %d answers", q, answers)
+	}
+	return batches, err
+}
+
+// scan reads and checks all of a shard's messages, up to the first error.
+func (r *rig) scan(id wire.Shard) error {
+	for q := (Query{From: 1, Count: 4, Bytes: 100}); q.From < r.Next(id); {
+		batches, err := r.read(id, q)
+		if err != nil {
+			return err
+		}
+		checkAnswer(r.t, id, q, r.Next(id), batches)
+		q.From = batches[len(batches)-1].Next()
+	}
+	return nil
+}
+
+// Every test stores the same messages, so that any can be checked by its offset
+// alone. Batches have 1, 2 and 3 in turn, and each two share a stamp.
+func batchAt(id wire.Shard, offset wire.Offset) wire.Batch {
+	round, within := int(offset-1)/6, int(offset-1)%6
+	count := []int{1, 2, 2, 3, 3, 3}[within]
+	b := wire.Batch{
+		First: wire.Offset(6*round + count*(count-1)/2 + 1),
+		Stamp: wire.Stamp(10 + (3*round+count-1)/2*10), Count: count,
+	}
+	for at := b.First; at < b.Next(); at++ {
+		b.Records = b.Records.Append(recordAt(id, at))
+	}
+	return b
+}
+
+func recordAt(id wire.Shard, offset wire.Offset) wire.RawRecord {
+	return fmt.Appendf(nil, "%s@%0*d", id, int(offset%13), offset)
+}
+
+// checkAnswer checks the answer to a query that was made when the log ended before next.
+func checkAnswer(t tester, id wire.Shard, q Query, next wire.Offset, batches []wire.Batch) {
+	t.Helper()
+	first := max(q.From, 1)
+	for first < next && batchAt(id, first).Stamp < q.Since {
+		first++
+	}
+	want := first
+	for _, b := range batches {
+		for offset, record := range b.All() {
+			if offset != want || b.Stamp != batchAt(id, want).Stamp || !bytes.Equal(record, recordAt(id, want)) {
+				t.Fatalf("read %+v of %s: got %q at offset %d, stamp %d; want offset %d", q, id, record, offset, b.Stamp, want)
+			}
+			want++
+		}
+	}
+	if (first < next) != (want > first) || want > max(first, next) {
+		t.Fatalf("read %+v of %s: got offsets [%d, %d) of a log that ends before %d", q, id, first, want, next)
+	}
+}
+
+// describe spells an image in a way that folding entries into its base does not change.
+func describe(im *Image) string {
+	return fmt.Sprintf("last=%d %+v voters=%v %s%s",
+		im.Last(), im.Hard, im.Base.Voters, slices.Concat(im.Base.State...), slices.Concat(im.Data()...))
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/wire"
+)
+
+func TestReadByOffsetAndTime(t *testing.T) {
+	r, _ := used(t)
+	r.publish(1, 5)
+	if log := r.shards[1].log; len(log.segments) < 3 || log.segments[len(log.segments)-1].FooterBytes > 0 || len(log.tail) == 0 {
+		t.Fatalf("want full segments, an open one and a tail; got %+v", log)
+	}
+	next := r.Next(1)
+	for from := range next + 2 {
+		for since := wire.Stamp(0); since <= batchAt(1, next).Stamp+10; since += 5 {
+			for _, q := range []Query{{From: from, Since: since, Count: 1}, {From: from, Since: since, Count: 100, Bytes: 1000}} {
+				batches, err := r.read(1, q)
+				must(t, err)
+				checkAnswer(t, 1, q, next, batches)
+			}
+		}
+	}
+}
+
+func TestAnInterruptedCreationStartsAgain(t *testing.T) {
+	for ops, finished := 0, false; !finished; ops++ {
+		for seed := range uint64(10) {
+			disk := simdisk.New(tiny.SectorBytes)
+			_, err := tryOpen(disk.DyingAfter(ops))
+			if finished = err == nil; !finished && !errors.Is(err, simdisk.ErrDead) {
+				t.Fatalf("after %d operations: %v", ops, err)
+			}
+			disk.PowerCut(rand.New(rand.NewPCG(seed, 0)))
+			if s, err := tryOpen(disk); err != nil || s.Identity().Node != "n1" {
+				t.Fatalf("cut %d after %d operations: %v", seed, ops, err)
+			}
+		}
+	}
+}
+
+func TestAFailedWriteIsFatal(t *testing.T) {
+	for _, lane := range []machine.Lane{machine.LogLane, machine.CheckpointLane} {
+		for ops := 0; ; ops++ {
+			r := openEmpty(t)
+			ticket := r.rebase(1, "state")
+			r.publish(1, 10)
+			r.rebase(2, "state")
+			r.Drop(2) // Makes a checkpoint due.
+			r.Flush()
+			done, _ := r.run(lane, r.disk.DyingAfter(ops))
+			if done.Err == nil && ops > 0 {
+				break
+			}
+			r.Step(done)
+			if !errors.Is(r.env.Out.Fatal, simdisk.ErrDead) || r.Durable() >= ticket || r.Checkpoints() > 0 {
+				t.Fatalf("lane %d failed after %d operations: fatal %v, durable %d, checkpoints %d",
+					lane, ops, r.env.Out.Fatal, r.Durable(), r.Checkpoints())
+			}
+		}
+	}
+}
+
+// A staleCache is a disk after a failed sync: its WAL reads as written, but no sync will store that.
+type staleCache struct {
+	machine.Disk
+	cache machine.Disk
+}
+
+func (d staleCache) ReadAt(name string, at int64, size int) ([]byte, error) {
+	if strings.HasSuffix(name, ".wal") {
+		return d.cache.ReadAt(name, at, size)
+	}
+	return d.Disk.ReadAt(name, at, size)
+}
+
+func TestAFrameFoundAfterAFailedSyncIsMadeDurable(t *testing.T) {
+	r, _ := used(t)
+	platter := contentOf(t, r.disk).disk(t)
+	r.write(1, 0, "only in the cache")
+	r.Flush()
+	r.run(machine.LogLane, r.disk.DyingAfter(1))
+	_, err := tryOpen(staleCache{Disk: platter, cache: r.disk})
+	must(t, err)
+	if got, want := describe(open(t, platter).images[1]), describe(r.images[1]); got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
+func TestOneSyncCoversAllShards(t *testing.T) {
+	r := openEmpty(t)
+	var ticket Ticket
+	for id := range wire.Shard(5) {
+		ticket = r.rebase(id, "state")
+	}
+	if r.Flush(); r.Durable() >= ticket {
+		t.Fatalf("ticket %d is durable before any job has run", ticket)
+	}
+	if r.finish(machine.LogLane); r.Durable() != ticket || r.env.Counters.LogSyncs != 1 {
+		t.Fatalf("durable %d after %d syncs; want %d after one", r.Durable(), r.env.Counters.LogSyncs, ticket)
+	}
+}
+
+func TestWritesWaitForASlowCheckpoint(t *testing.T) {
+	r := openEmpty(t)
+	ticket := r.rebase(1, "state")
+	for range 4 * tiny.WALBytes / tiny.SectorBytes {
+		ticket = r.write(1, 0, "entry")
+		r.Flush()
+		r.finish(machine.LogLane)
+	}
+	if size, _ := r.disk.Size(r.head.file()); r.Durable() >= ticket || size > int64(2*tiny.WALBytes+tiny.SectorBytes) {
+		t.Fatalf("the WAL file grew to %d bytes, and ticket %d of %d is durable", size, r.Durable(), ticket)
+	}
+	if r.settle(); r.Durable() != ticket {
+		t.Fatalf("after the checkpoint, ticket %d of %d is durable", r.Durable(), ticket)
+	}
+}
+
+func TestDropGivesTheSpaceBack(t *testing.T) {
+	r, _ := used(t)
+	r.Read(1, Query{From: 1, Count: 1}, func([]wire.Batch, error) { t.Error("a dropped shard's read was answered") })
+	r.Drop(1)
+	r.settle()
+	r.finish(machine.ReadLane)
+	if names, err := r.disk.List(partDir); err != nil || len(names) > 0 {
+		t.Errorf("%s still has %v (error %v)", partDir, names, err)
+	}
+	if shards := open(t, r.disk).Shards(); len(shards) > 0 {
+		t.Errorf("shards %v came back", shards)
+	}
+}
+
+func TestTheChainOfStateFilesIsBounded(t *testing.T) {
+	r := openEmpty(t)
+	r.rebase(1, strings.Repeat("large and at rest", 500))
+	for range maxStateFiles + 2 {
+		r.rebase(2, "busy")
+		r.checkpoint(2)
+		if names, _ := r.disk.List(stateDir); len(names) > maxStateFiles {
+			t.Fatalf("there are %d state files", len(names))
+		}
+	}
+	if again := open(t, r.disk); !slices.Equal(again.Shards(), r.Shards()) || describe(again.images[1]) != describe(r.images[1]) {
+		t.Fatal("merging the files lost the shard that was at rest")
+	}
+}
+
+func TestATouchedImageIsInTheNextCheckpoint(t *testing.T) {
+	r, _ := used(t)
+	r.rebase(2, "busy")
+	r.checkpoint(2)
+	r.images[1].Hard.Commit = 7
+	r.Touch(1)
+	r.checkpoint(2)
+	if got := open(t, r.disk).images[1].Hard.Commit; got != 7 {
+		t.Fatalf("got commit %d, want 7", got)
+	}
+}
+
+func TestBackfillMayNotRestOnUnsavedMessages(t *testing.T) {
+	r := openEmpty(t)
+	r.rebase(1, "state")
+	r.publish(1, 2)
+	if _, err := r.Backfill(1, batchAt(1, r.Next(1))); err == nil {
+		t.Fatal("a batch was saved after messages that recovery would not find")
+	}
+}

@@ -1,0 +1,91 @@
+package nodemgr
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/seeded"
+	"github.com/detq/detq/internal/wire"
+)
+
+func emptyCluster(size int) (*catalog.Catalog, []wire.NodeID) {
+	members, ids := make([]catalog.Member, size), make([]wire.NodeID, size)
+	for i := range members {
+		members[i].Name, ids[i] = fmt.Sprint("n", i+1), wire.NodeID(i+1)
+	}
+	return catalog.New(catalog.NewCharter(members)), ids
+}
+
+func placeTopic(cat *catalog.Catalog, partitions, replicas int, live []wire.NodeID) *catalog.Topic {
+	id, settings := cat.LastTopic+1, api.TopicSettings{Partitions: partitions, Replicas: api.Replicas(replicas)}
+	topic := &catalog.Topic{ID: id, Name: fmt.Sprint("t", id), Placement: place(cat, settings, live)}
+	cat.Apply(catalog.Change{Revision: cat.Revision + 1, Put: topic})
+	return topic
+}
+
+func TestPlacementIsEven(t *testing.T) {
+	for size := 1; size <= 9; size++ {
+		for replicas := 1; replicas <= min(size, 7); replicas++ {
+			for _, partitions := range []int{1, 2, 5, 16} {
+				cat, all := emptyCluster(size)
+				leads, holds := make([]int, size), make([]int, size)
+				for topics := 1; topics <= 10; topics++ {
+					for _, placed := range placeTopic(cat, partitions, replicas, all).Placement {
+						leads[placed[0].Node()-1]++
+						for _, r := range placed {
+							holds[r.Node()-1]++
+						}
+					}
+					if slices.Max(leads)-slices.Min(leads) > 1 || slices.Max(holds)-slices.Min(holds) > 1 {
+						t.Errorf("%d topics of %d partitions with %d replicas: the nodes lead %v and hold %v",
+							topics, partitions, replicas, leads, holds)
+						break
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestReplicasAreOnDistinctNodesAndLiveOnesFirst(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		cat, all := emptyCluster(rapid.IntRange(1, 9).Draw(t, "nodes"))
+		for range 5 {
+			live := rapid.Permutation(all).Draw(t, "order")[:rapid.IntRange(1, len(all)).Draw(t, "live")]
+			partitions, replicas := rapid.IntRange(1, 12).Draw(t, "partitions"), rapid.IntRange(0, len(all)).Draw(t, "replicas")
+			placement := placeTopic(cat, partitions, replicas, live).Placement
+			if replicas == 0 {
+				replicas = min(len(all), 3)
+			}
+			if len(placement) != partitions {
+				t.Fatalf("got %d partitions", len(placement))
+			}
+			for _, placed := range placement {
+				used := map[wire.NodeID]bool{}
+				for i, r := range placed {
+					if used[r.Node()] = true; slices.Contains(live, r.Node()) != (i < len(live)) {
+						t.Fatalf("%v does not put the live nodes %v first", placed, live)
+					}
+				}
+				if len(placed) != replicas || len(used) != replicas {
+					t.Fatalf("%v is not %d replicas on as many nodes", placed, replicas)
+				}
+			}
+		}
+	})
+}
+
+func TestADeletedTopicIsNoLoad(t *testing.T) {
+	cat, all := emptyCluster(3)
+	deleted := *placeTopic(cat, 1, 1, all)
+	deleted.Deleted = true
+	cat.Apply(catalog.Change{Revision: cat.Revision + 1, Put: &deleted})
+	if got := placeTopic(cat, 1, 1, all).Placement[0]; !slices.Equal(got, deleted.Placement[0]) {
+		t.Errorf("got %v, want the deleted topic's place, %v", got, deleted.Placement[0])
+	}
+}
