@@ -3,7 +3,7 @@
 //
 // What a partition decides is in its queue, on every replica. What is here runs on
 // the leader alone and is lost with the lead: gathering calls into entries, reading
-// bodies, and routing answers. Front ends retry whatever goes unanswered. Start at
+// bodies, shipping the outbox, and routing answers. Front ends retry whatever goes unanswered. Start at
 // [Broker.Step].
 package core
 
@@ -34,7 +34,10 @@ type Config struct {
 type Broker struct {
 	cfg        Config
 	env        *machine.Env
+	catalog    *catalog.Catalog
 	partitions map[wire.Shard]*partition
+	errands    btree.Map[wire.CallID, *errand]
+	lastCall   wire.CallID
 
 	busy    machine.Worklist[*leader]      // May have something to propose.
 	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
@@ -47,12 +50,14 @@ type Broker struct {
 // on this node, and dropped those that it has tombstones for.
 func New(cfg Config, cat *catalog.Catalog) *Broker {
 	b := &Broker{cfg: cfg, env: cfg.Env, partitions: map[wire.Shard]*partition{}}
+	b.lastCall = wire.BrokerCall | wire.CallID(b.env.Rand.Uint64()>>2) // No answer from an earlier boot matches.
 	b.Reconcile(cat, cat.Topics(), true)
 	return b
 }
 
 // Reconcile follows changes to the catalogue: new versions of topics, and whether any was deleted.
 func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, deletions bool) {
+	b.catalog = cat
 	for _, topic := range changed {
 		if !cat.Tombstones.Has(topic.ID) {
 			b.follow(topic)
@@ -89,7 +94,7 @@ func (b *Broker) follow(topic *catalog.Topic) {
 	}
 }
 
-// Step takes a front end's call.
+// Step takes a call.
 func (b *Broker) Step(from wire.NodeID, call *wire.Call) {
 	c := caller{from, call.ID}
 	switch p := b.partitions[call.Shard]; {
@@ -112,8 +117,12 @@ func (b *Broker) answer(to caller, result wire.Result) {
 	b.env.Send(to.node, &wire.Answer{ID: to.call, Result: result})
 }
 
-// Tick wakes the leaders whose deadline has come.
+// Tick wakes the leaders whose deadline has come, and repeats unanswered calls.
 func (b *Broker) Tick() {
+	ids, errands := b.errands.KeyValues()
+	for i, e := range errands {
+		b.run(ids[i], e)
+	}
 	b.timed.Scan(func(_ wire.Shard, l *leader) bool {
 		if b.env.Now >= l.wakeAt {
 			b.busy.Add(l)

@@ -4,61 +4,36 @@ import (
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
-	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
 )
-
-// repliesPerRound bounds what one round reads, in full replies.
-const repliesPerRound = 4
-
-// A dispatcher serves one group's fetches in rounds: it reads what is available,
-// shares that among the fetches that have gathered, and proposes their leases in
-// one entry. Until the entry is applied the queue still shows those messages as
-// available, so the next round waits for it.
-type dispatcher struct {
-	group    wire.GroupID
-	fetches  []*fetch
-	reading  bool
-	proposed int
-	watchers []wire.NodeID // Were told "empty", and get a Wake when that changes.
-}
 
 type fetch struct {
 	caller
 	*wire.Fetch
-	messages []wire.Stored // Those whose lease is proposed.
-}
-
-func (l *leader) dispatcher(id wire.GroupID) *dispatcher {
-	d, found := l.groups.Get(id)
-	if !found {
-		d = &dispatcher{group: id}
-		l.groups.Set(id, d)
-	}
-	return d
 }
 
 func (l *leader) fetch(f *fetch) {
-	available, exists := l.queue.Available(f.Group, 1)
-	if !exists {
+	if !l.queue.Has(f.Group) {
 		l.broker.answer(f.caller, &wire.Failed{Cause: wire.NoSuchGroup})
 		return
 	}
 	d := l.dispatcher(f.Group)
+	candidates, limit := l.queue.Candidates(f.Group, 1)
 	logged, _ := l.queue.Answer(f.Request).(*wire.Leased)
-	earlier := l.waiting[f.Request].fetch
-	if i := slices.IndexFunc(d.fetches, func(e *fetch) bool { return e.Request == f.Request }); i >= 0 {
-		earlier = d.fetches[i]
-	}
-	switch {
-	case f.Max == 0 && (logged != nil || earlier != nil):
+	earlier := slices.IndexFunc(d.fetches, func(e *fetch) bool { return e.Request == f.Request })
+	switch full, emptied := l.empties.get(f.caller); {
+	case f.Max > 0 && f.Term != l.replica.Redirect().Term:
+		l.broker.answer(f.caller, l.replica.Redirect())
+	case emptied && logged == nil:
+		l.broker.answer(f.caller, &wire.Messages{Term: f.Term, Full: full})
+	case f.Max == 0 && (logged != nil || earlier >= 0):
 		l.broker.answer(f.caller, &wire.Messages{Ready: true, Logged: true})
+	case earlier >= 0:
+		d.fetches[earlier].caller = f.caller
 	case logged != nil:
-		l.gather(logged.Runs, whole, l.answerMessages(f.caller, 0))
-	case earlier != nil:
-		earlier.caller = f.caller
-	case len(available) == 0 && !l.overdue():
-		l.empty(d, f)
+		l.answerLeased(f.caller, logged, nil)
+	case len(candidates) == 0 && !l.overdue():
+		l.empty(d, f, limit)
 	case f.Max == 0:
 		l.broker.answer(f.caller, &wire.Messages{Ready: true})
 	case len(d.fetches) >= maxCalls:
@@ -76,86 +51,60 @@ func (l *leader) overdue() bool {
 }
 
 // empty answers a fetch that finds nothing. That costs the log no entry.
-func (l *leader) empty(d *dispatcher, f *fetch) {
+func (l *leader) empty(d *dispatcher, f *fetch, full wire.Cause) {
 	if f.Certain {
 		proven := *f.Fetch
 		proven.Certain = false
-		l.afterBarrier(func() { l.fetch(&fetch{caller: f.caller, Fetch: &proven}) })
+		l.afterBarrier(func() { l.fetch(&fetch{f.caller, &proven}) })
 		return
 	}
 	if !slices.Contains(d.watchers, f.node) {
 		d.watchers = append(d.watchers, f.node)
 	}
-	l.broker.answer(f.caller, &wire.Messages{})
+	if f.Max > 0 {
+		l.empties.put(f.caller, full)
+	}
+	l.broker.answer(f.caller, &wire.Messages{Term: f.Term, Full: full})
 }
 
-func (l *leader) dispatch(d *dispatcher, overdue bool) {
-	if d.reading || d.proposed > 0 || len(d.fetches)+len(d.watchers) == 0 {
-		return
+// empties has the latest fetches that were told "empty". A second copy of one is told
+// the same: its front end has moved on, so what it leased would lose an attempt for nothing.
+type empties struct{ newer, older map[caller]wire.Cause }
+
+const emptiesKept = 1024 // At least, and at most twice that.
+
+func (e *empties) put(c caller, full wire.Cause) {
+	if e.newer == nil || len(e.newer) >= emptiesKept {
+		e.newer, e.older = map[caller]wire.Cause{}, e.newer
 	}
-	wanted := 0
-	for _, f := range d.fetches {
-		wanted = min(wanted+f.Max, repliesPerRound*api.MaxMessages)
-	}
-	available, _ := l.queue.Available(d.group, max(wanted, 1))
-	switch {
-	case len(available) == 0 && overdue: // The entry that tells the time may free some.
-	case len(available) == 0:
-		for _, f := range d.fetches {
-			l.empty(d, f)
-		}
-		d.fetches = nil
-	case wanted == 0:
-		for _, node := range d.watchers {
-			l.broker.env.Send(node, &wire.Wake{Shard: l.shard, Group: d.group})
-		}
-		d.watchers = nil
-	default:
-		d.reading = true
-		budget := l.broker.cfg.Limits.ReplyBytes * min(len(d.fetches), repliesPerRound)
-		l.gather(available, budget, func(messages []wire.Stored, err error) { l.share(d, messages, err) })
-	}
+	e.newer[c] = full
 }
 
-// share proposes leases of the messages that a round has read.
-func (l *leader) share(d *dispatcher, messages []wire.Stored, err error) {
-	d.reading = false
-	l.broker.busy.Add(l)
-	if err != nil {
-		for _, f := range d.fetches {
-			l.answerMessages(f.caller, 0)(nil, err)
-		}
-		d.fetches = nil
-		return
+func (e *empties) get(c caller) (wire.Cause, bool) {
+	if full, found := e.newer[c]; found {
+		return full, true
 	}
-	for len(messages) > 0 && len(d.fetches) > 0 {
-		f := d.fetches[0]
-		cmd := &queue.Lease{Request: f.Request, Group: f.Group, For: f.Lease}
-		n := 0
-		for budget := l.broker.cfg.Limits.ReplyBytes; n < min(f.Max, len(messages)); n++ {
-			if budget -= replyCost(messages[n].Record); budget < 0 && n > 0 {
-				break
-			}
-			cmd.Runs = queue.AppendRun(cmd.Runs, messages[n].Delivery)
-		}
-		f.messages, messages, d.fetches = messages[:n:n], messages[n:], d.fetches[1:]
-		l.commands = append(l.commands, cmd)
-		l.waiting[f.Request] = waiter{fetch: f}
-		d.proposed++
-	}
+	full, found := e.older[c]
+	return full, found
 }
 
-// leased answers a fetch whose lease has been applied.
-func (l *leader) leased(f *fetch, result wire.Result) {
-	l.dispatcher(f.Group).proposed--
-	var proposed []wire.Run
-	for _, m := range f.messages {
-		proposed = queue.AppendRun(proposed, m.Delivery)
+// answerLeased answers a fetch with its messages: from those at hand, by offset, if they are all there.
+func (l *leader) answerLeased(c caller, leased *wire.Leased, atHand []wire.Stored) {
+	var messages []wire.Stored
+	for _, run := range leased.Runs {
+		i, found := findOffset(atHand, run.Offset)
+		if !found || i+run.Count > len(atHand) || atHand[i+run.Count-1].Offset != run.Next()-1 {
+			l.gather(leased.Runs, whole, l.answerMessages(c, &wire.Messages{Lease: leased.Lease}))
+			return
+		}
+		for _, m := range atHand[i : i+run.Count] {
+			m.Attempt = run.Attempt
+			messages = append(messages, m)
+		}
 	}
-	if got, ok := result.(*wire.Leased); ok && slices.Equal(got.Runs, proposed) {
-		l.broker.answer(f.caller, &wire.Messages{Messages: f.messages})
-		return
-	}
-	// It got others, or none. Going round again finds its logged answer, or its next chance.
-	l.fetch(&fetch{caller: f.caller, Fetch: f.Fetch})
+	l.broker.answer(c, &wire.Messages{Messages: messages, Lease: leased.Lease})
+}
+
+func (f *fetch) hand() queue.Hand {
+	return queue.Hand{Request: f.Request, Max: f.Max, Lease: f.Lease, Consumer: f.Consumer}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
@@ -32,15 +31,11 @@ type leader struct {
 	version   wire.Revision // The topic's, as last proposed.
 
 	commands []queue.Command
-	waiting  map[wire.RequestID]waiter // For proposed commands.
+	waiting  map[wire.RequestID]caller // For proposed commands.
 	parked   []parkedCall              // For a newer version of the topic.
 	held     []heldAnswer              // For every replica.
 	groups   btree.Map[wire.GroupID, *dispatcher]
-}
-
-type waiter struct {
-	caller
-	fetch *fetch // Nil for other calls.
+	couriers map[queue.Route]*courier
 }
 
 type parkedCall struct {
@@ -58,7 +53,7 @@ type heldAnswer struct {
 func newLeader(p *partition) *leader {
 	return &leader{
 		partition: p, stamp: p.queue.Now(), stampedAt: p.broker.env.Now,
-		version: p.queue.Version(), waiting: map[wire.RequestID]waiter{},
+		version: p.queue.Version(), waiting: map[wire.RequestID]caller{},
 	}
 }
 
@@ -91,8 +86,18 @@ func (l *leader) serve(c caller, call *wire.Call) {
 		l.submit(c, queue.RequestOf(op), l.queue.Published(op), op)
 	case *wire.Settle:
 		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
+	case *wire.Forward:
+		l.submit(c, op.Request, nil, op)
+	case *wire.Ship:
+		l.submit(c, queue.RequestOfShip(op), nil, op)
+	case *wire.Purge:
+		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
+	case *wire.Seek:
+		l.seek(c, op)
+	case *wire.Redrive:
+		l.redrive(c, op)
 	case *wire.Fetch:
-		l.fetch(&fetch{caller: c, Fetch: op})
+		l.fetch(&fetch{c, op})
 	case *wire.Read:
 		l.afterBarrier(func() { l.read(c, op) })
 	case *wire.Stat:
@@ -117,20 +122,16 @@ func (l *leader) submit(c caller, request wire.RequestID, logged wire.Result, cm
 	if _, proposed := l.waiting[request]; !proposed {
 		l.commands = append(l.commands, cmd)
 	}
-	l.waiting[request] = waiter{caller: c}
+	l.waiting[request] = c
+	l.broker.busy.Add(l)
 }
 
 // answered passes on a result of the queue. Callers are found by their request's id:
 // an index may come to hold another leader's entry.
 func (l *leader) answered(a queue.Answered) {
-	w, found := l.waiting[a.Request]
-	delete(l.waiting, a.Request)
-	switch {
-	case !found:
-	case w.fetch != nil:
-		l.leased(w.fetch, a.Result)
-	default:
-		l.confirm(w.caller, a.Result)
+	if c, found := l.waiting[a.Request]; found {
+		delete(l.waiting, a.Request)
+		l.confirm(c, a.Result)
 	}
 }
 
@@ -166,15 +167,14 @@ func (l *leader) flush() {
 	}
 	if l.version < l.topic.Version {
 		l.version = l.topic.Version
-		l.commands = append(l.commands, configuration(l.topic))
+		l.configure(l.topic, configuration(l.topic), 0)
 	}
 	l.unpark()
 	// Timers only propose: what is due happens when an entry with a late enough stamp is applied.
 	deadline := l.queue.Deadline()
 	overdue := deadline <= now
-	for _, d := range l.groups.Values() {
-		l.dispatch(d, overdue)
-	}
+	deadline = min(deadline, l.dispatchAll(now, overdue))
+	l.ship()
 	if len(l.commands) > 0 || overdue && l.proposed <= l.queue.Now() {
 		l.propose(now)
 	}
@@ -206,9 +206,7 @@ func (l *leader) propose(now wire.Stamp) {
 	for first := true; first || len(commands) > 0; first = false {
 		n := 0
 		for size := 0; n < len(commands) && size < maxEntryBytes; n++ {
-			if batch, ok := commands[n].(*wire.Publish); ok {
-				size += len(batch.Records)
-			}
+			size += weight(commands[n])
 		}
 		// Raft copies what it is given, so the buffer can serve again.
 		b.encoded = wire.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
@@ -222,14 +220,26 @@ func (l *leader) propose(now wire.Stamp) {
 	}
 }
 
-func configuration(topic *catalog.Topic) *queue.Configure {
-	cmd := &queue.Configure{Version: topic.Version, DedupWindow: time.Duration(topic.Settings.DedupWindow)}
-	for _, g := range topic.Groups {
-		cfg := queue.GroupConfig{ID: g.ID, Latest: g.Settings.Start == api.Latest, Lease: time.Duration(g.Settings.Lease)}
-		for _, step := range g.Settings.Backoff {
-			cfg.Backoff = append(cfg.Backoff, time.Duration(step))
+// weight returns about how large a command is, if it can be large.
+func weight(cmd queue.Command) (size int) {
+	const itemBytes = 16
+	switch cmd := cmd.(type) {
+	case *wire.Publish:
+		size = len(cmd.Records)
+	case *wire.Ship:
+		size = len(cmd.Records)
+	case *wire.Settle:
+		size = itemBytes * len(cmd.Holds)
+	case *queue.Deal:
+		size = itemBytes * len(cmd.Facts)
+	case *wire.Forward:
+		for _, p := range cmd.Parcels {
+			size += itemBytes + len(p.Record)
 		}
-		cmd.Groups = append(cmd.Groups, cfg)
+	case *queue.Requeue:
+		for _, r := range cmd.Returns {
+			size += itemBytes + len(r.Parcel.Record)
+		}
 	}
-	return cmd
+	return size
 }

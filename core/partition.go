@@ -15,6 +15,7 @@ type partition struct {
 	replica *replica.Replica
 	queue   *queue.Queue
 	leader  *leader // Nil unless this replica serves.
+	empties empties
 }
 
 func (p *partition) Apply(data []byte) error {
@@ -28,6 +29,12 @@ func (p *partition) Apply(data []byte) error {
 		switch effect := effect.(type) {
 		case queue.Stored:
 			b.cfg.Store.Append(p.shard, effect.Batch)
+		case queue.Trimmed:
+			b.cfg.Store.Trim(p.shard, effect.First)
+		case queue.Dealt:
+			if p.leader != nil {
+				p.leader.dealt(effect)
+			}
 		case queue.Answered:
 			if p.leader != nil {
 				p.leader.answered(effect)

@@ -1,112 +1,21 @@
 package core
 
 import (
-	"fmt"
 	"log/slog"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
 
-// replyCost is a record's share of a reply's budget. The constant stands for the
-// fields around it, and keeps a reply of empty messages bounded too.
-func replyCost(r wire.RawRecord) int { return len(r) + 32 }
-
-// maxDiskReads ends a gathering with what it has, so that a slow disk makes replies
-// shorter, and not so late that their callers have given up.
-const maxDiskReads = 8
-
-// whole is the budget of a gathering that must get every message.
-const whole = math.MaxInt
-
-// A gathering collects the bodies of some deliveries, over as many reads as it takes.
-type gathering struct {
-	runs     []wire.Run // Still to be read, by offset.
-	budget   int
-	reads    int // Left.
-	messages []wire.Stored
-	done     func([]wire.Stored, error)
-}
-
-// gather calls done with the messages of runs, or with as many from the front as
-// fit the budget, but at least one. If the lead is lost first, it never does.
-func (l *leader) gather(runs []wire.Run, budget int, done func([]wire.Stored, error)) {
-	g := &gathering{runs: slices.Clone(runs), budget: budget, reads: maxDiskReads, done: done}
-	if budget == whole {
-		g.reads = math.MaxInt
-	}
-	l.continueGathering(g)
-}
-
-func (l *leader) continueGathering(g *gathering) {
-	for len(g.runs) > 0 && g.reads > 0 {
-		run := g.runs[0]
-		// The store answers at once from memory. Looping, not recursing, keeps the stack flat.
-		inline, answered := true, false
-		query := store.Query{From: run.Offset, Count: run.Count, Bytes: min(g.budget, l.broker.cfg.Limits.ReplyBytes)}
-		l.readStore(query, func(batches []wire.Batch, err error) {
-			if err == nil && (len(batches) == 0 || batches[0].First != run.Offset) {
-				err = fmt.Errorf("offset %d is missing from the store", run.Offset)
-			}
-			if err != nil {
-				g.done(nil, err)
-				return
-			}
-			if g.take(batches); inline {
-				answered = true
-			} else {
-				g.reads--
-				l.continueGathering(g)
-			}
-		})
-		if inline = false; !answered {
-			return
-		}
-	}
-	g.done(g.messages, nil)
-}
-
-func (g *gathering) take(batches []wire.Batch) {
-	for _, b := range batches {
-		for offset, record := range b.All() {
-			run := &g.runs[0]
-			if offset != run.Offset {
-				continue
-			}
-			if g.budget -= replyCost(record); g.budget < 0 && len(g.messages) > 0 {
-				g.runs = nil
-				return
-			}
-			g.messages = append(g.messages, wire.Stored{Delivery: run.Delivery, Stamp: b.Stamp, Record: record})
-			run.Offset++
-			if run.Count--; run.Count == 0 {
-				if g.runs = g.runs[1:]; len(g.runs) == 0 {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (l *leader) readStore(query store.Query, done func([]wire.Batch, error)) {
-	l.broker.cfg.Store.Read(l.shard, query, func(batches []wire.Batch, err error) {
-		if l.current() {
-			done(batches, err)
-		}
-	})
-}
-
 // answerMessages returns a function that answers a call with what was gathered.
-func (l *leader) answerMessages(c caller, next wire.Offset) func([]wire.Stored, error) {
+func (l *leader) answerMessages(c caller, answer *wire.Messages) func([]wire.Stored, error) {
 	return func(messages []wire.Stored, err error) {
-		if err != nil {
+		if answer.Messages = messages; err != nil {
 			l.unreadable(c, err)
-			return
+		} else {
+			l.broker.answer(c, answer)
 		}
-		l.broker.answer(c, &wire.Messages{Messages: messages, Next: next})
 	}
 }
 
@@ -115,52 +24,81 @@ func (l *leader) unreadable(c caller, err error) {
 	l.broker.answer(c, &wire.Failed{Cause: wire.Unreadable, Detail: err.Error()})
 }
 
-func (l *leader) read(c caller, op *wire.Read) {
-	next := l.queue.Next()
-	readFrom := func(from wire.Offset) {
-		var runs []wire.Run
-		if from < next && op.Max > 0 {
-			runs = []wire.Run{{Delivery: wire.Delivery{Offset: from}, Count: int(min(next-from, wire.Offset(op.Max)))}}
-		}
-		l.gather(runs, l.broker.cfg.Limits.ReplyBytes, l.answerMessages(c, next))
-	}
-	if op.Since == 0 {
-		readFrom(max(op.From, 1))
+// locate calls found with the offset of the first message that is at or after both
+// from and since. If there is none, it is past the partition's end.
+func (l *leader) locate(from wire.Offset, since wire.Stamp, found func(wire.Offset, error)) {
+	if since == 0 {
+		found(from, nil)
 		return
 	}
-	l.readStore(store.Query{From: op.From, Since: op.Since, Count: 1}, func(batches []wire.Batch, err error) {
-		switch {
-		case err != nil:
-			l.unreadable(c, err)
-		case len(batches) == 0:
-			readFrom(next)
-		default:
-			readFrom(batches[0].First)
+	next := l.queue.Next()
+	l.readStore(store.Query{From: from, Since: since, Count: 1}, func(batches []wire.Batch, err error) {
+		if len(batches) > 0 {
+			next = batches[0].First
 		}
+		found(next, err)
+	})
+}
+
+func (l *leader) read(c caller, op *wire.Read) {
+	next := l.queue.Next()
+	l.locate(op.From, op.Since, func(from wire.Offset, err error) {
+		answer := l.answerMessages(c, &wire.Messages{Next: next})
+		if from = max(from, l.queue.First()); err != nil || from >= next || op.Max == 0 {
+			answer(nil, err)
+			return
+		}
+		run := wire.Run{Delivery: wire.Delivery{Offset: from}, Count: int(min(next-from, wire.Offset(op.Max)))}
+		l.gather([]wire.Run{run}, l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
+			if err == nil && len(messages) == 0 && l.queue.First() > from {
+				l.read(c, op) // They were trimmed meanwhile, and "none" would say that the partition ends here.
+			} else {
+				answer(messages, err)
+			}
+		})
 	})
 }
 
 func (l *leader) stat(c caller, op *wire.Stat) {
-	b := l.broker
-	stats := &wire.Stats{Leader: b.env.Self, First: 1, Next: l.queue.Next(), InSync: l.replica.InSync()}
-	if op.Group == 0 {
-		b.answer(c, stats)
+	if op.Group != 0 && !l.queue.Has(op.Group) {
+		l.broker.answer(c, &wire.Failed{Cause: wire.NoSuchGroup})
 		return
 	}
-	depth, exists := l.queue.Depth(op.Group)
-	if !exists {
-		b.answer(c, &wire.Failed{Cause: wire.NoSuchGroup})
-		return
+	now, _ := l.now()
+	stats := l.queue.Stats(op.Group, now)
+	stats.Leader, stats.InSync = l.broker.env.Self, l.replica.InSync()
+	var wanted []wire.Offset
+	if oldest := stats.Group.Oldest; op.Group != 0 && oldest < stats.Next {
+		wanted = append(wanted, oldest)
+	} else if op.Group == 0 && stats.PinnedBy != 0 {
+		wanted = append(wanted, stats.PinnedAt)
 	}
-	stats.Ready, stats.Leased, stats.Waiting = depth.Ready, depth.Leased, depth.Waiting
-	l.readStore(store.Query{From: depth.Oldest, Count: 1}, func(batches []wire.Batch, err error) {
+	for _, b := range stats.Group.Blocked {
+		wanted = append(wanted, b.Offset)
+	}
+	l.gather(runsOf(wanted), whole, func(messages []wire.Stored, err error) {
 		if err != nil {
 			l.unreadable(c, err)
 			return
 		}
-		if now, _ := l.now(); len(batches) > 0 && depth.Oldest < stats.Next {
-			stats.OldestAge = time.Duration(now - batches[0].Stamp)
+		for _, m := range messages {
+			describe(stats, m, time.Duration(now-m.Stamp))
 		}
-		b.answer(c, stats)
+		l.broker.answer(c, stats)
 	})
+}
+
+// describe adds to stats what only a message itself can tell.
+func describe(stats *wire.Stats, m wire.Stored, age time.Duration) {
+	if m.Offset == stats.PinnedAt {
+		stats.PinnedAge = age
+	}
+	if m.Offset == stats.Group.Oldest {
+		stats.Group.OldestAge = age
+	}
+	for i, b := range stats.Group.Blocked {
+		if b.Offset == m.Offset {
+			stats.Group.Blocked[i].Key = string(m.Record.Head().Key)
+		}
+	}
 }

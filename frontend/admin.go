@@ -16,37 +16,56 @@ func (f *Frontend) admin(r request, req *api.Admin) {
 		f.finish(r, f.clusterInfo())
 	case api.ClusterInit:
 		f.inits = append(f.inits, &pendingInit{request: r, existed: true})
-	case api.TopicCreate, api.GroupCreate, api.TopicDelete:
-		f.change(r, req)
-	default:
+	case api.TopicShow, api.TopicList, api.GroupShow, api.GroupList:
 		f.show(r, req)
+	case api.TopicPurge:
+		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.purge(r, req, t) })
+	case api.GroupSeek:
+		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.seek(r, req, t) })
+	case api.GroupRedrive:
+		f.redrive(r, req)
+	default:
+		f.change(r, req)
 	}
+}
+
+func (f *Frontend) adminID(req *api.Admin) wire.RequestID {
+	return f.requestID(req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Action...) })
 }
 
 func command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
 	cmd = catalog.Command{Action: req.Action, Topic: req.Topic, Group: req.Group}
-	groupSettings := req.Settings
-	if req.Action == api.TopicCreate {
-		groupSettings = nil
-		if cmd.TopicSettings, err = api.TopicSchema.Parse(req.Settings); err != nil {
-			return cmd, err
+	switch req.Action {
+	case api.TopicCreate:
+		if cmd.TopicSettings, err = api.TopicSchema.Parse(req.Settings); err == nil && req.Group != "" {
+			cmd.GroupSettings, err = api.GroupSchema.Parse(nil)
 		}
-	}
-	if req.Group != "" {
-		cmd.GroupSettings, err = api.GroupSchema.Parse(groupSettings)
+	case api.GroupCreate:
+		cmd.GroupSettings, err = api.GroupSchema.Parse(req.Settings)
+	case api.TopicUpdate: // Parsing first keeps what cannot be right out of the log.
+		_, err = api.TopicSchema.Parse(req.Settings)
+		cmd.Changes = req.Settings
+	case api.GroupUpdate:
+		_, err = api.GroupSchema.Parse(req.Settings)
+		cmd.Changes = req.Settings
 	}
 	return cmd, err
 }
 
-// change has the node manager commit a command, and waits until this node's own
-// catalogue shows it, so that the client's next request finds what it has made.
 func (f *Frontend) change(r request, req *api.Admin) {
 	cmd, err := command(req)
 	if err != nil {
 		f.finish(r, err)
 		return
 	}
-	op := &wire.Admin{Request: f.newRequestID(), Command: api.MustMarshal(cmd)}
+	f.commit(r, f.adminID(req), cmd, func(topic *catalog.Topic) { f.confirmChange(r, req, topic) })
+}
+
+// commit has the node manager commit a command, and waits until this node's own
+// catalogue shows it, so that the client's next request finds what it has made.
+// It finishes the request if that fails, or if it was a topic's deletion.
+func (f *Frontend) commit(r request, id wire.RequestID, cmd catalog.Command, then func(*catalog.Topic)) {
+	op := &wire.Admin{Request: id, Command: api.MustMarshal(cmd)}
 	f.start(&call{op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
 		done, err := expect[*wire.AdminDone](result, err)
 		if err == nil && done.Refusal != nil {
@@ -54,45 +73,52 @@ func (f *Frontend) change(r request, req *api.Admin) {
 			_ = json.Unmarshal(done.Refusal, err) // On failure the text above stands.
 		}
 		if err != nil {
-			f.finish(r, f.explainWait(req, err))
+			f.finish(r, f.explainWait(cmd.Topic, err))
 			return
 		}
 		f.await(done.Revision, r.deadline, func(reached bool) {
 			topic := f.meta.Catalog().TopicByID(done.Topic)
 			switch {
-			case req.Action == api.TopicDelete:
-				f.finish(r, &api.Deleted{Topic: req.Topic})
+			case cmd.Action == api.TopicDelete:
+				f.finish(r, &api.Deleted{Name: cmd.Topic})
 			case !reached:
 				f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but has not reached this node; run the same command again"))
-			case topic == nil || topic.Deleted:
-				f.finish(r, api.OutcomeUnknown.Errorf("topic %q was deleted just after this change; run the command again if it should exist", req.Topic))
+			case topic == nil || topic.Deleted || cmd.Group != "" && cmd.Action != api.GroupDelete && topic.Group(cmd.Group) == nil:
+				f.finish(r, api.OutcomeUnknown.Errorf("%s was deleted just after this change; run the command again if it should exist",
+					nameOf(cmd.Topic, cmd.Group)))
 			default:
-				f.confirmCreated(r, req, topic)
+				then(topic)
 			}
 		})
 	}})
 }
 
 // explainWait replaces a bare timeout if an unfinished deletion is the cause.
-func (f *Frontend) explainWait(req *api.Admin, err *api.Error) *api.Error {
-	holder := f.meta.Catalog().Holder(req.Topic)
+func (f *Frontend) explainWait(topic string, err *api.Error) *api.Error {
+	holder := f.meta.Catalog().Holder(topic)
 	if err.Name != api.OutcomeUnknown || holder == nil || !holder.Deleted {
 		return err
 	}
 	replicas := slices.Compact(slices.Sorted(slices.Values(slices.Concat(holder.Placement...))))
 	return api.OutcomeUnknown.Errorf("topic %q is being deleted, and keeps its name until most replicas of each partition "+
-		"know of that; start the nodes that are down: %q", req.Topic, f.down(replicas))
+		"know of that; start the nodes that are down: %q", topic, f.down(replicas))
 }
 
-// confirmCreated answers once every partition has a leader that has logged the
-// topic's new version. Only then is a topic usable, and a group's start fixed.
-func (f *Frontend) confirmCreated(r request, req *api.Admin, topic *catalog.Topic) {
-	f.survey(topic, req.Group, r.deadline, func(stats []*wire.Stats) {
+// confirmChange answers once every partition has a leader that has logged the topic's
+// new version. Only then is a topic usable, a group's start fixed, or a pause in force.
+func (f *Frontend) confirmChange(r request, req *api.Admin, topic *catalog.Topic) {
+	group := req.Group
+	if req.Action == api.GroupDelete || req.Action == api.TopicCreate {
+		group = ""
+	}
+	f.survey(topic, group, r.deadline, func(stats []*wire.Stats) {
 		switch p := slices.Index(stats, nil); {
 		case p >= 0:
 			f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but partition %d of topic %q has not taken it up (%s); "+
 				"run the same command again", p, topic.Name, f.health(topic, wire.Partition(p))))
-		case req.Action == api.GroupCreate:
+		case req.Action == api.GroupDelete:
+			f.finish(r, &api.Deleted{Name: req.Group})
+		case group != "":
 			f.finish(r, groupInfo(topic, req.Group, stats))
 		default:
 			f.finish(r, f.topicInfo(topic, stats))
@@ -108,7 +134,7 @@ type pendingInit struct {
 
 // Founded takes over a "cluster init" that has just founded the cluster.
 func (f *Frontend) Founded(caller machine.Caller) {
-	if r, admitted := f.admit(caller, 0); admitted {
+	if r, admitted := f.admit(caller, others, 0); admitted {
 		f.inits = append(f.inits, &pendingInit{request: r})
 	}
 }

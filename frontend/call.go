@@ -19,6 +19,7 @@ const resendAfter = 250 * time.Millisecond
 type call struct {
 	topic     *catalog.Topic // Nil for the node manager.
 	partition wire.Partition
+	group     string // The one that it concerns, if any.
 	op        func() wire.Op
 	changes   bool // It may change something, so silence does not mean refusal.
 	deadline  machine.Instant
@@ -29,6 +30,7 @@ type call struct {
 	to       wire.NodeID
 	term     wire.Term
 	resendAt machine.Instant
+	orphaned bool // Its group has been deleted.
 }
 
 func always(op wire.Op) func() wire.Op { return func() wire.Op { return op } }
@@ -74,12 +76,19 @@ func (f *Frontend) send(c *call, to wire.NodeID, term wire.Term) {
 		msg.Version = c.topic.Version
 	}
 	c.to, c.term, c.resendAt = to, max(c.term, term), f.env.Now.Add(resendAfter<<min(c.sends, 2))
+	if fetch, ok := msg.Op.(*wire.Fetch); ok {
+		stamped := *fetch
+		stamped.Term, msg.Op = c.term, &stamped
+	}
 	c.sends++
 	f.env.Send(to, msg)
 }
 
 func (f *Frontend) retryCalls() {
 	for _, c := range f.calls.Values() {
+		if c.orphaned { // Its error is on the way.
+			continue
+		}
 		if f.env.Now >= c.deadline {
 			f.end(c, nil, f.timeoutError(c))
 		} else if _, open := f.calls.Get(c.id); open {
@@ -101,7 +110,16 @@ func (f *Frontend) answered(answer *wire.Answer) {
 			c.resendAt = min(c.resendAt, f.env.Now.Add(machine.TickInterval/2))
 		}
 	case *wire.Failed:
-		f.end(c, nil, f.failure(c, result))
+		if result.Cause != wire.NoSuchGroup {
+			f.end(c, nil, f.failure(c, result))
+		} else if !c.orphaned {
+			c.orphaned = true
+			f.explainLoss(c.topic.Name, c.group, func(err *api.Error) { f.end(c, nil, err) })
+		}
+	case *wire.Messages:
+		if result.Term == 0 || result.Term == c.term || !c.changes { // Otherwise a later copy may be leasing.
+			f.end(c, result, nil)
+		}
 	default:
 		f.end(c, result, nil)
 	}
@@ -121,19 +139,6 @@ func (c *call) target() string {
 		return "the node manager"
 	}
 	return fmt.Sprintf("partition %d of topic %q", c.partition, c.topic.Name)
-}
-
-func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
-	switch failed.Cause {
-	case wire.DedupFull:
-		return api.TooManyRequests.Errorf("%s already remembers %s; send again as they expire, or use a topic with "+
-			"a shorter dedup-window or more partitions", c.target(), failed.Detail)
-	case wire.NoSuchGroup:
-		return api.GroupNotFound.Errorf("%s no longer has the group; create it with: detq group create", c.target())
-	default:
-		return api.Unreadable.Errorf("node %s cannot read %s: %s; stop that node, so that another replica leads",
-			f.meta.Catalog().Member(c.to).Name, c.target(), failed.Detail)
-	}
 }
 
 const retryAdvice = "it may or may not have taken effect, and is safe to send again under the same id"

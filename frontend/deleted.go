@@ -7,9 +7,20 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
+// explainLoss calls done with the error for a topic, or a group of it unless that is "",
+// that has been deleted. This node may have been behind, so the name may have had a
+// new owner all along: "not found" is said only once a fresh catalogue agrees.
+func (f *Frontend) explainLoss(topic, group string, done func(*api.Error)) {
+	f.sync(f.env.Now.Add(f.limits.Patience/4), func(fresh bool) {
+		_, err := f.find(topic, group, fresh)
+		if err == nil {
+			err = api.Unavailable.Errorf("%s has been deleted, and perhaps created again; nothing was changed. Send the request again", nameOf(topic, group))
+		}
+		done(err)
+	})
+}
+
 // abandonDeleted ends the requests that were routed to topics which are now deleted.
-// This node may have been behind, so the name may have had a new topic all along:
-// "not found" is said only once a fresh catalogue agrees.
 func (f *Frontend) abandonDeleted() {
 	var inUse machine.Worklist[*catalog.Topic]
 	for _, w := range f.watches.Values() {
@@ -25,20 +36,14 @@ func (f *Frontend) abandonDeleted() {
 		if topic == nil || !f.meta.Catalog().Tombstones.Has(topic.ID) {
 			continue
 		}
-		f.sync(f.env.Now.Add(f.limits.Patience/2), func(fresh bool) {
-			_, err := f.find(topic.Name, "", fresh)
-			if err == nil {
-				err = api.Unavailable.Errorf("topic %q has been deleted and created again; nothing was changed. Send the request again", topic.Name)
-			}
-			f.abandon(topic.ID, err)
-		})
+		f.explainLoss(topic.Name, "", func(err *api.Error) { f.abandon(topic.ID, err) })
 	}
 }
 
 func (f *Frontend) abandon(id wire.TopicID, err *api.Error) {
 	for _, w := range f.watches.Values() {
-		for w.topic.ID == id && len(w.fetches) > 0 {
-			w.fetches[0].end(err)
+		if w.topic.ID == id {
+			w.fail(err)
 		}
 	}
 	if o, found := f.outlets.Delete(id); found {
@@ -52,7 +57,8 @@ func (f *Frontend) abandon(id wire.TopicID, err *api.Error) {
 		if c.topic == nil || c.topic.ID != id {
 			continue
 		}
-		if _, publish := c.op().(*wire.Publish); publish && c.sends > 0 {
+		_, forward := c.op().(*wire.Forward)
+		if _, publish := c.op().(*wire.Publish); (publish || forward) && c.sends > 0 {
 			f.end(c, nil, api.OutcomeUnknown.Errorf("topic %q was deleted while the message was on its way; %s", c.topic.Name, retryAdvice))
 		} else {
 			f.end(c, nil, err)

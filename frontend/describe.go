@@ -3,6 +3,7 @@ package frontend
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
@@ -58,7 +59,7 @@ func (f *Frontend) survey(topic *catalog.Topic, group string, deadline machine.I
 	stats := make([]*wire.Stats, len(topic.Placement))
 	open := len(stats)
 	for p := range stats {
-		f.start(&call{topic: topic, partition: wire.Partition(p), op: always(op), deadline: deadline, done: func(result wire.Result, err *api.Error) {
+		f.start(&call{topic: topic, partition: wire.Partition(p), group: group, op: always(op), deadline: deadline, done: func(result wire.Result, err *api.Error) {
 			stats[p], _ = expect[*wire.Stats](result, err)
 			if open--; open == 0 {
 				done(stats)
@@ -89,6 +90,12 @@ func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.Top
 		part := api.PartitionInfo{ID: wire.Partition(p), Replicas: cat.Hosts(topic.Placement[p]), InSync: []string{}}
 		if slices.Sort(part.Replicas); s != nil {
 			part.Leader, part.First, part.Next = cat.Member(s.Leader).Name, s.First, s.Next
+			part.Bytes, part.Outbox, part.Abandoned = s.Bytes, s.Outbox, s.Abandoned
+			if g := topic.GroupByID(s.PinnedBy); g != nil {
+				if part.PinnedBy = g.Name; info.PinnedBy == "" || seconds(s.PinnedAge) > info.PinnedAgeSeconds {
+					info.PinnedBy, info.PinnedAgeSeconds = g.Name, seconds(s.PinnedAge)
+				}
+			}
 			for _, node := range s.InSync {
 				part.InSync = append(part.InSync, cat.Member(node).Name)
 			}
@@ -110,20 +117,41 @@ func (f *Frontend) topicList(stale bool) *api.Topics {
 }
 
 func groupSummary(topic *catalog.Topic, g *catalog.Group) api.GroupSummary {
-	return api.GroupSummary{Name: g.Name, Topic: topic.Name, Created: g.Created.Time(), Settings: g.Settings}
+	return api.GroupSummary{Name: g.Name, Topic: topic.Name, Created: g.Created.Time(), Settings: g.Settings, Paused: g.Paused}
 }
 
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
+
+// maxListed bounds the leases, and the blocked messages, in a group's description.
+const maxListed = 100
+
 func groupInfo(topic *catalog.Topic, group string, stats []*wire.Stats) *api.GroupInfo {
-	info := &api.GroupInfo{GroupSummary: groupSummary(topic, topic.Group(group))}
+	info := &api.GroupInfo{GroupSummary: groupSummary(topic, topic.Group(group)), Leases: []api.LeaseInfo{}, Blocked: []api.BlockedInfo{}}
 	for p, s := range stats {
 		if s == nil {
 			info.Unavailable = append(info.Unavailable, wire.Partition(p))
-			continue
+		} else {
+			addPartition(info, wire.Partition(p), &s.Group)
 		}
-		info.Ready, info.Leased, info.Waiting = info.Ready+s.Ready, info.Leased+s.Leased, info.Waiting+s.Waiting
-		info.OldestAgeSeconds = max(info.OldestAgeSeconds, float64(s.OldestAge.Milliseconds())/1000)
 	}
+	info.Leases, info.Blocked = info.Leases[:min(len(info.Leases), maxListed)], info.Blocked[:min(len(info.Blocked), maxListed)]
 	return info
+}
+
+func addPartition(info *api.GroupInfo, p wire.Partition, s *wire.GroupStats) {
+	info.Ready, info.Leased, info.Waiting = info.Ready+s.Ready, info.Leased+s.Leased, info.Waiting+s.Waiting
+	info.DeadLettered, info.DeadPending, info.Expired = info.DeadLettered+s.DeadLettered, info.DeadPending+s.DeadPending, info.Expired+s.Expired
+	info.OldestAgeSeconds = max(info.OldestAgeSeconds, seconds(s.OldestAge))
+	for _, h := range s.Holders {
+		info.Leases = append(info.Leases, api.LeaseInfo{
+			Consumer: h.Consumer, Partition: p, Offset: h.Offset, Attempt: h.Attempt, Messages: h.Count, EndsInSeconds: seconds(h.Left),
+		})
+	}
+	for _, b := range s.Blocked {
+		info.Blocked = append(info.Blocked, api.BlockedInfo{
+			Key: b.Key, Partition: p, Offset: b.Offset, Attempts: b.Attempt, Behind: b.Behind, DueInSeconds: seconds(b.Left), Reason: b.Reason,
+		})
+	}
 }
 
 func groupList(topic *catalog.Topic, stale bool) *api.Groups {

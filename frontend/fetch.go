@@ -1,8 +1,6 @@
 package frontend
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
@@ -27,6 +25,9 @@ type fetch struct {
 	waitUntil  machine.Instant
 	partitions []partitionView
 	leasing    *call
+	probing    bool // It waits to hear whether its client is still there.
+	present    bool // It has just heard so.
+	cancelled  bool
 	over       bool
 }
 
@@ -35,22 +36,25 @@ type partitionView struct {
 	answered bool // It has been empty at some moment since the fetch began.
 	ready    bool
 	logged   bool // This very request has leased messages there before.
+	full     wire.Cause
 }
 
 func (f *Frontend) fetch(r request, req *api.Fetch, topic *catalog.Topic) {
-	group := topic.Group(req.Group).ID
+	group := topic.Group(req.Group)
+	id := f.requestID(req.RequestID, func() []byte { return fmt.Appendf(nil, "fetch %d %s", group.ID, req.RequestID) })
+	if req.Cancel {
+		f.cancelFetch(group.ID, id)
+		f.finish(r, noMessages())
+		return
+	}
 	ft := &fetch{
 		request: r, watch: f.watch(topic, group), partitions: make([]partitionView, len(topic.Placement)),
-		op:       wire.Fetch{Request: f.newRequestID(), Group: group, Max: 1, Lease: time.Duration(req.Lease)},
+		op:       wire.Fetch{Request: id, Group: group.ID, Max: 1, Lease: time.Duration(req.Lease), Consumer: req.Consumer},
 		chooseAt: f.env.Now.Add(chooseAfter), waitUntil: f.env.Now.Add(time.Duration(req.Wait)),
 	}
 	ft.deadline = max(ft.deadline, ft.waitUntil)
 	if req.Max != nil {
 		ft.op.Max = *req.Max
-	}
-	if req.RequestID != "" {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%d %s", group, req.RequestID))
-		ft.op.Request = wire.RequestID{Origin: binary.LittleEndian.Uint64(sum[:]), Serial: binary.LittleEndian.Uint64(sum[8:])}
 	}
 	ft.watch.fetches = append(ft.watch.fetches, ft)
 	if len(ft.partitions) == 1 {
@@ -62,15 +66,44 @@ func (f *Frontend) fetch(r request, req *api.Fetch, topic *catalog.Topic) {
 	}
 }
 
+func noMessages() *api.Messages { return &api.Messages{Messages: []api.Message{}} }
+
+// cancelFetch ends a fetch's wait. One that is already leasing gets its messages, for its client to release.
+func (f *Frontend) cancelFetch(group wire.GroupID, id wire.RequestID) {
+	if w, found := f.watches.Get(group); found {
+		for _, ft := range slices.Clone(w.fetches) {
+			if ft.op.Request == id {
+				ft.cancelled = true
+				ft.advance()
+			}
+		}
+	}
+}
+
+// Presence takes the answer to a probe.
+func (f *Frontend) Presence(in machine.Presence) {
+	if i := slices.IndexFunc(f.probing, func(ft *fetch) bool { return ft.caller == in.Caller }); i >= 0 {
+		ft := f.probing[i]
+		f.probing = slices.Delete(f.probing, i, i+1)
+		ft.probing, ft.present, ft.cancelled = false, in.Present, ft.cancelled || !in.Present
+		ft.advance()
+	}
+}
+
+func (ft *fetch) busy() bool { return ft.leasing != nil || ft.probing }
+
 func (ft *fetch) ask(p wire.Partition) {
 	view := &ft.partitions[p]
 	view.asking = ft.watch.f.start(&call{
-		topic: ft.watch.topic, partition: p, deadline: ft.deadline,
+		topic: ft.watch.topic, partition: p, group: ft.watch.group.Name, deadline: ft.deadline,
 		op: always(&wire.Fetch{Request: ft.op.Request, Group: ft.op.Group, Certain: true}),
 		done: func(result wire.Result, err *api.Error) {
+			orphaned := view.asking.orphaned
 			view.asking = nil
 			if peek, err := expect[*wire.Messages](result, err); err == nil {
-				view.answered, view.ready, view.logged = !peek.Ready, view.ready || peek.Ready, peek.Logged
+				view.answered, view.ready, view.logged, view.full = !peek.Ready, view.ready || peek.Ready, peek.Logged, peek.Full
+			} else if orphaned {
+				ft.end(err)
 			}
 			ft.advance()
 		},
@@ -79,7 +112,7 @@ func (ft *fetch) ask(p wire.Partition) {
 
 // advance leases, ends the fetch, or lets it wait.
 func (ft *fetch) advance() {
-	if ft.over || ft.leasing != nil {
+	if ft.over || ft.busy() {
 		return
 	}
 	f := ft.watch.f
@@ -96,14 +129,39 @@ func (ft *fetch) advance() {
 		}
 	}
 	switch now := f.env.Now; {
-	case ready > 0 && (!expected || now >= ft.chooseAt):
-		ft.lease(ft.nthReady(f.env.Rand.IntN(ready)))
+	case ft.cancelled:
+		ft.end(noMessages())
+	case ready > 0 && expected && now < ft.chooseAt:
 	case ready > 0:
+		ft.choose(ft.nthReady(f.env.Rand.IntN(ready)))
 	case unheard < 0 && (now >= ft.waitUntil || f.draining):
-		ft.end(&api.Messages{Messages: []api.Message{}})
+		ft.end(ft.nothing())
 	case unheard >= 0 && (now >= ft.deadline || f.draining && now >= ft.chooseAt):
 		ft.end(f.unavailable(ft.watch.topic, wire.Partition(unheard))) // "Empty" would be a guess.
 	}
+}
+
+// nothing returns the response of a fetch that has found no message.
+func (ft *fetch) nothing() api.Response {
+	w := ft.watch
+	for p, view := range ft.partitions {
+		if view.full != 0 {
+			return w.f.failure(&call{topic: w.topic, partition: wire.Partition(p), group: w.group.Name}, &wire.Failed{Cause: view.full})
+		}
+	}
+	return noMessages()
+}
+
+// choose leases from a partition. A fetch that has waited first makes sure that its
+// client is still there, or the messages would lose an attempt and a lease's time.
+func (ft *fetch) choose(p wire.Partition) {
+	f := ft.watch.f
+	if waited := ft.partitions[p].answered || f.env.Now >= ft.chooseAt; waited && !ft.present {
+		ft.probing, f.probing = true, append(f.probing, ft)
+		f.env.Out.Probes = append(f.env.Out.Probes, ft.caller)
+		return
+	}
+	ft.lease(p)
 }
 
 func (ft *fetch) nthReady(n int) wire.Partition {
@@ -118,9 +176,9 @@ func (ft *fetch) nthReady(n int) wire.Partition {
 func (ft *fetch) lease(p wire.Partition) {
 	w, view := ft.watch, &ft.partitions[p]
 	op := ft.op
-	op.Certain, view.ready, view.logged = !view.answered, false, false
+	op.Certain, view.ready, view.logged, ft.present = !view.answered, false, false, false
 	ft.leasing = w.f.start(&call{
-		topic: w.topic, partition: p, op: always(&op), changes: true, deadline: w.f.env.Now.Add(w.f.limits.Patience),
+		topic: w.topic, partition: p, group: w.group.Name, op: always(&op), changes: true, deadline: w.f.env.Now.Add(w.f.limits.Patience),
 		done: func(result wire.Result, err *api.Error) {
 			ft.leasing = nil
 			got, err := expect[*wire.Messages](result, err)
@@ -128,7 +186,7 @@ func (ft *fetch) lease(p wire.Partition) {
 			case err != nil:
 				ft.end(err)
 			case len(got.Messages) == 0:
-				view.answered = true
+				view.answered, view.full = true, got.Full
 				ft.advance()
 			default:
 				w.f.env.Counters.Delivered += uint64(len(got.Messages))

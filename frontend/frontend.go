@@ -33,9 +33,8 @@ type Frontend struct {
 	pulse  *pulse.Pulse
 	meta   *metasvc.Service
 
-	open         int // Requests without a response.
-	pendingBytes int
-	draining     bool
+	pools    [poolCount]pool
+	draining bool
 
 	calls       btree.Map[wire.CallID, *call] // In order of making, which resends keep.
 	lastCall    wire.CallID
@@ -49,12 +48,14 @@ type Frontend struct {
 	scratch  []byte
 
 	watches btree.Map[wire.GroupID, *watch]
+	probing []*fetch // In order of their probes.
 	inits   []*pendingInit
 }
 
 // A request is a client's request that has been admitted.
 type request struct {
 	caller   machine.Caller
+	pool     *pool
 	cost     int
 	deadline machine.Instant
 }
@@ -64,7 +65,7 @@ func New(cfg Config) *Frontend {
 	rand := cfg.Env.Rand
 	return &Frontend{
 		env: cfg.Env, limits: cfg.Limits, pulse: cfg.Pulse, meta: cfg.Metadata,
-		lastCall:    wire.CallID(rand.Uint64() >> 1),
+		lastCall:    wire.CallID(rand.Uint64() >> 2),
 		lastRequest: wire.RequestID{Origin: rand.Uint64()},
 		producer:    wire.ProducerID(rand.Uint64()),
 	}
@@ -76,7 +77,7 @@ func (f *Frontend) Request(in machine.Request) {
 		f.env.Reply(in.Caller, err)
 		return
 	}
-	r, admitted := f.admit(in.Caller, cost(in.Request))
+	r, admitted := f.admit(in.Caller, poolOf(in.Request), cost(in.Request))
 	if !admitted {
 		return
 	}
@@ -87,6 +88,10 @@ func (f *Frontend) Request(in machine.Request) {
 		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.fetch(r, req, t) })
 	case *api.Settle:
 		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.settle(r, req, t) })
+	case *api.Batch:
+		f.batch(r, req)
+	case *api.Forward:
+		f.forward(r, req)
 	case *api.Read:
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.read(r, req, t) })
 	case *api.Admin:
@@ -94,28 +99,11 @@ func (f *Frontend) Request(in machine.Request) {
 	}
 }
 
-func (f *Frontend) admit(caller machine.Caller, cost int) (request, bool) {
-	switch {
-	case f.draining:
-		f.env.Reply(caller, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back"))
-	case f.pendingBytes+cost > f.limits.PendingBytes && f.open > 0:
-		f.env.Reply(caller, api.TooManyRequests.Errorf(
-			"this node already holds %d requests, which fill its %d bytes; wait for replies, then send again", f.open, f.limits.PendingBytes))
-	default:
-		f.open++
-		f.pendingBytes += cost
-		return request{caller, cost, f.env.Now.Add(f.limits.Patience)}, true
+// requestID returns a new id, or if the client has named its request, one that any node would give it.
+func (f *Frontend) requestID(name string, content func() []byte) wire.RequestID {
+	if name != "" {
+		return wire.RequestNamed(content())
 	}
-	return request{}, false
-}
-
-func (f *Frontend) finish(r request, response api.Response) {
-	f.open--
-	f.pendingBytes -= r.cost
-	f.env.Reply(r.caller, response)
-}
-
-func (f *Frontend) newRequestID() wire.RequestID {
 	f.lastRequest.Serial++
 	return f.lastRequest
 }
@@ -172,6 +160,3 @@ func (f *Frontend) Flush() bool {
 
 // Drain refuses further requests, and ends the fetches that wait.
 func (f *Frontend) Drain() { f.draining = true }
-
-// Pending returns how many requests have no response yet, and the bytes that they hold.
-func (f *Frontend) Pending() (requests, bytes int) { return f.open, f.pendingBytes }

@@ -86,17 +86,23 @@ func (f *Frontend) find(topic, group string, fresh bool) (*catalog.Topic, *api.E
 	case t != nil && (group == "" || t.Group(group) != nil):
 		return t, nil
 	case !fresh:
-		what := "topic " + api.Quote(topic)
-		if t != nil {
-			what = "group " + api.Quote(group) + " of " + what
+		if t == nil {
+			group = ""
 		}
 		return nil, api.Unavailable.Errorf("this node knows no %s, and cannot ask the node manager (%s); check the name, and start any node that is down",
-			what, f.health(nil, 0))
+			nameOf(topic, group), f.health(nil, 0))
 	case t == nil:
 		return nil, api.NoTopic(topic)
 	default:
 		return nil, api.NoGroup(topic, group)
 	}
+}
+
+func nameOf(topic, group string) string {
+	if group == "" {
+		return "topic " + api.Quote(topic)
+	}
+	return "group " + api.Quote(group) + " of topic " + api.Quote(topic)
 }
 
 // resolve calls found with a topic, or finishes the request with the reason why not.

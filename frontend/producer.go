@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -88,19 +89,33 @@ func (p *producer) landed(b *batch, result wire.Result, err *api.Error) {
 		p.fail(b, err)
 		return
 	}
-	responses := make([]api.Published, len(b.requests))
-	next, duplicates := published.First, published.Duplicates
-	for i, r := range b.requests {
-		responses[i] = api.Published{Topic: p.outlet.topic.Name, Partition: p.partition, Offset: next}
-		if len(duplicates) > 0 && duplicates[0].Position == i {
-			responses[i].Offset, responses[i].Duplicate, duplicates = duplicates[0].Offset, true, duplicates[1:]
-			p.f.env.Counters.Duplicates++
+	topic, responses := p.outlet.topic, make([]api.Published, len(b.requests))
+	refusals := p.f.account(topic, p.partition, published, len(b.requests))
+	for fate, stored := range published.Fates(len(b.requests)) {
+		if i := fate.Position; fate.Cause != 0 {
+			p.f.finish(b.requests[i], refusals[fate.Cause])
 		} else {
-			next++
-			p.f.env.Counters.Published++
+			responses[i] = api.Published{Topic: topic.Name, Partition: p.partition, Offset: fate.Offset, Duplicate: !stored}
+			p.f.finish(b.requests[i], &responses[i])
 		}
-		p.f.finish(r, &responses[i])
 	}
+}
+
+// account counts what became of a batch, and returns the errors for its refusals.
+func (f *Frontend) account(topic *catalog.Topic, p wire.Partition, result *wire.Published, count int) (refusals map[wire.Cause]*api.Error) {
+	f.env.Counters.Published += uint64(max(count-len(result.Exceptions), 0))
+	for _, e := range result.Exceptions {
+		switch {
+		case e.Cause == 0:
+			f.env.Counters.Duplicates++
+		case refusals == nil:
+			refusals = map[wire.Cause]*api.Error{}
+			fallthrough
+		case refusals[e.Cause] == nil:
+			refusals[e.Cause] = f.failure(&call{topic: topic, partition: p}, &wire.Failed{Cause: e.Cause})
+		}
+	}
+	return refusals
 }
 
 func (p *producer) fail(b *batch, err *api.Error) {

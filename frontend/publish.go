@@ -64,19 +64,33 @@ func (f *Frontend) release(name string) *catalog.Topic {
 	return topic
 }
 
-func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
+func (f *Frontend) outlet(topic *catalog.Topic) *outlet {
 	o, found := f.outlets.Get(topic.ID)
 	if !found {
 		o = &outlet{producers: make([]*producer, len(topic.Placement))}
 		f.outlets.Set(topic.ID, o)
 	}
 	o.topic = topic
+	return o
+}
+
+// checkReplicas refuses a publish that is known not to get its confirmation.
+func (f *Frontend) checkReplicas(topic *catalog.Topic, p wire.Partition) *api.Error {
+	if topic.Settings.Confirm != api.EveryReplica {
+		return nil
+	}
+	if down := f.down(topic.Placement[p]); len(down) > 0 {
+		return api.Unavailable.Errorf("topic %q confirms on every replica, and these nodes of partition %d are down: %s; "+
+			"nothing was stored. Start them, and send again", topic.Name, p, strings.Join(down, ", "))
+	}
+	return nil
+}
+
+func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
+	o := f.outlet(topic)
 	p, err := f.choosePartition(o, req)
-	if err == nil && topic.Settings.Confirm == api.EveryReplica {
-		if down := f.down(topic.Placement[p]); len(down) > 0 {
-			err = api.Unavailable.Errorf("topic %q confirms on every replica, and these nodes of partition %d are down: %s; "+
-				"nothing was stored. Start them, and send again", topic.Name, p, strings.Join(down, ", "))
-		}
+	if err == nil {
+		err = f.checkReplicas(topic, p)
 	}
 	if err != nil {
 		f.finish(r, err)
@@ -97,7 +111,7 @@ func (f *Frontend) choosePartition(o *outlet, req *api.Publish) (wire.Partition,
 	case n == 1:
 		return 0, nil
 	case key != "":
-		return partitionOf(key, n), nil
+		return api.PartitionOf(key, n), nil
 	}
 	for range n { // In turn, passing over those without a leader.
 		o.turn = (o.turn + 1) % n

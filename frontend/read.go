@@ -22,15 +22,19 @@ func (f *Frontend) read(r request, req *api.Read, topic *catalog.Topic) {
 		if got, err := expect[*wire.Messages](result, err); err != nil {
 			f.finish(r, err)
 		} else {
-			f.finish(r, f.messages(topic, p, 0, got))
+			f.finish(r, f.messages(topic, p, nil, got))
 		}
 	}})
 }
 
 // messages decodes a leader's answer for a client. With a group, each gets a receipt.
-func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group wire.GroupID, got *wire.Messages) api.Response {
+func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group *catalog.Group, got *wire.Messages) api.Response {
 	response := &api.Messages{Messages: make([]api.Message, len(got.Messages)), Next: got.Next}
-	receipt := api.ReceiptFields{Cluster: f.meta.Catalog().Cluster, Shard: wire.ShardOf(topic.ID, p), Group: group}
+	receipt := api.ReceiptFields{Cluster: f.meta.Catalog().Cluster, Shard: wire.ShardOf(topic.ID, p)}
+	if group != nil {
+		receipt.Group, receipt.Lease = group.ID, got.Lease.ID
+		response.Lease, response.Order = api.Duration(got.Lease.For), group.Settings.Order
+	}
 	for i, stored := range got.Messages {
 		m := &response.Messages[i]
 		m.Partition, m.Offset, m.Attempt, m.Published = p, stored.Offset, stored.Attempt, stored.Stamp.Time()
@@ -38,8 +42,8 @@ func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group wire.G
 			return api.Unreadable.Errorf("offset %d in partition %d of topic %q: %v; check that all nodes run the same release",
 				stored.Offset, p, topic.Name, err)
 		}
-		if group != 0 {
-			receipt.Delivery = stored.Delivery
+		if group != nil {
+			receipt.Offset = stored.Offset
 			m.Receipt = receipt.Receipt()
 		}
 	}

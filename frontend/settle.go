@@ -10,18 +10,17 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// A settlement is an ack or a nack, split by partition.
+// A settlement is a verb for some receipts, split by partition.
 type settlement struct {
 	request
 	results []string
 	open    int
-	changed bool // Some part has, or may have, taken effect.
-	err     *api.Error
+	partial
 }
 
 type settlementPart struct {
 	op        wire.Settle
-	positions []int // Of its deliveries among the receipts.
+	positions []int // Of its holds among the receipts.
 }
 
 func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
@@ -36,7 +35,7 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 	}
 	parts.Scan(func(p wire.Partition, part *settlementPart) bool {
 		f.start(&call{
-			topic: topic, partition: p, op: always(&part.op), changes: true, deadline: r.deadline,
+			topic: topic, partition: p, group: req.Group, op: always(&part.op), changes: true, deadline: r.deadline,
 			done: func(result wire.Result, err *api.Error) { f.settled(s, part, result, err) },
 		})
 		return true
@@ -44,58 +43,85 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 }
 
 func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (*btree.Map[wire.Partition, *settlementPart], *api.Error) {
-	cat := f.meta.Catalog()
-	op := wire.Settle{Request: f.newRequestID(), Group: topic.Group(req.Group).ID, Verb: req.Verb, Delay: wire.GroupBackoff}
+	group := topic.Group(req.Group)
+	op := wire.Settle{
+		Request: f.requestID(req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Verb.String()...) }),
+		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: api.CleanReason(req.Reason),
+	}
 	if req.Delay != nil {
-		op.Delay = time.Duration(*req.Delay)
+		op.For = time.Duration(*req.Delay)
+	} else if req.Lease != 0 {
+		op.For = time.Duration(req.Lease)
 	}
 	parts := new(btree.Map[wire.Partition, *settlementPart])
 	for i, receipt := range req.Receipts {
-		fields, ok := receipt.Fields()
-		ours, p := ok && fields.Cluster == cat.Cluster, fields.Shard.Partition()
-		switch {
-		case !ok:
-			return nil, api.BadRequest.Errorf("%s is not a receipt; send the receipt of a fetched message, unchanged", api.Quote(string(receipt)))
-		case ours && cat.Tombstones.Has(fields.Shard.Topic()):
+		fields, live, err := f.readReceipt(receipt, topic, group)
+		if err != nil {
+			return nil, err
+		} else if !live {
 			s.results[i] = wire.LeaseLost.String()
 			continue
-		case ours && fields.Shard.Topic() > cat.LastTopic:
-			return nil, api.Unavailable.Errorf("receipt %d is for a topic of which this node has not heard yet; try again", i+1)
-		case !ours || fields.Shard.Topic() != topic.ID || fields.Group != op.Group || int(p) >= len(topic.Placement):
-			return nil, api.BadRequest.Errorf("receipt %d is not from group %q of topic %q in this cluster; send it where it was fetched",
-				i+1, req.Group, topic.Name)
 		}
+		p := fields.Shard.Partition()
 		part, found := parts.Get(p)
 		if !found {
 			part = &settlementPart{op: op}
 			parts.Set(p, part)
 		}
-		part.op.Deliveries, part.positions = append(part.op.Deliveries, fields.Delivery), append(part.positions, i)
+		part.op.Holds, part.positions = append(part.op.Holds, fields.Hold), append(part.positions, i)
 	}
 	return parts, nil
 }
 
+// readReceipt checks that a receipt is a group's. It is not live if it is from a topic or a group that has been deleted.
+func (f *Frontend) readReceipt(receipt api.Receipt, topic *catalog.Topic, group *catalog.Group) (fields api.ReceiptFields, live bool, err *api.Error) {
+	cat := f.meta.Catalog()
+	fields, ok := receipt.Fields()
+	ours, from := fields.Cluster == cat.Cluster, fields.Shard.Topic()
+	switch {
+	case !ok:
+		err = api.BadRequest.Errorf("%s is not a receipt; send the receipt of a fetched message, unchanged", api.Quote(string(receipt)))
+	case ours && (from > cat.LastTopic || fields.Group > cat.LastGroup):
+		err = api.Unavailable.Errorf("the receipt %s is from a group of which this node has not heard yet; try again", api.Quote(string(receipt)))
+	case ours && (cat.Tombstones.Has(from) || from == topic.ID && topic.GroupByID(fields.Group) == nil):
+	case !ours || from != topic.ID || fields.Group != group.ID || int(fields.Shard.Partition()) >= len(topic.Placement):
+		err = api.BadRequest.Errorf("the receipt %s is not from %s in this cluster; send it where it was fetched",
+			api.Quote(string(receipt)), nameOf(topic.Name, group.Name))
+	default:
+		live = true
+	}
+	return fields, live, err
+}
+
+func (f *Frontend) count(verb wire.Verb) {
+	switch c := &f.env.Counters; verb {
+	case wire.Ack:
+		c.Acked++
+	case wire.Nack:
+		c.Nacked++
+	case wire.Release:
+		c.Released++
+	case wire.Reject:
+		c.Rejected++
+	}
+}
+
 func (f *Frontend) settled(s *settlement, part *settlementPart, result wire.Result, err *api.Error) {
 	got, err := expect[*wire.Settled](result, err)
-	if s.changed = s.changed || err == nil || err.Name == api.OutcomeUnknown; err != nil {
-		s.err = err
-	} else {
+	if s.note(err); err == nil {
 		for i, verdict := range got.Verdicts[:min(len(got.Verdicts), len(part.positions))] {
 			s.results[part.positions[i]] = verdict.String()
-			if verdict == wire.OK && part.op.Verb == wire.Ack {
-				f.env.Counters.Acked++
-			} else if verdict == wire.OK {
-				f.env.Counters.Nacked++
+			if verdict == wire.OK {
+				f.count(part.op.Verb)
 			}
 		}
 	}
-	switch s.open--; {
-	case s.open > 0:
-	case s.err == nil:
+	if s.open--; s.open > 0 {
+		return
+	}
+	if err := s.failure("only some receipts were settled"); err != nil {
+		f.finish(s.request, err)
+	} else {
 		f.finish(s.request, &api.Settled{Results: s.results})
-	case s.changed && s.err.Name != api.OutcomeUnknown:
-		f.finish(s.request, api.OutcomeUnknown.Errorf("only some receipts were settled, and it is safe to send them all again. For the others, %v", s.err))
-	default:
-		f.finish(s.request, s.err)
 	}
 }

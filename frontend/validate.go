@@ -2,78 +2,62 @@ package frontend
 
 import (
 	"cmp"
-	"time"
-	"unicode/utf8"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
 )
 
-// cost returns roughly the memory that a request holds until its response.
-func cost(request api.Request) int {
-	const publishBytes, otherBytes, receiptBytes = 128, 4096, 64
-	switch r := request.(type) {
-	case *api.Publish:
-		return publishBytes + len(r.Body) + len(r.Key) + len(r.ID) + headerBytes(r.Headers)
-	case *api.Settle:
-		return otherBytes + receiptBytes*len(r.Receipts)
-	default:
-		return otherBytes
-	}
-}
-
-func headerBytes(headers []wire.Header) (size int) {
-	for _, h := range headers {
-		size += len(h.Name) + len(h.Value) + len(": \r\n")
-	}
-	return size
-}
-
 // validate checks what can be checked without the catalogue.
 func validate(request api.Request) *api.Error {
+	if r, admin := request.(*api.Admin); admin {
+		return validateAdmin(r)
+	}
+	if err := api.CheckTopicName(request.TopicName()); err != nil {
+		return err
+	}
 	switch r := request.(type) {
 	case *api.Publish:
-		return cmp.Or(api.CheckTopicName(r.Topic), validateRecord(&r.Record))
+		return api.CheckRecord(&r.Record)
+	case *api.Batch:
+		return validateBatch(r)
 	case *api.Fetch:
-		return cmp.Or(api.CheckTopicName(r.Topic), api.CheckName("group", r.Group), validateMax(r.Max),
-			validateDuration("wait", r.Wait, api.MaxWait), validateDuration("lease", r.Lease, api.MaxLease),
-			validateText("request_id", r.RequestID))
+		return cmp.Or(api.CheckName("group", r.Group), validateFetch(r))
 	case *api.Settle:
-		return cmp.Or(api.CheckTopicName(r.Topic), api.CheckName("group", r.Group), validateSettle(r))
+		return cmp.Or(api.CheckName("group", r.Group), validateSettle(r), checkRequestID(r.RequestID))
+	case *api.Forward:
+		return api.CheckName("group", r.Group)
 	case *api.Read:
-		return cmp.Or(api.CheckTopicName(r.Topic), validateMax(r.Max))
-	case *api.Admin:
-		return validateAdmin(r)
+		return validateMax(r.Max)
 	default:
-		return api.BadRequest.Errorf("the request is of no known kind; send a publish, fetch, ack, nack, read or admin request")
+		return api.BadRequest.Errorf("the request is of no known kind; see the list of subjects in the manual")
 	}
 }
 
-func validateRecord(r *wire.Record) *api.Error {
-	if len(r.Body) > api.MaxBodyBytes {
-		return api.TooLarge.Errorf("the body has %d bytes, and the limit is %d (1 MiB); split it, or store it elsewhere and send a reference",
-			len(r.Body), api.MaxBodyBytes)
-	}
-	if size := headerBytes(r.Headers); size > api.MaxHeaderBytes {
-		return api.TooLarge.Errorf("the headers have %d bytes, and the limit is %d (64 KiB); move data into the body", size, api.MaxHeaderBytes)
-	}
-	for _, h := range r.Headers {
-		if !utf8.ValidString(h.Name) || !utf8.ValidString(h.Value) {
-			return api.BadRequest.Errorf("the header %s is not UTF-8 text; encode it, for example as base64", api.Quote(h.Name))
-		}
-	}
-	return cmp.Or(validateText("key", r.Key), validateText("message id", r.ID))
-}
+func checkRequestID(id string) *api.Error { return api.CheckText("request_id", id, api.MaxKeyBytes) }
 
-// validateText checks a key or an id. They must be text, or JSON could not give them back unchanged.
-func validateText(what, s string) *api.Error {
-	if len(s) > api.MaxKeyBytes {
-		return api.TooLarge.Errorf("the %s has %d bytes, and the limit is %d; shorten it, or use its hash", what, len(s), api.MaxKeyBytes)
-	}
-	if !utf8.ValidString(s) {
-		return api.BadRequest.Errorf("the %s is not UTF-8 text; encode it, for example as hex", what)
+func checkBatch(noun string, count, size int) *api.Error {
+	if count > api.MaxMessages || size > api.MaxBatchBytes {
+		return api.TooLarge.Errorf("the %s has %d messages of %d bytes, and the limits are %d and %s; send fewer at once",
+			noun, count, size, api.MaxMessages, api.Size(api.MaxBatchBytes))
 	}
 	return nil
+}
+
+func validateBatch(r *api.Batch) *api.Error {
+	var record wire.Record
+	for _, raw := range (wire.Batch{Count: r.Count, Records: r.Records}).All() {
+		record = wire.Record{}
+		if err := wire.Decode(raw, &record); err != nil {
+			return api.BadRequest.Errorf("a message of the batch cannot be read (%v); use an SDK of this release or an earlier one", err)
+		}
+		if err := api.CheckRecord(&record); err != nil {
+			return err
+		}
+	}
+	return checkBatch("batch", r.Count, len(r.Records))
 }
 
 func validateMax(n *int) *api.Error {
@@ -83,59 +67,81 @@ func validateMax(n *int) *api.Error {
 	return nil
 }
 
-func validateDuration(what string, d api.Duration, most time.Duration) *api.Error {
-	if d < 0 || time.Duration(d) > most {
-		return api.BadRequest.Errorf("%s is %s; give at most %s", what, d, api.Duration(most))
+func validateFetch(r *api.Fetch) *api.Error {
+	if r.Cancel && r.RequestID == "" {
+		return api.BadRequest.Errorf("a cancel must say which fetch it means; add that fetch's request_id")
 	}
-	return nil
+	return cmp.Or(validateMax(r.Max), api.CheckDuration("wait", r.Wait, api.MaxWait), api.CheckDuration("lease", r.Lease, api.MaxLease),
+		checkRequestID(r.RequestID), api.CheckText("consumer's name", r.Consumer, api.MaxConsumerBytes))
 }
 
 func validateSettle(r *api.Settle) *api.Error {
 	switch {
 	case len(r.Receipts) == 0 || len(r.Receipts) > api.MaxMessages:
 		return api.BadRequest.Errorf(`there are %d receipts; send 1 to %d, as {"receipts":["..."]}`, len(r.Receipts), api.MaxMessages)
-	case r.Delay == nil:
-		return nil
-	case r.Verb != wire.Nack:
-		return api.BadRequest.Errorf("an ack takes no delay; leave it out, or send a nack")
+	case r.Delay != nil && r.Verb != wire.Nack:
+		return api.BadRequest.Errorf("%s takes no delay; leave it out, or send a nack", r.Verb)
+	case r.Lease != 0 && r.Verb != wire.Extend:
+		return api.BadRequest.Errorf("%s takes no lease; leave it out, or send an extend", r.Verb)
+	case r.Reason != "" && r.Verb != wire.Nack && r.Verb != wire.Reject:
+		return api.BadRequest.Errorf("%s takes no reason; leave it out, or send a nack or a reject", r.Verb)
+	case r.Delay != nil:
+		return api.CheckDuration("delay", *r.Delay, api.MaxDelay)
 	default:
-		return validateDuration("delay", *r.Delay, api.MaxDelay)
+		return api.CheckDuration("lease", r.Lease, api.MaxLease)
 	}
 }
 
-// adminFields says which fields each action takes.
-var adminFields = map[api.Action]struct{ topic, group, mayHaveGroup, settings bool }{
+// adminFields says which fields each action needs, and which more it takes.
+var adminFields = map[api.Action]struct{ needs, takes string }{
 	api.ClusterInit:   {},
 	api.ClusterStatus: {},
-	api.TopicCreate:   {topic: true, mayHaveGroup: true, settings: true},
-	api.TopicShow:     {topic: true},
+	api.TopicCreate:   {"topic", "group settings"},
+	api.TopicUpdate:   {"topic settings", ""},
+	api.TopicShow:     {"topic", ""},
 	api.TopicList:     {},
-	api.TopicDelete:   {topic: true},
-	api.GroupCreate:   {topic: true, group: true, settings: true},
-	api.GroupShow:     {topic: true, group: true},
-	api.GroupList:     {topic: true},
+	api.TopicPurge:    {"topic", ""},
+	api.TopicDelete:   {"topic", ""},
+	api.GroupCreate:   {"topic group", "settings"},
+	api.GroupUpdate:   {"topic group settings", ""},
+	api.GroupShow:     {"topic group", ""},
+	api.GroupList:     {"topic", ""},
+	api.GroupPause:    {"topic group", ""},
+	api.GroupResume:   {"topic group", ""},
+	api.GroupSeek:     {"topic group to", "partition"},
+	api.GroupRedrive:  {"topic group", "key count cursor"},
+	api.GroupDelete:   {"topic group", ""},
 }
 
 func validateAdmin(r *api.Admin) *api.Error {
-	takes, known := adminFields[r.Action]
+	fields, known := adminFields[r.Action]
+	if !known {
+		return api.BadRequest.Errorf("there is no action %s; use one of %s", api.Quote(string(r.Action)), slices.Sorted(maps.Keys(adminFields)))
+	}
+	for _, field := range []struct {
+		name  string
+		given bool
+	}{
+		{"topic", r.Topic != ""}, {"group", r.Group != ""}, {"settings", len(r.Settings) > 0}, {"to", r.To != nil},
+		{"partition", r.Partition != nil}, {"key", r.Key != nil}, {"count", r.Count != nil}, {"cursor", r.Cursor != ""},
+	} {
+		needed := slices.Contains(strings.Fields(fields.needs), field.name)
+		if needed && !field.given {
+			return api.BadRequest.Errorf("%s needs the field %q; add it", r.Action, field.name)
+		}
+		if field.given && !needed && !slices.Contains(strings.Fields(fields.takes), field.name) {
+			return api.BadRequest.Errorf("%s takes no field %q; leave it out", r.Action, field.name)
+		}
+	}
 	switch {
-	case !known:
-		return api.BadRequest.Errorf("there is no action %s; use cluster.init|status, topic.create|show|list|delete or group.create|show|list",
-			api.Quote(string(r.Action)))
-	case takes.topic && r.Topic == "":
-		return api.BadRequest.Errorf(`%s needs a topic; add the field "topic"`, r.Action)
-	case takes.group && r.Group == "":
-		return api.BadRequest.Errorf(`%s needs a group; add the field "group"`, r.Action)
-	case !takes.topic && r.Topic != "":
-		return api.BadRequest.Errorf("%s takes no topic; leave it out", r.Action)
-	case !takes.group && !takes.mayHaveGroup && r.Group != "":
-		return api.BadRequest.Errorf("%s takes no group; leave it out", r.Action)
-	case !takes.settings && len(r.Settings) > 0:
-		return api.BadRequest.Errorf("%s takes no settings; leave them out", r.Action)
+	case r.Count != nil && *r.Count < 1:
+		return api.BadRequest.Errorf("count is %d; give 1 or more, or leave it out for all", *r.Count)
+	case r.Key != nil && api.CheckText("key", *r.Key, api.MaxKeyBytes) != nil:
+		return api.CheckText("key", *r.Key, api.MaxKeyBytes)
 	case r.Group != "":
-		return cmp.Or(api.CheckTopicName(r.Topic), api.CheckName("group", r.Group))
+		return cmp.Or(api.CheckTopicName(r.Topic), api.CheckName("group", r.Group), checkRequestID(r.RequestID))
 	case r.Topic != "":
-		return api.CheckTopicName(r.Topic)
+		return cmp.Or(api.CheckTopicName(r.Topic), checkRequestID(r.RequestID))
 	default:
 		return nil
 	}

@@ -18,17 +18,17 @@ const pollInterval = time.Second
 type watch struct {
 	f       *Frontend
 	topic   *catalog.Topic
-	group   wire.GroupID
+	group   *catalog.Group
 	fetches []*fetch
 	polling []*call // By partition.
 	pollAt  machine.Instant
 }
 
-func (f *Frontend) watch(topic *catalog.Topic, group wire.GroupID) *watch {
-	w, found := f.watches.Get(group)
+func (f *Frontend) watch(topic *catalog.Topic, group *catalog.Group) *watch {
+	w, found := f.watches.Get(group.ID)
 	if !found {
 		w = &watch{f: f, group: group, polling: make([]*call, len(topic.Placement)), pollAt: f.env.Now.Add(pollInterval)}
-		f.watches.Set(group, w)
+		f.watches.Set(group.ID, w)
 	}
 	w.topic = topic
 	return w
@@ -40,7 +40,7 @@ func (w *watch) wake(p wire.Partition, n int) {
 	var woken []*fetch
 	for _, busy := range []bool{false, true} {
 		for _, ft := range w.fetches {
-			if len(woken) < n && (ft.leasing != nil) == busy && !ft.partitions[p].ready {
+			if len(woken) < n && ft.busy() == busy && !ft.partitions[p].ready {
 				ft.partitions[p].ready, woken = true, append(woken, ft)
 			}
 		}
@@ -76,14 +76,23 @@ func (w *watch) poll(p wire.Partition) {
 		return
 	}
 	w.polling[p] = w.f.start(&call{
-		topic: w.topic, partition: p, op: always(&wire.Fetch{Group: w.group}), deadline: w.f.env.Now.Add(w.f.limits.Patience),
+		topic: w.topic, partition: p, group: w.group.Name, op: always(&wire.Fetch{Group: w.group.ID}), deadline: w.f.env.Now.Add(w.f.limits.Patience),
 		done: func(result wire.Result, err *api.Error) {
+			orphaned := w.polling[p].orphaned
 			w.polling[p] = nil
-			if peek, err := expect[*wire.Messages](result, err); err == nil && peek.Ready {
+			if peek, err := expect[*wire.Messages](result, err); orphaned && err != nil {
+				w.fail(err)
+			} else if err == nil && peek.Ready {
 				w.wake(p, 1)
 			}
 		},
 	})
+}
+
+func (w *watch) fail(err *api.Error) {
+	for len(w.fetches) > 0 {
+		w.fetches[0].end(err)
+	}
 }
 
 func (w *watch) remove(ft *fetch) {
@@ -91,7 +100,7 @@ func (w *watch) remove(ft *fetch) {
 	if w.fetches = slices.Delete(w.fetches, i, i+1); len(w.fetches) > 0 {
 		return
 	}
-	w.f.watches.Delete(w.group)
+	w.f.watches.Delete(w.group.ID)
 	for _, c := range w.polling {
 		w.f.cancel(c)
 	}

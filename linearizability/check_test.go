@@ -1,6 +1,7 @@
 package linearizability
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,10 +13,10 @@ import (
 func sound() *History {
 	a, b := Message{Offset: 1, Content: "a"}, Message{Offset: 2, Content: "b"}
 	with := func(m Message, attempt Attempt, verdict Verdict) Message {
-		m.Attempt, m.Verdict = attempt, verdict
+		m.Attempt, m.Lease, m.Verdict = attempt, LeaseID(attempt), verdict
 		return m
 	}
-	h := &History{MaxUnsettled: 100, Drained: []Topic{{Name: "t", Partitions: 1, Groups: []string{"g"}}}}
+	h := &History{Drained: []Topic{{Name: "t", Partitions: 1, Groups: []Group{{Name: "g"}}}}}
 	for _, op := range []*Op{
 		{Kind: Publish, Connection: 1, Messages: []Message{a}},
 		{Kind: Publish, Connection: 1, Messages: []Message{b}},
@@ -40,6 +41,21 @@ func (h *History) add(op *Op) {
 	h.Ops = append(h.Ops, op)
 }
 
+func (h *History) group() *Group { return &h.Drained[0].Groups[0] }
+
+// between adds a verb for one of a fetch's messages, just after that fetch.
+func (h *History) between(fetch int, kind Kind, message int, verdict Verdict) *Op {
+	op := *h.Ops[fetch]
+	op.Kind, op.Call, op.Return, op.Messages = kind, op.Return+1, op.Return+2, []Message{op.Messages[message]}
+	op.Messages[0].Verdict = verdict
+	h.Ops = append(h.Ops, &op)
+	return &op
+}
+
+func deadLetters(count int, content Content) []DeadLetter {
+	return slices.Repeat([]DeadLetter{{"t", "g", Message{Offset: 2, Attempt: 2, Content: content}}}, count)
+}
+
 func TestEachCheckerCatchesItsViolation(t *testing.T) {
 	for _, c := range []struct {
 		name, checker, says string
@@ -55,12 +71,32 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 		{"invented", "conserved", "nobody published", func(h *History) { h.Ops = h.Ops[1:] }},
 		{"vanished from a group", "conserved", "nobody acked", func(h *History) { h.Ops[5].Outcome = Refused }},
 		{"reordered", "ordered", "same connection", func(h *History) { h.Ops[0].Messages, h.Ops[1].Messages = h.Ops[1].Messages, h.Ops[0].Messages }},
-		{"one attempt twice", "leased", "two fetches", func(h *History) { h.Ops[4].Messages[0].Attempt = 1 }},
-		{"a lease cut short", "leased", "delivered again after", func(h *History) { h.Ops[2].Lease = 3 * time.Second }},
+		{"one attempt twice", "leased", "two fetches", func(h *History) { h.Ops[4].Messages[0].Lease = 1 }},
+		{"a lease cut short", "leased", "1s too early", func(h *History) { h.Ops[2].Lease = 3 * time.Second }},
 		{"delivered after its ack", "linearizable", "offset 2 in group g", func(h *History) {
-			h.add(&Op{Kind: Fetch, Group: "g", Messages: []Message{{Offset: 2, Content: "b", Attempt: 3}}})
+			h.add(&Op{Kind: Fetch, Group: "g", Messages: []Message{{Offset: 2, Content: "b", Attempt: 3, Lease: 3}}})
 		}},
-		{"an old receipt accepted", "linearizable", "offset 2 in group g", func(h *History) { h.Ops[5].Messages[0].Attempt = 1 }},
+		{"an old receipt accepted", "linearizable", "offset 2 in group g", func(h *History) { h.Ops[5].Messages[0].Lease = 1 }},
+		{"lease_lost for no reason", "linearizable", "offset 1 in group g", func(h *History) { h.between(2, Extend, 0, LeaseLost) }},
+		{"an attempt skipped", "leased", "as attempt 3", func(h *History) { h.Ops[4].Messages[0].Attempt = 3 }},
+		{"an attempt whose reply was lost", "", "", func(h *History) { h.Ops[4].Messages[0].Attempt, h.Ops[4].Doubt = 3, true }},
+		{"an attempt too many", "leased", "of at most 1", func(h *History) { h.group().MaxAttempts = 1 }},
+		{"a release that costs an attempt", "leased", "as attempt 2 after attempt 1", func(h *History) { h.between(2, Release, 1, OK) }},
+		{"an extension ignored", "leased", "too early", func(h *History) { h.between(2, Extend, 1, OK).Lease = time.Minute }},
+		{"a backoff cut short", "leased", "too early", func(h *History) { h.between(2, Nack, 1, OK).Messages[0].Wait = time.Minute }},
+		{"a delay cut short", "timely", "of a delay", func(h *History) { h.Ops[1].Delay = time.Minute }},
+		{"delivered past its TTL", "timely", "with a TTL", func(h *History) { h.Ops[1].TTL = 2 * time.Second }},
+		{"delivered twice at most once", "linearizable", "in group g", func(h *History) { h.group().AtMostOnce = true }},
+		{"one key in order", "", "", func(h *History) { h.group().Order = ByPartition }},
+		{"one key out of order", "ordered", "offset 1, which is also of k", func(h *History) {
+			h.group().Order, h.Ops[0].Key, h.Ops[1].Key, h.Ops[3].Call, h.Ops[3].Return = ByKey, "k", "k", 46, 47
+		}},
+		{"a dead letter", "", "", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Reject, deadLetters(1, "b") }},
+		{"a dead letter lost", "conserved", "no dead letter", func(h *History) { h.Ops[5].Kind = Reject }},
+		{"two dead letters", "unique", "two dead letters", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Reject, deadLetters(2, "b") }},
+		{"a dead letter altered", "conserved", "holds \"c\"", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Reject, deadLetters(1, "c") }},
+		{"acked and a dead letter", "unique", "a dead letter too", func(h *History) { h.DeadLetters = deadLetters(1, "b") }},
+		{"a dead letter too soon", "conserved", "nobody rejected", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Nack, deadLetters(1, "b") }},
 		{"a stale read", "linearizable", "partition t/0", func(h *History) { h.add(&Op{Kind: Read, From: 2, Next: 2}) }},
 		{"a false empty", "linearizable", "came back empty", func(h *History) {
 			h.Ops = append(h.Ops, &Op{Kind: Fetch, Outcome: Done, Topic: "t", Group: "g", Call: 16, Return: 17})

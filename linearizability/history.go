@@ -22,6 +22,8 @@ type (
 	Partition int
 	// An Attempt counts the deliveries of a message to a group, from 1.
 	Attempt int
+	// A LeaseID numbers the fetches that got messages from a partition, from 1.
+	LeaseID uint64
 	// Content stands for all that a publisher sent. Only a repeat under the same id may have the same.
 	Content string
 )
@@ -39,11 +41,18 @@ const (
 	Fetch       Kind = "fetch"
 	Ack         Kind = "ack"
 	Nack        Kind = "nack"
+	Extend      Kind = "extend"
+	Release     Kind = "release"
+	Reject      Kind = "reject"
 	Read        Kind = "read"
 	CreateTopic Kind = "create-topic"
 	DeleteTopic Kind = "delete-topic"
 	ShowTopic   Kind = "show-topic"
 )
+
+func (k Kind) namesReceipts() bool {
+	return k == Ack || k == Nack || k == Extend || k == Release || k == Reject
+}
 
 // An Outcome is how an operation ended.
 type Outcome uint8
@@ -76,12 +85,15 @@ type Op struct {
 	CalledAt, ReturnedAt time.Duration
 	Topic, Group         string
 
-	// Messages is what a publish sent, a fetch or read got, or an ack or nack named.
+	// Messages is what a publish sent, a fetch or read got, or a verb such as ack named.
 	Messages []Message
 
 	Connection int           // Publish: nonzero if it was sent just once, on that connection.
 	Duplicate  bool          // Publish: the reply said so.
-	Lease      time.Duration // Fetch.
+	Key        string        // Publish.
+	Delay, TTL time.Duration // Publish.
+	Lease      time.Duration // Fetch, Extend.
+	Doubt      bool          // Fetch: some try may have leased messages that the client never saw.
 	Partition  Partition     // Read.
 	From, Next Offset        // Read: where it began, and where the partition ended.
 	Partitions int           // CreateTopic: asked for. ShowTopic: seen.
@@ -92,8 +104,10 @@ type Message struct {
 	Partition Partition
 	Offset    Offset
 	Attempt   Attempt
+	Lease     LeaseID
 	Content   Content
 	Verdict   Verdict
+	Wait      time.Duration // Nack: the delay that was asked for, or else the group's backoff.
 }
 
 // A History is all operations of a run, in order of their calls.
@@ -103,15 +117,38 @@ type History struct {
 	Drained []Topic
 	// ClockSlack is how much the nodes' idea of the time may differ. A lease may end that early.
 	ClockSlack time.Duration
-	// MaxUnsettled is how many messages of a partition a group may hold before it gets no new ones.
-	MaxUnsettled int
+	// DeadLetters is all that the dead-letter topics of the drained topics held at the end.
+	DeadLetters []DeadLetter
 }
 
 // A Topic describes a topic.
 type Topic struct {
 	Name       string
 	Partitions int
-	Groups     []string
+	Groups     []Group
+}
+
+// An Order says which messages of a partition must wait for each other.
+type Order string
+
+// The orders. Any other means none.
+const (
+	ByKey       Order = "key"
+	ByPartition Order = "partition"
+)
+
+// A Group describes a consumer group.
+type Group struct {
+	Name        string
+	Order       Order
+	AtMostOnce  bool
+	MaxAttempts Attempt // Zero is no limit.
+}
+
+// A DeadLetter names the message that it was made of, with its last attempt.
+type DeadLetter struct {
+	Topic, Group string
+	Message
 }
 
 // A Violation is a broken promise, or a search that did not end.
@@ -136,7 +173,9 @@ func (op *Op) end() Event {
 // Check returns the first violation that it finds, or nil.
 func Check(h *History) *Violation {
 	x, v := newIndex(h)
-	for _, check := range []func(*index) *Violation{checkConserved, checkOrdered, checkLeased, checkEmpties, checkLinearizable} {
+	for _, check := range []func(*index) *Violation{
+		checkConserved, checkDeadLetters, checkOrdered, checkLeased, checkKeyOrder, checkTimely, checkEmpties, checkLinearizable,
+	} {
 		if v == nil {
 			v = check(x)
 		}

@@ -18,7 +18,7 @@ func checkConserved(x *index) *Violation {
 	for _, op := range x.Ops {
 		for _, m := range op.Messages {
 			switch may, published := mayExist[m.Content]; {
-			case op.Outcome != Done || op.Kind == Ack || op.Kind == Nack:
+			case op.Outcome != Done || op.Kind.namesReceipts():
 			case !published:
 				return violation("conserved", op, "%s holds %q, which nobody published", op.place(m), m.Content)
 			case !may:
@@ -38,16 +38,41 @@ func checkConserved(x *index) *Violation {
 	return nil
 }
 
-func (x *index) checkSettled(l log, groups []string) *Violation {
-	last := x.Ops[len(x.Ops)-1]
-	mayHaveSettled := func(m mention) bool { return m.Kind == Ack && (m.Outcome == Unknown || m.Message.Verdict == OK) }
+func (x *index) checkSettled(l log, groups []Group) *Violation {
 	for at := (place{l, 1}); at.offset < x.end[l]; at.offset++ {
 		if !x.read[at] {
-			return violation("conserved", last, "%s is a gap", at)
+			return violation("conserved", x.last(), "%s is a gap", at)
 		}
 		for _, group := range groups {
-			if j := (job{group, at}); !slices.ContainsFunc(x.jobs[j], mayHaveSettled) {
-				return violation("conserved", last, "%s is gone, though nobody acked it", j)
+			if j := (job{group.Name, at}); !x.mayVanish(j) && !x.mentioned(j, func(m mention) bool { return m.may(Ack) }) {
+				return violation("conserved", x.last(), "%s is gone, though nobody acked it and it is no dead letter", j)
+			}
+		}
+	}
+	return nil
+}
+
+// checkDeadLetters: a message is a dead letter, whole, if it was rejected or has failed its last attempt, and only then.
+func checkDeadLetters(x *index) *Violation {
+	for _, d := range x.DeadLetters {
+		j := job{d.Group, place{log{d.Topic, d.Partition}, d.Offset}}
+		switch {
+		case d.Content != x.contentAt[j.place]:
+			return violation("conserved", x.last(), "the dead letter of %s holds %q", j, d.Content)
+		case x.mentioned(j, func(m mention) bool { return m.did(Ack) }):
+			return violation("unique", x.last(), "%s was acked, and is a dead letter too", j)
+		case (d.Attempt == 0 || d.Attempt != x.group(d.Topic, d.Group).MaxAttempts) && !x.mentioned(j, func(m mention) bool { return m.may(Reject) }):
+			return violation("conserved", x.last(), "%s is a dead letter after %d attempts, though nobody rejected it", j, d.Attempt)
+		}
+	}
+	for _, j := range x.jobOrder {
+		if _, dead := x.dead[j]; dead || !x.drained(j.topic) {
+			continue
+		}
+		for _, m := range x.jobs[j] {
+			exhausted := m.did(Nack) && m.Message.Attempt == x.group(j.topic, j.group).MaxAttempts && !x.ending(j, m.Message.Lease).mayRefund
+			if exhausted || m.did(Reject) {
+				return violation("conserved", m.Op, "%s has no dead letter after its %s at attempt %d", j, m.Kind, m.Message.Attempt)
 			}
 		}
 	}
@@ -55,21 +80,15 @@ func (x *index) checkSettled(l log, groups []string) *Violation {
 }
 
 // checkOrdered: what one connection publishes is stored in that order, and a
-// partition's messages are first delivered in the order in which they are stored.
+// partition's free messages are first delivered in the order in which they are stored.
 func checkOrdered(x *index) *Violation {
 	type stream struct {
 		connection int
 		log
 	}
-	senders := map[Content]int{}
-	for _, op := range x.Ops {
-		if op.Kind == Publish {
-			senders[op.Messages[0].Content]++
-		}
-	}
 	latest := map[stream]Offset{}
 	for _, op := range x.Ops {
-		if op.Kind != Publish || op.Connection == 0 || senders[op.Messages[0].Content] > 1 {
+		if op.Kind != Publish || op.Connection == 0 || len(x.sent[op.Messages[0].Content]) > 1 {
 			continue
 		}
 		if at, stored := x.placeOf[op.Messages[0].Content]; stored {
@@ -89,75 +108,33 @@ func checkOrdered(x *index) *Violation {
 	return nil
 }
 
-// firstDelivery returns the fetch that got a message's first attempt, if a client saw it.
+// firstDelivery returns the fetch that first got a message which nothing holds back, if a client saw it.
 func (x *index) firstDelivery(j job) *Op {
-	if i := slices.IndexFunc(x.jobs[j], func(m mention) bool { return m.Kind == Fetch && m.Message.Attempt == 1 }); i >= 0 {
-		return x.jobs[j][i].Op
+	if got := x.deliveries(j); len(got) > 0 && got[0].Message.Attempt == 1 && x.lane(j) == "" && x.publisher(j.place).Delay == 0 {
+		return got[0].Op
 	}
 	return nil
 }
 
-// checkLeased: each attempt goes to one consumer, and no lease ends early.
-func checkLeased(x *index) *Violation {
-	for _, j := range x.jobOrder {
-		got := x.deliveries(j)
-		for i := 1; i < len(got); i++ {
-			a, b := got[i-1], got[i]
-			nacked := slices.ContainsFunc(x.jobs[j], func(m mention) bool {
-				return m.Kind == Nack && m.Message.Attempt == a.Message.Attempt && m.Call < b.Return
-			})
-			if a.Message.Attempt == b.Message.Attempt {
-				return violation("leased", b.Op, "attempt %d at %s went to two fetches", a.Message.Attempt, j)
-			}
-			if held := b.ReturnedAt - a.CalledAt; !nacked && held < a.Lease-x.ClockSlack {
-				return violation("leased", b.Op, "%s was delivered again after at most %s of a lease of %s", j, held, a.Lease)
-			}
-		}
-	}
-	return nil
-}
-
-// checkEmpties: a fetch is not told "empty" while a confirmed message waits for its first delivery.
+// checkEmpties: a fetch is not told "empty" while a confirmed, free message waits for its first delivery.
 func checkEmpties(x *index) *Violation {
-	type moment struct {
-		event Event
-		op    *Op
-	}
-	var moments []moment
+	empties := map[[2]string][]*Op{} // By topic and group, in order of their calls.
 	for _, op := range x.Ops {
-		if op.Outcome == Done && op.Kind == Publish {
-			moments = append(moments, moment{op.Return, op})
-		} else if op.Outcome == Done && op.Kind == Fetch && len(op.Messages) == 0 {
-			moments = append(moments, moment{op.Call, op})
+		if op.Outcome == Done && op.Kind == Fetch && len(op.Messages) == 0 {
+			empties[[2]string{op.Topic, op.Group}] = append(empties[[2]string{op.Topic, op.Group}], op)
 		}
 	}
-	slices.SortFunc(moments, func(a, b moment) int { return cmp.Compare(a.event, b.event) })
-	confirmed := map[string][]Offset{} // The highest so far, by topic and partition.
-	for _, at := range moments {
-		op, highest := at.op, confirmed[at.op.Topic]
-		if op.Kind == Publish {
-			m := op.Messages[0]
-			highest = append(highest, make([]Offset, max(int(m.Partition)+1-len(highest), 0))...)
-			highest[m.Partition], confirmed[op.Topic] = max(highest[m.Partition], m.Offset), highest
+	for _, j := range x.jobOrder {
+		first, publish, ops := x.firstDelivery(j), x.publisher(j.place), empties[[2]string{j.topic, j.group}]
+		if first == nil || publish.Outcome != Done {
 			continue
 		}
-		for p, offset := range highest {
-			j := job{op.Group, place{log{op.Topic, Partition(p)}, offset}}
-			if first := x.firstDelivery(j); first != nil && first.Call > op.Return && x.unsettledBefore(j, op.Call) < x.MaxUnsettled {
-				return violation("linearizable", op, "a fetch came back empty, though %s was confirmed and not yet delivered", j)
+		i, _ := slices.BinarySearchFunc(ops, publish.Return, func(op *Op, at Event) int { return cmp.Compare(op.Call, at) })
+		for ; i < len(ops) && ops[i].Call < first.Call; i++ {
+			if ops[i].Return < first.Call {
+				return violation("linearizable", ops[i], "a fetch came back empty, though %s was confirmed and not yet delivered", j)
 			}
 		}
 	}
 	return nil
-}
-
-// unsettledBefore counts the messages ahead of j that may have been unsettled at an event.
-func (x *index) unsettledBefore(j job, at Event) (n int) {
-	settled := func(m mention) bool { return m.Kind == Ack && m.Message.Verdict == OK && m.end() < at }
-	for j.offset--; j.offset > 0; j.offset-- {
-		if !slices.ContainsFunc(x.jobs[j], settled) {
-			n++
-		}
-	}
-	return n
 }

@@ -120,45 +120,55 @@ func readIsSound(op *Op) bool {
 }
 
 type jobState struct {
-	attempt Attempt
+	newest  LeaseID
+	void    bool // The newest lease that a client saw no longer counts.
 	settled bool
 }
 
-// jobSteps models one message in one group.
+// jobSteps models one message in one group. What no client saw, it allows where other
+// evidence does: a delivery whose reply was lost, a return with its key, a dead letter.
 func (x *index) jobSteps(j job) (steps []step[jobState]) {
-	attempt := Attempt(0)
-	for _, m := range x.deliveries(j) {
-		// An attempt that no client saw went to a fetch whose reply was lost.
-		for attempt++; attempt < m.Message.Attempt; attempt++ {
-			steps = append(steps, step[jobState]{0, m.Return, deliver(attempt)})
-		}
-		steps = append(steps, step[jobState]{m.Call, m.Return, deliver(m.Message.Attempt)})
-	}
+	atMostOnce, mayVanish := x.group(j.topic, j.group).AtMostOnce, x.mayVanish(j)
 	for _, m := range x.jobs[j] {
-		if m.Kind != Fetch {
-			steps = append(steps, step[jobState]{m.Call, m.end(), m.settle})
+		apply := func(s jobState) (bool, jobState) {
+			return !s.settled && m.Message.Lease > s.newest, jobState{newest: m.Message.Lease, settled: atMostOnce}
 		}
+		if m.Kind != Fetch {
+			end := x.ending(j, m.Message.Lease)
+			mayBeVoid := end.sentBackAt < m.end() || x.unseen(j, m.end()) && x.mayBeSuperseded(j, m, end)
+			// An extension also fails once the message has been returned, or its key has moved on.
+			mayFail := m.Kind == Extend && (end.returnedAt < m.end() || x.lane(j) != "")
+			apply = func(s jobState) (bool, jobState) { return m.settle(s, mayVanish, mayBeVoid, mayFail) }
+		}
+		steps = append(steps, step[jobState]{m.Call, m.end(), apply})
 	}
 	return steps
 }
 
-func deliver(attempt Attempt) func(jobState) (bool, jobState) {
-	return func(s jobState) (bool, jobState) {
-		return !s.settled && attempt == s.attempt+1, jobState{attempt: attempt}
+// mayBeSuperseded reports whether the attempts leave room for an unseen delivery after a mention's.
+func (x *index) mayBeSuperseded(j job, m mention, end ending) bool {
+	for _, next := range x.deliveries(j) {
+		if next.Message.Lease > m.Message.Lease {
+			return next.Message.Attempt > m.Message.Attempt+1 || end.mayRefund && next.Message.Attempt > m.Message.Attempt
+		}
 	}
+	return true
 }
 
-func (m mention) settle(s jobState) (bool, jobState) {
-	due := OK
-	switch {
-	case s.settled:
-		due = AlreadySettled
-	case s.attempt != m.Message.Attempt:
-		due = LeaseLost
+func (m mention) settle(s jobState, mayVanish, mayBeVoid, mayFail bool) (bool, jobState) {
+	current := !s.settled && !s.void && s.newest == m.Message.Lease
+	switch verdict := m.Message.Verdict; {
+	case m.Outcome == Unknown || verdict == OK:
+		s.settled = s.settled || current && (m.Kind == Ack || m.Kind == Reject)
+		return current || m.Outcome == Unknown, s
+	case verdict == AlreadySettled:
+		return s.settled || mayVanish, jobState{settled: true}
+	case current && !mayFail:
+		s.void = true
+		return mayBeVoid, s
 	default:
-		s.settled = m.Kind == Ack
+		return !s.settled, s
 	}
-	return m.Outcome == Unknown || m.Message.Verdict == due, s
 }
 
 // absent is the state of a name without a topic. Any other is its number of partitions.

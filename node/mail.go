@@ -53,7 +53,13 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 		n.pulse.Step(from, m)
 	case *wire.Raft, *wire.Nominate, *wire.SnapshotPull, *wire.SnapshotChunk:
 		n.host.Step(from, m)
-	case *wire.Answer, *wire.Wake:
+	case *wire.Answer:
+		if m.ID&wire.BrokerCall != 0 {
+			n.broker.Answered(m)
+		} else {
+			n.frontend.Step(m)
+		}
+	case *wire.Wake:
 		n.frontend.Step(m)
 	case *wire.Call:
 		if m.Shard == wire.ManagerShard && n.manager != nil {

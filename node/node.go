@@ -106,7 +106,7 @@ func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 	env.Time = now
 	env.Out = machine.Effects{
 		Sends: reuse(env.Out.Sends), Jobs: reuse(env.Out.Jobs), Replies: reuse(env.Out.Replies), Notes: reuse(env.Out.Notes),
-		Fatal: env.Out.Fatal,
+		Probes: reuse(env.Out.Probes), Fatal: env.Out.Fatal,
 	}
 	for _, in := range inputs {
 		if env.Out.Fatal == nil {
@@ -149,6 +149,8 @@ func (n *Node) take(in machine.Input) {
 		if n.charter != nil {
 			n.pulse.Lost(n.charter.Named(in.Name).ID)
 		}
+	case machine.Presence:
+		n.frontend.Presence(in)
 	case machine.Stop:
 		n.beginStop()
 	default:

@@ -74,7 +74,8 @@ func (s *Server) writeMetrics(w io.Writer, status node.Status) {
 		value uint64
 	}{
 		{"messages_published", c.Published}, {"messages_duplicate", c.Duplicates}, {"messages_delivered", c.Delivered},
-		{"messages_acked", c.Acked}, {"messages_nacked", c.Nacked},
+		{"messages_acked", c.Acked}, {"messages_nacked", c.Nacked}, {"messages_released", c.Released},
+		{"messages_rejected", c.Rejected}, {"messages_forwarded", c.Forwarded},
 		{"requests_refused", c.Refused}, {"requests_outcome_unknown", c.OutcomesUnknown}, {"requests_dropped", s.edge.Dropped()},
 		{"elections_won", c.ElectionsWon}, {"nominations", c.Nominations}, {"snapshots_installed", c.SnapshotsInstalled},
 		{"wal_syncs", c.LogSyncs}, {"wal_bytes", c.LogBytes}, {"checkpoints", c.Checkpoints}, {"segment_reads", c.SegmentReads},

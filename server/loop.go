@@ -53,6 +53,9 @@ func (s *Server) carryOut(out *machine.Effects) {
 	for _, reply := range out.Replies {
 		s.edge.Reply(reply)
 	}
+	for _, caller := range out.Probes {
+		s.others.Put(machine.Presence{Caller: caller, Present: s.hub.Listens(string(caller))}, 0)
+	}
 	for _, note := range out.Notes {
 		s.cfg.Logger.Log(context.Background(), note.Level, note.Text)
 	}

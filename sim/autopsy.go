@@ -27,7 +27,7 @@ func (w *world) autopsy() {
 			return
 		}
 		for _, shard := range s.Shards() {
-			for next := wire.Offset(1); next < s.Next(shard) && w.violation == nil; {
+			for next := s.First(shard); next < s.Next(shard) && w.violation == nil; {
 				batches, err := readNow(env, s, h.disk, shard, next)
 				if err != nil || len(batches) == 0 || batches[0].First != next {
 					w.fail("agreed", "%s cannot read offset %d of shard %s: %v", h.name, next, shard, err)

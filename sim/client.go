@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -25,16 +26,20 @@ func (w *world) newClient(format string, args ...any) *client {
 	return &client{dice: w.plan.dice("client "+format, args...), labels: map[string]string{}}
 }
 
-// send makes one try. After trouble the client moves to another node.
-func (c *client) send(p *proc, req api.Request) (api.Response, *connection) {
+func (c *client) connected(w *world) *connection {
 	if !c.conn.usable() {
 		h := c.pinned
 		if h == nil {
-			h = pick(c.dice, p.reachable...)
+			h = pick(c.dice, w.reachable...)
 		}
-		c.conn = p.connect(h)
+		c.conn = w.connect(h)
 	}
-	conn := c.conn
+	return c.conn
+}
+
+// send makes one try. After trouble the client moves to another node.
+func (c *client) send(p *proc, req api.Request) (api.Response, *connection) {
+	conn := c.connected(p.world)
 	response := p.call(conn, req)
 	if err, failed := response.(*api.Error); failed && err.Retry && conn == c.conn && c.oneIn(2) {
 		c.conn = nil
@@ -64,7 +69,7 @@ func (c *client) do(p *proc, op *lin.Op, req api.Request, tries int) api.Respons
 			continue
 		}
 		op.Outcome, op.Return, op.ReturnedAt = p.outcome(req, response, doubt), p.event(), p.clock.now
-		c.last = response
+		c.last, op.Doubt = response, doubt
 		p.trace(string(op.Kind), api.MustMarshal(response))
 		return response
 	}
@@ -93,11 +98,12 @@ func (w *world) outcome(req api.Request, response api.Response, doubt bool) lin.
 // contentOf sums up a record, so that the checkers notice any change to it.
 func contentOf(r wire.Record) lin.Content {
 	const shown = 24
+	r = wire.Record{ID: r.ID, Key: r.Key, Headers: r.Headers, Body: r.Body}
 	return lin.Content(fmt.Sprintf("%s #%x", r.Body[:min(len(r.Body), shown)], uint32(xxhash.Sum64(wire.Encode(nil, &r)))))
 }
 
 func (c *client) publish(p *proc, req *api.Publish, tries int) *lin.Op {
-	op := &lin.Op{Kind: lin.Publish, Messages: []lin.Message{{Content: contentOf(req.Record)}}}
+	op := &lin.Op{Kind: lin.Publish, Key: req.Key, Delay: req.Delay, TTL: req.TTL, Messages: []lin.Message{{Content: contentOf(req.Record)}}}
 	if got, ok := c.do(p, op, req, tries).(*api.Published); ok {
 		op.Messages[0].Partition, op.Messages[0].Offset, op.Duplicate = lin.Partition(got.Partition), lin.Offset(got.Offset), got.Duplicate
 	}
@@ -106,7 +112,9 @@ func (c *client) publish(p *proc, req *api.Publish, tries int) *lin.Op {
 
 func mentions(messages []api.Message) (list []lin.Message) {
 	for _, m := range messages {
+		receipt, _ := m.Receipt.Fields() // A message that was read has none.
 		list = append(list, lin.Message{
+			Lease:     lin.LeaseID(receipt.Lease),
 			Partition: lin.Partition(m.Partition), Offset: lin.Offset(m.Offset), Attempt: lin.Attempt(m.Attempt), Content: contentOf(m.Record),
 		})
 	}
@@ -126,16 +134,23 @@ func (c *client) fetch(p *proc, req *api.Fetch, tries int) []api.Message {
 	return got.Messages
 }
 
-// settle makes one try: without an id, a second is another operation.
+// settle makes one try, or several if the request has an id.
 func (c *client) settle(p *proc, req api.Settle, messages []api.Message) *lin.Op {
-	op := &lin.Op{Kind: lin.Ack, Group: req.Group, Messages: mentions(messages)}
-	if req.Verb == wire.Nack {
-		op.Kind = lin.Nack
+	op, tries := &lin.Op{Kind: lin.Kind(req.Verb.String()), Group: req.Group, Messages: mentions(messages)}, 1
+	if op.Lease = cmp.Or(time.Duration(req.Lease), groupLease); req.RequestID != "" {
+		tries = 3
+	}
+	for i, m := range messages {
+		if req.Delay != nil {
+			op.Messages[i].Wait = time.Duration(*req.Delay)
+		} else if req.Verb == wire.Nack {
+			op.Messages[i].Wait = time.Duration(groupBackoff[min(int(m.Attempt), len(groupBackoff))-1])
+		}
 	}
 	for _, m := range messages {
 		req.Receipts = append(req.Receipts, m.Receipt)
 	}
-	if got, ok := c.do(p, op, &req, 1).(*api.Settled); ok {
+	if got, ok := c.do(p, op, &req, tries).(*api.Settled); ok {
 		for i, result := range got.Results {
 			op.Messages[i].Verdict = lin.Verdict(result)
 		}
@@ -172,7 +187,7 @@ func (c *client) changeTopic(p *proc, kind lin.Kind, topic string, partitions in
 }
 
 // insist repeats a request that is safe to repeat until it is done. It is not recorded.
-func (c *client) insist(p *proc, req *api.Admin) api.Response {
+func (c *client) insist(p *proc, req api.Request) api.Response {
 	var response api.Response
 	done := p.until(func() bool {
 		response, _ = c.send(p, req)
@@ -180,9 +195,48 @@ func (c *client) insist(p *proc, req *api.Admin) api.Response {
 		return response != nil && !failed
 	})
 	if !done {
-		p.abort("live", "%s %s has failed for %s: %v", req.Action, req.Topic, liveBound, response)
+		p.abort("live", "%+v has failed for %s: %v", req, liveBound, response)
 	}
 	return response
+}
+
+// scan reads a partition whole. It is not recorded.
+func (c *client) scan(p *proc, topic string, partition int) (messages []api.Message) {
+	for from := (api.Position{}); ; {
+		got := c.insist(p, &api.Read{Topic: topic, Partition: partition, From: from, Max: new(api.MaxMessages)}).(*api.Messages).Messages
+		if len(got) == 0 {
+			return messages
+		}
+		messages, from.Offset = append(messages, got...), got[len(got)-1].Offset+1
+	}
+}
+
+func (c *client) groupInfo(p *proc, topic, group string) (info *api.GroupInfo) {
+	if !p.until(func() bool {
+		info = c.insist(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group}).(*api.GroupInfo)
+		return len(info.Unavailable) == 0
+	}) {
+		p.abort("live", "group %s of %s cannot be seen whole: %+v", group, topic, info)
+	}
+	return info
+}
+
+// deadLetters waits until a group's dead letters have arrived, and returns them. They must be as many as it counts.
+func (c *client) deadLetters(p *proc, topic, group string) (letters []api.Message) {
+	var info *api.GroupInfo
+	if !p.until(func() bool {
+		info = c.groupInfo(p, topic, group)
+		return info.DeadPending == 0
+	}) {
+		p.abort("live", "the dead letters of group %s of %s do not leave: %+v", group, topic, info)
+	}
+	if info.DeadLettered > 0 {
+		letters = c.scan(p, info.Settings.DLQ, 0)
+	}
+	if uint64(len(letters)) != info.DeadLettered {
+		p.abort("conserved", "group %s of %s counts %d dead letters, and their topic has %d", group, topic, info.DeadLettered, len(letters))
+	}
+	return letters
 }
 
 // abort ends the run from within a proc.

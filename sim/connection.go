@@ -19,17 +19,17 @@ type connection struct {
 
 // A request is one try of an operation.
 type request struct {
-	caller   machine.Caller
-	proc     *proc
-	over     bool
-	response api.Response
+	caller     machine.Caller
+	connection *connection
+	over       bool
+	done       func(api.Response)
 }
 
-// finish wakes the client, with a response or with nil if none will come.
+// finish tells the client of a response, or with nil that none will come.
 func (r *request) finish(response api.Response) {
-	if !r.over {
-		r.over, r.response = true, response
-		r.proc.clock.After(r.proc.plan.latency, r.proc.resume)
+	if w := r.connection.process.host.world; !r.over {
+		r.over, r.connection.broken = true, r.connection.broken || response == nil
+		w.clock.After(w.plan.latency, func() { r.done(response) })
 	}
 }
 
@@ -43,31 +43,53 @@ func (c *connection) usable() bool {
 }
 
 // call sends one request and waits. It returns nil if the connection breaks or stays silent.
-// A node that runs must answer in time: that is a part of the "live" checker.
-func (p *proc) call(c *connection, req api.Request) api.Response {
+func (p *proc) call(c *connection, req api.Request) (response api.Response) {
+	p.post(c, req, func(r api.Response) {
+		response = r
+		p.resume()
+	})
+	p.wait()
+	return response
+}
+
+// post sends one request. A node that runs must answer in time: that is a part of the "live" checker.
+func (w *world) post(c *connection, req api.Request, done func(api.Response)) {
 	if !c.usable() {
-		p.sleep(10 * time.Millisecond)
-		return api.Unavailable.Errorf("the connection is closed")
+		w.clock.After(10*time.Millisecond, func() { done(api.Unavailable.Errorf("the connection is closed")) })
+		return
 	}
-	to, sentAt := c.process, p.clock.now
-	r := &request{caller: machine.Caller(strconv.FormatUint(p.clock.scheduled, 10)), proc: p}
+	to, sentAt := c.process, w.clock.now
+	r := &request{caller: machine.Caller(strconv.FormatUint(w.clock.scheduled, 10)), connection: c, done: done}
 	to.requests = append(to.requests, r)
-	c.lastDue = max(c.lastDue, sentAt+p.plan.latency)
-	p.clock.After(c.lastDue-sentAt, func() { to.give(machine.Request{Caller: r.caller, Request: req}) })
-	patience := p.plan.limits.Patience + time.Second
+	c.lastDue = max(c.lastDue, sentAt+w.plan.latency)
+	w.clock.After(c.lastDue-sentAt, func() { to.give(machine.Request{Caller: r.caller, Request: req}) })
+	patience := w.plan.limits.Patience + time.Second
 	if fetch, ok := req.(*api.Fetch); ok {
-		patience += time.Duration(fetch.Wait) + 2*p.plan.limits.Patience // To find its group, to ask, and to lease.
+		patience += time.Duration(fetch.Wait) + 2*w.plan.limits.Patience // To find its group, to ask, and to lease.
 	}
-	p.clock.After(patience, func() {
+	w.clock.After(patience, func() {
 		if !r.over && to.host.pauses == 0 && to.frozeAt < sentAt {
-			p.fail("live", "%s has not answered a %T for %s", to.host.name, req, patience)
+			w.fail("live", "%s has not answered a %T for %s", to.host.name, req, patience)
 		}
 		r.finish(nil)
 	})
-	if p.wait(); r.response == nil {
-		c.broken = true
+}
+
+// close is a client's going away. Its open requests end without a response.
+func (c *connection) close() {
+	if c == nil || c.process == nil {
+		return
 	}
-	return r.response
+	c.broken = true
+	for _, r := range c.process.requests {
+		if r.connection == c {
+			r.finish(nil)
+		}
+	}
+}
+
+func (p *process) listens(caller machine.Caller) bool {
+	return slices.ContainsFunc(p.requests, func(r *request) bool { return r.caller == caller && !r.over })
 }
 
 func (p *process) reply(reply machine.Reply) {

@@ -3,6 +3,8 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -20,7 +22,7 @@ func (w *world) direct(p *proc) {
 	w.scheduleStrikes(true)
 	placement := w.setUp(p, c)
 
-	w.startWorkload()
+	w.startWorkload(p, c)
 	w.scheduleStrikes(false)
 	p.sleep(stormTime + time.Millisecond)
 	w.calm = true
@@ -97,7 +99,8 @@ func (w *world) awaitDrain(p *proc, c *client, topic, group string, partitions [
 	drained := p.until(func() bool {
 		response, _ = c.send(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
 		info, ok := response.(*api.GroupInfo)
-		return ok && info.Ready+info.Leased+info.Waiting == 0 &&
+		// A group stops when too many dead letters wait for a topic that is among the broken.
+		return ok && (info.Ready+info.Leased+info.Waiting == 0 || len(w.reachable) < len(w.hosts) && info.DeadPending >= uint64(w.plan.limits.Leased)) &&
 			!slices.ContainsFunc(partitions, func(id wire.Partition) bool { return slices.Contains(info.Unavailable, id) })
 	})
 	if !drained {
@@ -136,6 +139,9 @@ func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionI
 		p.abort("live", "with every fault ended, %d clients still wait; %s", w.working, w.whyUnwell())
 	}
 	w.recover(p, c, placement)
+	if w.pipeline != nil {
+		w.pipeline.finish(p, c)
+	}
 	w.finished = true
 	for _, t := range w.plan.topics {
 		for partition := range t.partitions {
@@ -143,11 +149,24 @@ func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionI
 		}
 		drained := lin.Topic{Name: t.name, Partitions: t.partitions}
 		for _, g := range t.groups {
-			drained.Groups = append(drained.Groups, g.name)
+			drained.Groups = append(drained.Groups, lin.Group{
+				Name: g.name, Order: lin.Order(g.order), AtMostOnce: g.atMostOnce, MaxAttempts: lin.Attempt(g.maxAttempts),
+			})
+			w.recordDeadLetters(p, c, t.name, g.name)
 		}
 		w.history.Drained = append(w.history.Drained, drained)
 	}
 	w.autopsy()
+}
+
+func (w *world) recordDeadLetters(p *proc, c *client, topic, group string) {
+	for _, m := range c.deadLetters(p, topic, group) {
+		record, partition, offset, _ := api.Revive(m.Record, api.OriginOf(topic, group)) // The checker objects to a wrong place.
+		attempts, _ := strconv.Atoi(strings.Join(api.HeaderMap(m.Headers)[api.AttemptsHeader], ","))
+		w.history.DeadLetters = append(w.history.DeadLetters, lin.DeadLetter{Topic: topic, Group: group, Message: lin.Message{
+			Partition: lin.Partition(partition), Offset: lin.Offset(offset), Attempt: lin.Attempt(attempts), Content: contentOf(record),
+		}})
+	}
 }
 
 func (w *world) readWhole(p *proc, c *client, topic string, partition int) (messages []lin.Message) {

@@ -155,6 +155,9 @@ func (p *process) step() {
 	for _, r := range out.Replies {
 		p.reply(r)
 	}
+	for _, caller := range out.Probes {
+		p.give(machine.Presence{Caller: caller, Present: p.listens(caller)})
+	}
 	if out.Stopped {
 		h.kill(false)
 		w.clock.After(h.dice.between(0, time.Second), h.boot)

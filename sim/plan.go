@@ -17,14 +17,15 @@ const stormTime = 30 * time.Second
 
 // A plan is all that a seed decides before its run starts.
 type plan struct {
-	seed    Seed
-	nodes   int
-	limits  machine.Limits
-	latency time.Duration // Of the network.
-	syncs   time.Duration // What a disk job takes, about.
-	topics  []topicPlan
-	kinds   []Fault
-	strikes []strike
+	seed              Seed
+	nodes             int
+	limits            machine.Limits
+	latency           time.Duration // Of the network.
+	syncs             time.Duration // What a disk job takes, about.
+	topics            []topicPlan
+	pipeline, steward bool // Whether those workloads run too.
+	kinds             []Fault
+	strikes           []strike
 }
 
 type topicPlan struct {
@@ -36,12 +37,21 @@ type topicPlan struct {
 }
 
 type groupPlan struct {
-	name  string
-	order api.Order
+	name        string
+	order       api.Order
+	atMostOnce  bool
+	maxAttempts int
 }
 
 func (g groupPlan) settings() api.Settings {
-	return api.Settings{"order": api.SettingValue(g.order), "lease": api.SettingValue(groupLease.String()), "backoff": groupBackoff}
+	s := api.Settings{
+		"order": api.SettingValue(g.order), "lease": api.SettingValue(groupLease.String()), "backoff": api.SettingValue(groupBackoff.String()),
+		"max-attempts": api.SettingValue(strconv.Itoa(g.maxAttempts)),
+	}
+	if g.atMostOnce {
+		s["delivery"] = api.SettingValue(api.AtMostOnce)
+	}
+	return s
 }
 
 func (t topicPlan) settings() api.Settings {
@@ -96,10 +106,14 @@ func drawPlan(cfg Config) *plan {
 			confirm:  pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica),
 		}
 		for g := range pick(d, 1, 1, 2) {
-			t.groups = append(t.groups, groupPlan{name: fmt.Sprintf("group-%d", g), order: api.Unordered})
+			t.groups = append(t.groups, groupPlan{
+				name: fmt.Sprintf("group-%d", g), order: pick(d, api.ByKey, api.ByKey, api.ByPartition, api.Unordered),
+				atMostOnce: d.oneIn(10), maxAttempts: pick(d, 0, 1, 2, 3, 10),
+			})
 		}
 		p.topics = append(p.topics, t)
 	}
+	p.pipeline, p.steward = d.oneIn(2), d.oneIn(2)
 	if p.kinds == nil {
 		p.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(Fault) bool { return d.oneIn(4) })
 	}
@@ -122,7 +136,11 @@ func drawLimits(d dice) machine.Limits {
 	l.ReplyBytes = pick(d, 300, 2<<10, l.ReplyBytes)
 	l.PendingBytes = pick(d, 40<<10, l.PendingBytes, l.PendingBytes, l.PendingBytes)
 	l.DedupIDs = pick(d, 100, l.DedupIDs, l.DedupIDs, l.DedupIDs)
-	l.Unsettled = pick(d, 24, l.Unsettled, l.Unsettled)
+	l.Delayed = pick(d, 2, l.Delayed, l.Delayed)
+	l.OutboxBytes = pick(d, 100, l.OutboxBytes, l.OutboxBytes)
+	l.Spans = pick(d, 12, l.Spans)
+	l.Leased = pick(d, 8, l.Leased, l.Leased)
+	l.Held = pick(d, 24, l.Held, l.Held)
 	l.RecentChanges = pick(d, 1, 4, l.RecentChanges)
 	return l
 }

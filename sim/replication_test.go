@@ -117,7 +117,7 @@ func TestEveryReplicaWaitsForAll(t *testing.T) {
 		restart := c.takeDown(false)
 		s.sleep(time.Second)
 		s.publish(s.proc, s.message(), 1)
-		s.require(strings.Contains(s.failure(api.Unavailable).Description, c.name), "the refusal does not name %s: %v", c.name, s.last)
+		s.require(strings.Contains(s.failure(api.Unavailable), c.name), "the refusal does not name %s: %v", c.name, s.last)
 		restart()
 	})
 }
@@ -195,7 +195,7 @@ func TestTopicsOutliveTheNodeManager(t *testing.T) {
 		roundTrip()
 
 		s.changeTopic(s.proc, lin.CreateTopic, "another", 1)
-		text := s.failure(api.Unavailable).Description
+		text := s.failure(api.Unavailable)
 		s.require(strings.Contains(text, "the node manager has no leader") && strings.Contains(text, "down: n") &&
 			strings.Contains(text, "start any node that is down"), "the error is not clear: %s", text)
 		all(undos)()

@@ -3,6 +3,7 @@ package sim
 import (
 	"container/heap"
 	"iter"
+	"runtime/debug"
 	"time"
 )
 
@@ -67,7 +68,7 @@ func (w *world) spawn(body func(*proc)) {
 	next, stop := iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if cause := recover(); cause != nil && cause != (ended{}) {
-				panic(cause)
+				w.fail("panic", "%v\n%s", cause, debug.Stack()) // Here, where the stack is still the proc's.
 			}
 		}()
 		p.yield = yield

@@ -32,7 +32,7 @@ type script struct {
 func quietPlan(seed Seed, nodes int) *plan {
 	p := &plan{
 		seed: seed, nodes: nodes, limits: machine.DefaultLimits(), latency: 500 * time.Microsecond, syncs: time.Millisecond,
-		topics: []topicPlan{{name: orders, partitions: 1, confirm: api.Majority, groups: []groupPlan{{name: billing, order: api.Unordered}}}},
+		topics: []topicPlan{{name: orders, partitions: 1, confirm: api.Majority, groups: []groupPlan{{name: billing, order: api.ByKey}}}},
 	}
 	p.limits.SectorBytes, p.limits.WALBytes = 64, 32<<10
 	return p
@@ -147,11 +147,11 @@ func (s *script) answer(verb wire.Verb, want lin.Verdict, messages ...api.Messag
 	}
 }
 
-// failure returns the error that the client's last operation ended with.
-func (s *script) failure(want api.Kind) *api.Error {
+// failure requires that the client's last operation ended with an error, and returns its description.
+func (s *script) failure(want api.Kind) string {
 	err, _ := s.last.(*api.Error)
 	s.require(err != nil && err.Name == want, "got %+v, not the error %s", s.last, want)
-	return err
+	return err.Description
 }
 
 func (h *host) counters() machine.Counters { return h.process.node.Status().Counters }

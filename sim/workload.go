@@ -11,12 +11,6 @@ import (
 	lin "github.com/detq/detq/linearizability"
 )
 
-// The settings of every group: short, so that a run sees many leases end.
-const (
-	groupLease   = 2 * time.Second
-	groupBackoff = "100ms,500ms"
-)
-
 // work runs a step over and over until the storm ends.
 func (w *world) work(step func(*proc)) {
 	w.working++
@@ -28,7 +22,13 @@ func (w *world) work(step func(*proc)) {
 	})
 }
 
-func (w *world) startWorkload() {
+func (w *world) startWorkload(p *proc, c *client) {
+	if w.plan.pipeline {
+		w.pipeline = startPipeline(p, c)
+	}
+	if w.plan.steward {
+		startSteward(p, c)
+	}
 	for _, t := range w.plan.topics {
 		pace := time.Duration(len(w.plan.topics)) * 150 * time.Millisecond
 		w.startProducer(t, "named", true, pace)
@@ -83,6 +83,12 @@ func (c *client) drawRecord(name string, id bool) wire.Record {
 	if c.oneIn(2) {
 		r.Key = fmt.Sprintf("key-%d", c.IntN(8))
 	}
+	if c.oneIn(12) {
+		r.Delay = c.between(1, pick(c.dice, 300*time.Millisecond, 3*time.Second))
+	}
+	if c.oneIn(12) {
+		r.TTL = r.Delay + c.between(1, pick(c.dice, 100*time.Millisecond, 3*time.Second))
+	}
 	if c.oneIn(4) {
 		r.Headers = []wire.Header{{Name: "Trace", Value: name}}
 	}
@@ -97,58 +103,6 @@ func (w *world) startReader(t topicPlan) {
 		from := pick(c.dice, ends[partition], lin.Offset(c.IntN(int(ends[partition])+2)))
 		ends[partition] = max(ends[partition], c.read(p, t.name, partition, from, 1+c.IntN(20)).Next)
 	})
-}
-
-func (w *world) startConsumer(topic string, group groupPlan, c *client) {
-	w.spawn(func(p *proc) {
-		for !w.finished {
-			req, tries := &api.Fetch{Topic: topic, Group: group.name, Max: new(pick(c.dice, 1, 3, 10, 50))}, 1
-			req.Wait = api.Duration(pick(c.dice, 0, 300*time.Millisecond, 3*time.Second))
-			req.Lease = api.Duration(pick(c.dice, 0, 0, 700*time.Millisecond))
-			if c.oneIn(2) {
-				req.RequestID, tries = fmt.Sprintf("%x", c.Uint64()), 3
-			}
-			if messages := c.fetch(p, req, tries); len(messages) > 0 {
-				c.handle(p, api.Settle{Topic: topic, Group: group.name, Verb: wire.Ack}, messages)
-			} else {
-				p.sleep(c.between(0, 100*time.Millisecond))
-			}
-		}
-	})
-}
-
-// handle settles what a consumer has fetched. With the consumer fault on, it may
-// also die, stall past its lease, or say things twice.
-func (c *client) handle(p *proc, ack api.Settle, messages []api.Message) {
-	if !p.calm {
-		p.sleep(c.between(0, 100*time.Millisecond))
-	}
-	twice := false
-	if p.plan.has(Consumer) && !p.calm && c.oneIn(12) {
-		p.count(Consumer)
-		switch c.IntN(3) {
-		case 0:
-			return
-		case 1:
-			p.sleep(c.between(0, 2*groupLease))
-		default:
-			twice = true
-		}
-	}
-	if !p.calm && c.oneIn(8) {
-		nack, n := ack, 1+c.IntN(len(messages))
-		if nack.Verb = wire.Nack; c.oneIn(2) {
-			nack.Delay = new(api.Duration(pick(c.dice, 0, time.Second)))
-		}
-		if c.settle(p, nack, messages[:n]); !twice {
-			messages = messages[n:]
-		}
-	}
-	for try := 0; len(messages) > 0 && try < 2; try++ {
-		if c.settle(p, ack, messages).Outcome == lin.Done && !twice {
-			return
-		}
-	}
 }
 
 // startOperator races another over a few names.

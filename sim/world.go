@@ -26,9 +26,10 @@ type world struct {
 
 	reachable   []*host // Where clients connect.
 	connections int
-	calm        bool // The storm is over: clients start no new work, and commit no faults.
-	working     int  // Clients that have yet to finish theirs.
-	finished    bool // Consumers stop too.
+	calm        bool      // The storm is over: clients start no new work, and commit no faults.
+	working     int       // Clients that have yet to finish theirs.
+	finished    bool      // Consumers stop too.
+	pipeline    *pipeline // Nil if none runs.
 
 	history   linearizability.History
 	eventOf   []uint64 // The scheduler's event, by the history's.
@@ -41,7 +42,6 @@ func newWorld(p *plan) *world {
 	w := &world{plan: p, hash: xxhash.New(), injected: map[Fault]int{}, eventOf: []uint64{0}}
 	w.audit = newAudit(w)
 	w.net = simnet.New(&w.clock, p.dice("network").Rand, p.latency)
-	w.history.MaxUnsettled = p.limits.Unsettled
 	// A node knows its peers' clocks only from their beats, which take time to arrive.
 	if w.history.ClockSlack = 2*p.latency + 10*time.Millisecond; p.has(Delay) {
 		w.history.ClockSlack += maxDelay

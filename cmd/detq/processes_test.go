@@ -49,7 +49,7 @@ func startCluster(t *testing.T) *cluster {
 	t.Helper()
 	c, dir, free := &cluster{t: t}, t.TempDir(), freeAddresses(t, 9)
 	t.Cleanup(func() {
-		c.signal(syscall.SIGKILL, c.nodes...)
+		_ = c.signal(syscall.SIGKILL, c.nodes...)
 		for _, p := range c.nodes {
 			if t.Failed() {
 				t.Logf("node %s:\n%s", p.name, &p.log)

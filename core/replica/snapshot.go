@@ -93,7 +93,7 @@ func (r *Replica) servePull(from wire.NodeID, m *wire.SnapshotPull) {
 			h.env.Notef(slog.LevelError, "cannot send shard %s to a follower: %v", r.shard, err)
 			return
 		}
-		h.env.Send(from, &wire.SnapshotChunk{Pull: *m, Batches: batches})
+		h.env.Send(from, &wire.SnapshotChunk{Pull: *m, First: h.store.First(r.shard), Batches: batches})
 	})
 }
 
@@ -161,10 +161,15 @@ func (r *Replica) continuePull() {
 
 func (r *Replica) takeChunk(from wire.NodeID, m *wire.SnapshotChunk) {
 	p := r.pull
-	if p == nil || from != p.leader() || m.Pull != p.asked || len(m.State)+len(m.Batches) == 0 {
+	if p == nil || from != p.leader() || m.Pull != p.asked || len(m.State)+len(m.Batches) == 0 && m.First <= m.Pull.From {
 		return
 	}
 	p.asked, p.progressAt, p.state = wire.SnapshotPull{}, r.host.env.Now, append(p.state, m.State...)
+	// A trim is committed, so this replica will have applied it before it can serve anyone.
+	if m.First > r.host.store.Secured(r.shard) {
+		p.ticket = r.host.store.Skip(r.shard, m.First)
+		r.host.syncing.Add(r)
+	}
 	for _, b := range m.Batches {
 		var err error
 		if p.ticket, err = r.host.store.Backfill(r.shard, b); err != nil {

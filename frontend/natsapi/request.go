@@ -1,7 +1,7 @@
 package natsapi
 
 import (
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -18,33 +18,38 @@ func parse(subject string, m *nats.Msg) (api.Request, *api.Error) {
 		return nil, api.BadRequest.Errorf(`the message's headers cannot be read; write each as "Name: value", after a line "NATS/1.0"`)
 	}
 	if verb == "pub" {
-		return parsePublish(rest, m)
+		p := &api.Publish{Topic: rest, Record: wire.Record{Body: m.Data}}
+		return p, p.TakeHeaders(api.HeaderList(m.Header))
 	}
 	if m.Reply == "" && (verb == "fetch" || verb == "read") {
 		// Nobody hears this refusal, but it keeps messages from being leased to nobody.
 		return nil, api.BadRequest.Errorf("a %s needs a reply subject; send it as a request", verb)
 	}
 	for _, h := range api.HeaderList(m.Header) {
-		if hasPrefixFold(h.Name, "Detq-") {
+		if api.IsOwnHeader(h.Name) {
 			return nil, api.BadRequest.Errorf("the header %s has no meaning here; put options in the JSON body", api.Quote(h.Name))
 		}
 	}
 	group, topic, _ := strings.Cut(rest, ".")
+	settle := slices.Index(wire.Verbs[:], verb)
 	switch {
-	case topic == "" && (verb == "fetch" || verb == "ack" || verb == "nack"):
+	case topic == "" && (verb == "fetch" || verb == "forward" || settle > 0):
 		return nil, api.BadRequest.Errorf("the subject lacks a group or a topic; after the prefix, write %s.<group>.<topic>", verb)
 	case verb == "fetch":
 		return decode(m, &api.Fetch{Topic: topic, Group: group})
-	case verb == "ack":
-		return decode(m, &api.Settle{Topic: topic, Group: group, Verb: wire.Ack})
-	case verb == "nack":
-		return decode(m, &api.Settle{Topic: topic, Group: group, Verb: wire.Nack})
+	case settle > 0:
+		return decode(m, &api.Settle{Topic: topic, Group: group, Verb: wire.Verb(settle)})
+	case verb == "forward":
+		return decode(m, &api.Forward{Topic: topic, Group: group})
+	case verb == "batch":
+		return parseBatch(rest, m.Data)
 	case verb == "read":
 		return decode(m, &api.Read{Topic: rest})
 	case verb == "admin":
 		return decode(m, &api.Admin{Action: api.Action(rest)})
 	default:
-		return nil, api.BadRequest.Errorf("there is no verb %s; after the prefix, write pub, fetch, ack, nack, read or admin", api.Quote(verb))
+		return nil, api.BadRequest.Errorf("there is no verb %s; after the prefix, write pub, fetch, ack, nack, extend, release, reject, forward, read or admin",
+			api.Quote(verb))
 	}
 }
 
@@ -55,52 +60,10 @@ func decode[T any, P interface {
 	return request, api.Unmarshal(m.Data, (*T)(request))
 }
 
-func parsePublish(topic string, m *nats.Msg) (api.Request, *api.Error) {
-	p := &api.Publish{Topic: topic, Record: wire.Record{Body: m.Data}}
-	if len(m.Header) == 0 {
-		return p, nil
+func parseBatch(topic string, data []byte) (api.Request, *api.Error) {
+	batch := &api.Batch{Topic: topic}
+	if err := wire.Decode(data, batch); err != nil {
+		return nil, api.BadRequest.Errorf("the batch cannot be read (%v); this subject is for the SDK of this release or an earlier one, so others use pub", err)
 	}
-	for _, h := range api.HeaderList(m.Header) {
-		if err := takeHeader(p, h); err != nil {
-			return nil, err
-		}
-	}
-	return p, nil
-}
-
-// takeHeader honours a header, refuses it, or lets it travel with the message. One
-// that asks for something is never ignored, in whatever case it is written.
-func takeHeader(p *api.Publish, h wire.Header) *api.Error {
-	is := func(name string) bool { return strings.EqualFold(h.Name, name) }
-	switch {
-	case is(api.IDHeader) && p.ID != "" || is(api.KeyHeader) && p.Key != "" || is(api.PartitionHeader) && p.Partition != nil:
-		return api.BadRequest.Errorf("the header %s is there twice; send it once", api.Quote(h.Name))
-	case is(api.IDHeader):
-		p.ID = h.Value
-	case is(api.KeyHeader):
-		p.Key = h.Value
-	case is(api.PartitionHeader):
-		n, err := strconv.Atoi(h.Value)
-		if p.Partition = &n; err != nil {
-			return api.BadRequest.Errorf("%s is %s; give a partition's number, from 0", api.PartitionHeader, api.Quote(h.Value))
-		}
-	case is("Nats-Expected-Stream"):
-		if h.Value != p.Topic {
-			return api.BadRequest.Errorf("the message expects %s, but its subject names the topic %s; correct one of them",
-				api.Quote(h.Value), api.Quote(p.Topic))
-		}
-	case hasPrefixFold(h.Name, "Detq-"):
-		return api.BadRequest.Errorf("the header %s is not known; detq's own are %s and %s. Give yours another prefix",
-			api.Quote(h.Name), api.KeyHeader, api.PartitionHeader)
-	case is("Nats-TTL") || is("Nats-Rollup") || is("Nats-Incr") || hasPrefixFold(h.Name, "Nats-Expected-") ||
-		hasPrefixFold(h.Name, "Nats-Schedule") || hasPrefixFold(h.Name, "Nats-Batch-"):
-		return api.BadRequest.Errorf("detq cannot do what the header %s asks; send the message without it", api.Quote(h.Name))
-	default:
-		p.Headers = append(p.Headers, h)
-	}
-	return nil
-}
-
-func hasPrefixFold(s, prefix string) bool {
-	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
+	return batch, nil
 }

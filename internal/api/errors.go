@@ -40,12 +40,18 @@ const (
 	TopicExists     Kind = "topic_exists"
 	GroupExists     Kind = "group_exists"
 	LimitReached    Kind = "limit_reached"
+	TopicFull       Kind = "topic_full"
 	InitRefused     Kind = "init_refused"
 	Unreadable      Kind = "unreadable"
 	NoCluster       Kind = "no_cluster"
 	Unavailable     Kind = "unavailable"
 	TooManyRequests Kind = "too_many_requests"
 	OutcomeUnknown  Kind = "outcome_unknown"
+
+	// Only the SDK has these as errors.
+	Closed         Kind = "closed"
+	LeaseLost      Kind = "lease_lost"
+	AlreadySettled Kind = "already_settled"
 )
 
 var kinds = map[Kind]Error{
@@ -57,6 +63,10 @@ var kinds = map[Kind]Error{
 	TopicExists:     {Code: 400, ErrCode: 10058},
 	GroupExists:     {Code: 400, ErrCode: 10148},
 	LimitReached:    {Code: 400, ErrCode: 10023},
+	LeaseLost:       {Code: 409, ErrCode: 10003},
+	AlreadySettled:  {Code: 409, ErrCode: 10003},
+	Closed:          {Code: 400, ErrCode: 10003},
+	TopicFull:       {Code: 503, ErrCode: 10077, Retry: true},
 	InitRefused:     {Code: 409, ErrCode: 10003},
 	Unreadable:      {Code: 500, ErrCode: 10051},
 	NoCluster:       {Code: 503, ErrCode: 10008, Retry: true},

@@ -1,8 +1,12 @@
 package api
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/detq/detq/internal/wire"
 )
@@ -10,9 +14,22 @@ import (
 // The NATS headers that set a message's fields. They do not travel with it as headers.
 const (
 	IDHeader        = "Nats-Msg-Id"
+	TTLHeader       = "Nats-TTL"
 	KeyHeader       = "Detq-Key"
 	PartitionHeader = "Detq-Partition"
+	DelayHeader     = "Detq-Delay"
 )
+
+// HeaderValues are one name's values. In JSON a single one needs no list.
+type HeaderValues []string
+
+// UnmarshalJSON takes a list of strings, or one.
+func (v *HeaderValues) UnmarshalJSON(data []byte) error {
+	if *v = make(HeaderValues, 1); json.Unmarshal(data, &(*v)[0]) == nil {
+		return nil
+	}
+	return json.Unmarshal(data, (*[]string)(v))
+}
 
 // HeaderMap groups headers by name. It never returns nil.
 func HeaderMap(list []wire.Header) map[string][]string {
@@ -24,7 +41,10 @@ func HeaderMap(list []wire.Header) map[string][]string {
 }
 
 // HeaderList flattens headers, sorted by name. One name's values keep their order.
-func HeaderList(byName map[string][]string) []wire.Header {
+func HeaderList[V ~[]string](byName map[string]V) []wire.Header {
+	if len(byName) == 0 {
+		return nil
+	}
 	var list []wire.Header
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		for _, value := range byName[name] {
@@ -32,4 +52,91 @@ func HeaderList(byName map[string][]string) []wire.Header {
 		}
 	}
 	return list
+}
+
+// IsOwnHeader reports whether a header's name begins as detq's do.
+func IsOwnHeader(name string) bool { return hasPrefixFold(name, "Detq-") }
+
+func hasPrefixFold(s, prefix string) bool {
+	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
+}
+
+// travels reports whether a header is only data. One that asks for something is
+// never ignored, in whatever case it is written.
+func travels(name string) bool {
+	if IsOwnHeader(name) {
+		return isDeadLetterHeader(name)
+	}
+	return !hasPrefixFold(name, "Nats-") || !slices.ContainsFunc([]string{
+		IDHeader, TTLHeader, "Nats-Rollup", "Nats-Incr", "Nats-Expected-", "Nats-Schedule", "Nats-Batch-",
+	}, func(prefix string) bool { return hasPrefixFold(name, prefix) })
+}
+
+// TakeHeaders honours each header, refuses it, or lets it travel with the message.
+func (p *Publish) TakeHeaders(headers []wire.Header) *Error {
+	for _, h := range headers {
+		if travels(h.Name) {
+			p.Headers = append(p.Headers, h)
+		} else if err := p.honour(h); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Publish) honour(h wire.Header) *Error {
+	is := func(name string) bool { return strings.EqualFold(h.Name, name) }
+	switch {
+	case is(IDHeader) && p.ID != "" || is(KeyHeader) && p.Key != "" || is(PartitionHeader) && p.Partition != nil ||
+		is(DelayHeader) && p.Delay != 0 || is(TTLHeader) && p.TTL != 0:
+		return BadRequest.Errorf("what the header %s sets is given twice; give it once", Quote(h.Name))
+	case is(IDHeader):
+		p.ID = h.Value
+	case is(KeyHeader):
+		p.Key = h.Value
+	case is(DelayHeader):
+		return headerDuration(&p.Delay, h.Name, h.Value)
+	case is(TTLHeader):
+		if _, err := strconv.ParseUint(h.Value, 10, 64); err == nil {
+			h.Value += "s" // As in JetStream.
+		}
+		return headerDuration(&p.TTL, h.Name, h.Value)
+	case is(PartitionHeader):
+		n, err := strconv.Atoi(h.Value)
+		if p.Partition = &n; err != nil {
+			return BadRequest.Errorf("%s is %s; give a partition's number, from 0", PartitionHeader, Quote(h.Value))
+		}
+	case is("Nats-Expected-Stream"):
+		if h.Value != p.Topic {
+			return BadRequest.Errorf("the message expects %s, but its subject names the topic %s; correct one of them", Quote(h.Value), Quote(p.Topic))
+		}
+	case IsOwnHeader(h.Name):
+		return BadRequest.Errorf("the header %s is not known; detq's own are %s, %s and %s. Give yours another prefix",
+			Quote(h.Name), KeyHeader, PartitionHeader, DelayHeader)
+	default:
+		return BadRequest.Errorf("detq cannot do what the header %s asks; send the message without it", Quote(h.Name))
+	}
+	return nil
+}
+
+func headerDuration(into *time.Duration, name, value string) *Error {
+	d, err := ParseDuration(value)
+	if *into = time.Duration(d); err != nil {
+		return BadRequest.Errorf("the header %s: %v", name, err)
+	}
+	return nil
+}
+
+// TakeCheckedHeaders is [Publish.TakeHeaders] for headers that have not come through
+// NATS. It refuses those that NATS could not carry, since consumers may pass them on.
+func (p *Publish) TakeCheckedHeaders(headers []wire.Header) *Error {
+	for _, h := range headers {
+		if h.Name == "" || strings.ContainsFunc(h.Name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }) {
+			return BadRequest.Errorf("%s cannot be a header's name; use letters, digits and dashes", Quote(h.Name))
+		}
+		if strings.ContainsAny(h.Value, "\r\n") {
+			return BadRequest.Errorf("the value of %s has a line break, which a header cannot carry; remove or encode it", Quote(h.Name))
+		}
+	}
+	return p.TakeHeaders(headers)
 }

@@ -6,11 +6,20 @@ import "strings"
 const (
 	MaxTopicNameBytes = 200
 	MaxNameBytes      = 64
+	maxDLQNameBytes   = 1024 // A dead-letter topic's name holds a group's and a topic's.
 )
+
+const dlqPrefix = "dlq."
+
+// DefaultDLQ returns the name of a group's dead-letter topic, unless its settings give another.
+func DefaultDLQ(topic, group string) string { return dlqPrefix + group + "." + topic }
+
+// RedriveGroup is the group of a dead-letter topic that settles what has been redriven.
+const RedriveGroup = "redrive"
 
 // CheckTopicName returns an error unless name can be a topic's.
 func CheckTopicName(name string) *Error {
-	ok := len(name) <= MaxTopicNameBytes
+	ok := len(name) <= MaxTopicNameBytes || strings.HasPrefix(name, dlqPrefix) && len(name) <= maxDLQNameBytes
 	for word := range strings.SplitSeq(name, ".") {
 		ok = ok && isWord(word)
 	}

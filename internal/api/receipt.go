@@ -16,7 +16,7 @@ type ReceiptFields struct {
 	Cluster wire.ClusterID
 	Shard   wire.Shard
 	Group   wire.GroupID
-	wire.Delivery
+	wire.Hold
 }
 
 // Code implements [wire.Coder].
@@ -28,7 +28,7 @@ func (f *ReceiptFields) Code(c *wire.Codec) {
 	wire.Fixed(c, &f.Cluster)
 	wire.Uint(c, &f.Shard)
 	wire.Uint(c, &f.Group)
-	f.Delivery.Code(c)
+	f.Hold.Code(c)
 }
 
 // Receipt encodes the fields.

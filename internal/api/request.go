@@ -12,16 +12,19 @@ import (
 
 // Limits on one request.
 const (
-	MaxBodyBytes   = 1 << 20
-	MaxHeaderBytes = 64 << 10
-	MaxKeyBytes    = 1 << 10 // Of a key, a message id or a request id.
-	MaxMessages    = 10_000  // In a fetch or a read; also receipts in an ack.
-	MaxWait        = 60 * time.Second
-	MaxLease       = 12 * time.Hour
-	MaxDelay       = 365 * 24 * time.Hour
+	MaxBodyBytes     = 1 << 20
+	MaxHeaderBytes   = 64 << 10
+	MaxKeyBytes      = 1 << 10 // Of a key, a message id or a request id.
+	MaxMessages      = 10_000  // In a fetch, a read, a batch or a forward; also receipts in an ack.
+	MaxBatchBytes    = 4 << 20 // Of the messages in a batch or a forward.
+	MaxConsumerBytes = 128
+	MaxReasonBytes   = 256 // The rest is cut off.
+	MaxWait          = 60 * time.Second
+	MaxLease         = 12 * time.Hour
+	MaxDelay         = 365 * day
 )
 
-// A Request is one of [*Publish], [*Fetch], [*Settle], [*Read] and [*Admin].
+// A Request is a pointer to one of the types in this file, or a [*Batch].
 // Each gets exactly one [Response].
 type Request interface {
 	// TopicName returns the topic concerned, if there is one.
@@ -43,15 +46,29 @@ type Fetch struct {
 	Wait      Duration `json:"wait,omitempty"`
 	Lease     Duration `json:"lease,omitempty"`
 	RequestID string   `json:"request_id,omitempty"`
+	Consumer  string   `json:"consumer,omitempty"`
+	// Cancel ends the wait of the fetch with the same request id, and fetches nothing.
+	Cancel bool `json:"cancel,omitempty"`
 }
 
-// Settle acks or nacks deliveries.
+// Settle applies a verb to deliveries.
 type Settle struct {
-	Topic    string    `json:"-"`
-	Group    string    `json:"-"`
-	Verb     wire.Verb `json:"-"`
-	Receipts []Receipt `json:"receipts"`
-	Delay    *Duration `json:"delay,omitempty"`
+	Topic     string    `json:"-"`
+	Group     string    `json:"-"`
+	Verb      wire.Verb `json:"-"`
+	Receipts  []Receipt `json:"receipts"`
+	Delay     *Duration `json:"delay,omitempty"`
+	Lease     Duration  `json:"lease,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	RequestID string    `json:"request_id,omitempty"`
+}
+
+// Forward acks one message and publishes others, as one.
+type Forward struct {
+	Topic   string     `json:"-"`
+	Group   string     `json:"-"`
+	Receipt Receipt    `json:"receipt"`
+	Publish []Outgoing `json:"publish"`
 }
 
 // Read returns stored messages, with no group and no lease.
@@ -70,20 +87,43 @@ const (
 	ClusterInit   Action = "cluster.init"
 	ClusterStatus Action = "cluster.status"
 	TopicCreate   Action = "topic.create"
+	TopicUpdate   Action = "topic.update"
 	TopicShow     Action = "topic.show"
 	TopicList     Action = "topic.list"
+	TopicPurge    Action = "topic.purge"
 	TopicDelete   Action = "topic.delete"
 	GroupCreate   Action = "group.create"
+	GroupUpdate   Action = "group.update"
 	GroupShow     Action = "group.show"
 	GroupList     Action = "group.list"
+	GroupPause    Action = "group.pause"
+	GroupResume   Action = "group.resume"
+	GroupSeek     Action = "group.seek"
+	GroupRedrive  Action = "group.redrive"
+	GroupDelete   Action = "group.delete"
 )
+
+// OnlyLooks reports whether the action changes nothing.
+func (a Action) OnlyLooks() bool {
+	return a == ClusterStatus || a == TopicShow || a == TopicList || a == GroupShow || a == GroupList
+}
 
 // Admin inspects or changes the cluster, a topic or a group.
 type Admin struct {
-	Action   Action   `json:"-"`
-	Topic    string   `json:"topic,omitempty"`
-	Group    string   `json:"group,omitempty"`
-	Settings Settings `json:"settings,omitempty"`
+	Action    Action   `json:"-"`
+	Topic     string   `json:"topic,omitempty"`
+	Group     string   `json:"group,omitempty"`
+	Settings  Settings `json:"settings,omitempty"`
+	RequestID string   `json:"request_id,omitempty"`
+
+	// For a seek. Without a partition, it moves all.
+	To        *Position `json:"to,omitempty"`
+	Partition *int      `json:"partition,omitempty"`
+
+	// For a redrive.
+	Key    *string `json:"key,omitempty"`
+	Count  *int    `json:"count,omitempty"`
+	Cursor string  `json:"cursor,omitempty"` // From the reply to the step before.
 }
 
 // TopicName implements [Request].
@@ -94,6 +134,9 @@ func (r *Fetch) TopicName() string { return r.Topic }
 
 // TopicName implements [Request].
 func (r *Settle) TopicName() string { return r.Topic }
+
+// TopicName implements [Request].
+func (r *Forward) TopicName() string { return r.Topic }
 
 // TopicName implements [Request].
 func (r *Read) TopicName() string { return r.Topic }

@@ -6,13 +6,17 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// A Response is the answer to a [Request]: an [*Error] or one of the types in this file.
+// A Response is the answer to a [Request]: an [*Error] or a pointer to one of these types.
 type Response interface{ response() }
 
 func (*Error) response()       {}
 func (*Published) response()   {}
 func (*Messages) response()    {}
 func (*Settled) response()     {}
+func (*Batched) response()     {}
+func (*Forwarded) response()   {}
+func (*Purged) response()      {}
+func (*Redriven) response()    {}
 func (*ClusterInfo) response() {}
 func (*TopicInfo) response()   {}
 func (*Topics) response()      {}
@@ -32,11 +36,33 @@ type Published struct {
 type Messages struct {
 	Messages []Message   `json:"messages"`
 	Next     wire.Offset `json:"next,omitempty"` // For a read: the offset that the next message published gets.
+
+	// For a fetch that got some: how long they are leased, unless they were settled
+	// as they went out, and which of them must be handled one after another.
+	Lease Duration `json:"lease,omitempty"`
+	Order Order    `json:"order,omitempty"`
 }
 
-// Settled answers an ack or a nack, receipt by receipt.
+// Settled answers a [Settle], receipt by receipt.
 type Settled struct {
 	Results []string `json:"results"`
+}
+
+// Forwarded answers a [Forward].
+type Forwarded struct {
+	Result string `json:"result"`
+}
+
+// Purged says how many messages a purge has dropped.
+type Purged struct {
+	Topic string `json:"topic"`
+	Count uint64 `json:"purged"`
+}
+
+// Redriven says how many dead letters are on their way back.
+type Redriven struct {
+	Count  uint64 `json:"redriven"`
+	Cursor string `json:"cursor,omitempty"` // If there may be more: send the request again with it.
 }
 
 // ClusterInfo describes the cluster as the answering node sees it.
@@ -59,22 +85,28 @@ type NodeInfo struct {
 
 // TopicInfo describes a topic. In a list it has no partitions.
 type TopicInfo struct {
-	Name       string          `json:"name"`
-	Created    time.Time       `json:"created"`
-	Settings   TopicSettings   `json:"settings"`
-	Groups     []string        `json:"groups"`
-	Partitions []PartitionInfo `json:"partitions,omitempty"`
-	Stale      bool            `json:"stale,omitempty"` // The node manager could not vouch for this.
+	Name             string          `json:"name"`
+	Created          time.Time       `json:"created"`
+	Settings         TopicSettings   `json:"settings"`
+	Groups           []string        `json:"groups"`
+	Partitions       []PartitionInfo `json:"partitions,omitempty"`
+	PinnedBy         string          `json:"pinned_by,omitempty"`          // The group with the oldest unsettled message.
+	PinnedAgeSeconds float64         `json:"pinned_age_seconds,omitempty"` // That message's.
+	Stale            bool            `json:"stale,omitempty"`              // The node manager could not vouch for this.
 }
 
 // PartitionInfo describes a partition. If no leader answered, only ID and Replicas are known.
 type PartitionInfo struct {
-	ID       wire.Partition `json:"id"`
-	Leader   string         `json:"leader"`
-	Replicas []string       `json:"replicas"`
-	InSync   []string       `json:"in_sync"`
-	First    wire.Offset    `json:"first"`
-	Next     wire.Offset    `json:"next"`
+	ID        wire.Partition `json:"id"`
+	Leader    string         `json:"leader"`
+	Replicas  []string       `json:"replicas"`
+	InSync    []string       `json:"in_sync"`
+	First     wire.Offset    `json:"first"`
+	Next      wire.Offset    `json:"next"`
+	Bytes     uint64         `json:"bytes"`
+	PinnedBy  string         `json:"pinned_by,omitempty"`
+	Outbox    uint64         `json:"outbox"`              // Forwards, dead letters and redrives that have yet to reach their topic.
+	Abandoned uint64         `json:"abandoned,omitempty"` // Those that never did, because it was deleted.
 }
 
 // Topics lists the topics by name.
@@ -83,9 +115,9 @@ type Topics struct {
 	Stale  bool        `json:"stale,omitempty"`
 }
 
-// Deleted confirms that a topic is gone.
+// Deleted confirms that a topic or a group is gone.
 type Deleted struct {
-	Topic string `json:"deleted"`
+	Name string `json:"deleted"`
 }
 
 // GroupSummary is what the catalogue knows of a group.
@@ -94,6 +126,7 @@ type GroupSummary struct {
 	Topic    string        `json:"topic"`
 	Created  time.Time     `json:"created"`
 	Settings GroupSettings `json:"settings"`
+	Paused   bool          `json:"paused"`
 }
 
 // GroupInfo describes a group, summed over its topic's partitions.
@@ -103,9 +136,34 @@ type GroupInfo struct {
 	Leased           uint64           `json:"leased"`
 	Waiting          uint64           `json:"waiting"`
 	DeadLettered     uint64           `json:"dead_lettered"`
+	DeadPending      uint64           `json:"dead_letters_pending"` // Those that have yet to reach their topic.
+	Expired          uint64           `json:"expired"`
+	Leases           []LeaseInfo      `json:"leases"`  // A sample, lowest offsets first.
+	Blocked          []BlockedInfo    `json:"blocked"` // Likewise.
 	OldestAgeSeconds float64          `json:"oldest_age_seconds"`
 	Unavailable      []wire.Partition `json:"unavailable_partitions,omitempty"` // Left out of the sums.
 	Stale            bool             `json:"stale,omitempty"`
+}
+
+// LeaseInfo describes what one fetch still holds. Offset and Attempt are its first message's.
+type LeaseInfo struct {
+	Consumer      string         `json:"consumer"`
+	Partition     wire.Partition `json:"partition"`
+	Offset        wire.Offset    `json:"offset"`
+	Attempt       wire.Attempt   `json:"attempt"`
+	Messages      int            `json:"messages"`
+	EndsInSeconds float64        `json:"ends_in_seconds"`
+}
+
+// BlockedInfo describes a message that waits for a retry, or holds up its key with a delay.
+type BlockedInfo struct {
+	Key          string         `json:"key"`
+	Partition    wire.Partition `json:"partition"`
+	Offset       wire.Offset    `json:"offset"`
+	Attempts     wire.Attempt   `json:"attempts"`
+	Behind       uint64         `json:"behind"` // Messages known to wait for it.
+	DueInSeconds float64        `json:"due_in_seconds"`
+	Reason       string         `json:"reason"`
 }
 
 // Groups lists a topic's groups by name.

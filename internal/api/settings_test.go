@@ -18,7 +18,7 @@ func TestSettingsAreParsed(t *testing.T) {
 		t.Errorf("got %+v, error %v", topic, err)
 	}
 	group, err := GroupSchema.Parse(Settings{"lease": "1ms", "backoff": "0s, 1d", "start": "latest"})
-	if err != nil || group.Lease != Duration(time.Millisecond) || group.Backoff.String() != "0s,1d" || group.Start != Latest {
+	if err != nil || group.Lease != Duration(time.Millisecond) || group.Backoff.String() != "0s,24h" || group.Start != Latest {
 		t.Errorf("got %+v, error %v", group, err)
 	}
 }

@@ -39,7 +39,7 @@ func ParseDuration(s string) (Duration, *Error) {
 // String leaves out the units that are zero: "5m", not "5m0s".
 func (d Duration) String() string {
 	v := time.Duration(d)
-	if v >= day && v%day == 0 {
+	if v > day && v%day == 0 {
 		return strconv.FormatInt(int64(v/day), 10) + "d"
 	}
 	s := v.String()
@@ -80,6 +80,27 @@ func (d *Duration) Set(s string) error {
 // Type names the flag's type in help.
 func (*Duration) Type() string { return "duration" }
 
+// A TTL is a duration, or "none", which is zero.
+type TTL Duration
+
+func (t TTL) String() string {
+	if t == 0 {
+		return none
+	}
+	return Duration(t).String()
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (t TTL) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (t *TTL) UnmarshalText(text []byte) error {
+	if *t = 0; string(text) == none {
+		return nil
+	}
+	return setDuration((*Duration)(t), string(text), 0, maxAge)
+}
+
 // A Position is a place in a partition: an offset, or else a time. The zero
 // Position is the earliest message.
 type Position struct {
@@ -87,18 +108,30 @@ type Position struct {
 	Since  wire.Stamp
 }
 
-// ParsePosition reads an offset or an RFC 3339 time.
+// End is the position after the latest message.
+const End = wire.Offset(math.MaxUint64)
+
+// ParsePosition reads an offset, an RFC 3339 time, "earliest" or "latest".
 func ParsePosition(s string) (Position, *Error) {
-	if offset, err := strconv.ParseUint(s, 10, 64); err == nil {
+	switch offset, err := strconv.ParseUint(s, 10, 64); {
+	case err == nil:
 		return Position{Offset: wire.Offset(offset)}, nil
+	case s == string(Earliest):
+		return Position{}, nil
+	case s == string(Latest):
+		return Position{Offset: End}, nil
 	}
 	t, err := time.Parse(time.RFC3339Nano, s)
 	if err != nil {
 		return Position{}, BadRequest.Errorf(
-			"%s is neither an offset nor a time; give a whole number, or a time such as 2026-01-31T12:00:00Z", Quote(s))
+			"%s is neither an offset nor a time; give earliest, latest, a whole number, or a time such as 2026-01-31T12:00:00Z", Quote(s))
 	}
-	// Sub saturates where UnixNano would wrap around.
-	return Position{Since: wire.Stamp(max(t.Sub(time.Unix(0, 0)), 0))}, nil
+	return PositionAt(t), nil
+}
+
+// PositionAt returns the position of a time.
+func PositionAt(t time.Time) Position {
+	return Position{Since: wire.Stamp(max(t.Sub(time.Unix(0, 0)), 0))} // Sub saturates where UnixNano would wrap around.
 }
 
 // MarshalJSON writes a number or a time.

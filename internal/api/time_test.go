@@ -22,7 +22,7 @@ var durations = []struct {
 	{"1h0m0s", time.Hour, "1h"},
 	{"70m", 70 * time.Minute, "1h10m"},
 	{"1h5s", time.Hour + 5*time.Second, "1h0m5s"},
-	{"24h", day, "1d"},
+	{"24h", day, "24h"},
 	{"7d", 7 * day, "7d"},
 	{"1d12h", 36 * time.Hour, "36h"},
 	{"0.5d", 12 * time.Hour, "12h"},

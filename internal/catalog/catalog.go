@@ -37,6 +37,7 @@ type Group struct {
 	Name     string            `json:"name"`
 	Created  wire.Stamp        `json:"created"`
 	Settings api.GroupSettings `json:"settings"`
+	Paused   bool              `json:"paused,omitempty"`
 }
 
 // Group returns the group with a name, or nil.
@@ -45,6 +46,14 @@ func (t *Topic) Group(name string) *Group {
 		if t.Groups[i].Name == name {
 			return &t.Groups[i]
 		}
+	}
+	return nil
+}
+
+// GroupByID returns a group, or nil.
+func (t *Topic) GroupByID(id wire.GroupID) *Group {
+	if i, found := slices.BinarySearchFunc(t.Groups, id, func(g Group, id wire.GroupID) int { return cmp.Compare(g.ID, id) }); found {
+		return &t.Groups[i]
 	}
 	return nil
 }

@@ -2,11 +2,15 @@ package catalog
 
 import "github.com/detq/detq/internal/api"
 
-// A Command is a front end's checked request to change the catalogue.
+// A Command is a checked request to change the catalogue.
 type Command struct {
 	Action        api.Action        `json:"action"`
 	Topic         string            `json:"topic"`
 	TopicSettings api.TopicSettings `json:"topic_settings,omitzero"`
 	Group         string            `json:"group,omitempty"` // With a topic's creation, it is made in the same step.
 	GroupSettings api.GroupSettings `json:"group_settings,omitzero"`
+	Changes       api.Settings      `json:"changes,omitempty"` // For an update.
 }
+
+// EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.
+const EnsureTopic api.Action = "topic.ensure"

@@ -33,6 +33,7 @@ type Mail struct {
 // Counters count what a node has done since it started.
 type Counters struct {
 	Published, Duplicates, Delivered, Acked, Nacked uint64 // Messages, at this front end.
+	Released, Rejected, Forwarded                   uint64 // Messages, at this front end.
 	Refused, OutcomesUnknown                        uint64 // Requests, at this front end.
 
 	ElectionsWon, Nominations, SnapshotsInstalled uint64

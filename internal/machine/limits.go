@@ -14,10 +14,18 @@ type Limits struct {
 
 	BatchBytes   int // A producer's batch closes at this size.
 	ReplyBytes   int // A fetch or read returns no more, except that it returns at least one message.
-	PendingBytes int // Requests at a front end. Past it they are refused with too_many_requests.
+	PendingBytes int // Requests at a front end: half for publishes, a quarter for fetches. Past it they are refused with too_many_requests.
 
-	DedupIDs  int // Replicated. Ids in a partition's window. Past it, batches with new ids are refused.
-	Unsettled int // Replicated. Delivered, unsettled messages of a group in a partition. Past it, only those are delivered.
+	// Replicated, for each partition.
+	DedupIDs    int // Ids in the dedup window. Past it, messages with new ids are refused.
+	Decisions   int // Forwards, seeks, purges and steps of redrives in the dedup window. Past it, they are refused.
+	Delayed     int // Messages that are not yet due. Past it, more such are refused.
+	OutboxBytes int // Forwarded and redriven messages on their way out. Past it, more are refused.
+	Spans       int // The resolution of retention. Past it, spans are merged.
+
+	// Replicated, for each group in each partition.
+	Leased int // Messages with consumers, and also dead letters on their way out. Past it, fetches are refused.
+	Held   int // Unsettled messages before the cursor. Past it, only those are delivered.
 
 	RecentChanges int           // Catalogue changes kept for peers. One that is further behind gets the whole.
 	Patience      time.Duration // How long a front end holds and retries a request.
@@ -35,7 +43,12 @@ func DefaultLimits() Limits {
 		ReplyBytes:    1 << 20,
 		PendingBytes:  128 << 20,
 		DedupIDs:      4_000_000,
-		Unsettled:     100_000,
+		Decisions:     4_000_000,
+		Delayed:       2_000_000,
+		OutboxBytes:   16 << 20,
+		Spans:         384,
+		Leased:        100_000,
+		Held:          4_000_000,
 		RecentChanges: 256,
 		Patience:      4 * time.Second, // NATS clients give up after five.
 	}

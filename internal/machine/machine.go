@@ -58,6 +58,12 @@ type Request struct {
 	Request api.Request
 }
 
+// Presence answers a probe: whether a caller still listens for its reply.
+type Presence struct {
+	Caller  Caller
+	Present bool
+}
+
 // Stop asks the node to hand over its work and finish.
 type Stop struct{}
 
@@ -65,6 +71,7 @@ func (Frame) input()    {}
 func (PeerLost) input() {}
 func (JobDone) input()  {}
 func (Request) input()  {}
+func (Presence) input() {}
 func (Stop) input()     {}
 
 // Effects is what a node wants done. Its slices are reused by the next step;
@@ -73,6 +80,7 @@ type Effects struct {
 	Sends   []Send
 	Jobs    []Job
 	Replies []Reply
+	Probes  []Caller // Each wants a [Presence].
 	Notes   []Note
 
 	WakeAt  Instant // Step again by then, with or without input.

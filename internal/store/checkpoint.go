@@ -56,6 +56,7 @@ type shardState struct {
 	shard    wire.Shard
 	dropped  bool
 	image    Image
+	first    wire.Offset
 	segments []segment
 }
 
@@ -63,6 +64,7 @@ func (s *shardState) Code(c *wire.Codec) {
 	wire.Uint(c, &s.shard)
 	if wire.Bool(c, &s.dropped); !s.dropped {
 		s.image.Code(c)
+		wire.Uint(c, &s.first)
 		wire.Structs(c, &s.segments)
 	}
 }
@@ -108,12 +110,15 @@ func (s *Store) startCheckpoint() {
 	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
 		st, tail := shardState{shard: id, dropped: true}, []wire.Batch(nil)
 		if sh := s.dirty[id]; sh != nil {
-			st, tail = shardState{shard: id, image: sh.owner.Image(), segments: sh.log.segments}, sh.log.tail
+			for _, seg := range sh.log.prune() {
+				job.trimmed = append(job.trimmed, seg.file(id))
+			}
+			st, tail = shardState{shard: id, image: sh.owner.Image(), first: sh.log.first, segments: sh.log.segments}, sh.log.tail
 		}
 		job.states, job.tails = append(job.states, st), append(job.tails, tail)
 	}
 	clear(s.dirty)
-	s.checkpointing, s.wanted = true, false
+	s.checkpointing, s.wanted, s.reclaimAt = true, false, 0
 	s.env.Submit(job)
 }
 
@@ -122,7 +127,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 	s.env.Counters.Checkpoints++
 	for i, st := range job.states {
 		if sh := s.shards[st.shard]; sh != nil {
-			sh.log.flushed(st.segments, len(job.tails[i]))
+			sh.log.flushed(st.first, st.segments, len(job.tails[i]))
 		}
 	}
 }
@@ -133,6 +138,7 @@ type checkpointJob struct {
 	manifest manifest
 	states   []shardState
 	tails    [][]wire.Batch // For each state, the messages that its segments lack.
+	trimmed  []string       // Segments to remove.
 }
 
 func (*checkpointJob) Lane() machine.Lane { return machine.CheckpointLane }
@@ -160,7 +166,7 @@ func (j *checkpointJob) Run(disk machine.Disk) error {
 			obsolete = append(obsolete, shardDir(st.shard))
 		}
 	}
-	for _, name := range obsolete {
+	for _, name := range slices.Concat(obsolete, j.trimmed) {
 		if err := disk.Remove(name); err != nil {
 			return err
 		}

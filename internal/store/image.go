@@ -93,6 +93,7 @@ const (
 	entriesRecord
 	backfillRecord
 	dropRecord
+	skipRecord
 )
 
 // A record is one change to one shard, in a frame of the WAL.
@@ -103,6 +104,7 @@ type record struct {
 	hard    Hard
 	entries []*pb.Entry
 	batch   wire.Batch
+	first   wire.Offset
 }
 
 func (r *record) Code(c *wire.Codec) {
@@ -116,6 +118,8 @@ func (r *record) Code(c *wire.Codec) {
 		wire.List(c, &r.entries, wire.Entry)
 	case backfillRecord:
 		r.batch.Code(c)
+	case skipRecord:
+		wire.Uint(c, &r.first)
 	case dropRecord:
 	default:
 		c.Fail("unknown record kind %d", r.kind)

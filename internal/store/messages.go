@@ -14,14 +14,16 @@ import (
 type messageLog struct {
 	segments []segment
 	tail     []wire.Batch // After the segments; in memory until the next checkpoint.
-	next     wire.Offset
+	// first is where the messages begin that are still wanted. Those before it may
+	// have gaps, and stay until a checkpoint prunes them.
+	first, next wire.Offset
 	// secured is where the messages end that recovery finds without applying entries.
 	secured wire.Offset
 }
 
-func newMessageLog(segments []segment) messageLog {
-	l := messageLog{next: 1, secured: 1}
-	l.flushed(segments, 0)
+func newMessageLog(first wire.Offset, segments []segment) messageLog {
+	l := messageLog{first: first, next: first}
+	l.flushed(first, segments, 0)
 	return l
 }
 
@@ -44,12 +46,24 @@ func (l *messageLog) backfill(b wire.Batch) error {
 	return l.append(b)
 }
 
-// flushed notes that the first n batches of the tail are now in segments.
-func (l *messageLog) flushed(segments []segment, n int) {
-	if len(segments) == 0 {
-		return
+func (l *messageLog) skip(first wire.Offset) {
+	l.first, l.next, l.secured = max(l.first, first), max(l.next, first), max(l.secured, first)
+}
+
+// prune forgets the segments and batches that end before first, and returns those segments.
+func (l *messageLog) prune() (gone []segment) {
+	n := sort.Search(len(l.segments), func(i int) bool { return l.segments[i].Next > l.first })
+	gone, l.segments = l.segments[:n], l.segments[n:]
+	l.tail = l.tail[sort.Search(len(l.tail), func(i int) bool { return l.tail[i].Next() > l.first }):]
+	return gone
+}
+
+// flushed notes a checkpoint of the log from first on, which has moved n batches of the tail into segments.
+func (l *messageLog) flushed(first wire.Offset, segments []segment, n int) {
+	end := first
+	if len(segments) > 0 {
+		end = segments[len(segments)-1].Next
 	}
-	end := segments[len(segments)-1].Next
 	l.segments, l.tail = segments, slices.Clone(l.tail[n:])
 	l.next, l.secured = max(l.next, end), max(l.secured, end)
 }
@@ -70,6 +84,27 @@ func (s *Store) Backfill(id wire.Shard, b wire.Batch) (Ticket, error) {
 	}
 	return s.save(&record{kind: backfillRecord, shard: id, batch: b}), nil
 }
+
+// Trim gives up the messages before an offset, because of an applied entry. A later checkpoint frees their space.
+func (s *Store) Trim(id wire.Shard, first wire.Offset) {
+	l := &s.shards[id].log
+	if first > l.next {
+		panic(fmt.Sprintf("store: shard %s: cannot trim to %d, past the end at %d", id, first, l.next))
+	}
+	l.first = max(l.first, first)
+	if s.Touch(id); len(l.segments) > 0 && l.segments[0].Next <= l.first && s.reclaimAt == 0 {
+		s.reclaimAt = s.env.Now.Add(reclaimDelay)
+	}
+}
+
+// Skip saves that a snapshot's messages begin at an offset, since its sender has trimmed the rest.
+func (s *Store) Skip(id wire.Shard, first wire.Offset) Ticket {
+	s.shards[id].log.skip(first)
+	return s.save(&record{kind: skipRecord, shard: id, first: first})
+}
+
+// First returns the offset of a shard's first message that can be read.
+func (s *Store) First(id wire.Shard) wire.Offset { return s.shards[id].log.first }
 
 // Next returns the offset after a shard's last message.
 func (s *Store) Next(id wire.Shard) wire.Offset { return s.shards[id].log.next }
@@ -94,9 +129,10 @@ func (q Query) wants(next wire.Offset, stamp wire.Stamp) bool {
 
 // Read calls done with consecutive batches: at once if they are in memory, later
 // if not, and never if the shard is dropped first. There may be more or fewer than
-// asked for; none means that the log has none.
+// asked for; none means that the log has none. Trimmed messages are passed over.
 func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 	l := &s.shards[id].log
+	q.From = max(q.From, l.first)
 	i := sort.Search(len(l.segments), func(i int) bool { return q.wants(l.segments[i].Next, l.segments[i].LastStamp) })
 	if i < len(l.segments) {
 		s.env.Counters.SegmentReads++
@@ -116,6 +152,8 @@ func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 func (s *Store) finishRead(job *readJob, err error) {
 	switch {
 	case s.shards[job.shard] == nil:
+	case err != nil && job.segment.Next <= s.First(job.shard): // A checkpoint may have removed the file.
+		s.Read(job.shard, job.query, job.done)
 	case err != nil:
 		job.done(nil, err)
 	default:

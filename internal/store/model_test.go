@@ -28,6 +28,7 @@ type model struct {
 	lastID   wire.Shard
 	ran      [machine.Lanes]*machine.JobDone // The store has not yet heard of these.
 	starting map[wire.Shard]wire.Offset      // Where each log ended when the running checkpoint began.
+	wanted   map[wire.Shard]wire.Offset      // No message from here on has been given up.
 	kept     map[wire.Shard]wire.Offset      // The same for the last finished one, or for recovery.
 }
 
@@ -39,7 +40,7 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 		for range 5 {
 			t.Repeat(map[string]func(*rapid.T){
 				"base": m.base, "save": m.entries, "append": m.appendMessages, "backfill": m.backfill,
-				"compact": m.compact, "drop": m.drop, "read": m.query,
+				"trim": m.trim, "skip": m.skip, "compact": m.compact, "drop": m.drop, "read": m.query,
 				"flush": m.flush, "job": m.job, "work": m.work, "": m.checkWorstCut,
 			})
 			segmentReads += m.env.Counters.SegmentReads
@@ -53,7 +54,10 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 }
 
 func (m *model) begin(r *rig) {
-	*m = model{rig: r, lastID: m.lastID}
+	*m = model{rig: r, lastID: m.lastID, wanted: map[wire.Shard]wire.Offset{}}
+	for _, id := range m.Shards() {
+		m.wanted[id] = m.First(id)
+	}
 	m.kept = m.ends()
 	m.moments = []moment{{ticket: r.Durable(), images: m.described(), backfilled: map[wire.Shard]wire.Offset{}}}
 }
@@ -144,6 +148,19 @@ func (m *model) backfill(t *rapid.T) {
 	m.saved(ticket).backfilled[id] = b.Next()
 }
 
+func (m *model) trim(t *rapid.T) {
+	id := m.pick(t)
+	first := wire.Offset(rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "first"))
+	m.Trim(id, first)
+	m.wanted[id], m.env.Now = max(m.wanted[id], first), m.env.Now.Add(reclaimDelay)
+}
+
+func (m *model) skip(t *rapid.T) {
+	id := m.pick(t)
+	first := m.Secured(id) + wire.Offset(rapid.IntRange(1, 12).Draw(t, "gap"))
+	m.wanted[id], m.saved(m.Skip(id, first)).backfilled[id] = max(m.wanted[id], first), first
+}
+
 func (m *model) drop(t *rapid.T) {
 	if len(m.images) < 3 {
 		t.Skip("the shards that are left should live long enough to fill segments")
@@ -163,9 +180,17 @@ func (m *model) query(t *rapid.T) {
 		Since: wire.Stamp(rapid.Int64Range(0, int64(batchAt(id, next).Stamp)).Draw(t, "since")),
 		Count: rapid.IntRange(1, 20).Draw(t, "count"), Bytes: rapid.IntRange(1, 400).Draw(t, "bytes"),
 	}
+	first := m.First(id)
 	m.Read(id, q, func(batches []wire.Batch, err error) {
 		if err != nil || m.images[id] == nil {
 			t.Fatalf("read %+v of %s: error %v; dropped: %t", q, id, err, m.images[id] == nil)
+		}
+		// If its segment was removed meanwhile, it has begun again.
+		if q.From = max(q.From, first); q.From < m.First(id) && (len(batches) == 0 || batches[0].First >= m.First(id)) {
+			q.From = m.First(id)
+			if len(batches) > 0 {
+				next = m.Next(id)
+			}
 		}
 		checkAnswer(t, id, q, next, batches)
 	})
@@ -258,6 +283,11 @@ func (m *model) crash(t *rapid.T) {
 	m.checkFound(t, after.described(), after.ends())
 	if after.Boot() <= m.Boot() {
 		t.Fatalf("boot %d follows boot %d", after.Boot(), m.Boot())
+	}
+	for id := range m.images {
+		if after.images[id] != nil && after.First(id) > max(m.wanted[id], 1) {
+			t.Fatalf("%s begins at %d, though it was only trimmed to %d", id, after.First(id), m.wanted[id])
+		}
 	}
 	m.begin(after.rig)
 	for _, id := range m.Shards() {

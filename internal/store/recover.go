@@ -86,7 +86,7 @@ func NewReplay(disk machine.Disk) (*Replay, error) {
 		return nil, err
 	}
 	for _, st := range states {
-		r.shards[st.shard] = &replayed{image: st.image, log: newMessageLog(st.segments)}
+		r.shards[st.shard] = &replayed{image: st.image, log: newMessageLog(st.first, st.segments)}
 		r.segments[st.shard] = st.segments
 	}
 	r.head = r.manifest.Start
@@ -135,13 +135,15 @@ func (r *Replay) apply(rec *record) error {
 	case rec.kind == dropRecord:
 		delete(r.shards, rec.shard)
 	case rec.kind == baseRecord && sh == nil:
-		r.shards[rec.shard] = &replayed{image: Image{Base: rec.base}, log: newMessageLog(nil)}
+		r.shards[rec.shard] = &replayed{image: Image{Base: rec.base}, log: newMessageLog(1, nil)}
 	case sh == nil:
 		return errors.New("a record comes before the shard's start")
 	case rec.kind == baseRecord:
 		sh.image.Base, sh.image.Entries = rec.base, nil
 	case rec.kind == backfillRecord:
 		return sh.log.backfill(rec.batch)
+	case rec.kind == skipRecord:
+		sh.log.skip(rec.first)
 	default:
 		sh.image.Hard = rec.hard
 		return sh.image.Append(rec.entries)

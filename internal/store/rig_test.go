@@ -147,7 +147,7 @@ func (r *rig) read(id wire.Shard, q Query) (batches []wire.Batch, err error) {
 
 // scan reads and checks all of a shard's messages, up to the first error.
 func (r *rig) scan(id wire.Shard) error {
-	for q := (Query{From: 1, Count: 4, Bytes: 100}); q.From < r.Next(id); {
+	for q := (Query{From: r.First(id), Count: 4, Bytes: 100}); q.From < r.Next(id); {
 		batches, err := r.read(id, q)
 		if err != nil {
 			return err

@@ -26,8 +26,13 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// markDelay is how long the WAL is idle before its last mark gets a sync of its own.
-const markDelay = 200 * time.Millisecond
+const (
+	// markDelay is how long the WAL is idle before its last mark gets a sync of its own.
+	markDelay = 200 * time.Millisecond
+	// reclaimDelay is how long a trimmed segment waits for a checkpoint before it gets
+	// one of its own. Without the wait, a short retention would cause one after another.
+	reclaimDelay = 5 * time.Second
+)
 
 // A Ticket numbers a frame of the WAL.
 type Ticket uint64
@@ -56,7 +61,8 @@ type Store struct {
 
 	dirty         map[wire.Shard]*shard // Changed since the last checkpoint began; nil if dropped.
 	checkpointing bool
-	wanted        bool // A checkpoint is due although the WAL has room.
+	wanted        bool            // A checkpoint is due although the WAL has room.
+	reclaimAt     machine.Instant // When one will be, for the sake of trimmed segments.
 }
 
 type shard struct {
@@ -78,7 +84,7 @@ func (s *Store) Shards() []wire.Shard { return slices.Sorted(maps.Keys(s.shards)
 func (s *Store) Adopt(id wire.Shard, owner Owner) (Image, bool) {
 	sh, found := s.shards[id]
 	if !found {
-		s.shards[id] = &shard{owner: owner, log: newMessageLog(nil)}
+		s.shards[id] = &shard{owner: owner, log: newMessageLog(1, nil)}
 		return Image{}, false
 	}
 	image := sh.owner.Image()
@@ -143,7 +149,7 @@ func (s *Store) Flush() {
 	if s.head.At >= s.identity.WALBytes && s.manifest.Start.Lap == s.head.Lap {
 		s.head = s.head.nextLap(s.identity)
 	}
-	if s.wanted || s.manifest.Start.Lap < s.head.Lap {
+	if s.wanted || s.reclaimAt != 0 && s.env.Now >= s.reclaimAt || s.manifest.Start.Lap < s.head.Lap {
 		s.startCheckpoint()
 	}
 }

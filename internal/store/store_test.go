@@ -173,3 +173,17 @@ func TestBackfillMayNotRestOnUnsavedMessages(t *testing.T) {
 		t.Fatal("a batch was saved after messages that recovery would not find")
 	}
 }
+
+func TestTrimmingGivesTheSpaceBackOnAnIdleNode(t *testing.T) {
+	r, _ := used(t)
+	next := r.Next(1)
+	r.Trim(1, next)
+	r.env.Now = r.env.Now.Add(reclaimDelay)
+	r.settle()
+	if names, err := r.disk.List(shardDir(1)); err != nil || len(names) > 0 {
+		t.Fatalf("the segments %v are left; error %v", names, err)
+	}
+	if r = open(t, r.disk); r.First(1) != next || r.Next(1) != next {
+		t.Fatalf("the log runs from %d to %d after a restart, and should be empty at %d", r.First(1), r.Next(1), next)
+	}
+}

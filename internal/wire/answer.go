@@ -1,6 +1,6 @@
 package wire
 
-import "time"
+import "iter"
 
 // An Answer is the reply to a [Call].
 type Answer struct {
@@ -33,6 +33,7 @@ var newResult = []func() Result{
 	6: func() Result { return new(Settled) },
 	7: func() Result { return new(Stats) },
 	8: func() Result { return new(AdminDone) },
+	9: func() Result { return new(Moved) },
 }
 
 func (*Retry) resultKind() kind     { return 1 }
@@ -43,6 +44,7 @@ func (*Messages) resultKind() kind  { return 5 }
 func (*Settled) resultKind() kind   { return 6 }
 func (*Stats) resultKind() kind     { return 7 }
 func (*AdminDone) resultKind() kind { return 8 }
+func (*Moved) resultKind() kind     { return 9 }
 
 // Retry asks for the call again: at Leader if that is set, otherwise shortly. It
 // says nothing of what other copies of the call have done.
@@ -62,9 +64,17 @@ type Cause uint8
 
 // The numbers are part of the format.
 const (
-	DedupFull Cause = iota + 1 // The batch is refused, for good.
+	DedupFull Cause = iota + 1
 	NoSuchGroup
 	Unreadable // Stored messages could not be read.
+	TopicFull
+	DelaysFull
+	OutboxFull
+	DecisionsFull
+	LeasesFull
+	HeldFull
+	DeadLettersFull
+	DelayPastTTL
 )
 
 // Failed is a final answer that is not the one hoped for.
@@ -80,125 +90,62 @@ func (m *Failed) Code(c *Codec) {
 }
 
 // Published says where a batch went. Its records took the offsets from First, in
-// order, except for the duplicates.
+// order, but for the exceptions.
 type Published struct {
 	First      Offset
-	Duplicates []Duplicate
+	Exceptions []Exception
 }
 
 // Code implements [Coder].
 func (m *Published) Code(c *Codec) {
 	Uint(c, &m.First)
-	Structs(c, &m.Duplicates)
+	Structs(c, &m.Exceptions)
 }
 
-// A Duplicate is a record of a batch whose id was already stored at Offset.
-type Duplicate struct {
-	Position int
-	Offset   Offset
+// An Exception is a record of a batch that was not stored.
+type Exception struct {
+	Position int    `json:"position"`
+	Offset   Offset `json:"offset,omitempty"` // Where its id was already stored, if it is a duplicate.
+	Cause    Cause  `json:"cause,omitempty"`  // Why it was refused, if it is not.
 }
 
 // Code implements [Coder].
-func (m *Duplicate) Code(c *Codec) {
+func (m *Exception) Code(c *Codec) {
 	Count(c, &m.Position)
 	Uint(c, &m.Offset)
+	Uint(c, &m.Cause)
 }
 
-// A Run is deliveries of consecutive offsets at the same attempt.
-type Run struct {
-	Delivery
-	Count int
-}
-
-// Code implements [Coder].
-func (m *Run) Code(c *Codec) {
-	m.Delivery.Code(c)
-	Count(c, &m.Count)
-}
-
-// Leased is the logged answer to a fetch: its deliveries, without their bodies.
-type Leased struct{ Runs []Run }
-
-// Code implements [Coder].
-func (m *Leased) Code(c *Codec) { Structs(c, &m.Runs) }
-
-// A Stored is a message on its way out. Attempt is 0 unless it is leased.
-type Stored struct {
-	Delivery
-	Stamp  Stamp
-	Record RawRecord
-}
-
-// Code implements [Coder].
-func (m *Stored) Code(c *Codec) {
-	m.Delivery.Code(c)
-	Int(c, &m.Stamp)
-	Bytes(c, (*[]byte)(&m.Record))
-}
-
-// Messages answers a [Fetch] or a [Read].
-type Messages struct {
-	Messages []Stored
-	Next     Offset // For a read: where the partition ends.
-	Ready    bool   // For a fetch of none: one of more would get some.
-	Logged   bool   // For a fetch of none: its request has been answered here before.
-}
-
-// Code implements [Coder].
-func (m *Messages) Code(c *Codec) {
-	Structs(c, &m.Messages)
-	Uint(c, &m.Next)
-	Bool(c, &m.Ready)
-	Bool(c, &m.Logged)
-}
-
-// Verdict is what became of one receipt.
-type Verdict uint8
-
-// The numbers are part of the format.
-const (
-	OK Verdict = iota + 1
-	AlreadySettled
-	LeaseLost
-)
-
-func (v Verdict) String() string {
-	switch v {
-	case OK:
-		return "ok"
-	case AlreadySettled:
-		return "already_settled"
-	default:
-		return "lease_lost"
+// Fates yields what became of each of a batch's records. For a stored one it has only the offset.
+func (m *Published) Fates(count int) iter.Seq2[Exception, bool] {
+	return func(yield func(fate Exception, stored bool) bool) {
+		next, exceptions := m.First, m.Exceptions
+		for position := range count {
+			fate, stored := Exception{Position: position, Offset: next}, true
+			if len(exceptions) > 0 && exceptions[0].Position == position {
+				fate, stored, exceptions = exceptions[0], false, exceptions[1:]
+			} else {
+				next++
+			}
+			if !yield(fate, stored) {
+				return
+			}
+		}
 	}
 }
 
-// Settled answers a [Settle], delivery by delivery.
-type Settled struct{ Verdicts []Verdict }
-
-// Code implements [Coder].
-func (m *Settled) Code(c *Codec) { List(c, &m.Verdicts, Uint) }
-
-// Stats answers a [Stat].
-type Stats struct {
-	Leader      NodeID
-	InSync      []NodeID
-	First, Next Offset
-
-	Ready, Leased, Waiting uint64
-	OldestAge              time.Duration
+// Moved answers a [Seek], a [Purge] or a [Redrive].
+type Moved struct {
+	Count uint64 // Messages purged or redriven.
+	Next  Offset // Where the group, the partition or the redrive goes on.
+	Until Offset // Where the redrive ends.
 }
 
 // Code implements [Coder].
-func (m *Stats) Code(c *Codec) {
-	Uint(c, &m.Leader)
-	List(c, &m.InSync, Uint)
-	Uint(c, &m.First)
+func (m *Moved) Code(c *Codec) {
+	Uint(c, &m.Count)
 	Uint(c, &m.Next)
-	Uint(c, &m.Ready)
-	Uint(c, &m.Leased)
-	Uint(c, &m.Waiting)
-	Int(c, &m.OldestAge)
+	Uint(c, &m.Until)
 }
 
 // AdminDone answers an [Admin].

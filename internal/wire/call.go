@@ -1,9 +1,6 @@
 package wire
 
-import "time"
-
-// A Call is a front end's request to the leader of a shard. It may arrive any
-// number of times.
+// A Call is a request to the leader of a shard. It may arrive any number of times.
 type Call struct {
 	ID      CallID
 	Shard   Shard
@@ -27,12 +24,17 @@ type Op interface {
 
 // The numbers are part of the format.
 var newOp = []func() Op{
-	1: func() Op { return new(Publish) },
-	2: func() Op { return new(Fetch) },
-	3: func() Op { return new(Settle) },
-	4: func() Op { return new(Read) },
-	5: func() Op { return new(Stat) },
-	6: func() Op { return new(Admin) },
+	1:  func() Op { return new(Publish) },
+	2:  func() Op { return new(Fetch) },
+	3:  func() Op { return new(Settle) },
+	4:  func() Op { return new(Read) },
+	5:  func() Op { return new(Stat) },
+	6:  func() Op { return new(Admin) },
+	7:  func() Op { return new(Forward) },
+	8:  func() Op { return new(Ship) },
+	9:  func() Op { return new(Seek) },
+	10: func() Op { return new(Purge) },
+	11: func() Op { return new(Redrive) },
 }
 
 func (*Publish) opKind() kind { return 1 }
@@ -41,6 +43,11 @@ func (*Settle) opKind() kind  { return 3 }
 func (*Read) opKind() kind    { return 4 }
 func (*Stat) opKind() kind    { return 5 }
 func (*Admin) opKind() kind   { return 6 }
+func (*Forward) opKind() kind { return 7 }
+func (*Ship) opKind() kind    { return 8 }
+func (*Seek) opKind() kind    { return 9 }
+func (*Purge) opKind() kind   { return 10 }
+func (*Redrive) opKind() kind { return 11 }
 
 // Publish stores a producer's next batch.
 type Publish struct {
@@ -59,83 +66,6 @@ func (m *Publish) Code(c *Codec) {
 	Uint(c, &m.Sequence)
 	Uint(c, &m.Floor)
 	codeRecords(c, &m.Count, &m.Records)
-}
-
-// Fetch leases up to Max messages. With Max 0 it only asks whether it could. It
-// never waits: after an empty answer the leader sends a [Wake] when that changes.
-type Fetch struct {
-	Request RequestID
-	Group   GroupID
-	Max     int
-	Lease   time.Duration // Zero means the group's.
-	// Certain asks the leader to prove that it still leads before it says "empty".
-	Certain bool
-}
-
-// Code implements [Coder].
-func (m *Fetch) Code(c *Codec) {
-	m.Request.Code(c)
-	Uint(c, &m.Group)
-	Count(c, &m.Max)
-	Int(c, &m.Lease)
-	Bool(c, &m.Certain)
-}
-
-// Wake tells a front end that a group has messages ready in a partition.
-type Wake struct {
-	Shard Shard
-	Group GroupID
-}
-
-// Code implements [Coder].
-func (m *Wake) Code(c *Codec) {
-	Uint(c, &m.Shard)
-	Uint(c, &m.Group)
-}
-
-// A Delivery names one attempt at one message.
-type Delivery struct {
-	Offset  Offset
-	Attempt Attempt
-}
-
-// Code implements [Coder].
-func (m *Delivery) Code(c *Codec) {
-	Uint(c, &m.Offset)
-	Uint(c, &m.Attempt)
-}
-
-// Verb is what a consumer does with a delivery.
-type Verb uint8
-
-// The numbers are part of the format.
-const (
-	Ack Verb = iota + 1
-	Nack
-)
-
-// GroupBackoff is the delay of a nack that leaves it to the group's own setting.
-const GroupBackoff time.Duration = -1
-
-// Settle acks or nacks deliveries.
-type Settle struct {
-	Request    RequestID
-	Group      GroupID
-	Verb       Verb
-	Delay      time.Duration
-	Deliveries []Delivery
-}
-
-// Code implements [Coder].
-func (m *Settle) Code(c *Codec) {
-	m.Request.Code(c)
-	Uint(c, &m.Group)
-	Uint(c, &m.Verb)
-	Int(c, &m.Delay)
-	Structs(c, &m.Deliveries)
-	if c.reading && m.Verb != Ack && m.Verb != Nack {
-		c.Fail("unknown verb %d", m.Verb)
-	}
 }
 
 // Read returns up to Max messages, from the first that is at or after both From and Since.
@@ -157,6 +87,29 @@ type Stat struct{ Group GroupID }
 
 // Code implements [Coder].
 func (m *Stat) Code(c *Codec) { Uint(c, &m.Group) }
+
+// Seek makes a group forget what it holds and has settled, and go on from the first
+// message that is at or after both To and Since.
+type Seek struct {
+	Request RequestID
+	Group   GroupID
+	To      Offset
+	Since   Stamp
+}
+
+// Code implements [Coder].
+func (m *Seek) Code(c *Codec) {
+	m.Request.Code(c)
+	Uint(c, &m.Group)
+	Uint(c, &m.To)
+	Int(c, &m.Since)
+}
+
+// Purge drops all messages of a partition.
+type Purge struct{ Request RequestID }
+
+// Code implements [Coder].
+func (m *Purge) Code(c *Codec) { m.Request.Code(c) }
 
 // Admin is a request to the node manager, as JSON. Without a command it asks
 // only for the catalogue's present revision.

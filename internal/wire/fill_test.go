@@ -32,7 +32,7 @@ func fillValue(t *rapid.T, v reflect.Value) {
 	case *Result:
 		*p = drawVariant(t, newResult)
 	case *Verb:
-		*p = rapid.SampledFrom([]Verb{Ack, Nack}).Draw(t, "verb")
+		*p = rapid.SampledFrom([]Verb{Ack, Nack, Extend, Release, Reject}).Draw(t, "verb")
 	case **pb.Message:
 		*p = drawRaft(t)
 	default:
@@ -64,7 +64,11 @@ func fillByKind(t *rapid.T, v reflect.Value) {
 		if run := v.FieldByName("Records"); run.IsValid() && run.Type() == reflect.TypeFor[Records]() {
 			records := drawRecords(t)
 			run.SetBytes(join(records))
-			v.FieldByName("Count").SetInt(int64(len(records)))
+			if ship, ok := v.Addr().Interface().(*Ship); ok {
+				ship.Serials = append(ship.Serials, make([]Serial, len(records))...)[:len(records)]
+			} else {
+				v.FieldByName("Count").SetInt(int64(len(records)))
+			}
 		}
 	default:
 		t.Fatalf("teach fill to draw a %s", v.Type())

@@ -7,6 +7,8 @@
 package wire
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"time"
 )
@@ -36,6 +38,10 @@ type (
 	Offset uint64
 	// Attempt counts the deliveries of a message to a group, from 1.
 	Attempt uint32
+	// LeaseID numbers the fetches that got messages from a partition, from 1.
+	LeaseID uint64
+	// Serial numbers the messages that have entered a partition's outbox, from 1.
+	Serial uint64
 	// ProducerID is random, and names one run of one sender of batches.
 	ProducerID uint64
 	// Sequence numbers a producer's batches to one partition, from 1.
@@ -95,3 +101,12 @@ func (r *RequestID) Code(c *Codec) {
 	Fixed(c, &r.Origin)
 	Uint(c, &r.Serial)
 }
+
+// RequestNamed returns the id that a text stands for, on any node.
+func RequestNamed(text []byte) RequestID {
+	sum := sha256.Sum256(text)
+	return RequestID{Origin: binary.LittleEndian.Uint64(sum[:]), Serial: binary.LittleEndian.Uint64(sum[8:])}
+}
+
+// BrokerCall marks the ids of calls that a broker makes. All others are a front end's.
+const BrokerCall CallID = 1 << 63

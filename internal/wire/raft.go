@@ -105,6 +105,7 @@ func (m *SnapshotPull) Code(c *Codec) {
 // SnapshotChunk answers a [SnapshotPull].
 type SnapshotChunk struct {
 	Pull    SnapshotPull
+	First   Offset // The messages before it are no longer kept, and so not needed.
 	Batches []Batch
 	State   []byte
 }
@@ -112,6 +113,7 @@ type SnapshotChunk struct {
 // Code implements [Coder].
 func (m *SnapshotChunk) Code(c *Codec) {
 	m.Pull.Code(c)
+	Uint(c, &m.First)
 	Structs(c, &m.Batches)
 	Bytes(c, &m.State)
 }

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"iter"
+	"time"
 )
 
 // A Record is a message as its publisher sent it. It is encoded once, by the
@@ -10,6 +11,9 @@ import (
 type Record struct {
 	ID      string
 	Key     string
+	Delay   time.Duration // From being stored until it may be delivered.
+	TTL     time.Duration // From being stored until it may no longer be. Zero is no limit.
+	Only    GroupID       // If set, other groups pass over it.
 	Headers []Header
 	Body    []byte
 }
@@ -23,10 +27,13 @@ func (h *Header) Code(c *Codec) {
 	String(c, &h.Value)
 }
 
-// Code implements [Coder]. The id comes first because brokers read nothing else.
+// Code implements [Coder]. What brokers read, the [Head], comes first.
 func (r *Record) Code(c *Codec) {
 	String(c, &r.ID)
 	String(c, &r.Key)
+	Int(c, &r.Delay)
+	Int(c, &r.TTL)
+	Uint(c, &r.Only)
 	Structs(c, &r.Headers)
 	Bytes(c, &r.Body)
 }
@@ -34,10 +41,22 @@ func (r *Record) Code(c *Codec) {
 // RawRecord is one encoded [Record].
 type RawRecord []byte
 
-// ID returns the record's message id without decoding the rest.
-func (r RawRecord) ID() []byte {
-	id, _, _ := Records(r).Cut()
-	return id
+// A Head is the part of a [Record] that decides when, and to whom, it is delivered.
+type Head struct {
+	ID, Key    []byte
+	Delay, TTL time.Duration
+	Only       GroupID
+}
+
+// Head decodes the record's head, without a copy. Of a malformed record it gives what it can.
+func (r RawRecord) Head() (h Head) {
+	c := Codec{buf: r, reading: true}
+	Bytes(&c, &h.ID)
+	Bytes(&c, &h.Key)
+	Int(&c, &h.Delay)
+	Int(&c, &h.TTL)
+	Uint(&c, &h.Only)
+	return h
 }
 
 // Records is a run of encoded records, each behind its length.

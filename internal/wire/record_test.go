@@ -22,8 +22,8 @@ func TestABatchYieldsItsRecordsFromAnyOffset(t *testing.T) {
 		next := min(max(from, first), end)
 		for offset, raw := range b.From(from).All() {
 			got, want := new(Record), records[next-first]
-			if err := Decode(raw, got); err != nil || offset != next || !reflect.DeepEqual(got, want) || string(raw.ID()) != want.ID {
-				t.Fatalf("got %+v at %d with id %q, error %v; want %+v at %d", got, offset, raw.ID(), err, want, next)
+			if err := Decode(raw, got); err != nil || offset != next || !reflect.DeepEqual(got, want) || !sameHead(raw.Head(), want) {
+				t.Fatalf("got %+v at %d with the head %+v, error %v; want %+v at %d", got, offset, raw.Head(), err, want, next)
 			}
 			next++
 		}
@@ -31,6 +31,10 @@ func TestABatchYieldsItsRecordsFromAnyOffset(t *testing.T) {
 			t.Fatalf("the records end before %d and the batch before %d; want %d", next, b.From(from).Next(), end)
 		}
 	})
+}
+
+func sameHead(h Head, r *Record) bool {
+	return string(h.ID) == r.ID && string(h.Key) == r.Key && h.Delay == r.Delay && h.TTL == r.TTL && h.Only == r.Only
 }
 
 func TestDecodeRefusesBytesThatAreLeftOver(t *testing.T) {

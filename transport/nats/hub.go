@@ -124,6 +124,12 @@ func splitAddress(address string) (string, int, error) {
 // ClientAddress returns where clients connect.
 func (h *Hub) ClientAddress() string { return h.server.Addr().String() }
 
+// Listens reports whether a client of this hub subscribes to a subject.
+func (h *Hub) Listens(subject string) bool {
+	account, err := h.server.LookupAccount(clientAccount)
+	return err != nil || account.SubscriptionInterest(subject)
+}
+
 // ConnectAsFrontend returns a connection among the clients, for the edge that serves them.
 func (h *Hub) ConnectAsFrontend() (*nats.Conn, error) { return h.connect(clientAccount) }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/detq/detq/internal/wire"
@@ -14,7 +15,7 @@ type Entry struct {
 	Commands []Command
 }
 
-// A Command is one of [*Configure], [*wire.Publish], [*Lease] and [*wire.Settle].
+// A Command is one of the types that [newCommand] lists.
 type Command interface{ wire.Coder }
 
 // Code implements [wire.Coder].
@@ -24,91 +25,107 @@ func (e *Entry) Code(c *wire.Codec) {
 }
 
 // The numbers are part of the format.
-const (
-	configureKind uint8 = iota + 1
-	publishKind
-	leaseKind
-	settleKind
-)
+var newCommand = []func() Command{
+	1:  func() Command { return new(Configure) },
+	2:  func() Command { return new(wire.Publish) },
+	3:  func() Command { return new(Deal) },
+	4:  func() Command { return new(wire.Settle) },
+	5:  func() Command { return new(wire.Forward) },
+	6:  func() Command { return new(wire.Ship) },
+	7:  func() Command { return new(Clear) },
+	8:  func() Command { return new(wire.Seek) },
+	9:  func() Command { return new(wire.Purge) },
+	10: func() Command { return new(Requeue) },
+}
+
+var commandKinds = func() map[reflect.Type]uint8 {
+	kinds := map[reflect.Type]uint8{}
+	for kind := 1; kind < len(newCommand); kind++ {
+		kinds[reflect.TypeOf(newCommand[kind]())] = uint8(kind)
+	}
+	return kinds
+}()
 
 func codeCommand(c *wire.Codec, cmd *Command) {
-	var kind uint8
-	switch (*cmd).(type) {
-	case nil: // Being read.
-	case *Configure:
-		kind = configureKind
-	case *wire.Publish:
-		kind = publishKind
-	case *Lease:
-		kind = leaseKind
-	case *wire.Settle:
-		kind = settleKind
-	default:
-		panic(fmt.Sprintf("queue: %T is not a command", *cmd))
-	}
+	kind := commandKinds[reflect.TypeOf(*cmd)]
 	wire.Uint(c, &kind)
-	switch {
-	case !c.Reading():
-	case kind == configureKind:
-		*cmd = new(Configure)
-	case kind == publishKind:
-		*cmd = new(wire.Publish)
-	case kind == leaseKind:
-		*cmd = new(Lease)
-	case kind == settleKind:
-		*cmd = new(wire.Settle)
-	default:
+	switch known := kind > 0 && int(kind) < len(newCommand); {
+	case !known && !c.Reading():
+		panic(fmt.Sprintf("queue: %T is not a command", *cmd))
+	case !known:
 		c.Fail("unknown command %d", kind)
 		return
+	case c.Reading():
+		*cmd = newCommand[kind]()
 	}
 	(*cmd).Code(c)
 }
 
 // Configure brings a topic's settings and groups into the log, so that all
-// replicas change at the same index.
+// replicas change at the same index. A group that it lacks is deleted.
 type Configure struct {
-	Version     wire.Revision
-	DedupWindow time.Duration
-	Groups      []GroupConfig
+	Version wire.Revision
+	Settings
+	Groups []GroupConfig
 }
 
 // Code implements [wire.Coder].
 func (m *Configure) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Version)
-	wire.Int(c, &m.DedupWindow)
+	m.Settings.Code(c)
 	wire.Structs(c, &m.Groups)
 }
 
-// GroupConfig is a group's settings.
+// Settings are a partition's.
+type Settings struct {
+	DedupWindow time.Duration
+	Retain      time.Duration
+	TTL         time.Duration // Zero is none.
+	MaxBytes    uint64        // Zero is none.
+}
+
+// Code implements [wire.Coder].
+func (m *Settings) Code(c *wire.Codec) {
+	wire.Int(c, &m.DedupWindow)
+	wire.Int(c, &m.Retain)
+	wire.Int(c, &m.TTL)
+	wire.Uint(c, &m.MaxBytes)
+}
+
+// Order says which messages must wait for each other.
+type Order uint8
+
+// The numbers are part of the format.
+const (
+	Unordered Order = iota
+	ByKey
+	ByPartition
+)
+
+// GroupConfig is a group's settings. Start and Order count only when it is new.
 type GroupConfig struct {
-	ID      wire.GroupID
-	Latest  bool
-	Lease   time.Duration
-	Backoff []time.Duration
+	ID          wire.GroupID
+	Name        string
+	Start       wire.Offset // One outside the partition means its nearest end.
+	Order       Order
+	AtMostOnce  bool
+	Paused      bool
+	Lease       time.Duration
+	Backoff     []time.Duration
+	MaxAttempts wire.Attempt // Zero is no limit.
+	DLQ         string
 }
 
 // Code implements [wire.Coder].
 func (m *GroupConfig) Code(c *wire.Codec) {
 	wire.Uint(c, &m.ID)
-	wire.Bool(c, &m.Latest)
+	wire.String(c, &m.Name)
+	wire.Uint(c, &m.Start)
+	wire.Uint(c, &m.Order)
+	wire.Bool(c, &m.AtMostOnce)
+	wire.Bool(c, &m.Paused)
 	wire.Int(c, &m.Lease)
 	wire.List(c, &m.Backoff, wire.Int)
-}
-
-// Lease makes the deliveries that the leader chose for a fetch, as far as they are
-// still possible. The leader chooses because only it has read the bodies, and so
-// knows how many fit in a reply.
-type Lease struct {
-	Request wire.RequestID
-	Group   wire.GroupID
-	For     time.Duration // Zero means the group's lease.
-	Runs    []wire.Run
-}
-
-// Code implements [wire.Coder].
-func (m *Lease) Code(c *wire.Codec) {
-	m.Request.Code(c)
-	wire.Uint(c, &m.Group)
-	wire.Int(c, &m.For)
-	wire.Structs(c, &m.Runs)
+	wire.Uint(c, &m.MaxAttempts)
+	wire.String(c, &m.DLQ)
 }

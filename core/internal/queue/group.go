@@ -1,44 +1,77 @@
 package queue
 
 import (
-	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/internal/wire"
 )
 
-// A group is one consumer group's progress through the partition. Each message
-// from start on is in exactly one place: at or after the cursor, never delivered;
-// in open, delivered and not settled; or neither, settled. Only open ones use memory.
+// A group is one consumer group's progress through the partition. Each message from
+// start on is in exactly one place: at or after the cursor, not yet looked at; in
+// open; parked in its key's lane; or nowhere, settled. The backlog uses no memory.
 type group struct {
-	config  GroupConfig
-	start   wire.Offset
-	cursor  wire.Offset
-	settled uint64
+	queue  *Queue
+	config GroupConfig
 
-	open   btree.Map[wire.Offset, delivery]
-	ready  btree.Set[wire.Offset] // The open ones that may go out again.
-	timers *btree.BTreeG[timer]   // The other open ones.
-	leased uint64
+	deadLettered, expired uint64
+	progress
 }
+
+// progress is what a seek forgets.
+type progress struct {
+	start, cursor wire.Offset
+	fence         wire.LeaseID // Leases up to this one are from before the last seek.
+	settled       uint64
+
+	open    btree.Map[wire.Offset, item]
+	lanes   btree.Map[KeyHash, *lane]
+	holders btree.Map[wire.LeaseID, *holder]
+	reasons btree.Map[wire.Offset, string] // Of the last nack. Past maxReasons, further ones are not kept.
+
+	// The rest follows from the above.
+	ready                  btree.Map[wire.Offset, KeyHash] // Open items without a key that may go out, and heads of such lanes.
+	timers                 *btree.BTreeG[timer]            // The open items that are leased or waiting.
+	opened, parked, leased int                             // Messages.
+}
+
+const maxReasons = 10_000
 
 type phase uint8
 
 // The numbers are part of the format.
 const (
 	leased  phase = iota // With a consumer, until due.
-	waiting              // Nacked, until due.
+	waiting              // Nacked or delayed, until due.
 	lapsed               // Ready, since its lease ran out.
-	rested               // Ready, since its backoff ran out.
+	rested               // Ready, for any other reason.
 )
 
-type delivery struct {
-	attempt wire.Attempt // The newest.
-	phase   phase
+func (p phase) timed() bool { return p <= waiting }
+
+// held reports whether the last consumer has yet to say anything of the message.
+func (p phase) held() bool { return p == leased || p == lapsed }
+
+// An item is an open message.
+type item struct {
+	key     KeyHash
+	lease   wire.LeaseID // Whose receipt counts; zero if none does.
 	due     wire.Stamp
+	attempt wire.Attempt // How many count so far.
+	// more makes the item stand for that many further messages, so that a large
+	// batch with one delay costs one item. Only those with no key and no attempt have it.
+	more    uint32
+	phase   phase
+	suspect bool // A lease on it has run out, so it may be what kills its consumers.
+}
+
+func (it item) count() int { return int(it.more) + 1 }
+
+// A holder is a fetch that has open messages leased.
+type holder struct {
+	consumer string
+	count    int
 }
 
 type timer struct {
@@ -46,131 +79,149 @@ type timer struct {
 	offset wire.Offset
 }
 
-func newGroup(config GroupConfig, start wire.Offset) *group {
-	earlier := func(a, b timer) bool { return a.due < b.due || a.due == b.due && a.offset < b.offset }
-	return &group{config: config, start: start, cursor: start, timers: btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+func (t timer) before(u timer) bool { return t.due < u.due || t.due == u.due && t.offset < u.offset }
+
+func newTimers() *btree.BTreeG[timer] {
+	return btree.NewBTreeGOptions(timer.before, btree.Options{NoLocks: true})
 }
 
-// set puts a message among the open ones, or moves it within them.
-func (g *group) set(offset wire.Offset, d delivery) {
-	if old, found := g.open.Set(offset, d); found {
-		g.unlist(offset, old)
-	}
-	if d.phase >= lapsed {
-		g.ready.Insert(offset)
-		return
-	}
-	g.timers.Set(timer{d.due, offset})
-	if d.phase == leased {
-		g.leased++
-	}
+// reset makes the group begin afresh at an offset.
+func (g *group) reset(start wire.Offset) {
+	q := g.queue
+	start = min(max(start, q.first), q.next)
+	g.progress = progress{start: start, cursor: start, fence: q.lastLease, timers: newTimers()}
 }
 
-func (g *group) unlist(offset wire.Offset, d delivery) {
-	if d.phase >= lapsed {
+// set puts an item among the open ones, or changes it. A new one goes to the end of its lane's.
+func (g *group) set(offset wire.Offset, it item) {
+	l := g.lane(it.key)
+	old, found := g.open.Set(offset, it)
+	if it.phase == leased {
+		g.holder(it.lease).count++ // First, so that an extension keeps the name.
+	}
+	if found {
+		g.unlist(offset, old, l)
+	} else if l != nil {
+		l.open = append(l.open, offset)
+	}
+	g.opened += it.count()
+	switch {
+	case it.phase.timed():
+		g.timers.Set(timer{it.due, offset})
+	case l == nil:
+		g.ready.Set(offset, noKey)
+	}
+	if it.phase == leased {
+		g.countLease(l, 1)
+	}
+	g.review(it.key, l)
+}
+
+// remove settles an open item.
+func (g *group) remove(offset wire.Offset) {
+	it, _ := g.open.Delete(offset)
+	l := g.lane(it.key)
+	if g.unlist(offset, it, l); l != nil {
+		l.close(offset)
+	}
+	g.reasons.Delete(offset)
+	g.settled += uint64(it.count())
+	g.review(it.key, l)
+}
+
+func (g *group) unlist(offset wire.Offset, it item, l *lane) {
+	g.opened -= it.count()
+	switch {
+	case it.phase.timed():
+		g.timers.Delete(timer{it.due, offset})
+	case l == nil:
 		g.ready.Delete(offset)
+	}
+	if it.phase != leased {
 		return
 	}
-	g.timers.Delete(timer{d.due, offset})
-	if d.phase == leased {
-		g.leased--
+	h := g.holder(it.lease)
+	if h.count--; h.count == 0 {
+		g.holders.Delete(it.lease)
+	}
+	g.countLease(l, -1)
+}
+
+func (g *group) countLease(l *lane, change int) {
+	if g.leased += change; l != nil {
+		l.leased += change
 	}
 }
 
-func (g *group) expire(now wire.Stamp) {
-	for first, ok := g.timers.Min(); ok && first.due <= now; first, ok = g.timers.Min() {
-		d, _ := g.open.Get(first.offset)
-		after := delivery{attempt: d.attempt, phase: lapsed}
-		if d.phase == waiting {
-			after.phase = rested
-		}
-		g.set(first.offset, after)
-	}
-}
-
-// AppendRun adds a delivery to runs.
-func AppendRun(runs []wire.Run, d wire.Delivery) []wire.Run {
-	if n := len(runs) - 1; n >= 0 && runs[n].Attempt == d.Attempt && runs[n].Offset+wire.Offset(runs[n].Count) == d.Offset {
-		runs[n].Count++
-		return runs
-	}
-	return append(runs, wire.Run{Delivery: d, Count: 1})
-}
-
-func (g *group) available(most int, next wire.Offset, maxOpen int) []wire.Run {
-	var runs []wire.Run
-	g.ready.Scan(func(offset wire.Offset) bool {
-		d, _ := g.open.Get(offset)
-		runs = AppendRun(runs, wire.Delivery{Offset: offset, Attempt: d.attempt + 1})
-		most--
-		return most > 0
-	})
-	if fresh := min(most, maxOpen-g.open.Len(), int(min(next-g.cursor, wire.Offset(maxOpen)))); fresh > 0 {
-		runs = append(runs, wire.Run{Delivery: wire.Delivery{Offset: g.cursor, Attempt: 1}, Count: fresh})
-	}
-	return runs
-}
-
-func (g *group) lease(cmd *Lease, now wire.Stamp, next wire.Offset) wire.Result {
-	result, due := &wire.Leased{}, now.Add(cmp.Or(cmd.For, g.config.Lease))
-	for _, run := range cmd.Runs {
-		for offset := run.Offset; offset < min(run.Offset+wire.Offset(run.Count), next); offset++ {
-			if offset == g.cursor && run.Attempt == 1 {
-				g.cursor++
-			} else if d, found := g.open.Get(offset); !found || d.phase < lapsed || d.attempt+1 != run.Attempt {
-				continue // A late ack or nack has come in between.
-			}
-			g.set(offset, delivery{attempt: run.Attempt, phase: leased, due: due})
-			result.Runs = AppendRun(result.Runs, wire.Delivery{Offset: offset, Attempt: run.Attempt})
-		}
-	}
-	return result
-}
-
-func (g *group) settle(cmd *wire.Settle, now wire.Stamp) wire.Result {
-	result := &wire.Settled{Verdicts: make([]wire.Verdict, len(cmd.Deliveries))}
-	for i, receipt := range cmd.Deliveries {
-		d, found := g.open.Get(receipt.Offset)
-		result.Verdicts[i] = wire.OK
-		switch {
-		case !found && receipt.Offset >= g.start && receipt.Offset < g.cursor:
-			result.Verdicts[i] = wire.AlreadySettled
-		case !found || d.attempt != receipt.Attempt:
-			result.Verdicts[i] = wire.LeaseLost
-		case cmd.Verb == wire.Ack: // Also past the deadline, while nobody else has the message.
-			g.open.Delete(receipt.Offset)
-			g.unlist(receipt.Offset, d)
-			g.settled++
-		case d.phase == leased || d.phase == lapsed: // A second nack does not start the wait again.
-			g.set(receipt.Offset, delivery{attempt: d.attempt, phase: waiting, due: now.Add(g.backoff(cmd.Delay, d.attempt))})
-		}
-	}
-	g.expire(now) // A wait of zero is over.
-	return result
-}
-
-func (g *group) backoff(asked time.Duration, attempt wire.Attempt) time.Duration {
-	steps := g.config.Backoff
-	if asked != wire.GroupBackoff || len(steps) == 0 {
-		return max(asked, 0)
-	}
-	return steps[min(int(attempt), len(steps))-1]
-}
-
-func (g *group) depth(next wire.Offset) Depth {
-	oldest, _, found := g.open.Min()
+func (g *group) holder(id wire.LeaseID) *holder {
+	h, found := g.holders.Get(id)
 	if !found {
-		oldest = g.cursor
+		h = &holder{}
+		g.holders.Set(id, h)
 	}
-	return Depth{
-		Ready: uint64(next-g.cursor) + uint64(g.ready.Len()), Leased: g.leased,
-		Waiting: uint64(g.timers.Len()) - g.leased, Oldest: oldest,
+	return h
+}
+
+// covering returns the open item that stands for an offset.
+func (g *group) covering(offset wire.Offset) (first wire.Offset, it item, found bool) {
+	g.open.Descend(offset, func(at wire.Offset, candidate item) bool {
+		first, it, found = at, candidate, offset-at <= wire.Offset(candidate.more)
+		return false
+	})
+	return first, it, found
+}
+
+// split makes an open item begin at an offset, if one stands for it.
+func (g *group) split(offset wire.Offset) {
+	if first, it, found := g.covering(offset); found && first < offset {
+		before, after := it, it
+		before.more, after.more = uint32(offset-first)-1, it.more-uint32(offset-first)
+		g.set(first, before)
+		g.set(offset, after)
 	}
+}
+
+// single returns the open item of one message, which from then on stands for no other.
+func (g *group) single(offset wire.Offset) (item, bool) {
+	it, found := g.open.Get(offset)
+	if found && it.more == 0 {
+		return it, true
+	}
+	g.split(offset)
+	g.split(offset + 1)
+	return g.open.Get(offset)
+}
+
+// extend adds an item with no key and no attempt at the cursor, as part of the one before if that is alike.
+func (g *group) extend(it item) {
+	const most = 1 << 30
+	offset := g.cursor
+	g.cursor += wire.Offset(it.count())
+	if first, last, found := g.open.Max(); found && first+wire.Offset(last.count()) == offset && last.more < most {
+		merged := it
+		if merged.more = last.more; merged == last {
+			offset, it.more = first, last.more+it.more+1
+		}
+	}
+	g.set(offset, it)
+}
+
+// floor returns the offset of the oldest unsettled message, or else the cursor.
+func (g *group) floor() wire.Offset {
+	floor := g.cursor
+	if offset, _, found := g.open.Min(); found {
+		floor = offset
+	}
+	if offset, _, found := g.ready.Min(); found { // A lane with no open item is always here.
+		floor = min(floor, offset)
+	}
+	return floor
 }
 
 // assertConserved stops the node if a message has vanished or is counted twice.
-func (g *group) assertConserved(next wire.Offset) {
-	if d := g.depth(next); uint64(next-g.start) != d.Ready+d.Leased+d.Waiting+g.settled {
-		panic(fmt.Sprintf("queue: group %d has %d messages, but %+v and %d settled", g.config.ID, next-g.start, d, g.settled))
+func (g *group) assertConserved() {
+	if uint64(g.cursor-g.start) != uint64(g.opened+g.parked)+g.settled || g.cursor > g.queue.next {
+		panic(fmt.Sprintf("queue: group %d is at %d of %d to %d, with %d open, %d parked and %d settled",
+			g.config.ID, g.cursor, g.start, g.queue.next, g.opened, g.parked, g.settled))
 	}
 }

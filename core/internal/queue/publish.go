@@ -2,7 +2,6 @@ package queue
 
 import (
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"time"
 
@@ -96,69 +95,89 @@ func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
 	case result != nil:
 	case batch.Sequence != p.Floor+wire.Sequence(len(p.Results)) || len(p.Results) == maxUnresolved:
 		result = &wire.Retry{} // It has overtaken another, or its producer has given it up.
-	case q.overflowsDedup(batch):
-		// A refusal takes up the batch's number, so that a late copy is refused too.
-		result = &wire.Failed{Cause: wire.DedupFull, Detail: fmt.Sprintf("%d ids", q.limits.DedupIDs)}
-		p.Results = append(p.Results, result)
 	default:
-		result, out = q.store(batch, out)
+		// Refusals are part of the result, so a late copy is refused too.
+		result, out = q.accept(batch, out)
 		p.Results = append(p.Results, result)
 	}
 	return append(out, Answered{RequestOf(batch), result})
 }
 
-func (q *Queue) overflowsDedup(batch *wire.Publish) bool {
-	room := q.limits.DedupIDs - q.ids.count
-	if batch.Count <= room || q.dedupWindow == 0 {
-		return false
-	}
-	for _, record := range (wire.Batch{Count: batch.Count, Records: batch.Records}).All() {
-		if id := record.ID(); len(id) > 0 {
-			if _, known := q.ids.get(keyOfID(id), q.now.Add(-q.dedupWindow)); !known {
-				room--
-			}
-		}
-	}
-	return room < 0
-}
-
-// store gives offsets to the records that are not duplicates. They are passed on
-// as slices of the entry: a run of them ends only where a duplicate is cut out.
-func (q *Queue) store(batch *wire.Publish, out []Effect) (wire.Result, []Effect) {
+// accept gives offsets to the records that are neither duplicates nor refused. They are
+// passed on as slices of the entry: a run of them ends only where another is cut out.
+func (q *Queue) accept(batch *wire.Publish, out []Effect) (wire.Result, []Effect) {
 	result := &wire.Published{First: q.next}
 	run := wire.Batch{First: q.next, Stamp: q.now, Records: batch.Records}
 	rest := batch.Records
 	for position := range batch.Count {
 		record, after, _ := rest.Cut()
-		if first, duplicate := q.recordID(record.ID()); duplicate {
-			result.Duplicates = append(result.Duplicates, wire.Duplicate{Position: position, Offset: first})
-			if run.Records = run.Records[:len(run.Records)-len(rest)]; run.Count > 0 {
-				out = append(out, Stored{run})
-			}
+		runBytes := len(run.Records) - len(rest)
+		if exception, found := q.consider(record.Head(), runBytes); found {
+			exception.Position, run.Records = position, run.Records[:runBytes]
+			result.Exceptions, out = append(result.Exceptions, exception), q.store(run, out)
 			run = wire.Batch{First: q.next, Stamp: q.now, Records: after}
 		} else {
-			q.next++
 			run.Count++
 		}
 		rest = after
 	}
-	if run.Count > 0 {
-		out = append(out, Stored{run})
-	}
-	return result, out
+	return result, q.store(run, out)
 }
 
-// recordID notes that the next message has an id, unless an earlier one in the window does.
-func (q *Queue) recordID(id []byte) (first wire.Offset, duplicate bool) {
-	if len(id) == 0 || q.dedupWindow == 0 {
-		return 0, false
+// consider admits a record that follows some bytes which are not yet stored, or says why not.
+func (q *Queue) consider(head wire.Head, after int) (wire.Exception, bool) {
+	var key memoKey
+	named := len(head.ID) > 0 && q.settings.DedupWindow > 0
+	if named {
+		key = keyOfID(head.ID)
+		if value, found := q.ids.get(key, q.now.Add(-q.settings.DedupWindow)); found {
+			offset, _ := binary.Uvarint(value)
+			return wire.Exception{Offset: wire.Offset(offset)}, true
+		}
+		if q.ids.count >= q.limits.DedupIDs {
+			return wire.Exception{Cause: wire.DedupFull}, true
+		}
 	}
-	key := keyOfID(id)
-	if value, found := q.ids.get(key, q.now.Add(-q.dedupWindow)); found {
-		offset, _ := binary.Uvarint(value)
-		return wire.Offset(offset), true
+	if q.settings.TTL > 0 && head.Delay >= q.settings.TTL {
+		return wire.Exception{Cause: wire.DelayPastTTL}, true
 	}
-	var buf [binary.MaxVarintLen64]byte
-	q.ids.put(key, q.now, binary.AppendUvarint(buf[:0], uint64(q.next)))
-	return 0, false
+	if cause := q.refusal(head, after); cause != 0 {
+		return wire.Exception{Cause: cause}, true
+	}
+	if named {
+		var buf [binary.MaxVarintLen64]byte
+		q.ids.put(key, q.now, binary.AppendUvarint(buf[:0], uint64(q.next)))
+	}
+	q.admit(head)
+	return wire.Exception{}, false
+}
+
+func (q *Queue) refusal(head wire.Head, after int) wire.Cause {
+	switch {
+	case head.Delay > 0 && q.delays.count >= q.limits.Delayed:
+		return wire.DelaysFull
+	case q.settings.MaxBytes > 0 && q.isFull(after):
+		return wire.TopicFull
+	default:
+		return 0
+	}
+}
+
+// admit gives a record the next offset.
+func (q *Queue) admit(head wire.Head) {
+	if head.Delay > 0 {
+		q.delays.add(delayRun{timer{q.now.Add(head.Delay), q.next}, 1})
+	}
+	if q.next++; head.Delay > 0 || head.TTL > 0 || head.Only != 0 {
+		q.special = q.next
+	}
+}
+
+// store passes on records that have been admitted.
+func (q *Queue) store(batch wire.Batch, out []Effect) []Effect {
+	if batch.Count == 0 {
+		return out
+	}
+	q.timeline.add(batch, q.limits.Spans)
+	return append(out, Stored{batch})
 }

@@ -2,32 +2,23 @@
 //
 // It is a function of the committed log: replicas given the same entries reach the
 // same state and emit the same effects. Bodies stay in the store; a Queue knows
-// them only by offset. A Queue is not safe for concurrent use. Start at [Queue.Step].
+// them only by offset, and learns of keys and due times from the leader, who has
+// read them. A Queue is not safe for concurrent use. Start at [Queue.Step].
 package queue
 
 import (
 	"fmt"
 	"math"
-	"time"
-
-	"github.com/tidwall/btree"
+	"slices"
 
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
-const (
-	// Answers to fetches, acks and nacks are kept for the dedup window, but for at
-	// least minAnswerAge. Past maxAnswerBytes the oldest go early: a retry of one of
-	// those is taken as new, which for a fetch leaves its first leases to run out.
-	minAnswerAge   = time.Minute
-	maxAnswerBytes = 2 << 20
+// Never is the deadline of a queue that waits for nothing.
+const Never = wire.Stamp(math.MaxInt64)
 
-	// Never is the deadline of a queue that waits for nothing.
-	Never = wire.Stamp(math.MaxInt64)
-)
-
-// An Effect is [Stored] or [Answered].
+// An Effect is [Stored], [Answered], [Dealt] or [Trimmed].
 type Effect interface{ effect() }
 
 // Stored is messages that have been given offsets.
@@ -39,150 +30,170 @@ type Answered struct {
 	Result  wire.Result
 }
 
+// Trimmed says that no message before an offset will be read again.
+type Trimmed struct{ First wire.Offset }
+
 func (Stored) effect()   {}
 func (Answered) effect() {}
+func (Dealt) effect()    {}
+func (Trimmed) effect()  {}
 
 // A Queue is the replicated state of one partition.
+//
+//	kept <= first <= each group's cursor <= next
+//
+// Between kept and first are only bodies that a lease or a dead letter still needs.
 type Queue struct {
 	limits machine.Limits
 
-	now         wire.Stamp
-	next        wire.Offset
-	version     wire.Revision
-	dedupWindow time.Duration
+	now               wire.Stamp
+	kept, first, next wire.Offset
+	special           wire.Offset // After the last message that a group might not deliver at once.
+	lastLease         wire.LeaseID
+	version           wire.Revision
+	settings          Settings
 
 	ids       memo // Hash of a message id to its offset.
 	answers   memo // Request id to its result.
+	decisions memo // The same, for what must never be done twice.
 	producers producers
-	groups    btree.Map[wire.GroupID, *group]
+	groups    []*group // By id.
+	timeline  timeline
+	delays    delays
+	outbox    outbox
+	inbox     inbox
 }
 
 // New returns an empty queue.
-func New(limits machine.Limits) *Queue { return &Queue{limits: limits, next: 1} }
+func New(limits machine.Limits) *Queue { return &Queue{limits: limits, kept: 1, first: 1, next: 1} }
 
 // Step applies one committed entry and appends the effects it causes to out.
 func (q *Queue) Step(entry *Entry, out []Effect) []Effect {
 	q.now = max(q.now, entry.Stamp) // A new leader's clock may trail the old one's.
 	q.expire()                      // First, so no outcome depends on when a timer fired.
 	for _, cmd := range entry.Commands {
-		switch cmd := cmd.(type) {
-		case *Configure:
-			q.configure(cmd)
-		case *wire.Publish:
-			out = q.publish(cmd, out)
-		case *Lease:
-			out = append(out, q.once(cmd.Request, cmd.Group, func(g *group) wire.Result { return g.lease(cmd, q.now, q.next) }))
-		case *wire.Settle:
-			out = append(out, q.once(cmd.Request, cmd.Group, func(g *group) wire.Result { return g.settle(cmd, q.now) }))
-		default:
-			panic(fmt.Sprintf("queue: the decoder let through command %T", cmd))
-		}
+		out = q.apply(cmd, out)
 	}
-	return out
+	q.retain()
+	for _, g := range q.groups {
+		g.assertConserved()
+	}
+	return q.trim(out)
+}
+
+func (q *Queue) apply(cmd Command, out []Effect) []Effect {
+	switch cmd := cmd.(type) {
+	case *Configure:
+		q.configure(cmd)
+		return out
+	case *wire.Publish:
+		return q.publish(cmd, out)
+	case *Deal:
+		return append(out, q.deal(cmd))
+	case *wire.Settle:
+		return append(out, Answered{cmd.Request, q.settle(cmd)})
+	case *wire.Forward:
+		return append(out, Answered{cmd.Request, q.forward(cmd)})
+	case *wire.Ship:
+		return q.receive(cmd, out)
+	case *Clear:
+		q.clear(cmd)
+		return out
+	case *wire.Seek:
+		return append(out, Answered{cmd.Request, q.seek(cmd)})
+	case *wire.Purge:
+		return append(out, Answered{cmd.Request, q.purge(cmd)})
+	case *Requeue:
+		return append(out, Answered{cmd.Request, q.requeue(cmd)})
+	default:
+		panic(fmt.Sprintf("queue: the decoder let through command %T", cmd))
+	}
 }
 
 func (q *Queue) expire() {
-	q.ids.expire(q.now.Add(-q.dedupWindow))
+	q.ids.expire(q.now.Add(-q.settings.DedupWindow))
 	q.answers.expire(q.now.Add(-q.answerAge()))
+	q.decisions.expire(q.now.Add(-q.answerAge()))
 	q.producers.expire(q.now)
-	q.groups.Scan(func(_ wire.GroupID, g *group) bool {
-		g.expire(q.now)
-		return true
-	})
+	q.delays.expire(q.now)
+	for _, g := range q.groups {
+		g.expire()
+	}
+	q.retain()
 }
-
-func (q *Queue) answerAge() time.Duration { return max(q.dedupWindow, minAnswerAge) }
 
 func (q *Queue) configure(cmd *Configure) {
 	if cmd.Version <= q.version {
 		return
 	}
-	q.version, q.dedupWindow = cmd.Version, cmd.DedupWindow
-	for _, cfg := range cmd.Groups {
-		if _, exists := q.groups.Get(cfg.ID); exists {
-			continue
+	groups := make([]*group, len(cmd.Groups))
+	for i, cfg := range cmd.Groups {
+		if groups[i] = q.group(cfg.ID); groups[i] == nil {
+			groups[i] = &group{queue: q, config: cfg}
+			groups[i].reset(cfg.Start)
 		}
-		start := wire.Offset(1)
-		if cfg.Latest {
-			start = q.next
-		}
-		q.groups.Set(cfg.ID, newGroup(cfg, start))
+		cfg.Order = groups[i].config.Order
+		groups[i].config = cfg
 	}
+	slices.SortFunc(groups, func(a, b *group) int { return compareID(a, b.config.ID) })
+	q.version, q.settings, q.groups = cmd.Version, cmd.Settings, groups
 }
 
-// once runs a request against a group, unless it has been answered before.
-func (q *Queue) once(request wire.RequestID, id wire.GroupID, run func(*group) wire.Result) Answered {
-	if result := q.Answer(request); result != nil {
-		return Answered{request, result}
+func compareID(g *group, id wire.GroupID) int { return int(int64(g.config.ID) - int64(id)) }
+
+// group returns a group, or nil.
+func (q *Queue) group(id wire.GroupID) *group {
+	if i, found := slices.BinarySearchFunc(q.groups, id, compareID); found {
+		return q.groups[i]
 	}
-	g, found := q.groups.Get(id)
-	if !found {
-		return Answered{request, &wire.Failed{Cause: wire.NoSuchGroup}}
-	}
-	result := run(g)
-	g.assertConserved(q.next)
-	// A lease that got nothing has changed nothing, and its fetch may try again.
-	if leased, ok := result.(*wire.Leased); !ok || len(leased.Runs) > 0 {
-		c := wire.Writer(nil)
-		wire.CodeResult(c, &result)
-		q.answers.put(keyOfRequest(request), q.now, c.Buffer())
-		q.answers.shrink(maxAnswerBytes)
-	}
-	return Answered{request, result}
+	return nil
 }
 
-// Answer returns the logged result of a fetch, an ack or a nack, or nil.
-func (q *Queue) Answer(request wire.RequestID) wire.Result {
-	var result wire.Result
-	if data, found := q.answers.get(keyOfRequest(request), q.now.Add(-q.answerAge())); found {
-		wire.CodeResult(wire.Reader(data), &result)
-	}
-	return result
+func (q *Queue) seek(cmd *wire.Seek) wire.Result {
+	return q.decide(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
+		g.reset(cmd.To)
+		return &wire.Moved{Next: g.cursor}
+	})
+}
+
+func (q *Queue) purge(cmd *wire.Purge) wire.Result {
+	return q.decide(cmd.Request, cmd.Request, noGroup, func(*group) wire.Result {
+		purged := &wire.Moved{Count: uint64(q.next - q.first), Next: q.next}
+		q.first, q.timeline, q.delays = q.next, timeline{}, delays{}
+		for _, g := range q.groups {
+			g.reset(q.next)
+		}
+		return purged
+	})
 }
 
 // Now returns the latest stamp applied.
 func (q *Queue) Now() wire.Stamp { return q.now }
 
+// First returns the offset of the first message that clients may read.
+func (q *Queue) First() wire.Offset { return q.first }
+
 // Next returns the offset that the next message gets.
 func (q *Queue) Next() wire.Offset { return q.next }
+
+// Kept returns the offset of the last [Trimmed].
+func (q *Queue) Kept() wire.Offset { return q.kept }
 
 // Version returns the version of its topic that the queue knows.
 func (q *Queue) Version() wire.Revision { return q.version }
 
+// Has reports whether a group exists.
+func (q *Queue) Has(id wire.GroupID) bool { return q.group(id) != nil }
+
 // Deadline returns the earliest time at which an entry without commands would end
-// a lease or a backoff, or free the memory of a whole table.
+// a lease or a wait, drop messages, or free the memory of a whole table.
 func (q *Queue) Deadline() wire.Stamp {
-	deadline := min(q.ids.lapse(q.dedupWindow), q.answers.lapse(q.answerAge()))
-	q.groups.Scan(func(_ wire.GroupID, g *group) bool {
+	deadline := min(q.ids.lapse(q.settings.DedupWindow), q.answers.lapse(q.answerAge()), q.decisions.lapse(q.answerAge()),
+		q.delays.lapse(), q.retainDeadline())
+	for _, g := range q.groups {
 		if first, ok := g.timers.Min(); ok {
 			deadline = min(deadline, first.due)
 		}
-		return true
-	})
+	}
 	return deadline
-}
-
-// Available returns the deliveries that a fetch of up to most messages would get
-// now, lowest offset first, and whether the group exists.
-func (q *Queue) Available(id wire.GroupID, most int) ([]wire.Run, bool) {
-	g, found := q.groups.Get(id)
-	if !found {
-		return nil, false
-	}
-	return g.available(most, q.next, q.limits.Unsettled), true
-}
-
-// Depth counts a group's unsettled messages.
-type Depth struct {
-	Ready, Leased, Waiting uint64
-	Oldest                 wire.Offset // The queue's next offset if there are none.
-}
-
-// Depth returns a group's depth, and whether the group exists.
-func (q *Queue) Depth(id wire.GroupID) (Depth, bool) {
-	g, found := q.groups.Get(id)
-	if !found {
-		return Depth{}, false
-	}
-	return g.depth(q.next), true
 }

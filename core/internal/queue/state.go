@@ -3,6 +3,8 @@ package queue
 import (
 	"slices"
 
+	"github.com/tidwall/btree"
+
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
@@ -11,74 +13,138 @@ import (
 // Replicas at the same index give the same bytes.
 func (q *Queue) State() [][]byte {
 	c := wire.Writer(nil)
-	q.codeHead(c)
-	groups := q.groups.Values()
-	wire.List(c, &groups, func(c *wire.Codec, g **group) { (*g).write(c) })
-	return slices.Concat([][]byte{c.Buffer()}, q.ids.pieces(), q.answers.pieces())
+	q.code(c)
+	return slices.Concat([][]byte{c.Buffer()}, q.ids.pieces(), q.answers.pieces(), q.decisions.pieces())
 }
 
 // Restore returns the queue that a state describes. It keeps no part of the bytes.
 func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	q, c := New(limits), wire.Reader(state)
-	q.codeHead(c)
-	var groups []*group
-	wire.List(c, &groups, func(c *wire.Codec, g **group) { *g = readGroup(c) })
-	for _, g := range groups {
-		q.groups.Set(g.config.ID, g)
-	}
+	q.code(c)
 	q.ids.read(c)
 	q.answers.read(c)
+	q.decisions.read(c)
 	if c.More() {
 		c.Fail("the state has bytes left over")
 	}
 	return q, c.Err()
 }
 
-func (q *Queue) codeHead(c *wire.Codec) {
+func (q *Queue) code(c *wire.Codec) {
 	wire.Int(c, &q.now)
-	wire.Uint(c, &q.next)
+	for _, offset := range [...]*wire.Offset{&q.kept, &q.first, &q.next, &q.special} {
+		wire.Uint(c, offset)
+	}
+	wire.Uint(c, &q.lastLease)
 	wire.Uint(c, &q.version)
-	wire.Int(c, &q.dedupWindow)
+	q.settings.Code(c)
 	wire.Structs(c, (*[]producer)(&q.producers))
-}
-
-func (g *group) codeHead(c *wire.Codec, open *int) {
-	g.config.Code(c)
-	wire.Uint(c, &g.start)
-	wire.Uint(c, &g.cursor)
-	wire.Uint(c, &g.settled)
-	wire.Count(c, open)
-}
-
-// code spells a delivery as its difference from the one before, which is mostly none.
-func (d *delivery) code(c *wire.Codec, gap *wire.Offset, before wire.Stamp) {
-	later := d.due - before
-	wire.Uint(c, gap)
-	wire.Uint(c, &d.attempt)
-	wire.Uint(c, &d.phase)
-	wire.Int(c, &later)
-	d.due = before + later
-}
-
-func (g *group) write(c *wire.Codec) {
-	g.codeHead(c, new(g.open.Len()))
-	var last timer
-	g.open.Scan(func(offset wire.Offset, d delivery) bool {
-		d.code(c, new(offset-last.offset), last.due)
-		last = timer{d.due, offset}
-		return true
+	wire.Structs(c, (*[]sender)(&q.inbox))
+	q.timeline.Code(c)
+	q.delays.Code(c)
+	q.outbox.code(c)
+	wire.List(c, &q.groups, func(c *wire.Codec, g **group) {
+		if c.Reading() {
+			*g = &group{queue: q, progress: progress{timers: newTimers()}}
+		}
+		(*g).code(c)
 	})
 }
 
-func readGroup(c *wire.Codec) *group {
-	g, open := newGroup(GroupConfig{}, 0), 0
-	var last timer
-	for g.codeHead(c, &open); open > 0 && c.Err() == nil; open-- {
-		var d delivery
-		var gap wire.Offset
-		d.code(c, &gap, last.due)
-		last = timer{d.due, last.offset + gap}
-		g.set(last.offset, d)
+func (o *outbox) code(c *wire.Codec) {
+	wire.Uint(c, &o.last)
+	wire.Uint(c, &o.abandoned)
+	wire.List(c, &o.routes, func(c *wire.Codec, p **Pending) {
+		if c.Reading() {
+			*p = &Pending{}
+		}
+		(*p).Code(c)
+		wire.List(c, &(*p).Letters, func(c *wire.Codec, l *Letter) {
+			if l.Code(c); c.Reading() {
+				l.Record = slices.Clone(l.Record)
+				o.tally(*l, 1)
+			}
+		})
+	})
+}
+
+func (g *group) code(c *wire.Codec) {
+	g.config.Code(c)
+	wire.Uint(c, &g.deadLettered)
+	wire.Uint(c, &g.expired)
+	wire.Uint(c, &g.start)
+	wire.Uint(c, &g.cursor)
+	wire.Uint(c, &g.fence)
+	wire.Uint(c, &g.settled)
+	codeMap(c, &g.reasons, wire.String, func(offset wire.Offset, reason string) { g.reasons.Set(offset, reason) })
+	codeMap(c, &g.holders, func(c *wire.Codec, h **holder) {
+		if c.Reading() {
+			*h = &holder{}
+		}
+		wire.String(c, &(*h).consumer)
+	}, func(id wire.LeaseID, h *holder) { g.holders.Set(id, h) })
+	codeMap(c, &g.open, itemCoder(), g.set)
+	g.codeParked(c)
+}
+
+func (g *group) codeParked(c *wire.Codec) {
+	var parked btree.Map[KeyHash, offsets]
+	if !c.Reading() && g.parked > 0 {
+		g.lanes.Scan(func(key KeyHash, l *lane) bool {
+			if l.parked.count > 0 {
+				parked.Load(key, l.parked)
+			}
+			return true
+		})
 	}
-	return g
+	codeMap(c, &parked, func(c *wire.Codec, o *offsets) { o.Code(c) }, func(key KeyHash, o offsets) {
+		if l := g.lane(key); l != nil {
+			l.parked, g.parked = o, g.parked+o.count
+			g.review(key, l)
+		}
+	})
+}
+
+// itemCoder spells an item's due time and lease by their difference from the item before, which is mostly none.
+func itemCoder() func(*wire.Codec, *item) {
+	var last item
+	return func(c *wire.Codec, it *item) {
+		later, newer := it.due-last.due, int64(it.lease-last.lease)
+		wire.Uint(c, &it.key)
+		wire.Int(c, &newer)
+		wire.Int(c, &later)
+		wire.Uint(c, &it.attempt)
+		wire.Uint(c, &it.more)
+		wire.Uint(c, &it.phase)
+		wire.Bool(c, &it.suspect)
+		it.due, it.lease = last.due+later, last.lease+wire.LeaseID(newer)
+		last = *it
+	}
+}
+
+// codeMap writes a map in order, or reads one and passes each pair to put.
+func codeMap[K ~uint64, V any](c *wire.Codec, m *btree.Map[K, V], value func(*wire.Codec, *V), put func(K, V)) {
+	var last K
+	var v V // Shared, so that it is allocated once.
+	n := m.Len()
+	if wire.Count(c, &n); !c.Reading() {
+		m.Scan(func(key K, stored V) bool {
+			gap := key - last
+			last, v = key, stored
+			wire.Uint(c, &gap)
+			value(c, &v)
+			return true
+		})
+		return
+	}
+	for ; n > 0; n-- {
+		var gap K
+		var zero V
+		wire.Uint(c, &gap)
+		last, v = last+gap, zero
+		if value(c, &v); c.Err() != nil {
+			return
+		}
+		put(last, v)
+	}
 }

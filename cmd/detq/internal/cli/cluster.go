@@ -10,22 +10,19 @@ import (
 )
 
 func clusterCommand() *cobra.Command {
-	found := clientCommand(&cobra.Command{Use: "init", Short: "Found a cluster of the nodes in --join, once all are running"},
-		func(cmd *cobra.Command, c *connection, _ []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.ClusterInit}, func(t *table, info *api.ClusterInfo) {
-				if info.Existed {
-					t.linef("The cluster already exists; nothing was changed.\n")
-				} else {
-					t.linef("Founded a cluster of %s.\n", plural(len(info.Nodes), "node"))
-				}
-				describeCluster(t, info)
-			})
-		})
-	status := clientCommand(&cobra.Command{Use: "status", Short: "Show the nodes, as the one that answers sees them"},
-		func(cmd *cobra.Command, c *connection, _ []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.ClusterStatus}, describeCluster)
-		})
-	return noun("cluster", "Found and inspect the cluster", found, status)
+	found := &cobra.Command{Use: "init", Short: "Found a cluster of the nodes in --join, once all are running"}
+	status := &cobra.Command{Use: "status", Short: "Show the nodes, as the one that answers sees them"}
+	return noun("cluster", "Found and inspect the cluster",
+		adminCommand(found, api.ClusterInit, nil, describeFounding), adminCommand(status, api.ClusterStatus, nil, describeCluster))
+}
+
+func describeFounding(t *table, info *api.ClusterInfo) {
+	if info.Existed {
+		t.linef("The cluster already exists; nothing was changed.\n")
+	} else {
+		t.linef("Founded a cluster of %s.\n", plural(len(info.Nodes), "node"))
+	}
+	describeCluster(t, info)
 }
 
 func describeCluster(t *table, info *api.ClusterInfo) {

@@ -2,109 +2,110 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
+	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/session"
 	"github.com/detq/detq/internal/wire"
 )
 
-const (
-	consumeBatch = 256
-	// consumeWait is short, because a fetch is never abandoned: what it might lease
-	// would be held from other consumers until the lease ends.
-	consumeWait = time.Second
-)
-
 func consumeCommand() *cobra.Command {
-	var count uint
+	var cfg session.ConsumerConfig
 	var idle api.Duration
+	var script string
 	cmd := &cobra.Command{
-		Use: "consume TOPIC GROUP", Short: "Print a group's messages, and ack them",
-		Long: "Print each body on a line, then ack it. Runs until --count or --idle ends it, or Ctrl-C.",
+		Use: "consume TOPIC GROUP", Short: "Print a group's messages, or run a command for each",
+		Long: `Print each body on a line, then ack it. Runs until --count or --idle ends it, or Ctrl-C,
+and releases what it has fetched and not handled.
+
+With --exec, run "sh -c CMD" for each message, with the body on standard input, and
+DETQ_TOPIC, DETQ_GROUP, DETQ_PARTITION, DETQ_OFFSET, DETQ_ATTEMPT, DETQ_KEY and DETQ_ID
+set. Status 0 acks; 126 or 127 releases the message and stops; any other nacks, with the
+last line of standard error as the reason. The lease is extended while it runs.`,
+		Example: `  detq consume orders billing --count 10
+  detq consume images resize --workers 4 --exec 'convert - -resize 50% "small/$DETQ_OFFSET.png"'`,
 	}
-	cmd.Flags().UintVar(&count, "count", 0, "end after this many messages")
-	cmd.Flags().Var(&idle, "idle", "end after this long without a message")
-	return clientCommand(cmd, func(cmd *cobra.Command, c *connection, args []string) error {
-		if count == 0 && cmd.Flags().Changed("count") {
+	f := cmd.Flags()
+	f.IntVar(&cfg.Limit, "count", 0, "end after this many messages")
+	f.Var(&idle, "idle", "end after this long without a message")
+	f.StringVar(&script, "exec", "", "shell command to run for each message")
+	f.IntVar(&cfg.Workers, "workers", 1, "messages handled at once; those with one key never are")
+	f.Var((*api.Duration)(&cfg.Lease), "lease", "how long after this process dies its messages go to another (default: the group's)")
+	f.StringVar(&cfg.Name, "name", "", `name that "group show" gives the leases (default: HOST:PID)`)
+	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
+		switch {
+		case cfg.Limit < 0:
+			return usagef("--count is %d; give 0 or more", cfg.Limit)
+		case script == "" && f.Changed("exec"):
+			return usagef("--exec is empty, and would ack every message unseen; give a command")
+		case cfg.Limit == 0 && f.Changed("count"):
 			return nil
 		}
-		co := consumer{cmd: cmd, conn: c, topic: args[0], group: args[1], idle: time.Duration(idle), idles: cmd.Flags().Changed("idle")}
-		return co.run(count)
+		if cfg.Topic, cfg.Group = args[0], args[1]; f.Changed("idle") {
+			cfg.Idle = max(time.Duration(idle), 1)
+		}
+		if cfg.Name == "" {
+			cfg.Name = link.ProcessName()
+		}
+		return (&consumer{cmd: cmd, cfg: cfg, script: script}).run(l)
 	})
 }
 
 type consumer struct {
-	cmd          *cobra.Command
-	conn         *connection
-	topic, group string
-	idle         time.Duration
-	idles        bool
+	cmd    *cobra.Command
+	cfg    session.ConsumerConfig
+	script string
+
+	bar     *progress
+	handled atomic.Int64
+	ctx     context.Context
+	stop    context.CancelCauseFunc
 }
 
-func (c *consumer) run(count uint) error {
-	lastAt := time.Now()
-	for got := uint(0); (count == 0 || got < count) && c.cmd.Context().Err() == nil; {
-		request := &api.Fetch{Max: new(consumeBatch), Wait: api.Duration(consumeWait), RequestID: rand.Text()}
-		if count > 0 {
-			request.Max = new(int(min(consumeBatch, count-got)))
-		}
-		if c.idles {
-			request.Wait = min(request.Wait, api.Duration(max(c.idle-time.Since(lastAt), 0)))
-		}
-		fetched, err := insist[api.Messages](c, "fetch", request, time.Duration(request.Wait))
-		if err != nil {
-			return err
-		}
-		if len(fetched.Messages) == 0 {
-			if c.idles && time.Since(lastAt) >= c.idle {
-				break
-			}
-			continue
-		}
-		if err := c.handle(fetched.Messages); err != nil {
-			return err
-		}
-		got, lastAt = got+uint(len(fetched.Messages)), time.Now()
+func (c *consumer) run(l *link.Link) error {
+	// A closed pipe must come as an error, not as the end of the process, so that messages are released.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	c.ctx, c.stop = context.WithCancelCause(c.cmd.Context())
+	defer c.stop(nil)
+	c.bar = newProgress(c.script != "" || !isTerminal(os.Stdout), int64(c.cfg.Limit))
+	defer c.bar.close()
+	handle := c.print
+	if c.script != "" {
+		handle = c.exec
 	}
-	return nil
+	err := l.Consume(c.ctx, c.cfg, func(ctx context.Context, m *api.Message) session.Outcome {
+		outcome, handled := handle(ctx, m), c.handled.Add(1)
+		c.bar.set(handled, int(handled))
+		return outcome
+	}, func(err error) { c.notef("%v", err) })
+	if cause := context.Cause(c.ctx); c.cmd.Context().Err() == nil && !errors.Is(cause, syscall.EPIPE) {
+		return errors.Join(cause, err)
+	}
+	return err
 }
 
-// insist sees a request through to its reply, even after Ctrl-C. It retries for as
-// long as the consumer would wait for a message.
-func insist[Reply any](c *consumer, verb string, request api.Request, wait time.Duration) (*Reply, error) {
-	var patience time.Duration
-	if c.idles {
-		patience = max(c.idle, replyTime)
-	}
-	return persist(after(c.cmd.Context(), patience), func() (*Reply, error) {
-		return ask[Reply](context.WithoutCancel(c.cmd.Context()), c.conn, verb+"."+c.group+"."+c.topic, request, wait)
-	})
+func (c *consumer) notef(format string, args ...any) {
+	_, _ = fmt.Fprintf(c.bar.beside(os.Stderr), "detq: "+format+"\n", args...) // There is nowhere else to say so.
 }
 
-func (c *consumer) handle(messages []api.Message) error {
-	if err := printMessages(c.cmd, messages); err != nil {
-		return fmt.Errorf("%w; the last messages are not acked, and come again when their lease ends", err)
+// quit releases a message and stops the consumer, since no other message would fare better.
+func (c *consumer) quit(err error) session.Outcome {
+	c.stop(err)
+	return session.Outcome{Verb: wire.Release}
+}
+
+func (c *consumer) print(_ context.Context, m *api.Message) session.Outcome {
+	if err := printMessages(c.cmd, []api.Message{*m}); err != nil {
+		return c.quit(fmt.Errorf("%w; the message was released", err))
 	}
-	ack := &api.Settle{}
-	for _, m := range messages {
-		ack.Receipts = append(ack.Receipts, m.Receipt)
-	}
-	settled, err := insist[api.Settled](c, "ack", ack, 0)
-	if err != nil {
-		return fmt.Errorf("the last messages are printed, but may come again: %w", err)
-	}
-	lost := 0
-	for _, result := range settled.Results {
-		if result == wire.LeaseLost.String() {
-			lost++
-		}
-	}
-	if lost > 0 {
-		notef("detq: the lease ended on %s, which another consumer now has; read faster, or use a group with a longer --lease", plural(lost, "printed message"))
-	}
-	return nil
+	return session.Outcome{Verb: wire.Ack}
 }

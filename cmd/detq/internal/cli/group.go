@@ -4,34 +4,79 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/detq/detq/internal/api"
 )
 
 func groupCommand() *cobra.Command {
-	create := &cobra.Command{Use: "create TOPIC GROUP", Short: "Create a group; again with equal settings, it succeeds"}
-	settings := settingFlags(create, api.GroupSchema)
-	clientCommand(create, func(cmd *cobra.Command, c *connection, args []string) error {
-		return admin(cmd, c, &api.Admin{Action: api.GroupCreate, Topic: args[0], Group: args[1], Settings: settings()}, describeGroup)
+	verb := func(name, short string) *cobra.Command {
+		return &cobra.Command{Use: name + " TOPIC GROUP", Short: short}
+	}
+	create := verb("create", "Create a group; again with equal settings, it succeeds")
+	update := verb("update", "Change the given settings of a group")
+	remove := verb("delete", "Delete a group; its dead letters stay")
+	return noun("group", "Create, inspect, steer and delete consumer groups",
+		adminCommand(create, api.GroupCreate, settingFlags(create, api.GroupSchema), describeGroup),
+		adminCommand(update, api.GroupUpdate, settingFlags(update, api.GroupSchema), describeGroup),
+		adminCommand(verb("show", "Show a group's depth, its leases and its blocked keys"), api.GroupShow, nil, describeGroup),
+		adminCommand(&cobra.Command{Use: "list TOPIC", Short: "List a topic's groups"}, api.GroupList, nil, describeGroups),
+		adminCommand(verb("pause", "Stop deliveries; what is leased can still be settled"), api.GroupPause, nil,
+			func(t *table, g *api.GroupInfo) {
+				t.linef("Paused %s. Undo it with: detq group resume %s %s", g.Name, g.Topic, g.Name)
+			}),
+		adminCommand(verb("resume", "Deliver again after a pause"), api.GroupResume, nil,
+			func(t *table, g *api.GroupInfo) {
+				t.linef("Resumed %s, with %s ready.", g.Name, plural(g.Ready, "message"))
+			}),
+		seekCommand(verb("seek", "Make a group go on from an offset or a time")),
+		adminCommand(remove, api.GroupDelete,
+			askFirst(remove, func(r *api.Admin) string {
+				return "Delete group " + r.Group + ", with its place in topic " + r.Topic + "?"
+			}),
+			func(t *table, d *api.Deleted) { t.linef("Deleted group %s.", d.Name) }))
+}
+
+func seekCommand(cmd *cobra.Command) *cobra.Command {
+	cmd.Long = `Make a group go on from an offset or a time. All before it counts as settled, and all
+from it on is delivered again with fresh attempts. The group's leases are lost.`
+	cmd.Example = `  detq group seek orders billing --to earliest
+  detq group seek orders billing --to 2026-01-31T12:00:00Z
+  detq group seek orders billing --partition 2 --to 1500`
+	to := cmd.Flags().String("to", "", "earliest, latest, an offset, or a time in RFC 3339; --from and --start mean the same")
+	partition := cmd.Flags().Int("partition", 0, "move only this partition")
+	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "from" || name == "start" { // What "read" and "group create" call it.
+			name = "to"
+		}
+		return pflag.NormalizedName(name)
 	})
-	inspect := clientCommand(&cobra.Command{Use: "show TOPIC GROUP", Short: "Show a group's settings and depth"},
-		func(cmd *cobra.Command, c *connection, args []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.GroupShow, Topic: args[0], Group: args[1]}, describeGroup)
-		})
-	all := clientCommand(&cobra.Command{Use: "list TOPIC", Short: "List a topic's groups"},
-		func(cmd *cobra.Command, c *connection, args []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.GroupList, Topic: args[0]}, func(t *table, all *api.Groups) {
-				if noteStale(all.Stale); len(all.Groups) == 0 {
-					notef("There are no groups. Create one with: detq group create %s GROUP", args[0])
-					return
-				}
-				t.linef("GROUP\tORDER\tLEASE\tCREATED")
-				for _, g := range all.Groups {
-					t.linef("%s\t%s\t%s\t%s", g.Name, g.Settings.Order, g.Settings.Lease, g.Created.Format(time.RFC3339))
-				}
-			})
-		})
-	return noun("group", "Create and inspect consumer groups", create, inspect, all)
+	return adminCommand(cmd, api.GroupSeek, func(r *api.Admin) error {
+		if *to == "" {
+			return usagef("there is no place to seek to; give --to earliest, latest, an offset or a time")
+		}
+		position, err := api.ParsePosition(*to)
+		if err != nil {
+			return err
+		}
+		if r.To = &position; cmd.Flags().Changed("partition") {
+			r.Partition = partition
+		}
+		return nil
+	}, func(t *table, g *api.GroupInfo) {
+		t.linef("Moved %s, which now has %s to settle.", g.Name, plural(g.Ready+g.Leased+g.Waiting, "message"))
+	})
+}
+
+func describeGroups(t *table, all *api.Groups) {
+	if noteStale(all.Stale); len(all.Groups) == 0 {
+		notef("There are no groups. Create one with: detq group create TOPIC GROUP")
+		return
+	}
+	t.linef("GROUP\tORDER\tLEASE\tPAUSED\tCREATED")
+	for _, g := range all.Groups {
+		t.linef("%s\t%s\t%s\t%t\t%s", g.Name, g.Settings.Order, g.Settings.Lease, g.Paused, g.Created.Format(time.RFC3339))
+	}
 }
 
 func describeGroup(t *table, info *api.GroupInfo) {
@@ -40,10 +85,34 @@ func describeGroup(t *table, info *api.GroupInfo) {
 	t.linef("topic\t%s", info.Topic)
 	t.linef("created\t%s", info.Created.Format(time.RFC3339))
 	describeSettings(t, api.GroupSchema, &info.Settings)
-	t.linef("ready\t%d", info.Ready)
+	t.linef("\nready\t%d", info.Ready)
 	t.linef("leased\t%d", info.Leased)
 	t.linef("waiting\t%d", info.Waiting)
-	t.linef("oldest\t%s", time.Duration(info.OldestAgeSeconds*float64(time.Second)).Round(time.Millisecond))
+	t.linef("dead-lettered\t%d", info.DeadLettered)
+	t.linef("expired\t%d", info.Expired)
+	t.linef("oldest\t%s", span(info.OldestAgeSeconds))
+	if len(info.Leases) > 0 {
+		t.linef("\nLEASED BY\tPARTITION\tFROM OFFSET\tATTEMPT\tMESSAGES\tENDS IN")
+	}
+	for _, l := range info.Leases {
+		t.linef("%s\t%d\t%d\t%d\t%d\t%s", cell(l.Consumer), l.Partition, l.Offset, l.Attempt, l.Messages, span(l.EndsInSeconds))
+	}
+	if len(info.Blocked) > 0 {
+		t.linef("\nBLOCKED KEY\tPARTITION\tOFFSET\tATTEMPTS\tBEHIND IT\tDUE IN\tLAST REASON")
+	}
+	for _, b := range info.Blocked {
+		t.linef("%s\t%d\t%d\t%d\t%d\t%s\t%s", cell(b.Key), b.Partition, b.Offset, b.Attempts, b.Behind, span(b.DueInSeconds), cell(b.Reason))
+	}
+	describeHindrances(t, info)
+}
+
+func describeHindrances(t *table, info *api.GroupInfo) {
+	if info.Paused {
+		t.linef("\nThe group is paused. Resume it with: detq group resume %s %s", info.Topic, info.Name)
+	}
+	if info.DeadPending > 0 {
+		t.linef("\nOn their way to %s: %s.", info.Settings.DLQ, plural(info.DeadPending, "dead letter"))
+	}
 	if len(info.Unavailable) > 0 {
 		t.linef("\nPartitions %v did not answer, and are not counted.", info.Unavailable)
 	}

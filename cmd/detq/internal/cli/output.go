@@ -5,8 +5,11 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -59,7 +62,23 @@ func printMessages(cmd *cobra.Command, messages []api.Message) error {
 
 func list(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }
 
-func plural(n int, noun string) string {
+// cell makes a user's text safe to stand in a table on a terminal.
+func cell(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return cmp.Or(text, "-")
+}
+
+func span(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
+	if d >= time.Minute {
+		return d.Round(time.Second)
+	}
+	return d.Round(time.Millisecond)
+}
+
+func plural[N int | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

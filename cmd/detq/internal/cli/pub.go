@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
+	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -19,6 +19,7 @@ type pubOptions struct {
 	file, key, id string
 	headers       []string
 	partition     int
+	delay, ttl    api.Duration
 	jsonl         bool
 }
 
@@ -34,13 +35,15 @@ each line of standard input that is not empty, in order.`,
 	}
 	f := cmd.Flags()
 	f.StringVar(&o.file, "file", "", `send this file as one message; "-" is standard input`)
-	f.StringVar(&o.key, "key", "", "key, which chooses the partition")
+	f.StringVar(&o.key, "key", "", "key: it chooses the partition, and its messages are delivered in order")
 	f.StringVar(&o.id, "id", "", "message id: a repeat within the dedup window is not stored again")
 	f.StringArrayVar(&o.headers, "header", nil, "header as NAME=VALUE; may be repeated")
 	f.IntVar(&o.partition, "partition", 0, "partition, whatever the key")
+	f.Var(&o.delay, "delay", "wait this long before delivering")
+	f.Var(&o.ttl, "ttl", "drop it if it is still unsettled this long after publishing")
 	f.BoolVar(&o.jsonl, "jsonl", false, "each line is JSON with body or body_base64, and any of key, id and headers")
-	return clientCommand(cmd, func(cmd *cobra.Command, c *connection, args []string) error {
-		template, err := o.template(cmd)
+	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
+		template, err := o.template(cmd, args[0])
 		single := len(args) == 2 || o.file != ""
 		switch {
 		case err != nil:
@@ -52,7 +55,7 @@ each line of standard input that is not empty, in order.`,
 		case !single && o.id != "":
 			return usagef("--id would make every line a duplicate of the first; use it with BODY or --file, or give ids with --jsonl")
 		case !single:
-			return publishLines(cmd, c, args[0], template, o.jsonl)
+			return publishLines(cmd, l, template, o.jsonl)
 		case o.file == "":
 			template.Body = []byte(args[1])
 		default:
@@ -60,24 +63,31 @@ each line of standard input that is not empty, in order.`,
 				return err
 			}
 		}
-		return publishOne(cmd, c, args[0], template)
+		return publishOne(cmd, l, template)
 	})
 }
 
-// template returns a record with what the flags give to every message.
-func (o *pubOptions) template(cmd *cobra.Command) (wire.Record, error) {
-	r := wire.Record{ID: o.id, Key: o.key}
+// template returns a message with what the flags give to every one.
+func (o *pubOptions) template(cmd *cobra.Command, topic string) (api.Publish, error) {
+	p := api.Publish{Topic: topic, Record: wire.Record{ID: o.id, Key: o.key, Delay: time.Duration(o.delay), TTL: time.Duration(o.ttl)}}
+	if cmd.Flags().Changed("partition") {
+		p.Partition = &o.partition
+	}
+	var headers []wire.Header
 	for _, header := range o.headers {
 		name, value, found := strings.Cut(header, "=")
 		if !found {
-			return r, usagef("--header %q has no value; write NAME=VALUE", header)
+			return p, usagef("--header %q has no value; write NAME=VALUE", header)
 		}
-		r.Headers = append(r.Headers, wire.Header{Name: name, Value: value})
+		headers = append(headers, wire.Header{Name: name, Value: value})
 	}
-	if cmd.Flags().Changed("partition") {
-		r.Headers = append(r.Headers, wire.Header{Name: api.PartitionHeader, Value: strconv.Itoa(o.partition)})
+	if err := p.TakeCheckedHeaders(headers); err != nil {
+		return p, err
 	}
-	return r, nil
+	if err := api.CheckRecord(&p.Record); err != nil {
+		return p, err
+	}
+	return p, nil
 }
 
 func readBody(path string) ([]byte, error) {
@@ -89,43 +99,38 @@ func readBody(path string) ([]byte, error) {
 		}
 		defer func() { _ = in.Close() }() // Nothing was written.
 	}
-	return io.ReadAll(io.LimitReader(in, api.MaxBodyBytes+1))
-}
-
-// message puts a record into a NATS message. It refuses what NATS would change on the way.
-func (c *connection) message(topic string, r wire.Record) (*nats.Msg, error) {
-	if len(r.Body) > api.MaxBodyBytes {
+	body, err := io.ReadAll(io.LimitReader(in, api.MaxBodyBytes+1))
+	if len(body) > api.MaxBodyBytes {
 		return nil, api.TooLarge.Errorf("the body has more than %d bytes (1 MiB); split it, or store it elsewhere and send a reference", api.MaxBodyBytes)
 	}
-	msg := &nats.Msg{Subject: c.prefix + ".pub." + topic, Data: r.Body, Header: api.HeaderMap(r.Headers)}
-	for name, value := range map[string]string{api.IDHeader: r.ID, api.KeyHeader: r.Key} {
-		if value != "" {
-			msg.Header.Add(name, value)
-		}
-	}
-	for _, h := range api.HeaderList(msg.Header) {
-		if h.Name == "" || strings.ContainsFunc(h.Name, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }) {
-			return nil, api.BadRequest.Errorf("%s cannot be a header's name; use letters, digits and dashes", api.Quote(h.Name))
-		}
-		if strings.ContainsAny(h.Value, "\r\n") || strings.Trim(h.Value, " \t") != h.Value {
-			return nil, api.BadRequest.Errorf("the value of %s has a line break, or a space at an end, which NATS cannot carry; remove or encode it", h.Name)
-		}
-	}
-	return msg, nil
+	return body, err
 }
 
-func publishOne(cmd *cobra.Command, c *connection, topic string, r wire.Record) error {
-	msg, err := c.message(topic, r)
+// A flight is a message on its way. Its outcome may be read once landed is closed.
+type flight struct {
+	landed chan struct{}
+	stored api.Published
+	err    *api.Error
+}
+
+func launch(ctx context.Context, l *link.Link, p *api.Publish) (*flight, error) {
+	f := &flight{landed: make(chan struct{})}
+	return f, l.Publish(ctx, p, true, func(stored api.Published, err *api.Error) {
+		f.stored, f.err = stored, err
+		close(f.landed)
+	})
+}
+
+func publishOne(cmd *cobra.Command, l *link.Link, p api.Publish) error {
+	f, err := launch(cmd.Context(), l, &p)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), replyTime)
-	defer cancel()
-	reply, err := c.RequestMsgWithContext(ctx, msg)
-	done, err := decodeReply[api.Published](c, reply, err)
-	if err != nil {
-		return err
+	defer context.AfterFunc(cmd.Context(), l.Close)() // Ctrl-C gives it an outcome.
+	if <-f.landed; f.err != nil {
+		return f.err
 	}
+	done := f.stored
 	return show(cmd, done, func(t *table) {
 		verb := "Stored"
 		if done.Duplicate {

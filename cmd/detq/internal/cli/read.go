@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/internal/link"
 )
 
 const (
@@ -24,27 +24,27 @@ func readCommand() *cobra.Command {
 		Long: "Print each body on a line, up to the end of the log: of one partition, or of all in turn.",
 	}
 	cmd.Flags().IntVar(&partition, "partition", 0, "read only this partition")
-	cmd.Flags().StringVar(&from, "from", "0", "first offset, or a time in RFC 3339; 0 is the earliest")
+	cmd.Flags().StringVar(&from, "from", "0", "first offset, a time in RFC 3339, or latest; 0 is the earliest")
 	cmd.Flags().UintVar(&r.left, "count", 0, "end after this many messages")
 	cmd.Flags().BoolVar(&r.follow, "follow", false, "wait for more at the end")
-	return clientCommand(cmd, func(cmd *cobra.Command, c *connection, args []string) error {
+	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
 		start, refusal := api.ParsePosition(from)
 		if refusal != nil {
 			return refusal
 		}
-		if r.cmd, r.conn, r.topic = cmd, c, args[0]; !cmd.Flags().Changed("count") {
+		if r.cmd, r.link = cmd, l; !cmd.Flags().Changed("count") {
 			r.left = math.MaxUint
 		}
 		if cmd.Flags().Changed("partition") {
-			return r.run([]*api.Read{{Partition: partition, From: start}})
+			return r.run([]*api.Read{{Topic: args[0], Partition: partition, From: start}})
 		}
-		info, err := ask[api.TopicInfo](cmd.Context(), c, "admin."+string(api.TopicShow), &api.Admin{Topic: r.topic}, 0)
+		info, err := link.Do[*api.TopicInfo](cmd.Context(), l, &api.Admin{Action: api.TopicShow, Topic: args[0]}, 0)
 		if err != nil {
 			return err
 		}
 		cursors := make([]*api.Read, info.Settings.Partitions)
 		for p := range cursors {
-			cursors[p] = &api.Read{Partition: p, From: start}
+			cursors[p] = &api.Read{Topic: args[0], Partition: p, From: start}
 		}
 		return r.run(cursors)
 	})
@@ -52,8 +52,7 @@ func readCommand() *cobra.Command {
 
 type reader struct {
 	cmd    *cobra.Command
-	conn   *connection
-	topic  string
+	link   *link.Link
 	left   uint
 	follow bool
 }
@@ -79,23 +78,30 @@ func (r *reader) run(cursors []*api.Read) error {
 
 // catchUp prints a partition up to where it ends at the first reply, and moves the cursor there.
 func (r *reader) catchUp(cursor *api.Read) error {
-	ctx, patience := r.cmd.Context(), replyTime
+	retryFor := patience
 	if r.follow {
-		patience = 0
+		retryFor = api.MaxDelay
 	}
-	for end := wire.Offset(math.MaxUint64); r.left > 0 && cursor.From.Offset < end; {
+	for end := api.End; r.left > 0; {
 		cursor.Max = new(int(min(readBatch, r.left)))
-		got, err := persist(after(ctx, patience), func() (*api.Messages, error) {
-			return ask[api.Messages](ctx, r.conn, "read."+r.topic, cursor, 0)
-		})
-		if err != nil || len(got.Messages) == 0 {
+		got, err := link.Do[*api.Messages](r.cmd.Context(), r.link, new(*cursor), retryFor)
+		if err != nil {
 			return err
+		}
+		if len(got.Messages) == 0 {
+			if cursor.From.Offset == api.End {
+				cursor.From.Offset = got.Next
+			}
+			return nil
 		}
 		if err := printMessages(r.cmd, got.Messages); err != nil {
 			return err
 		}
 		end, r.left = min(end, got.Next), r.left-uint(len(got.Messages))
 		cursor.From = api.Position{Offset: got.Messages[len(got.Messages)-1].Offset + 1}
+		if cursor.From.Offset >= end {
+			break
+		}
 	}
 	return nil
 }

@@ -1,89 +1,35 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/detq/detq/internal/api"
 )
 
 func topicCommand() *cobra.Command {
-	inspect := clientCommand(&cobra.Command{Use: "show TOPIC", Short: "Show a topic's settings and partitions"},
-		func(cmd *cobra.Command, c *connection, args []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.TopicShow, Topic: args[0]}, describeTopic)
-		})
-	all := clientCommand(&cobra.Command{Use: "list", Short: "List the topics"},
-		func(cmd *cobra.Command, c *connection, _ []string) error {
-			return admin(cmd, c, &api.Admin{Action: api.TopicList}, describeTopics)
-		})
-	return noun("topic", "Create, inspect and delete topics", topicCreateCommand(), inspect, all, topicDeleteCommand())
-}
-
-// settingFlags gives a command a flag for each setting, and returns what reads the ones that were given.
-func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) func() api.Settings {
-	for _, s := range schema {
-		cmd.Flags().String(s.Name, s.Default, s.Help)
-	}
-	return func() api.Settings {
-		given := api.Settings{}
-		for _, s := range schema {
-			if flag := cmd.Flags().Lookup(s.Name); flag.Changed {
-				given[s.Name] = api.SettingValue(flag.Value.String())
-			}
-		}
-		return given
-	}
-}
-
-func describeSettings[T any](t *table, schema api.Schema[T], settings *T) {
-	for _, s := range schema {
-		t.linef("%s\t%s", s.Name, s.Show(settings))
-	}
-}
-
-func topicCreateCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "create TOPIC", Short: "Create a topic; again with equal settings, it succeeds"}
-	settings := settingFlags(cmd, api.TopicSchema)
-	group := cmd.Flags().String("group", "", "also create this group, with default settings")
-	return clientCommand(cmd, func(cmd *cobra.Command, c *connection, args []string) error {
-		return admin(cmd, c, &api.Admin{Action: api.TopicCreate, Topic: args[0], Group: *group, Settings: settings()}, describeTopic)
-	})
-}
-
-func topicDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete TOPIC", Short: "Delete a topic with its messages and groups"}
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
-	return clientCommand(cmd, func(cmd *cobra.Command, c *connection, args []string) error {
-		if !*yes && term.IsTerminal(int(os.Stdin.Fd())) && !agrees(cmd, fmt.Sprintf("Delete topic %s with all its messages and groups?", args[0])) {
-			return errors.New("nothing was deleted")
-		}
-		return admin(cmd, c, &api.Admin{Action: api.TopicDelete, Topic: args[0]}, func(t *table, d *api.Deleted) {
-			t.linef("Deleted topic %s.", d.Topic)
-		})
-	})
-}
-
-func agrees(cmd *cobra.Command, question string) bool {
-	cmd.PrintErr(question, " [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // No answer is no.
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-cmd.Context().Done():
-		return false
-	}
+	create := &cobra.Command{Use: "create TOPIC", Short: "Create a topic; again with equal settings, it succeeds"}
+	settings, group := settingFlags(create, api.TopicSchema), create.Flags().String("group", "", "also create this group, with default settings")
+	update := &cobra.Command{Use: "update TOPIC", Short: "Change the given settings of a topic"}
+	purge := &cobra.Command{Use: "purge TOPIC", Short: "Drop all messages of a topic, and keep its groups"}
+	remove := &cobra.Command{Use: "delete TOPIC", Short: "Delete a topic with its messages and groups"}
+	return noun("topic", "Create, inspect, change and delete topics",
+		adminCommand(create, api.TopicCreate, func(r *api.Admin) error {
+			r.Group = *group
+			return settings(r)
+		}, describeTopic),
+		adminCommand(update, api.TopicUpdate, settingFlags(update, api.TopicSchema), describeTopic),
+		adminCommand(&cobra.Command{Use: "show TOPIC", Short: "Show a topic's settings and partitions"}, api.TopicShow, nil, describeTopic),
+		adminCommand(&cobra.Command{Use: "list", Short: "List the topics"}, api.TopicList, nil, describeTopics),
+		adminCommand(purge, api.TopicPurge,
+			askFirst(purge, func(r *api.Admin) string { return "Drop all messages of topic " + r.Topic + ", for every group?" }),
+			func(t *table, p *api.Purged) { t.linef("Purged %s from %s.", plural(p.Count, "message"), p.Topic) }),
+		adminCommand(remove, api.TopicDelete,
+			askFirst(remove, func(r *api.Admin) string { return "Delete topic " + r.Topic + " with all its messages and groups?" }),
+			func(t *table, d *api.Deleted) { t.linef("Deleted topic %s.", d.Name) }))
 }
 
 func noteStale(stale bool) {
@@ -98,13 +44,23 @@ func describeTopic(t *table, info *api.TopicInfo) {
 	t.linef("created\t%s", info.Created.Format(time.RFC3339))
 	describeSettings(t, api.TopicSchema, &info.Settings)
 	t.linef("groups\t%s", list(info.Groups))
-	t.linef("\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tMESSAGES")
+	if info.PinnedBy != "" {
+		t.linef("pinned by\t%s, whose oldest unsettled message is %s old", info.PinnedBy, span(info.PinnedAgeSeconds))
+	}
+	t.linef("\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tMESSAGES\tBYTES")
+	var outbox, abandoned uint64
 	for _, p := range info.Partitions {
-		messages := "?"
-		if p.Leader != "" {
-			messages = fmt.Sprint(p.Next - p.First)
+		size := "?\t?"
+		if outbox, abandoned = outbox+p.Outbox, abandoned+p.Abandoned; p.Leader != "" {
+			size = fmt.Sprintf("%d\t%d", p.Next-p.First, p.Bytes)
 		}
-		t.linef("%d\t%s\t%s\t%s\t%s", p.ID, cmp.Or(p.Leader, "none"), list(p.Replicas), list(p.InSync), messages)
+		t.linef("%d\t%s\t%s\t%s\t%s", p.ID, cmp.Or(p.Leader, "none"), list(p.Replicas), list(p.InSync), size)
+	}
+	if outbox > 0 {
+		t.linef("\nOn their way to other topics: %s.", plural(outbox, "message"))
+	}
+	if abandoned > 0 {
+		t.linef("\nDropped on their way to topics that were deleted: %s.", plural(abandoned, "message"))
 	}
 }
 

@@ -1,4 +1,4 @@
-package frontend
+package api
 
 import (
 	"testing"
@@ -26,7 +26,7 @@ func TestMurmur2MatchesKafka(t *testing.T) {
 // took them from Kafka's Java partitioner with 1000 partitions.
 func TestAKeyGetsKafkasPartition(t *testing.T) {
 	for key, want := range map[string]wire.Partition{"": 681, "a": 524, "ab": 434, "abc": 107, "123456789": 566, "\x00\x20": 742} {
-		if got := partitionOf(key, 1000); got != want {
+		if got := PartitionOf(key, 1000); got != want {
 			t.Errorf("%q: got %d, want %d", key, got, want)
 		}
 	}

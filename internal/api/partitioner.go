@@ -1,11 +1,11 @@
-package frontend
+package api
 
 import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// partitionOf returns the partition that Kafka's default partitioner gives a key.
-func partitionOf(key string, partitions int) wire.Partition {
+// PartitionOf returns the partition that Kafka's default partitioner gives a key.
+func PartitionOf(key string, partitions int) wire.Partition {
 	return wire.Partition((murmur2(key) & 0x7fffffff) % uint32(partitions))
 }
 

@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+)
+
+// Settings are a topic's or a group's settings by name, written as on the command
+// line: Settings{"partitions": "4", "ttl": "7d"}.
+type Settings = api.Settings
+
+// These have the fields that the commands print with --json.
+type (
+	// ClusterInfo describes the cluster, as the node that answers sees it.
+	ClusterInfo = api.ClusterInfo
+	// TopicInfo describes a topic and, except in a list, its partitions.
+	TopicInfo = api.TopicInfo
+	// GroupSummary is a group's name and settings.
+	GroupSummary = api.GroupSummary
+	// GroupInfo describes a group's depth, its leases and its blocked keys.
+	GroupInfo = api.GroupInfo
+)
+
+// Cluster describes the cluster.
+func (c *Client) Cluster(ctx context.Context) (*ClusterInfo, error) {
+	return do[*ClusterInfo](ctx, c, &api.Admin{Action: api.ClusterStatus})
+}
+
+// CreateTopic creates a topic. It succeeds if one exists with equal settings.
+func (c *Client) CreateTopic(ctx context.Context, topic string, settings Settings) error {
+	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: settings})
+	return err
+}
+
+// UpdateTopic changes the given settings of a topic.
+func (c *Client) UpdateTopic(ctx context.Context, topic string, settings Settings) error {
+	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: settings})
+	return err
+}
+
+// Topic describes a topic.
+func (c *Client) Topic(ctx context.Context, topic string) (*TopicInfo, error) {
+	return do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicShow, Topic: topic})
+}
+
+// Topics lists the topics by name.
+func (c *Client) Topics(ctx context.Context) ([]TopicInfo, error) {
+	list, err := do[*api.Topics](ctx, c, &api.Admin{Action: api.TopicList})
+	if err != nil {
+		return nil, err
+	}
+	return list.Topics, nil
+}
+
+// PurgeTopic drops all messages of a topic, leased ones too, and returns their number.
+func (c *Client) PurgeTopic(ctx context.Context, topic string) (uint64, error) {
+	purged, err := do[*api.Purged](ctx, c, &api.Admin{Action: api.TopicPurge, Topic: topic})
+	if err != nil {
+		return 0, err
+	}
+	return purged.Count, nil
+}
+
+// DeleteTopic deletes a topic with its messages and groups.
+func (c *Client) DeleteTopic(ctx context.Context, topic string) error {
+	_, err := do[*api.Deleted](ctx, c, &api.Admin{Action: api.TopicDelete, Topic: topic})
+	return err
+}
+
+func (c *Client) changeGroup(ctx context.Context, request api.Admin) error {
+	_, err := do[*GroupInfo](ctx, c, &request)
+	return err
+}
+
+// CreateGroup creates a group. It succeeds if one exists with equal settings.
+func (c *Client) CreateGroup(ctx context.Context, topic, group string, settings Settings) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupCreate, Topic: topic, Group: group, Settings: settings})
+}
+
+// UpdateGroup changes the given settings of a group.
+func (c *Client) UpdateGroup(ctx context.Context, topic, group string, settings Settings) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupUpdate, Topic: topic, Group: group, Settings: settings})
+}
+
+// Group describes a group.
+func (c *Client) Group(ctx context.Context, topic, group string) (*GroupInfo, error) {
+	return do[*GroupInfo](ctx, c, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
+}
+
+// Groups lists a topic's groups by name.
+func (c *Client) Groups(ctx context.Context, topic string) ([]GroupSummary, error) {
+	list, err := do[*api.Groups](ctx, c, &api.Admin{Action: api.GroupList, Topic: topic})
+	if err != nil {
+		return nil, err
+	}
+	return list.Groups, nil
+}
+
+// PauseGroup stops a group's deliveries. What is leased can still be settled.
+func (c *Client) PauseGroup(ctx context.Context, topic, group string) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupPause, Topic: topic, Group: group})
+}
+
+// ResumeGroup undoes [Client.PauseGroup].
+func (c *Client) ResumeGroup(ctx context.Context, topic, group string) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupResume, Topic: topic, Group: group})
+}
+
+// Seek makes a group go on from a position in every partition, with fresh attempts. Its leases are lost.
+func (c *Client) Seek(ctx context.Context, topic, group string, to Position) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupSeek, Topic: topic, Group: group, To: &to.at})
+}
+
+// SeekPartition is [Client.Seek] for one partition.
+func (c *Client) SeekPartition(ctx context.Context, topic, group string, p Partition, to Position) error {
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupSeek, Topic: topic, Group: group, To: &to.at, Partition: new(int(p))})
+}
+
+// DeleteGroup deletes a group. Its dead letters stay.
+func (c *Client) DeleteGroup(ctx context.Context, topic, group string) error {
+	_, err := do[*api.Deleted](ctx, c, &api.Admin{Action: api.GroupDelete, Topic: topic, Group: group})
+	return err
+}
+
+// RedriveOptions choose among dead letters. The zero value takes all.
+type RedriveOptions struct {
+	Key   string  // If set, only those with this key.
+	Count int     // If set, at most so many.
+	Rate  float64 // If set, about so many a second.
+}
+
+// Redrive sends a group's dead letters back to that group alone, each once, with fresh
+// attempts. It returns how many are known to be on their way, also with an error.
+func (c *Client) Redrive(ctx context.Context, topic, group string, opts RedriveOptions) (uint64, error) {
+	r := link.Redrive{Topic: topic, Group: group, Count: opts.Count, Rate: opts.Rate}
+	if opts.Key != "" {
+		r.Key = &opts.Key
+	}
+	return c.link.Redrive(ctx, r, func(uint64) {})
+}

@@ -1,0 +1,94 @@
+// Package client is detq's Go SDK.
+//
+// A [Client] tries every request again through failovers and reconnects, in ways that
+// neither duplicate nor reorder. A call ends in one of three ways: done; refused, with
+// nothing changed; or [ErrOutcomeUnknown]. Start at [Connect], then [Client.Publish]
+// and [Client.Consume].
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+)
+
+// A Client is safe for concurrent use. One is enough for a process.
+type Client struct {
+	link *link.Link
+	own  *nats.Conn // Nil if the connection is the caller's.
+}
+
+// An Option changes how a [Client] works.
+type Option func(*options)
+
+type options struct {
+	link.Config
+	nats []nats.Option
+}
+
+// WithPrefix sets the first word of the subjects, for nodes that run with --prefix.
+func WithPrefix(prefix string) Option { return func(o *options) { o.Prefix = prefix } }
+
+// WithRetryFor sets for how long a request is tried again. The default is 30 seconds.
+// The last try may take 6 seconds more.
+func WithRetryFor(d time.Duration) Option { return func(o *options) { o.Patience = d } }
+
+// WithBufferBytes sets how much may be published and not yet confirmed. Past it,
+// publishing waits. The default is 32 MiB.
+func WithBufferBytes(n int) Option { return func(o *options) { o.BufferBytes = n } }
+
+// WithNATS passes options, such as credentials, to the connection that [Connect] makes.
+func WithNATS(opts ...nats.Option) Option {
+	return func(o *options) { o.nats = append(o.nats, opts...) }
+}
+
+func collect(opts []Option) options {
+	o := options{Config: link.Config{Prefix: "detq", Patience: 30 * time.Second, BufferBytes: 32 << 20}}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+// Connect connects to a node, or to one of several with commas between. It learns of the others from it.
+func Connect(url string, opts ...Option) (*Client, error) {
+	conn, err := link.Dial(url, collect(opts).nats...)
+	if err != nil {
+		return nil, err
+	}
+	c, err := New(conn, opts...)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	c.own = conn
+	return c, nil
+}
+
+// New returns a client on an existing connection, which it leaves open. That should
+// reconnect without limit (nats.MaxReconnects(-1)), for the client ends with it.
+func New(conn *nats.Conn, opts ...Option) (*Client, error) {
+	l, err := link.Open(conn, collect(opts).Config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{link: l}, nil
+}
+
+// Close waits for what has been published, as [Client.Flush] does, and then ends the
+// client. Let [Client.Consume] return first, or its messages wait for their leases to end.
+func (c *Client) Close() error {
+	err := c.Flush(context.Background())
+	if c.link.Close(); c.own != nil {
+		c.own.Close()
+	}
+	return err
+}
+
+func do[T api.Response](ctx context.Context, c *Client, request api.Request) (T, error) {
+	return link.Do[T](ctx, c.link, request, c.link.Patience())
+}

@@ -1,0 +1,119 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/session"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A Handler handles one message. Returning nil acks it. An error or a panic nacks it,
+// with its text as the reason; see also [Permanent] and [RetryAfter]. A handler may
+// instead settle the message itself, as with [Client.Forward].
+//
+// Its context ends when the consumer's does, and when the lease is known to be lost.
+type Handler func(ctx context.Context, d *Delivery) error
+
+// A ConsumeOption changes how [Client.Consume] works.
+type ConsumeOption func(*consumeOptions)
+
+type consumeOptions struct {
+	session.ConsumerConfig
+	logger *slog.Logger
+}
+
+// WithWorkers sets how many handlers run at once. The default is 1.
+func WithWorkers(n int) ConsumeOption { return func(o *consumeOptions) { o.Workers = n } }
+
+// WithLease sets how long after this process dies its messages go to another. The default is the group's lease.
+func WithLease(d time.Duration) ConsumeOption { return func(o *consumeOptions) { o.Lease = d } }
+
+// WithName sets the name that "detq group show" gives the leases. The default is the host's and the process id.
+func WithName(name string) ConsumeOption { return func(o *consumeOptions) { o.Name = name } }
+
+// WithLogger sets where panics go, and errors that the consumer carries on after. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) ConsumeOption {
+	return func(o *consumeOptions) { o.logger = logger }
+}
+
+// Consume calls handler with a group's messages until ctx ends, and then returns nil.
+//
+// It fetches only what its workers can start soon, extends leases while handlers run,
+// and never runs two messages at once that the group's order keeps apart. It carries
+// on through outages, and returns an error only for what cannot pass, such as
+// [ErrGroupNotFound], or if its last acks fail.
+//
+// When ctx ends it waits for the running handlers. What has not been started, and what
+// then fails, is released: other consumers get it at once, and it loses no attempt.
+func (c *Client) Consume(ctx context.Context, topic, group string, handler Handler, opts ...ConsumeOption) error {
+	o := consumeOptions{session.ConsumerConfig{Topic: topic, Group: group, Name: link.ProcessName(), Workers: 1}, slog.Default()}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	logger := o.logger.With("topic", topic, "group", group)
+	return c.link.Consume(ctx, o.ConsumerConfig, func(jobCtx context.Context, m *api.Message) session.Outcome {
+		d := newDelivery(topic, group, m)
+		err := guard(jobCtx, handler, d, logger)
+		return outcome(d.verb(), err, ctx.Err() != nil)
+	}, func(err error) { logger.Warn("detq: the consumer carries on after an error", "error", err) })
+}
+
+func guard(ctx context.Context, handler Handler, d *Delivery, logger *slog.Logger) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+			logger.Error("detq: a handler panicked", "partition", d.Partition, "offset", d.Offset, "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	return handler(ctx, d)
+}
+
+func outcome(said wire.Verb, err error, stopping bool) session.Outcome {
+	advice, advised := errors.AsType[*advisedError](err)
+	switch {
+	case said == wire.Ack || said == wire.Reject:
+		return session.Outcome{}
+	case said != 0: // It has gone back, so the later ones of its key must not run.
+		return session.Outcome{Verb: wire.Release}
+	case err == nil:
+		return session.Outcome{Verb: wire.Ack}
+	case advised:
+		return session.Outcome{Verb: advice.verb, Delay: advice.delay, Reason: err.Error()}
+	case stopping:
+		return session.Outcome{Verb: wire.Release}
+	default:
+		return session.Outcome{Verb: wire.Nack, Reason: err.Error()}
+	}
+}
+
+type advisedError struct {
+	error
+	verb  wire.Verb
+	delay *api.Duration
+}
+
+func (e *advisedError) Unwrap() error { return e.error }
+
+// Permanent marks a handler's error as one that another attempt would not mend. The
+// message becomes a dead letter at once. Nil stays nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &advisedError{error: err, verb: wire.Reject}
+}
+
+// RetryAfter gives a handler's error a delay, in place of the group's backoff. Nil stays nil.
+func RetryAfter(delay time.Duration, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &advisedError{err, wire.Nack, new(api.Duration(min(max(delay, 0), api.MaxDelay)))}
+}

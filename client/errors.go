@@ -1,0 +1,46 @@
+package client
+
+import (
+	"errors"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// An Error is why a request failed. Its Name matches one of the values below with
+// [errors.Is], its Description says what to do, and Retry says whether the same
+// request may succeed later.
+type Error = api.Error
+
+// The kinds of [Error].
+var (
+	ErrBadRequest    error = api.BadRequest
+	ErrBadName       error = api.BadName
+	ErrTooLarge      error = api.TooLarge
+	ErrTopicNotFound error = api.TopicNotFound
+	ErrGroupNotFound error = api.GroupNotFound
+	ErrTopicExists   error = api.TopicExists // With other settings.
+	ErrGroupExists   error = api.GroupExists // With other settings.
+	ErrLimitReached  error = api.LimitReached
+	ErrUnreadable    error = api.Unreadable
+	ErrClosed        error = api.Closed
+
+	// ErrLeaseLost says that the message has gone back, or to another consumer.
+	ErrLeaseLost error = api.LeaseLost
+	// ErrAlreadySettled says that the message had been acked, dead-lettered or dropped before.
+	ErrAlreadySettled error = api.AlreadySettled
+
+	// These may pass.
+	ErrTopicFull       error = api.TopicFull
+	ErrTooManyRequests error = api.TooManyRequests
+	ErrNoCluster       error = api.NoCluster
+	ErrUnavailable     error = api.Unavailable
+	// ErrOutcomeUnknown is the only one after which something may have changed. A publish is
+	// safe to repeat if it has an ID, within the topic's dedup window; a forward always is.
+	ErrOutcomeUnknown error = api.OutcomeUnknown
+)
+
+// Retryable reports whether a call that failed with err may succeed later.
+func Retryable(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Retry
+}

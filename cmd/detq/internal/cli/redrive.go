@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+)
+
+func redriveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "redrive TOPIC GROUP", Short: "Send a group's dead letters back to it",
+		Long: `Send a group's dead letters back to that group alone, with fresh attempts. Each goes
+once, however often this is run. See them first with: detq read dlq.GROUP.TOPIC --json`,
+	}
+	key := cmd.Flags().String("key", "", "only those with this key")
+	count := cmd.Flags().Int("count", 0, "at most this many")
+	rate := cmd.Flags().Float64("rate", 0, "about this many a second")
+	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
+		r := link.Redrive{Topic: args[0], Group: args[1], Count: *count, Rate: *rate}
+		if cmd.Flags().Changed("key") {
+			r.Key = key
+		}
+		if cmd.Flags().Changed("count") && *count < 1 {
+			return usagef("--count is %d; give 1 or more, or leave it out for all", *count)
+		}
+		bar := newProgress(true, int64(*count))
+		total, err := l.Redrive(cmd.Context(), r, func(total uint64) { bar.set(int64(total), int(total)) })
+		if bar.close(); err != nil && total > 0 {
+			return fmt.Errorf("%s. Before that, %s redriven; run it again for the rest", err.Error(), plural(total, "message"))
+		} else if err != nil {
+			return err
+		}
+		return show(cmd, api.Redriven{Count: total}, func(t *table) { t.linef("Sent %s back to %s.", plural(total, "dead letter"), r.Group) })
+	})
+}

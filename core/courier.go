@@ -1,0 +1,203 @@
+package core
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	shipResend  = 500 * time.Millisecond // After silence.
+	shipBackoff = time.Second            // After a refusal.
+	// maxDeadLetters bounds one shipment of them, since their bodies must be read.
+	maxDeadLetters = 256
+)
+
+// A courier empties one route of the outbox, one shipment at a time. Each begins
+// after the last that was confirmed, so the target never sees a gap.
+type courier struct {
+	leader    *leader
+	route     queue.Route
+	confirmed wire.Serial
+	busy      bool // It is reading, or on an errand.
+	alone     bool // The next dead letter is read without the others.
+}
+
+// An errand is a courier's call, sent until it succeeds or has lost its point.
+type errand struct {
+	*courier
+	call     *wire.Call // Nil if it only waits.
+	answered bool
+	sendAt   machine.Instant
+}
+
+// ship sets a courier to each route that has letters.
+func (l *leader) ship() {
+	outbox := l.queue.Outbox()
+	if len(outbox)+len(l.couriers) == 0 {
+		return
+	}
+	couriers := make(map[queue.Route]*courier, len(outbox))
+	for _, pending := range outbox {
+		c := l.couriers[pending.Route]
+		if c == nil {
+			c = &courier{leader: l, route: pending.Route}
+		}
+		couriers[pending.Route] = c
+		done, _ := slices.BinarySearchFunc(pending.Letters, c.confirmed+1, func(e queue.Letter, s wire.Serial) int { return cmp.Compare(e.Serial, s) })
+		if !c.busy && done < len(pending.Letters) {
+			c.setOut(pending.Letters[done:])
+		}
+	}
+	l.couriers = couriers
+}
+
+// target returns the route's topic and shard, or nil if the catalogue has no such topic.
+func (c *courier) target() (*catalog.Topic, wire.Shard) {
+	cat := c.leader.broker.catalog
+	if c.route.DLQ == "" {
+		if topic := cat.TopicByID(c.route.To.Topic()); topic != nil && !topic.Deleted {
+			return topic, c.route.To
+		}
+	} else if topic := cat.Topic(c.route.DLQ); topic != nil {
+		return topic, wire.ShardOf(topic.ID, c.leader.shard.Partition()%wire.Partition(len(topic.Placement)))
+	}
+	return nil, 0
+}
+
+func (c *courier) setOut(letters []queue.Letter) {
+	l := c.leader
+	switch topic, _ := c.target(); {
+	case topic != nil && c.route.DLQ != "":
+		c.readDeadLetters(letters)
+	case topic != nil:
+		c.send(letters, func(e queue.Letter) wire.RawRecord { return e.Record })
+	case c.route.DLQ != "":
+		settings, _ := api.TopicSchema.Parse(nil) // The defaults are sound.
+		settings.Replicas = l.topic.Settings.Replicas
+		c.start(&wire.Call{Shard: wire.ManagerShard, Op: &wire.Admin{
+			Request: wire.RequestID{Origin: l.broker.env.Rand.Uint64()},
+			Command: api.MustMarshal(catalog.Command{Action: catalog.EnsureTopic, Topic: c.route.DLQ, TopicSettings: settings}),
+		}})
+	case l.broker.catalog.Tombstones.Has(c.route.To.Topic()):
+		l.broker.env.Notef(slog.LevelWarn, "dropping %d messages from topic %s, since the topic that they were sent on to has been deleted",
+			len(letters), l.topic.Name)
+		c.clear(letters[len(letters)-1].Serial, true)
+	default:
+		c.start(nil) // This node has yet to hear of the topic.
+	}
+}
+
+func (c *courier) readDeadLetters(letters []queue.Letter) {
+	l := c.leader
+	if letters = slices.Clone(letters[:min(len(letters), maxDeadLetters)]); c.alone {
+		letters = letters[:1]
+	}
+	offsets := make([]wire.Offset, len(letters))
+	for i, e := range letters {
+		offsets[i] = e.Offset
+	}
+	c.busy = true
+	l.gather(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
+		if err != nil {
+			l.broker.env.Notef(slog.LevelError, "cannot read a dead letter of topic %s: %v", l.topic.Name, err)
+			c.start(nil)
+			return
+		}
+		origin := api.OriginOf(l.topic.Name, c.route.GroupName)
+		c.alone = !c.send(letters, func(e queue.Letter) wire.RawRecord {
+			i, found := findOffset(messages, e.Offset)
+			if !found {
+				return nil
+			}
+			var record wire.Record
+			if wire.Decode(messages[i].Record, &record) != nil {
+				record = wire.Record{Body: messages[i].Record} // Keep what there is.
+			}
+			return wire.Encode(nil, new(api.DeadLetter(record, origin, l.shard.Partition(), e.Delivery, e.Reason)))
+		})
+	})
+}
+
+// send ships letters from the front, up to the first that has no record. It reports whether there were any.
+func (c *courier) send(letters []queue.Letter, recordOf func(queue.Letter) wire.RawRecord) bool {
+	ship := &wire.Ship{Source: c.leader.shard, Stream: c.route.Group}
+	for _, e := range letters {
+		record := recordOf(e)
+		if record == nil {
+			break
+		}
+		if ship.Serials, ship.Records = append(ship.Serials, e.Serial), ship.Records.Append(record); len(ship.Records) >= c.leader.broker.cfg.Limits.BatchBytes {
+			break
+		}
+	}
+	topic, shard := c.target()
+	if topic == nil || len(ship.Serials) == 0 {
+		c.rest()
+		return false
+	}
+	c.start(&wire.Call{Shard: shard, Version: topic.Version, Op: ship})
+	return true
+}
+
+func (c *courier) start(call *wire.Call) {
+	b := c.leader.broker
+	b.lastCall++
+	e := &errand{courier: c, call: call, sendAt: b.env.Now.Add(shipBackoff)}
+	c.busy = true
+	if b.errands.Set(b.lastCall, e); call != nil {
+		call.ID, e.sendAt = b.lastCall, b.env.Now
+		b.run(call.ID, e)
+	}
+}
+
+func (c *courier) rest() {
+	c.busy = false
+	c.leader.broker.busy.Add(c.leader)
+}
+
+func (c *courier) clear(through wire.Serial, abandoned bool) {
+	c.confirmed = through
+	c.leader.commands = append(c.leader.commands, &queue.Clear{Route: c.route, Through: through, Abandoned: abandoned})
+}
+
+// run sends an errand's call if that is due, or ends the errand.
+func (b *Broker) run(id wire.CallID, e *errand) {
+	// Without a topic the shard is the node manager's, which is where that call goes.
+	_, shard := e.target()
+	due := b.env.Now >= e.sendAt
+	if !e.leader.current() || (e.call == nil || e.answered) && due || e.call != nil && e.call.Shard != shard {
+		b.errands.Delete(id)
+		e.rest()
+	} else if to, _ := b.cfg.Pulse.Leader(shard); due && to != 0 {
+		e.sendAt = b.env.Now.Add(shipResend)
+		b.env.Send(to, e.call)
+	}
+}
+
+// Answered takes the answer to a call that the broker has made.
+func (b *Broker) Answered(answer *wire.Answer) {
+	e, found := b.errands.Get(answer.ID)
+	if !found || e.call == nil {
+		return
+	}
+	switch answer.Result.(type) {
+	case *wire.Published:
+		if ship, ok := e.call.Op.(*wire.Ship); ok {
+			b.errands.Delete(answer.ID)
+			e.clear(ship.Serials[len(ship.Serials)-1], false)
+			e.rest()
+		}
+	case *wire.Retry:
+		e.sendAt = min(e.sendAt, b.env.Now.Add(machine.TickInterval))
+	default: // The target is full, or the node manager has answered. Begin again after a while, or when the topic shows.
+		e.answered, e.sendAt = true, b.env.Now.Add(shipBackoff)
+	}
+}

@@ -1,0 +1,200 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Bounds on one round.
+const (
+	repliesPerRound  = 4 // What it reads, in full replies.
+	messagesPerRound = repliesPerRound * api.MaxMessages
+	handsPerRound    = 1024
+	minLookahead     = 64
+)
+
+// tidyInterval is how often the head of a moving backlog is looked at while nobody fetches.
+const tidyInterval = time.Second
+
+// A dispatcher serves one group's fetches in rounds: it reads the candidates, and
+// proposes one deal of them to the fetches that have gathered. Until that is applied
+// the queue still shows the same candidates, so the next round waits for it.
+type dispatcher struct {
+	group    wire.GroupID
+	fetches  []*fetch
+	round    *round
+	watchers []wire.NodeID // Were told "empty", and get a Wake when that changes.
+	// lookahead is how many messages a round reads beyond those wanted. It grows
+	// while most of them turn out to be parked or delayed.
+	lookahead int
+
+	tidyAt   wire.Stamp  // When a round without fetches may next find work,
+	tidiedAt wire.Offset // if the cursor is still here.
+}
+
+type round struct {
+	id       queue.Round
+	hands    int // The first of the dispatcher's fetches.
+	messages []wire.Stored
+}
+
+func (l *leader) dispatcher(id wire.GroupID) *dispatcher {
+	d, found := l.groups.Get(id)
+	if !found {
+		d = &dispatcher{group: id}
+		l.groups.Set(id, d)
+	}
+	return d
+}
+
+// dispatchAll gives every group its turn, and returns when one wants the next.
+func (l *leader) dispatchAll(now wire.Stamp, overdue bool) wire.Stamp {
+	for _, g := range l.topic.Groups {
+		if _, untidy := l.queue.Untidy(g.ID); untidy {
+			l.dispatcher(g.ID)
+		}
+	}
+	wake := queue.Never
+	for _, d := range l.groups.Values() {
+		switch {
+		case !l.queue.Has(d.group):
+			l.dismiss(d)
+		case d.round == nil:
+			if l.dispatch(d, overdue); d.round == nil {
+				wake = min(wake, l.tidy(d, now))
+			}
+		}
+	}
+	return wake
+}
+
+// dismiss tells all who wait on a group that it has been deleted.
+func (l *leader) dismiss(d *dispatcher) {
+	l.groups.Delete(d.group)
+	l.wakeWatchers(d)
+	for _, f := range d.fetches {
+		l.broker.answer(f.caller, &wire.Failed{Cause: wire.NoSuchGroup})
+	}
+	d.fetches = nil
+}
+
+func (l *leader) wakeWatchers(d *dispatcher) {
+	for _, node := range d.watchers {
+		l.broker.env.Send(node, &wire.Wake{Shard: l.shard, Group: d.group})
+	}
+	d.watchers = nil
+}
+
+func (l *leader) dispatch(d *dispatcher, overdue bool) {
+	if len(d.fetches)+len(d.watchers) == 0 {
+		return
+	}
+	hands, wanted := min(len(d.fetches), handsPerRound), 0
+	for _, f := range d.fetches[:hands] {
+		wanted += f.Max
+	}
+	replies, most := min(hands, repliesPerRound), max(wanted, 1)
+	if hands > 0 && d.lookahead > 0 {
+		replies, most = repliesPerRound, wanted+d.lookahead
+	}
+	switch candidates, full := l.queue.Candidates(d.group, min(most, messagesPerRound)); {
+	case len(candidates) == 0 && overdue: // The entry that tells the time may free some.
+	case len(candidates) == 0:
+		for _, f := range d.fetches {
+			l.empty(d, f, full)
+		}
+		d.fetches = nil
+	case hands == 0:
+		l.wakeWatchers(d)
+	default:
+		l.startRound(d, hands, candidates, replies)
+	}
+}
+
+// tidy starts a round without fetches if the backlog may begin with messages that
+// nobody can have now. So they expire, or step aside, with no consumer there. It
+// returns when to try again.
+func (l *leader) tidy(d *dispatcher, now wire.Stamp) wire.Stamp {
+	cursor, untidy := l.queue.Untidy(d.group)
+	if !untidy || len(d.fetches) > 0 {
+		return queue.Never
+	}
+	if cursor != d.tidiedAt {
+		d.tidyAt, d.tidiedAt = min(d.tidyAt, now.Add(tidyInterval)), cursor
+	}
+	if now < d.tidyAt {
+		return d.tidyAt
+	}
+	count := min(l.queue.Next()-cursor, wire.Offset(min(1+d.lookahead, messagesPerRound)))
+	l.startRound(d, 0, []wire.Run{{Delivery: wire.Delivery{Offset: cursor}, Count: int(count)}}, repliesPerRound)
+	return queue.Never
+}
+
+func (l *leader) startRound(d *dispatcher, hands int, candidates []wire.Run, replies int) {
+	r := &round{id: queue.Round(l.broker.env.Rand.Uint64()), hands: hands}
+	d.round = r
+	l.gather(candidates, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
+		l.broker.busy.Add(l)
+		if err != nil {
+			for _, f := range d.fetches {
+				l.unreadable(f.caller, err)
+			}
+			d.fetches, d.round, d.tidyAt = nil, nil, queue.Never
+			return
+		}
+		r.messages = messages
+		l.proposeDeal(d, r)
+	})
+}
+
+func (l *leader) proposeDeal(d *dispatcher, r *round) {
+	deal := &queue.Deal{Round: r.id, Group: d.group, Budget: l.broker.cfg.Limits.ReplyBytes, Facts: l.queue.Facts(d.group, r.messages)}
+	r.hands = min(r.hands, len(d.fetches)) // They are gone if the group is.
+	for _, f := range d.fetches[:r.hands] {
+		deal.Hands = append(deal.Hands, f.hand())
+	}
+	if now, _ := l.now(); r.hands == 0 {
+		d.tidyAt = queue.Never
+		if plain := slices.IndexFunc(deal.Facts, func(f queue.Fact) bool { return f.Plain(now) }); plain >= 0 {
+			if expires := deal.Facts[plain].Expires; expires != 0 {
+				d.tidyAt = expires
+			}
+			deal.Facts = deal.Facts[:plain]
+		}
+	}
+	if len(deal.Facts) == 0 {
+		d.round = nil
+		return
+	}
+	l.commands = append(l.commands, deal)
+}
+
+// dealt ends a round. Fetches that got nothing keep their place for the next.
+func (l *leader) dealt(outcome queue.Dealt) {
+	d, found := l.groups.Get(outcome.Group)
+	if !found || d.round == nil || d.round.id != outcome.Round {
+		return
+	}
+	r, unserved := d.round, d.fetches[:0]
+	for i, f := range d.fetches {
+		if i < r.hands && outcome.Hands[i] != nil {
+			l.answerLeased(f.caller, outcome.Hands[i], r.messages)
+		} else {
+			unserved = append(unserved, f)
+		}
+	}
+	clear(d.fetches[len(unserved):])
+	d.fetches, d.round = unserved, nil
+	if outcome.Passed > 0 && (outcome.Hungry || outcome.Passed == len(r.messages)) {
+		d.lookahead = min(max(2*d.lookahead, minLookahead), messagesPerRound)
+	} else {
+		d.lookahead /= 2
+	}
+	if r.hands == 0 && outcome.Passed > 0 {
+		d.tidyAt = 0
+	}
+}

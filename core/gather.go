@@ -1,0 +1,134 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// maxDiskReads ends a gathering with what it has, so that a slow disk makes replies
+// shorter, and not so late that their callers have given up.
+const maxDiskReads = 8
+
+// whole is the budget of a gathering that must get every message.
+const whole = math.MaxInt
+
+// A gathering collects the bodies of some deliveries, over as many reads as it takes.
+type gathering struct {
+	runs     []wire.Run // Still to be read, by offset.
+	budget   int
+	reads    int // Left.
+	messages []wire.Stored
+	done     func([]wire.Stored, error)
+}
+
+// gather calls done with the messages of runs, or with as many from the front as
+// fit the budget, but at least one. It leaves out those that have been trimmed. If
+// the lead is lost first, it never calls done.
+func (l *leader) gather(runs []wire.Run, budget int, done func([]wire.Stored, error)) {
+	g := &gathering{runs: slices.Clone(runs), budget: budget, reads: maxDiskReads, done: done}
+	if budget == whole {
+		g.reads = math.MaxInt
+	}
+	l.continueGathering(g)
+}
+
+func (l *leader) continueGathering(g *gathering) {
+	first := func() wire.Offset { return l.broker.cfg.Store.First(l.shard) }
+	for g.skipTo(first()); len(g.runs) > 0 && g.reads > 0; g.skipTo(first()) {
+		run := g.runs[0]
+		// The store answers at once from memory. Looping, not recursing, keeps the stack flat.
+		inline, answered := true, false
+		query := store.Query{From: run.Offset, Count: g.reach(), Bytes: min(g.budget, l.broker.cfg.Limits.ReplyBytes)}
+		l.readStore(query, func(batches []wire.Batch, err error) {
+			if run.Offset < first() {
+				batches = nil
+			} else if err == nil && (len(batches) == 0 || batches[0].First != run.Offset) {
+				err = fmt.Errorf("offset %d is missing from the store", run.Offset)
+			}
+			if err != nil {
+				g.done(nil, err)
+				return
+			}
+			if g.take(batches); inline {
+				answered = true
+			} else {
+				g.reads--
+				l.continueGathering(g)
+			}
+		})
+		if inline = false; !answered {
+			return
+		}
+	}
+	g.done(g.messages, nil)
+}
+
+func (g *gathering) skipTo(first wire.Offset) {
+	for len(g.runs) > 0 && g.runs[0].Next() <= first {
+		g.runs = g.runs[1:]
+	}
+	if len(g.runs) > 0 && g.runs[0].Offset < first {
+		g.runs[0].Count, g.runs[0].Offset = int(g.runs[0].Next()-first), first
+	}
+}
+
+// reach returns how many messages one read should cover: the next run, and those close behind it.
+func (g *gathering) reach() int {
+	const maxGap, maxRuns = 256, 4096
+	end := g.runs[0].Next()
+	for _, run := range g.runs[1:min(len(g.runs), maxRuns)] {
+		if run.Offset > end+maxGap {
+			break
+		}
+		end = run.Next()
+	}
+	return int(end - g.runs[0].Offset)
+}
+
+func (g *gathering) take(batches []wire.Batch) {
+	for _, b := range batches {
+		for offset, record := range b.All() {
+			run := &g.runs[0]
+			if offset != run.Offset {
+				continue
+			}
+			if g.budget -= queue.ReplyCost(record); g.budget < 0 && len(g.messages) > 0 {
+				g.runs = nil
+				return
+			}
+			g.messages = append(g.messages, wire.Stored{Delivery: run.Delivery, Stamp: b.Stamp, Record: record})
+			run.Offset++
+			if run.Count--; run.Count == 0 {
+				if g.runs = g.runs[1:]; len(g.runs) == 0 {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (l *leader) readStore(query store.Query, done func([]wire.Batch, error)) {
+	l.broker.cfg.Store.Read(l.shard, query, func(batches []wire.Batch, err error) {
+		if l.current() {
+			done(batches, err)
+		}
+	})
+}
+
+// runsOf returns the runs that cover some offsets, in whatever order those come.
+func runsOf(offsets []wire.Offset) (runs []wire.Run) {
+	for _, offset := range slices.Compact(slices.Sorted(slices.Values(offsets))) {
+		runs = wire.AppendRun(runs, wire.Delivery{Offset: offset}, 1)
+	}
+	return runs
+}
+
+func findOffset(messages []wire.Stored, offset wire.Offset) (int, bool) {
+	return slices.BinarySearchFunc(messages, offset, func(m wire.Stored, o wire.Offset) int { return cmp.Compare(m.Offset, o) })
+}

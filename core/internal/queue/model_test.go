@@ -1,0 +1,333 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/seeded"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A model drives a queue and the references of its groups side by side. A twin, which
+// is restored from a snapshot now and then, must do all that the queue does.
+type model struct {
+	*rig
+	twin     *Queue
+	refs     []*reference
+	receipts []receipt
+	stale    *Deal // Planned, and not yet applied.
+	forwards map[receipt]wire.Verdict
+	parcels  int
+	seen     map[string]int // What has happened in all runs.
+}
+
+type receipt struct {
+	ref *reference
+	wire.Hold
+	fenced bool
+}
+
+func TestTheQueueMatchesItsReference(t *testing.T) {
+	seen := map[string]int{}
+	seeded.Check(t, func(t *rapid.T) {
+		m := newModel(t, seen)
+		for range 6 {
+			t.Repeat(map[string]func(*rapid.T){
+				"publish": m.publish, "wait": m.wait, "fetch": m.fetchOne, "fetch again": m.fetchOne, "plan": m.planDeal, "deal": m.applyDeal,
+				"settle": m.settle, "settle again": m.settle, "forward": m.forward, "steer": m.steer, "snapshot": m.snapshot, "": m.check,
+			})
+		}
+	})
+	for _, what := range []string{"parked", "alone", "dead", "stale deal", "held full", "redriven", "trimmed", "ok", "already_settled", "lease_lost"} {
+		if seen[what] == 0 {
+			t.Errorf("no run had the case %q: %v", what, seen)
+		}
+	}
+}
+
+func oneOf[T any](t *rapid.T, choices ...T) T { return rapid.SampledFrom(choices).Draw(t, "") }
+
+func newModel(t *rapid.T, seen map[string]int) *model {
+	limits := machine.DefaultLimits()
+	limits.Held, limits.ReplyBytes = oneOf(t, limits.Held, limits.Held, 6), oneOf(t, limits.ReplyBytes, limits.ReplyBytes, 100)
+	m := &model{rig: newRig(limits), twin: New(limits), forwards: map[receipt]wire.Verdict{}, seen: seen}
+	m.watch = func(entry []byte, effects []Effect) {
+		if theirs := m.twin.Step(mustDecode(entry), nil); !reflect.DeepEqual(effects, theirs) {
+			t.Fatalf("the queue did %+v, and its twin %+v", effects, theirs)
+		}
+	}
+	m.config.TTL, m.config.Retain = oneOf(t, 0, 0, 20*time.Second), oneOf(t, time.Hour, 0, 5*time.Second)
+	for id := range wire.GroupID(oneOf(t, 1, 1, 2)) {
+		cfg := GroupConfig{
+			ID: id + 1, Order: oneOf(t, ByKey, ByKey, ByPartition, Unordered), Lease: 3 * time.Second, DLQ: "dlq",
+			Backoff: []time.Duration{time.Second, 4 * time.Second}, MaxAttempts: oneOf[wire.Attempt](t, 2, 0, 1, 3),
+		}
+		m.config.Groups, m.refs = append(m.config.Groups, cfg), append(m.refs, &reference{GroupConfig: cfg, topicTTL: m.config.TTL})
+	}
+	m.reconfigure()
+	return m
+}
+
+func (m *model) publish(t *rapid.T) {
+	var records []wire.Record
+	for range rapid.IntRange(1, 3).Draw(t, "kinds") {
+		record := wire.Record{Key: oneOf(t, "a", "", "b", "c"), Delay: oneOf(t, 0, 0, 0, 2*time.Second), Only: oneOf[wire.GroupID](t, 0, 0, 0, 0, 0, 2)}
+		record.TTL = oneOf(t, 0, 0, 0, 0, 6*time.Second)
+		records = append(records, slices.Repeat([]wire.Record{record}, oneOf(t, 1, 1, 3))...)
+	}
+	first := m.publishAll(records...).First
+	for _, ref := range m.refs {
+		for i, record := range records {
+			ref.slots = append(ref.slots, &slot{Record: record, offset: first + wire.Offset(i), stamp: m.clock})
+		}
+	}
+}
+
+func (m *model) wait(t *rapid.T) {
+	m.clock = m.clock.Add(oneOf(t, time.Second, 3*time.Second, 7*time.Second))
+	deadline, before := m.Deadline(), m.Stats(1, m.clock)
+	if m.step(); deadline > m.clock && !reflect.DeepEqual(before, m.Stats(1, m.clock)) {
+		t.Fatalf("something happened before the deadline that the queue gave")
+	}
+}
+
+func (m *model) newHand(t *rapid.T) Hand {
+	return Hand{Request: m.newRequest(), Max: oneOf(t, 3, 1, 10), Lease: oneOf(t, 0, 0, 10*time.Second)}
+}
+
+// fetchOne must get the best that there is, or with a small look or budget the start of it.
+func (m *model) fetchOne(t *rapid.T) {
+	ref, hand, most := oneOf(t, m.refs...), m.newHand(t), oneOf(t, 1000, 1, 4)
+	want := ref.best(hand.Max, m.clock)
+	leased, full := m.fetch(ref.ID, most, hand)
+	got := deliveriesOf(leased)
+	roomy := most == 1000 && m.limits == machine.DefaultLimits()
+	if full == wire.HeldFull {
+		m.seen["held full"]++
+	} else if len(got) > len(want) || !slices.Equal(got, want[:len(got)]) || len(got) < len(want) && (roomy || len(got) == 0) {
+		t.Fatalf("group %d got %v, and should have got %v", ref.ID, got, want)
+	}
+	if m.take(t, ref, hand, leased); leased != nil && !reflect.DeepEqual(m.Answer(hand.Request), leased) {
+		t.Fatalf("a retry would get %+v, not %+v", m.Answer(hand.Request), leased)
+	}
+}
+
+func (m *model) planDeal(t *rapid.T) {
+	m.stale, _ = m.plan(oneOf(t, m.refs...).ID, oneOf(t, 1000, 4), []Hand{m.newHand(t), m.newHand(t), m.newHand(t)}[:oneOf(t, 3, 0, 1)]...)
+}
+
+// applyDeal applies a deal after whatever has come in between. It may give less, but never what it must not.
+func (m *model) applyDeal(t *rapid.T) {
+	if m.stale == nil {
+		m.planDeal(t)
+	} else {
+		m.seen["stale deal"]++
+	}
+	if deal := m.stale; deal != nil {
+		for i, leased := range m.step(deal)[0].(Dealt).Hands {
+			m.take(t, m.refs[deal.Group-1], deal.Hands[i], leased)
+		}
+	}
+	m.stale = nil
+}
+
+func (m *model) take(t *rapid.T, ref *reference, hand Hand, leased *wire.Leased) {
+	got, taken := deliveriesOf(leased), map[*slot]bool{}
+	for _, d := range got {
+		s := ref.slots[d.Offset-1]
+		if ref.goesAlone(s) {
+			m.seen["alone"]++
+		}
+		if !ref.mayJoin(s, taken, m.clock) || d.Attempt != s.attempt+1 || len(got) > hand.Max || ref.goesAlone(s) && len(got) > 1 ||
+			!ref.AtMostOnce && leased.Lease.For != cmp.Or(hand.Lease, ref.Lease) {
+			t.Fatalf("group %d must not have got %+v in %+v: %+v", ref.ID, d, leased, s)
+		}
+		ref.deliver(s, leased.Lease, m.clock)
+		taken[s], m.receipts = true, append(m.receipts, receipt{ref: ref, Hold: wire.Hold{Offset: d.Offset, Lease: leased.Lease.ID}})
+	}
+}
+
+func (m *model) pickReceipt(t *rapid.T) receipt {
+	if len(m.receipts) == 0 {
+		t.Skip("nothing has been fetched")
+	}
+	return m.receipts[len(m.receipts)-1-rapid.IntRange(0, min(len(m.receipts)-1, 12)).Draw(t, "age")]
+}
+
+func (m *model) judge(t *rapid.T, r receipt, verb wire.Verb, d time.Duration, got wire.Verdict) {
+	s := r.ref.slots[r.Offset-1]
+	want := r.ref.verdict(s, r.Lease, verb, m.clock)
+	// Whether the queue has come to a void message yet is its own affair.
+	hindered := verb == wire.Extend && s.leasedTo == 0 && slices.ContainsFunc(r.ref.slots[:r.Offset-1], func(o *slot) bool {
+		return r.ref.together(s, o) && !o.settled && r.ref.void(o, m.clock)
+	})
+	switch m.seen[got.String()]++; {
+	case r.fenced:
+		want = wire.LeaseLost
+	case got == wire.AlreadySettled && s.leasedTo == 0 && r.ref.void(s, m.clock):
+		want, s.settled = got, true
+	case hindered && s.lease == r.Lease && !s.returned && !s.settled && got != wire.AlreadySettled:
+		want = got
+	}
+	if got != want {
+		t.Fatalf("%s of %+v in group %d: got %s, want %s: %+v", verb, r.Hold, r.ref.ID, got, want, s)
+	}
+	if got == wire.OK {
+		r.ref.settle(s, verb, d, m.clock)
+	}
+}
+
+func (m *model) settle(t *rapid.T) {
+	r, verb := m.pickReceipt(t), oneOf(t, wire.Nack, wire.Ack, wire.Ack, wire.Extend, wire.Release, wire.Reject)
+	cmd := &wire.Settle{
+		Request: m.newRequest(), Group: r.ref.ID, Verb: verb, For: oneOf(t, wire.GroupDefault, 0, 5*time.Second), Reason: oneOf(t, "", "why"), Holds: []wire.Hold{r.Hold},
+	}
+	result := m.ask(cmd)
+	m.judge(t, r, verb, cmd.For, result.(*wire.Settled).Verdicts[0])
+	if again := m.ask(cmd); !reflect.DeepEqual(again, result) {
+		t.Fatalf("a retry got %+v, not %+v", again, result)
+	}
+}
+
+func (m *model) forward(t *rapid.T) {
+	r := m.pickReceipt(t)
+	cmd := &wire.Forward{Request: m.newRequest(), Group: r.ref.ID, Hold: r.Hold, Parcels: []wire.Parcel{{To: 7, Record: wire.RawRecord("r")}}}
+	key := receipt{ref: r.ref, Hold: r.Hold}
+	got := m.ask(cmd).(*wire.Settled).Verdicts[0]
+	if first, repeated := m.forwards[key]; repeated && got != first {
+		t.Fatalf("a repeated forward got %s, and the first %s", got, first)
+	} else if repeated {
+		return
+	}
+	if m.judge(t, r, wire.Ack, 0, got); got == wire.OK {
+		m.parcels++
+	}
+	m.forwards[key] = got
+}
+
+func (m *model) steer(t *rapid.T) {
+	ref := oneOf(t, m.refs...)
+	cfg, offset := &m.config.Groups[ref.ID-1], wire.Offset(rapid.IntRange(1, int(m.Next())).Draw(t, "offset"))
+	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "pause", "at-most-once") {
+	case "seek":
+		to := max(offset, m.First())
+		m.step(&wire.Seek{Request: m.newRequest(), Group: ref.ID, To: offset})
+		m.restart(ref, to)
+	case "purge":
+		m.step(&wire.Purge{Request: m.newRequest()})
+		for _, ref := range m.refs {
+			m.restart(ref, m.Next())
+		}
+	case "clear":
+		m.step(&Clear{Route: Route{DLQ: "dlq", Group: ref.ID}, Through: 1 << 40})
+		ref.dead = nil
+	case "redrive":
+		m.redrive(t, ref, offset)
+	case "pause":
+		cfg.Paused = true
+	case "at-most-once":
+		cfg.AtMostOnce = true
+	default:
+		cfg.Paused, cfg.AtMostOnce = false, false
+	}
+	ref.GroupConfig = *cfg
+	m.reconfigure()
+}
+
+func (m *model) restart(ref *reference, at wire.Offset) {
+	ref.restart(at)
+	for i := range m.receipts {
+		m.receipts[i].fenced = m.receipts[i].fenced || m.receipts[i].ref == ref
+	}
+}
+
+func (m *model) redrive(t *rapid.T, ref *reference, offset wire.Offset) {
+	if ref.Order != Unordered || offset >= m.Next() || ref.void(ref.slots[offset-1], m.clock) {
+		return
+	}
+	s, listed := ref.slots[offset-1], m.Unsettled(ref.ID, offset, offset+1, 5)
+	cmd := &Requeue{Request: m.newRequest(), Group: ref.ID, Returns: []Return{{offset, wire.Parcel{To: 7, Record: wire.RawRecord("r")}}}}
+	count := int(m.ask(cmd).(*wire.Moved).Count)
+	if (count == 1) != (!s.settled && s.leasedTo == 0) || count != len(listed) {
+		t.Fatalf("%d were redriven and %v listed of %+v", count, listed, s)
+	}
+	s.settled, m.parcels, m.seen["redriven"] = s.settled || count == 1, m.parcels+count, m.seen["redriven"]+count
+}
+
+func (m *model) snapshot(t *rapid.T) {
+	state := slices.Concat(m.State()...)
+	var err error
+	if m.twin, err = Restore(m.limits, state); err != nil {
+		t.Fatal(err)
+	}
+	clear(state) // It must have kept none of it.
+}
+
+func (m *model) check(t *rapid.T) {
+	if !bytes.Equal(slices.Concat(m.State()...), slices.Concat(m.twin.State()...)) {
+		t.Fatal("the twin has another state")
+	}
+	letters := m.parcels
+	for _, ref := range m.refs {
+		ref.pass(m.clock)
+		stats := m.Stats(ref.ID, m.clock)
+		if theirs := m.twin.Stats(ref.ID, m.clock); !reflect.DeepEqual(stats, theirs) {
+			t.Fatalf("the queue has %+v, and its twin %+v", stats, theirs)
+		}
+		m.checkDepth(t, ref, stats.Group)
+		m.checkDeadLetters(t, ref)
+		letters += len(ref.dead)
+		m.seen["parked"], m.seen["dead"] = m.seen["parked"]+m.group(ref.ID).parked, m.seen["dead"]+len(ref.dead)
+	}
+	if m.seen["trimmed"] += int(m.Kept() - 1); m.outbox.count != letters {
+		t.Fatalf("the outbox has %d letters, and should have %d", m.outbox.count, letters)
+	}
+}
+
+func (m *model) checkDepth(t *rapid.T, ref *reference, got wire.GroupStats) {
+	var unsettled, void, leased, waiting uint64
+	for _, s := range ref.slots {
+		switch {
+		case s.settled:
+			continue
+		case s.leasedTo != 0:
+			leased++
+		case ref.void(s, m.clock):
+			void++
+			continue
+		case s.waitsTo > m.clock || s.stamp.Add(s.Delay) > m.clock:
+			waiting++
+		}
+		if unsettled++; s.offset < m.Kept() || s.offset < got.Oldest || s.offset < m.First() && s.leasedTo == 0 {
+			t.Fatalf("offset %d is unsettled, yet %d is kept, %d first and %d oldest", s.offset, m.Kept(), m.First(), got.Oldest)
+		}
+	}
+	// Delayed messages that are parked behind a key which does not wait count as ready.
+	total := got.Ready + got.Leased + got.Waiting
+	if got.Leased != leased || got.Ready > total || total < unsettled || total > unsettled+void || ref.Order == Unordered && void == 0 && got.Waiting != waiting {
+		t.Fatalf("group %d has %+v; want %d unsettled and up to %d more, %d leased and %d waiting", ref.ID, got, unsettled, void, leased, waiting)
+	}
+}
+
+func (m *model) checkDeadLetters(t *rapid.T, ref *reference) {
+	var got []wire.Delivery
+	for _, pending := range m.Outbox() {
+		for _, letter := range pending.Letters {
+			if pending.Group == ref.ID {
+				got = append(got, letter.Delivery)
+				m.read([]wire.Run{{Delivery: letter.Delivery, Count: 1}})
+			}
+		}
+	}
+	compare := func(a, b wire.Delivery) int { return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Attempt, b.Attempt)) }
+	if slices.SortFunc(got, compare); !slices.Equal(got, slices.SortedFunc(slices.Values(ref.dead), compare)) {
+		t.Fatalf("group %d has the dead letters %v, and should have %v", ref.ID, got, ref.dead)
+	}
+}

@@ -1,0 +1,166 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// A reference is a group as the manual describes it. It keeps a slot for every
+// message, and answers each question by looking at all of them.
+type reference struct {
+	GroupConfig
+	topicTTL time.Duration
+	slots    []*slot // By offset, from 1.
+	dead     []wire.Delivery
+}
+
+type slot struct {
+	wire.Record
+	offset wire.Offset
+	stamp  wire.Stamp
+
+	settled   bool
+	attempt   wire.Attempt
+	lease     wire.LeaseID // The newest delivery's, while its receipt counts.
+	returned  bool         // Its consumer has nacked or released it.
+	leasedTo  wire.Stamp   // Zero if it is not leased.
+	waitsTo   wire.Stamp
+	hasLapsed bool
+}
+
+func (r *reference) laneOf(s *slot) string {
+	switch r.Order {
+	case ByPartition:
+		return "all"
+	case ByKey:
+		return s.Key
+	default:
+		return ""
+	}
+}
+
+func (r *reference) together(a, b *slot) bool { return r.laneOf(a) != "" && r.laneOf(a) == r.laneOf(b) }
+
+// void reports whether a message can never be delivered. The queue drops it when it gets there.
+func (r *reference) void(s *slot, now wire.Stamp) bool {
+	return s.Only != 0 && s.Only != r.ID || s.TTL > 0 && s.stamp.Add(s.TTL) <= now
+}
+
+func (r *reference) isLast(s *slot, attempt wire.Attempt) bool {
+	return r.MaxAttempts > 0 && attempt >= r.MaxAttempts && !s.settled
+}
+
+func (r *reference) kill(s *slot) {
+	s.settled, s.leasedTo, r.dead = true, 0, append(r.dead, wire.Delivery{Offset: s.offset, Attempt: s.attempt})
+}
+
+func (r *reference) pass(now wire.Stamp) {
+	for _, s := range r.slots {
+		if s.leasedTo != 0 && s.leasedTo <= now {
+			if s.leasedTo, s.hasLapsed = 0, true; r.isLast(s, s.attempt) {
+				r.kill(s)
+			}
+		}
+		if r.topicTTL > 0 && s.stamp.Add(r.topicTTL) <= now && s.leasedTo == 0 {
+			s.settled = true
+		}
+	}
+}
+
+// mayJoin reports whether a message may be added to what a fetch has got so far.
+func (r *reference) mayJoin(s *slot, hand map[*slot]bool, now wire.Stamp) bool {
+	if r.Paused || s.settled || s.leasedTo != 0 || s.waitsTo > now || s.stamp.Add(s.Delay) > now || r.void(s, now) {
+		return false
+	}
+	for _, other := range r.slots {
+		blocks := other.leasedTo != 0 || other.offset < s.offset && (!r.void(other, now) || other.waitsTo > now)
+		if r.together(s, other) && !other.settled && !hand[other] && blocks {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *reference) goesAlone(s *slot) bool { return s.hasLapsed && r.isLast(s, s.attempt+1) }
+
+// best returns all that a fetch could get now.
+func (r *reference) best(most int, now wire.Stamp) (got []wire.Delivery) {
+	hand := map[*slot]bool{}
+	for _, s := range r.slots {
+		if !r.mayJoin(s, hand, now) {
+			continue
+		}
+		if len(got) == most || r.goesAlone(s) && len(got) > 0 {
+			break
+		}
+		if hand[s], got = true, append(got, wire.Delivery{Offset: s.offset, Attempt: s.attempt + 1}); r.goesAlone(s) {
+			break
+		}
+	}
+	return got
+}
+
+func (r *reference) deliver(s *slot, lease wire.Lease, now wire.Stamp) {
+	s.attempt++
+	if s.lease, s.returned, s.settled = lease.ID, false, r.AtMostOnce; !s.settled {
+		s.leasedTo = now.Add(lease.For)
+	}
+}
+
+func (r *reference) verdict(s *slot, lease wire.LeaseID, verb wire.Verb, now wire.Stamp) wire.Verdict {
+	switch {
+	case s.settled:
+		return wire.AlreadySettled
+	case s.lease != lease || verb == wire.Extend && s.returned:
+		return wire.LeaseLost
+	}
+	for _, earlier := range r.slots[:s.offset-1] {
+		if verb == wire.Extend && s.leasedTo == 0 && r.together(s, earlier) && !earlier.settled && !r.void(earlier, now) {
+			if earlier.lease != lease {
+				return wire.LeaseLost
+			}
+			break
+		}
+	}
+	return wire.OK
+}
+
+func (r *reference) settle(s *slot, verb wire.Verb, d time.Duration, now wire.Stamp) {
+	switch {
+	case verb == wire.Ack:
+		s.settled, s.leasedTo = true, 0
+	case verb == wire.Reject:
+		r.kill(s)
+	case verb == wire.Extend && d > 0:
+		s.leasedTo = now.Add(d)
+	case verb == wire.Extend:
+		s.leasedTo = now.Add(r.Lease)
+	case !s.returned:
+		r.giveBack(s, verb, d, now)
+	}
+}
+
+func (r *reference) giveBack(s *slot, verb wire.Verb, d time.Duration, now wire.Stamp) {
+	for _, later := range r.slots[s.offset:] {
+		if r.together(s, later) && later.lease == s.lease && !later.returned && !later.settled {
+			later.lease, later.leasedTo, later.attempt = 0, 0, later.attempt-1
+		}
+	}
+	switch s.returned, s.leasedTo = true, 0; {
+	case verb == wire.Release:
+		s.attempt--
+	case r.isLast(s, s.attempt):
+		r.kill(s)
+	case d >= 0:
+		s.waitsTo = now.Add(d)
+	default:
+		s.waitsTo = now.Add(r.Backoff[min(int(s.attempt), len(r.Backoff))-1])
+	}
+}
+
+func (r *reference) restart(at wire.Offset) {
+	for _, s := range r.slots {
+		*s = slot{Record: s.Record, offset: s.offset, stamp: s.stamp, settled: s.offset < at}
+	}
+}

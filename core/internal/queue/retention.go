@@ -1,0 +1,198 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// A timeline divides the messages from first on into spans, and is all that retention
+// knows of them. It is replicated, so every replica drops the same messages at the
+// same index, whatever its own segments look like. Spans go only whole.
+type timeline struct {
+	spans   []span
+	settled int    // How many, from the front, every group has settled.
+	bytes   uint64 // Of all.
+}
+
+type span struct {
+	next           wire.Offset
+	bytes          uint64
+	oldest, newest wire.Stamp
+	settledAt      wire.Stamp // Counts only among the settled ones.
+}
+
+func (s *span) Code(c *wire.Codec) {
+	wire.Uint(c, &s.next)
+	wire.Uint(c, &s.bytes)
+	wire.Int(c, &s.oldest)
+	wire.Int(c, &s.newest)
+	wire.Int(c, &s.settledAt)
+}
+
+func (t *timeline) Code(c *wire.Codec) {
+	wire.Structs(c, &t.spans)
+	wire.Count(c, &t.settled)
+	if wire.Uint(c, &t.bytes); t.settled > len(t.spans) {
+		c.Fail("%d of %d spans are settled", t.settled, len(t.spans))
+	}
+}
+
+func (t *timeline) add(b wire.Batch, most int) {
+	if len(t.spans) >= most {
+		t.coarsen(max(most/6, 1))
+	}
+	t.spans = append(t.spans, span{next: b.Next(), bytes: uint64(len(b.Records)), oldest: b.Stamp, newest: b.Stamp})
+	t.bytes += uint64(len(b.Records))
+}
+
+// coarsen merges neighbours that together hold at most one part of the bytes and of
+// the time. That leaves at most four spans for each part, and two more.
+func (t *timeline) coarsen(parts int) {
+	maxBytes := t.bytes / uint64(parts)
+	maxTime := (t.spans[len(t.spans)-1].newest - t.spans[0].oldest) / wire.Stamp(parts)
+	merged, settled := t.spans[:0], 0
+	for i, s := range t.spans {
+		if n := len(merged) - 1; n >= 0 && i != t.settled && merged[n].bytes+s.bytes <= maxBytes && s.newest-merged[n].oldest <= maxTime {
+			s.bytes, s.oldest, merged = s.bytes+merged[n].bytes, merged[n].oldest, merged[:n]
+		}
+		if merged = append(merged, s); i < t.settled {
+			settled = len(merged)
+		}
+	}
+	t.spans, t.settled = merged, settled
+}
+
+// dropSpans moves the partition's first offset past n spans.
+func (q *Queue) dropSpans(n int) {
+	t := &q.timeline
+	for _, s := range t.spans[:n] {
+		q.first, t.bytes = s.next, t.bytes-s.bytes
+	}
+	t.spans, t.settled = slices.Delete(t.spans, 0, n), max(t.settled-n, 0)
+}
+
+// floor returns the oldest message that a group has not settled, and that group.
+// Without groups nothing is settled.
+func (q *Queue) floor() (wire.Offset, wire.GroupID) {
+	if len(q.groups) == 0 {
+		return q.first, noGroup
+	}
+	floor, by := q.next, noGroup
+	for _, g := range q.groups {
+		if offset := g.floor(); offset < floor {
+			floor, by = offset, g.config.ID
+		}
+	}
+	return floor, by
+}
+
+func (q *Queue) markSettled() {
+	t := &q.timeline
+	floor, _ := q.floor()
+	for t.settled > 0 && t.spans[t.settled-1].next > floor { // After a seek, or for a new group.
+		t.settled--
+	}
+	for ; t.settled < len(t.spans) && t.spans[t.settled].next <= floor; t.settled++ {
+		t.spans[t.settled].settledAt = q.now
+	}
+}
+
+// retain drops the spans that have been settled for long enough, or are past the TTL unsettled.
+func (q *Queue) retain() {
+	t := &q.timeline
+	q.markSettled()
+	n := t.settled
+	for n < len(t.spans) && q.expiry(n) <= q.now {
+		n++
+	}
+	if n > t.settled {
+		q.dropSpans(n)
+		for _, g := range q.groups {
+			g.dropExpired()
+		}
+		q.markSettled()
+	}
+	for n = 0; n < t.settled && t.spans[n].settledAt.Add(q.settings.Retain) <= q.now; {
+		n++
+	}
+	q.dropSpans(n)
+}
+
+func (q *Queue) expiry(span int) wire.Stamp {
+	if q.settings.TTL == 0 || len(q.groups) == 0 {
+		return Never
+	}
+	return q.timeline.spans[span].newest.Add(q.settings.TTL)
+}
+
+func (q *Queue) retainDeadline() wire.Stamp {
+	t, deadline := &q.timeline, Never
+	if t.settled > 0 {
+		deadline = t.spans[0].settledAt.Add(q.settings.Retain)
+	}
+	if t.settled < len(t.spans) {
+		deadline = min(deadline, q.expiry(t.settled))
+	}
+	return deadline
+}
+
+// isFull reports whether the partition, with some bytes more, has reached its size.
+// First it makes what room it can, by dropping settled messages early.
+func (q *Queue) isFull(more int) bool {
+	over := func() bool { return q.settings.MaxBytes > 0 && q.timeline.bytes+uint64(more) >= q.settings.MaxBytes }
+	if over() && q.timeline.settled > 0 {
+		q.markSettled() // A seek in this very entry may want them again.
+	}
+	for over() && q.timeline.settled > 0 {
+		q.dropSpans(1)
+	}
+	return over()
+}
+
+// dropExpired settles what the partition's first offset has passed, except what is leased.
+func (g *group) dropExpired() {
+	first, before := g.queue.first, g.settled
+	if g.floor() >= first {
+		return
+	}
+	g.split(first)
+	var doomed []wire.Offset
+	g.open.Scan(func(offset wire.Offset, it item) bool {
+		if offset < first && it.phase != leased {
+			doomed = append(doomed, offset)
+		}
+		return offset < first
+	})
+	for _, offset := range doomed {
+		g.remove(offset)
+	}
+	for _, key := range g.lanes.Keys() {
+		l := g.lane(key)
+		for ; l.parked.count > 0 && l.parked.first < first; l.parked.pop() {
+			g.parked--
+			g.settled++
+		}
+		g.review(key, l)
+	}
+	if g.cursor < first {
+		g.settled, g.cursor = g.settled+uint64(first-g.cursor), first
+	}
+	g.expired += g.settled - before
+}
+
+// trim tells the store what nobody needs any more.
+func (q *Queue) trim(out []Effect) []Effect {
+	if q.kept == q.first {
+		return out
+	}
+	floor, _ := q.floor()
+	if pinned, _, found := q.outbox.pins.Min(); found {
+		floor = min(floor, pinned)
+	}
+	if floor = min(floor, q.first); floor > q.kept {
+		q.kept = floor
+		out = append(out, Trimmed{floor})
+	}
+	return out
+}

@@ -1,0 +1,134 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// epoch is when every test begins.
+const epoch = wire.Stamp(1_000_000 * time.Second)
+
+// A rig stands in for the leader and the store around a queue.
+type rig struct {
+	*Queue
+	clock    wire.Stamp
+	batches  []wire.Batch
+	config   Configure
+	requests uint64
+	sequence wire.Sequence
+	watch    func(entry []byte, effects []Effect) // If set, it sees each step.
+}
+
+func newRig(limits machine.Limits) *rig {
+	return &rig{Queue: New(limits), clock: epoch, config: Configure{Settings: Settings{DedupWindow: 5 * time.Minute, Retain: 24 * time.Hour}}}
+}
+
+func mustDecode(data []byte) *Entry {
+	var entry Entry
+	if err := wire.Decode(data, &entry); err != nil {
+		panic(err)
+	}
+	return &entry
+}
+
+// step applies an entry, by way of its encoding.
+func (r *rig) step(commands ...Command) []Effect {
+	data := wire.Encode(nil, &Entry{Stamp: r.clock, Commands: commands})
+	effects := r.Step(mustDecode(data), nil)
+	for _, effect := range effects {
+		if stored, ok := effect.(Stored); ok {
+			r.batches = append(r.batches, stored.Batch)
+		}
+	}
+	if r.watch != nil {
+		r.watch(data, effects)
+	}
+	return effects
+}
+
+func (r *rig) ask(cmd Command) (result wire.Result) {
+	for _, effect := range r.step(cmd) {
+		if answered, ok := effect.(Answered); ok {
+			result = answered.Result
+		}
+	}
+	return result
+}
+
+func (r *rig) newRequest() wire.RequestID {
+	r.requests++
+	return wire.RequestID{Origin: 1, Serial: r.requests}
+}
+
+func (r *rig) reconfigure() {
+	r.config.Version++
+	r.step(&r.config)
+}
+
+func (r *rig) publishAll(records ...wire.Record) *wire.Published {
+	r.sequence++
+	cmd := &wire.Publish{Producer: 1, Sequence: r.sequence, Floor: r.sequence, Count: len(records)}
+	for i := range records {
+		cmd.Records = cmd.Records.Append(wire.Encode(nil, &records[i]))
+	}
+	return r.ask(cmd).(*wire.Published)
+}
+
+// read panics if it is asked for what the queue has let the store trim.
+func (r *rig) read(runs []wire.Run) (messages []wire.Stored) {
+	for _, run := range runs {
+		if run.Offset < r.Kept() {
+			panic("a trimmed message is wanted")
+		}
+		i, _ := slices.BinarySearchFunc(r.batches, run.Offset+1, func(b wire.Batch, next wire.Offset) int { return int(b.Next()) - int(next) })
+		for ; i < len(r.batches) && r.batches[i].First < run.Next(); i++ {
+			for offset, record := range r.batches[i].From(run.Offset).All() {
+				if offset >= run.Next() {
+					break
+				}
+				messages = append(messages, wire.Stored{Delivery: wire.Delivery{Offset: offset}, Stamp: r.batches[i].Stamp, Record: record})
+			}
+		}
+	}
+	return messages
+}
+
+// plan reads up to most candidates for some hands. It returns nil if there are none.
+func (r *rig) plan(group wire.GroupID, most int, hands ...Hand) (*Deal, wire.Cause) {
+	runs, full := r.Candidates(group, most)
+	if len(runs) == 0 {
+		return nil, full
+	}
+	return &Deal{Group: group, Budget: r.limits.ReplyBytes, Hands: hands, Facts: r.Facts(group, r.read(runs))}, 0
+}
+
+// fetch deals round after round, until the hand has something or there are no candidates.
+func (r *rig) fetch(group wire.GroupID, most int, hand Hand) (*wire.Leased, wire.Cause) {
+	for r.step(); ; {
+		deal, full := r.plan(group, most, hand)
+		if deal == nil {
+			return nil, full
+		}
+		switch outcome := r.step(deal)[0].(Dealt); {
+		case outcome.Hands[0] != nil:
+			return outcome.Hands[0], 0
+		case outcome.Passed == 0:
+			panic("a round has changed nothing, so a leader would repeat it for ever")
+		}
+	}
+}
+
+func deliveriesOf(leased *wire.Leased) (all []wire.Delivery) {
+	if leased == nil {
+		return nil
+	}
+	for _, run := range leased.Runs {
+		for offset := run.Offset; offset < run.Next(); offset++ {
+			all = append(all, wire.Delivery{Offset: offset, Attempt: run.Attempt})
+		}
+	}
+	return all
+}

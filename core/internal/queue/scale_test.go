@@ -1,0 +1,108 @@
+package queue
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+const roundSize = 40_000
+
+func newScaleRig() *rig {
+	r := newRig(machine.DefaultLimits())
+	r.config.Groups = []GroupConfig{{ID: 1, Order: ByKey, Lease: time.Minute, Backoff: []time.Duration{time.Hour}}}
+	r.reconfigure()
+	return r
+}
+
+func (r *rig) publishMany(count int, record func(i int) wire.Record) {
+	for i := 0; i < count; {
+		batch := make([]wire.Record, min(1000, count-i))
+		for j := range batch {
+			batch[j] = record(i)
+			i++
+		}
+		r.clock++
+		r.publishAll(batch...)
+	}
+}
+
+func heapBytes() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func (r *rig) mustGet(t *testing.T, offset wire.Offset) wire.Hold {
+	t.Helper()
+	leased, full := r.fetch(1, roundSize, Hand{Request: r.newRequest(), Max: 1})
+	if got := deliveriesOf(leased); len(got) != 1 || got[0].Offset != offset {
+		t.Fatalf("got %v and the cause %d, want offset %d", got, full, offset)
+	}
+	return wire.Hold{Offset: offset, Lease: leased.Lease.ID}
+}
+
+func TestHalfAMillionBehindOneKeyHoldUpNoOther(t *testing.T) {
+	const behind = 500_000
+	r := newScaleRig()
+	r.publishMany(1+behind, func(int) wire.Record { return wire.Record{Key: "stuck"} })
+	r.publishAll(wire.Record{Key: "other"})
+	r.step(&wire.Settle{Request: r.newRequest(), Group: 1, Verb: wire.Nack, For: wire.GroupDefault, Holds: []wire.Hold{r.mustGet(t, 1)}})
+
+	before := heapBytes()
+	r.mustGet(t, behind+2)
+	each, saved := float64(heapBytes()-before)/behind, float64(len(slices.Concat(r.State()...)))/behind
+	t.Logf("%.1f bytes of memory and %.1f of snapshot for each waiting message", each, saved)
+	if stats := r.Stats(1, r.clock).Group; each >= 32 || saved >= 32 || stats.Waiting != behind+1 || stats.Blocked[0].Behind != behind {
+		t.Fatalf("%.1f bytes each, with %+v", each, stats)
+	}
+
+	r.clock = r.clock.Add(time.Hour)
+	leased, _ := r.fetch(1, roundSize, Hand{Request: r.newRequest(), Max: 3})
+	if want := []wire.Delivery{{Offset: 1, Attempt: 2}, {Offset: 2, Attempt: 1}, {Offset: 3, Attempt: 1}}; !slices.Equal(deliveriesOf(leased), want) {
+		t.Fatalf("the key went on with %v", deliveriesOf(leased))
+	}
+}
+
+func TestAMillionDelayedHoldUpNoReadyOne(t *testing.T) {
+	const delayed = 1_000_000
+	for name, record := range map[string]func(int) wire.Record{
+		"alike": func(int) wire.Record { return wire.Record{Delay: time.Hour} },
+		"each with its own key and time": func(i int) wire.Record {
+			return wire.Record{Key: fmt.Sprint(i), Delay: time.Hour + time.Duration(i)*time.Millisecond}
+		},
+	} {
+		r := newScaleRig()
+		r.publishMany(delayed, record)
+		r.publishAll(wire.Record{})
+		before := heapBytes()
+		r.step(&wire.Settle{Request: r.newRequest(), Group: 1, Verb: wire.Ack, Holds: []wire.Hold{r.mustGet(t, delayed+1)}})
+		t.Logf("%s: %.1f bytes of memory for each in the group", name, float64(heapBytes()-before)/delayed)
+		if stats := r.Stats(1, r.clock).Group; stats.Waiting != delayed || stats.Ready != 0 {
+			t.Fatalf("%s: %+v", name, stats)
+		}
+		r.clock = r.clock.Add(time.Hour)
+		r.mustGet(t, 1)
+	}
+}
+
+func TestRetentionKeepsFewSpansAndAFineGrain(t *testing.T) {
+	r := newScaleRig()
+	for i := range 20_000 {
+		r.clock = r.clock.Add(time.Duration(i%7) * time.Second)
+		r.publishAll(wire.Record{Body: make([]byte, i%100)})
+	}
+	line := r.timeline
+	age := line.spans[len(line.spans)-1].newest - line.spans[0].oldest
+	for _, s := range line.spans {
+		if len(line.spans) > r.limits.Spans || s.bytes > line.bytes/64 || s.newest-s.oldest > age/64 {
+			t.Fatalf("one of %d spans is %+v, of %d bytes in all", len(line.spans), s, line.bytes)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package frontend
+
+import (
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+)
+
+// A pool counts some of the requests that have no response yet. Each has its own share
+// of the front end's memory, so that neither a flood of publishes nor a crowd of waiting
+// fetches can shut out the requests that would relieve it.
+type pool struct{ open, bytes int }
+
+type poolID uint8
+
+const (
+	publishes poolID = iota
+	fetches
+	others
+	poolCount
+)
+
+var poolShares = [poolCount]struct {
+	noun     string
+	quarters int
+}{publishes: {"publishes", 2}, fetches: {"fetches", 1}, others: {"requests", 1}}
+
+func poolOf(request api.Request) poolID {
+	switch r := request.(type) {
+	case *api.Publish, *api.Batch:
+		return publishes
+	case *api.Fetch:
+		if !r.Cancel {
+			return fetches
+		}
+	}
+	return others
+}
+
+// cost returns roughly the memory that a request holds until its response.
+func cost(request api.Request) int {
+	const messageBytes, otherBytes, receiptBytes = 128, 1024, 64
+	size := otherBytes
+	switch r := request.(type) {
+	case *api.Publish:
+		size = messageBytes + api.RecordBytes(&r.Record)
+	case *api.Batch:
+		size += len(r.Records)
+	case *api.Settle:
+		size += receiptBytes * len(r.Receipts)
+	case *api.Forward:
+		for _, o := range r.Publish {
+			size += messageBytes + 2*(len(o.Body)+len(o.BodyBase64))
+		}
+	}
+	return size
+}
+
+func (f *Frontend) admit(caller machine.Caller, id poolID, cost int) (request, bool) {
+	p, share := &f.pools[id], poolShares[id]
+	switch room := f.limits.PendingBytes / 4 * share.quarters; {
+	case f.draining:
+		f.env.Reply(caller, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back"))
+	case p.bytes+cost > room && p.open > 0:
+		f.env.Reply(caller, api.TooManyRequests.Errorf(
+			"this node already holds %d %s, which fill their %d bytes; wait for replies, then send again", p.open, share.noun, room))
+	default:
+		p.open, p.bytes = p.open+1, p.bytes+cost
+		return request{caller, p, cost, f.env.Now.Add(f.limits.Patience)}, true
+	}
+	return request{}, false
+}
+
+func (f *Frontend) finish(r request, response api.Response) {
+	r.pool.open, r.pool.bytes = r.pool.open-1, r.pool.bytes-r.cost
+	f.env.Reply(r.caller, response)
+}
+
+// Pending returns how many requests have no response yet, and the bytes that they hold.
+func (f *Frontend) Pending() (requests, bytes int) {
+	for _, p := range f.pools {
+		requests, bytes = requests+p.open, bytes+p.bytes
+	}
+	return requests, bytes
+}

@@ -1,0 +1,43 @@
+package frontend
+
+import (
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// failure puts a leader's refusal into words.
+func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
+	limits, where, topic := &f.limits, c.target(), c.topic.Name
+	switch failed.Cause {
+	case wire.DedupFull:
+		return api.TooManyRequests.Errorf("%s already remembers %d ids; send again as they expire, or use a topic with "+
+			"a shorter dedup-window or more partitions", where, limits.DedupIDs)
+	case wire.DecisionsFull:
+		return api.TooManyRequests.Errorf("%s already remembers %d forwards, seeks and purges; send again as they expire, or use a topic with "+
+			"a shorter dedup-window or more partitions", where, limits.Decisions)
+	case wire.TopicFull:
+		return api.TopicFull.Errorf("%s has filled its share of max-bytes, %s, with unsettled messages; send again when its groups have caught up, "+
+			"or raise the limit with: detq topic update %s --max-bytes SIZE", where, c.topic.Settings.MaxBytes, topic)
+	case wire.DelaysFull:
+		return api.TooManyRequests.Errorf("%s already holds %d delayed messages, which is the limit; send again as they come due, "+
+			"or use a topic with more partitions", where, limits.Delayed)
+	case wire.DelayPastTTL:
+		return api.BadRequest.Errorf("the message's delay would not end before the ttl of topic %q, %s, drops it; shorten the delay, or raise the ttl",
+			topic, c.topic.Settings.TTL)
+	case wire.OutboxFull:
+		return api.TooManyRequests.Errorf("%s already holds %s that other topics have yet to take; nothing was changed. "+
+			"Send again, and see whether one of those is full or down", where, api.Size(limits.OutboxBytes))
+	case wire.LeasesFull:
+		return api.TooManyRequests.Errorf("group %q already has %d messages of %s leased, which is the limit; settle some, then fetch again",
+			c.group, limits.Leased, where)
+	case wire.HeldFull:
+		return api.TooManyRequests.Errorf("group %q has %d messages of %s leased, waiting or queued behind their keys, which is the limit, "+
+			"and gets no newer ones until some are settled; see what holds them with: detq group show %s %s", c.group, limits.Held, where, topic, c.group)
+	case wire.DeadLettersFull:
+		return api.TooManyRequests.Errorf("group %q has %d dead letters in %s that its dead-letter topic has yet to take, which is the limit; "+
+			"see whether that topic is full or down, then fetch again", c.group, limits.Leased, where)
+	default:
+		return api.Unreadable.Errorf("node %s cannot read %s: %s; stop that node, so that another replica leads",
+			f.meta.Catalog().Member(c.to).Name, where, failed.Detail)
+	}
+}

@@ -1,0 +1,59 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// The headers that a dead letter gains. Clients may publish them too, so that a dead letter can be copied.
+const (
+	OriginHeader   = "Detq-Origin" // TOPIC/GROUP/PARTITION/OFFSET
+	AttemptsHeader = "Detq-Attempts"
+	ReasonHeader   = "Detq-Reason"
+)
+
+func isDeadLetterHeader(name string) bool {
+	return strings.EqualFold(name, OriginHeader) || strings.EqualFold(name, AttemptsHeader) || strings.EqualFold(name, ReasonHeader)
+}
+
+// OriginOf returns how the Detq-Origin of a group's dead letters begins.
+func OriginOf(topic, group string) string { return topic + "/" + group + "/" }
+
+// stripped returns a record without what belonged to its last stay in a topic.
+func stripped(r wire.Record) wire.Record {
+	headers := slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return isDeadLetterHeader(h.Name) })
+	return wire.Record{ID: r.ID, Key: r.Key, Headers: headers, Body: r.Body}
+}
+
+// DeadLetter returns the dead letter of a record. origin is from [OriginOf].
+func DeadLetter(r wire.Record, origin string, p wire.Partition, last wire.Delivery, reason string) wire.Record {
+	r = stripped(r)
+	r.Headers = append(r.Headers,
+		wire.Header{Name: OriginHeader, Value: fmt.Sprintf("%s%d/%d", origin, p, last.Offset)},
+		wire.Header{Name: AttemptsHeader, Value: strconv.Itoa(int(last.Attempt))},
+		wire.Header{Name: ReasonHeader, Value: reason})
+	return r
+}
+
+// Revive undoes [DeadLetter], and also returns where the record was stored. It reports
+// false if it is not a dead letter of that origin.
+func Revive(r wire.Record, origin string) (revived wire.Record, p wire.Partition, offset wire.Offset, ok bool) {
+	for _, h := range r.Headers {
+		if place, ours := strings.CutPrefix(h.Value, origin); ours && h.Name == OriginHeader {
+			_, err := fmt.Sscanf(place, "%d/%d", &p, &offset)
+			return stripped(r), p, offset, err == nil
+		}
+	}
+	return r, 0, 0, false
+}
+
+// CleanReason makes a consumer's reason one short line, fit for a header and a terminal.
+func CleanReason(reason string) string {
+	reason = strings.ToValidUTF8(reason[:min(len(reason), MaxReasonBytes)], "")
+	return strings.Join(strings.FieldsFunc(reason, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}

@@ -1,0 +1,39 @@
+package api
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+func TestADeadLetterIsRevivedOnlyForItsOrigin(t *testing.T) {
+	plain := wire.Record{ID: "i", Key: "k", Headers: []wire.Header{{Name: "Trace", Value: "t"}}, Body: []byte("b")}
+	first := plain
+	first.Delay, first.TTL, first.Only = time.Second, time.Hour, 4
+	letter := DeadLetter(first, OriginOf("other", "g"), 0, wire.Delivery{Offset: 1, Attempt: 1}, "before")
+	letter = DeadLetter(letter, OriginOf("orders", "g"), 2, wire.Delivery{Offset: 70, Attempt: 3}, "why")
+	want := map[string][]string{"Trace": {"t"}, OriginHeader: {"orders/g/2/70"}, AttemptsHeader: {"3"}, ReasonHeader: {"why"}}
+	if got := HeaderMap(letter.Headers); !reflect.DeepEqual(got, want) || CheckRecord(&letter) != nil {
+		t.Fatalf("got %v, error %v", got, CheckRecord(&letter))
+	}
+	if got, p, offset, ok := Revive(letter, OriginOf("orders", "g")); !ok || p != 2 || offset != 70 || !reflect.DeepEqual(got, plain) {
+		t.Fatalf("got %+v from %d/%d, %t", got, p, offset, ok)
+	}
+	if _, _, _, ok := Revive(letter, OriginOf("other", "g")); ok {
+		t.Fatal("it was revived for an earlier origin")
+	}
+}
+
+func TestAReasonBecomesOneShortLine(t *testing.T) {
+	for reason, want := range map[string]string{
+		" a\r\nDetq-Key: b\x1b[2J\x00 ": "a Detq-Key: b [2J",
+		"x" + strings.Repeat("é", 200):  "x" + strings.Repeat("é", 127),
+	} {
+		if got := CleanReason(reason); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// RecordBytes returns about how much room a record takes.
+func RecordBytes(r *wire.Record) int {
+	return len(r.Body) + len(r.Key) + len(r.ID) + headerBytes(r.Headers)
+}
+
+func headerBytes(headers []wire.Header) (size int) {
+	for _, h := range headers {
+		size += len(h.Name) + len(h.Value) + len(": \r\n")
+	}
+	return size
+}
+
+// CheckRecord returns an error unless a client may publish a record.
+func CheckRecord(r *wire.Record) *Error {
+	switch size := headerBytes(r.Headers); {
+	case len(r.Body) > MaxBodyBytes:
+		return TooLarge.Errorf("the body has %d bytes, and the limit is %d (1 MiB); split it, or store it elsewhere and send a reference",
+			len(r.Body), MaxBodyBytes)
+	case size > MaxHeaderBytes:
+		return TooLarge.Errorf("the headers have %d bytes, and the limit is %d (64 KiB); move data into the body", size, MaxHeaderBytes)
+	case r.TTL > 0 && r.Delay >= r.TTL:
+		return BadRequest.Errorf("the message would expire after %s, before its delay of %s ends; the TTL counts from publishing, so give a longer one",
+			Duration(r.TTL), Duration(r.Delay))
+	case r.Only != 0:
+		return BadRequest.Errorf("only a redrive can address a message to one group; publish it for all")
+	}
+	for _, h := range r.Headers {
+		if !utf8.ValidString(h.Name) || !utf8.ValidString(h.Value) {
+			return BadRequest.Errorf("the header %s is not UTF-8 text; encode it, for example as base64", Quote(h.Name))
+		}
+		if !travels(h.Name) {
+			return BadRequest.Errorf("the header %s cannot travel with a message; send it without", Quote(h.Name))
+		}
+	}
+	return cmp.Or(CheckText("key", r.Key, MaxKeyBytes), CheckText("message id", r.ID, MaxKeyBytes),
+		CheckDuration("the delay", Duration(r.Delay), MaxDelay), CheckDuration("the TTL", Duration(r.TTL), maxAge))
+}
+
+// CheckText checks a key, an id or a name. It must be text, or JSON could not give it back unchanged.
+func CheckText(what, s string, maxBytes int) *Error {
+	if len(s) > maxBytes {
+		return TooLarge.Errorf("the %s has %d bytes, and the limit is %d; shorten it, or use its hash", what, len(s), maxBytes)
+	}
+	if !utf8.ValidString(s) {
+		return BadRequest.Errorf("the %s is not UTF-8 text; encode it, for example as hex", what)
+	}
+	return nil
+}
+
+// CheckDuration returns an error unless d is between zero and most.
+func CheckDuration(what string, d Duration, most time.Duration) *Error {
+	if d < 0 || time.Duration(d) > most {
+		return BadRequest.Errorf("%s is %s; give 0s to %s", what, d, Duration(most))
+	}
+	return nil
+}
+
+// Outgoing is one message of a [Forward].
+type Outgoing struct {
+	Topic      string                  `json:"topic"`
+	Key        string                  `json:"key,omitempty"`
+	Headers    map[string]HeaderValues `json:"headers,omitempty"`
+	Body       string                  `json:"body,omitempty"`
+	BodyBase64 []byte                  `json:"body_base64,omitempty"`
+	Partition  *int                    `json:"partition,omitempty"`
+	Delay      Duration                `json:"delay,omitempty"`
+	TTL        Duration                `json:"ttl,omitempty"`
+}
+
+// Publish returns the message, checked.
+func (o *Outgoing) Publish() (*Publish, *Error) {
+	p := &Publish{Topic: o.Topic, Partition: o.Partition}
+	p.Key, p.Body, p.Delay, p.TTL = o.Key, o.BodyBase64, time.Duration(o.Delay), time.Duration(o.TTL)
+	if o.Body != "" {
+		if p.Body = []byte(o.Body); len(o.BodyBase64) > 0 {
+			return nil, BadRequest.Errorf(`it has both "body" and "body_base64"; give one`)
+		}
+	}
+	if err := cmp.Or(CheckTopicName(o.Topic), p.TakeCheckedHeaders(HeaderList(o.Headers))); err != nil {
+		return nil, err
+	}
+	return p, checkForwardable(p)
+}
+
+// From is the reverse of [Outgoing.Publish].
+func (o *Outgoing) From(p *Publish) *Error {
+	*o = Outgoing{Topic: p.Topic, Key: p.Key, BodyBase64: slices.Clone(p.Body), Partition: p.Partition, Delay: Duration(p.Delay), TTL: Duration(p.TTL)}
+	o.Headers = map[string]HeaderValues{}
+	for _, h := range p.Headers {
+		o.Headers[h.Name] = append(o.Headers[h.Name], h.Value)
+	}
+	return checkForwardable(p)
+}
+
+func checkForwardable(p *Publish) *Error {
+	if p.ID != "" {
+		return BadRequest.Errorf("a forward happens once by its receipt, and does not look at message ids; leave the id out")
+	}
+	return CheckRecord(&p.Record)
+}

@@ -1,0 +1,194 @@
+package api
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Setting describes one field of T, for parsing, printing and help.
+type Setting[T any] struct {
+	Name, Default, Help string
+	Fixed               bool // It cannot be updated.
+	Show                func(*T) string
+	set                 func(*T, string) error
+}
+
+// A Schema lists the settings of T.
+type Schema[T any] []Setting[T]
+
+const fixed, updatable = true, false
+
+// TopicSchema lists a topic's settings.
+var TopicSchema = Schema[TopicSettings]{
+	{
+		"partitions", "1", "number of partitions", fixed,
+		func(t *TopicSettings) string { return strconv.Itoa(t.Partitions) },
+		func(t *TopicSettings, s string) error { return setNumber(&t.Partitions, s, 1, MaxPartitions) },
+	},
+	{
+		"replicas", "auto", "copies of each partition; auto is one per node, up to 3", fixed,
+		func(t *TopicSettings) string { return t.Replicas.String() },
+		func(t *TopicSettings, s string) error {
+			if t.Replicas = 0; s == "auto" {
+				return nil
+			}
+			return setNumber((*int)(&t.Replicas), s, 1, maxReplicas)
+		},
+	},
+	{
+		"confirm", string(Majority), "who must have synced a message before it is confirmed: majority or every-replica", updatable,
+		func(t *TopicSettings) string { return string(t.Confirm) },
+		func(t *TopicSettings, s string) error { return setChoice(&t.Confirm, s, Majority, EveryReplica) },
+	},
+	{
+		"dedup-window", "5m", "how long a repeated message id gets the first copy's offset", updatable,
+		func(t *TopicSettings) string { return t.DedupWindow.String() },
+		func(t *TopicSettings, s string) error { return setDuration(&t.DedupWindow, s, 0, MaxDelay) },
+	},
+	{
+		"retain", "24h", "how long messages that every group has settled stay for replay", updatable,
+		func(t *TopicSettings) string { return t.Retain.String() },
+		func(t *TopicSettings, s string) error { return setDuration(&t.Retain, s, 0, maxAge) },
+	},
+	{
+		"ttl", none, "age at which unsettled messages are dropped and counted", updatable,
+		func(t *TopicSettings) string { return t.TTL.String() },
+		func(t *TopicSettings, s string) error { return t.TTL.UnmarshalText([]byte(s)) },
+	},
+	{
+		"max-bytes", none, "size past which publishes are refused, such as 10GB; partitions get equal shares", updatable,
+		func(t *TopicSettings) string { return t.MaxBytes.String() },
+		func(t *TopicSettings, s string) error { return t.MaxBytes.UnmarshalText([]byte(s)) },
+	},
+}
+
+// GroupSchema lists a group's settings.
+var GroupSchema = Schema[GroupSettings]{
+	{
+		"order", string(ByKey), "what only one consumer at a time may hold: key, partition or none", fixed,
+		func(g *GroupSettings) string { return string(g.Order) },
+		func(g *GroupSettings, s string) error { return setChoice(&g.Order, s, ByKey, ByPartition, Unordered) },
+	},
+	{
+		"delivery", string(AtLeastOnce), "at-least-once, or at-most-once to settle a message as it is fetched", updatable,
+		func(g *GroupSettings) string { return string(g.Delivery) },
+		func(g *GroupSettings, s string) error { return setChoice(&g.Delivery, s, AtLeastOnce, AtMostOnce) },
+	},
+	{
+		"lease", "30s", "how long a consumer has to settle a message", updatable,
+		func(g *GroupSettings) string { return g.Lease.String() },
+		func(g *GroupSettings, s string) error { return setDuration(&g.Lease, s, time.Millisecond, MaxLease) },
+	},
+	{
+		"backoff", "1s,5s,30s,5m,1h", "wait before each further attempt after a nack; the last value repeats", updatable,
+		func(g *GroupSettings) string { return g.Backoff.String() },
+		func(g *GroupSettings, s string) error { return g.Backoff.UnmarshalText([]byte(s)) },
+	},
+	{
+		"max-attempts", "10", "deliveries before a message becomes a dead letter; 0 is unlimited", updatable,
+		func(g *GroupSettings) string { return strconv.Itoa(g.MaxAttempts) },
+		func(g *GroupSettings, s string) error { return setNumber(&g.MaxAttempts, s, 0, maxAttempts) },
+	},
+	{
+		"dlq", "", "topic for dead letters, created when first needed; by default dlq.GROUP.TOPIC", updatable,
+		func(g *GroupSettings) string { return g.DLQ },
+		func(g *GroupSettings, s string) error {
+			if g.DLQ = s; s != "" && CheckTopicName(s) != nil {
+				return CheckTopicName(s)
+			}
+			return nil
+		},
+	},
+	{
+		"start", string(Earliest), "where the group begins: earliest, latest, or a time in RFC 3339", fixed,
+		func(g *GroupSettings) string { return string(g.Start) },
+		func(g *GroupSettings, s string) error {
+			t, err := time.Parse(time.RFC3339Nano, s)
+			if g.Start = Start(t.UTC().Format(time.RFC3339Nano)); err != nil && setChoice(&g.Start, s, Earliest, Latest) != nil {
+				return fmt.Errorf("%s is not allowed; give earliest, latest, or a time such as 2026-01-31T12:00:00Z", Quote(s))
+			}
+			return nil
+		},
+	},
+}
+
+// Parse checks the given settings, and fills in the defaults of the rest.
+func (schema Schema[T]) Parse(given Settings) (T, *Error) {
+	var defaults T
+	for _, s := range schema {
+		if err := s.set(&defaults, s.Default); err != nil {
+			panic(fmt.Sprintf("api: the default of %s: %v", s.Name, err))
+		}
+	}
+	return schema.overlay(defaults, given)
+}
+
+// Update returns settings with the given ones changed.
+func (schema Schema[T]) Update(have T, given Settings) (T, *Error) {
+	updated, err := schema.overlay(have, given)
+	for _, s := range schema {
+		if err == nil && s.Fixed && s.Show(&updated) != s.Show(&have) {
+			err = BadRequest.Errorf("the setting %s is %s, and is fixed at creation; to have another, create a new one", s.Name, s.Show(&have))
+		}
+	}
+	return updated, err
+}
+
+func (schema Schema[T]) overlay(settings T, given Settings) (T, *Error) {
+	names := make([]string, len(schema))
+	for i, s := range schema {
+		names[i] = s.Name
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return settings, BadRequest.Errorf("there is no setting %s; the settings are %s", Quote(name), strings.Join(names, ", "))
+		}
+		if err := schema[i].set(&settings, string(given[name])); err != nil {
+			return settings, BadRequest.Errorf("setting %s: %v", name, err)
+		}
+	}
+	return settings, nil
+}
+
+// Differences says how wanted differs from have, or returns "".
+func (schema Schema[T]) Differences(have, wanted *T) string {
+	var found []string
+	for _, s := range schema {
+		if a, b := s.Show(have), s.Show(wanted); a != b {
+			found = append(found, fmt.Sprintf("%s is %s, not %s", s.Name, a, b))
+		}
+	}
+	return strings.Join(found, "; ")
+}
+
+func setNumber(into *int, s string, least, most int) error {
+	n, err := strconv.Atoi(s)
+	if err != nil || n < least || n > most {
+		return fmt.Errorf("%s is not allowed; give a whole number from %d to %d", Quote(s), least, most)
+	}
+	*into = n
+	return nil
+}
+
+func setChoice[T ~string](into *T, s string, choices ...T) error {
+	if !slices.Contains(choices, T(s)) {
+		return fmt.Errorf("%s is not allowed; give one of %q", Quote(s), choices)
+	}
+	*into = T(s)
+	return nil
+}
+
+func setDuration(into *Duration, s string, least, most time.Duration) error {
+	if err := into.Set(s); err != nil {
+		return err
+	}
+	if d := time.Duration(*into); d < least || d > most {
+		return fmt.Errorf("%s is out of range; give %s to %s", *into, Duration(least), Duration(most))
+	}
+	return nil
+}

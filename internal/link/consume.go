@@ -1,0 +1,95 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/session"
+)
+
+// MaxWorkers bounds a consumer's workers.
+const MaxWorkers = api.MaxMessages
+
+// ProcessName returns a name for this process as a consumer.
+func ProcessName() string {
+	host, _ := os.Hostname() // Without it, the id alone will do.
+	return fmt.Sprintf("%.64s:%d", strings.ToValidUTF8(host, ""), os.Getpid())
+}
+
+// A Handler handles one message. Its context ends with the consumer's, and when the lease is lost.
+type Handler func(context.Context, *api.Message) session.Outcome
+
+type task struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	job    *session.Job
+}
+
+// Consume runs a consumer until ctx ends or it stops by itself, and its handlers have
+// returned. It fills in the callbacks of cfg. trouble is called by the caller's goroutine.
+func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle Handler, trouble func(error)) error {
+	if err := checkNames(&api.Fetch{Topic: cfg.Topic, Group: cfg.Group}); err != nil {
+		return err
+	}
+	if cfg.Workers < 1 || cfg.Workers > MaxWorkers {
+		return api.BadRequest.Errorf("there are %d workers; give 1 to %d", cfg.Workers, MaxWorkers)
+	}
+	// The session starts no more jobs than there are workers, so these never make it wait.
+	tasks, done, troubles := make(chan task, cfg.Workers), make(chan *api.Error, 1), make(chan *api.Error, 16)
+	cfg.Start = func(job *session.Job) {
+		t := task{job: job}
+		t.ctx, t.cancel = context.WithCancel(ctx)
+		job.Lost = t.cancel
+		tasks <- t
+	}
+	cfg.Done = func(err *api.Error) { done <- err }
+	cfg.Trouble = func(err *api.Error) {
+		select {
+		case troubles <- err:
+		default: // The caller is busy with earlier ones.
+		}
+	}
+	var consumer *session.Consumer
+	l.with(func(s *session.Session) { consumer = s.Consume(cfg) })
+	defer context.AfterFunc(ctx, func() { l.with(func(*session.Session) { consumer.Stop() }) })()
+
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer close(tasks)
+	for range cfg.Workers {
+		workers.Go(func() {
+			for t := range tasks {
+				outcome := handle(t.ctx, t.job.Message)
+				t.cancel()
+				l.with(func(*session.Session) {
+					if ctx.Err() != nil {
+						consumer.Stop() // Before this frees a worker for the next job.
+					}
+					t.job.Finish(outcome)
+				})
+			}
+		})
+	}
+	return await(done, troubles, trouble)
+}
+
+func await(done, troubles <-chan *api.Error, trouble func(error)) error {
+	for {
+		select {
+		case err := <-troubles:
+			trouble(err)
+		case err := <-done:
+			for len(troubles) > 0 {
+				trouble(<-troubles)
+			}
+			if err != nil {
+				return err
+			}
+			return nil
+		}
+	}
+}

@@ -1,0 +1,205 @@
+// Package link drives a session over a NATS connection. The SDK and the command line are built on it.
+//
+// It decides nothing: it keeps the session under a lock, sends what that asks for,
+// and tells it of replies and of the time. Start at [Open].
+package link
+
+import (
+	"context"
+	crand "crypto/rand"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/session"
+)
+
+// Config describes a [Link].
+type Config struct {
+	Prefix      string
+	Patience    time.Duration // For how long a request is tried again.
+	BufferBytes int           // Of publishes without an outcome. Past it, more wait.
+}
+
+// A Link is safe for concurrent use.
+type Link struct {
+	cfg     Config
+	conn    *nats.Conn
+	inbox   string
+	sub     *nats.Subscription
+	started time.Time
+	kick    chan struct{}
+	closed  chan struct{}
+	closing sync.Once
+
+	mu      sync.Mutex
+	session *session.Session
+	buffer  buffer
+}
+
+// Dial connects to one of some URLs, with commas between. The connection learns of
+// the other nodes from it, and moves to one of them when its own fails or freezes.
+func Dial(urls string, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := nats.Connect(urls, append([]nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
+		nats.ReconnectBufSize(-1), // The session sends again; a buffer would only put that in doubt.
+	}, options...)...)
+	if err != nil {
+		return nil, api.Unavailable.Errorf(`cannot connect to %s: %s; start a node with "detq serve", or give another server`,
+			hideSecrets(urls), hideSecrets(err.Error()))
+	}
+	return conn, nil
+}
+
+var userInfo = regexp.MustCompile(`[^\s,/"]+@`)
+
+func hideSecrets(text string) string { return userInfo.ReplaceAllString(text, "") }
+
+// Open starts a link. The connection stays the caller's to close, after the link.
+func Open(conn *nats.Conn, cfg Config) (*Link, error) {
+	if api.CheckTopicName(cfg.Prefix) != nil {
+		return nil, api.BadName.Errorf("%s cannot be the prefix of subjects; use the one that the nodes have", api.Quote(cfg.Prefix))
+	}
+	var seed [32]byte
+	_, _ = crand.Read(seed[:]) // It never fails.
+	l := &Link{cfg: cfg, conn: conn, inbox: conn.NewInbox() + ".", started: time.Now(), kick: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.session = session.New(session.Config{
+		Rand: rand.New(rand.NewChaCha8(seed)), Patience: cfg.Patience, BatchBytes: machine.DefaultLimits().BatchBytes,
+	}, l.now())
+	var err error
+	if l.sub, err = conn.Subscribe(l.inbox+"*", l.receive); err != nil {
+		return nil, fmt.Errorf("subscribe to replies: %w", err)
+	}
+	go l.run(conn.StatusChanged(nats.RECONNECTING, nats.CLOSED))
+	return l, nil
+}
+
+func (l *Link) now() machine.Instant { return machine.Instant(time.Since(l.started)) + 1 }
+
+// with calls the session, and has what comes of that sent soon.
+func (l *Link) with(f func(*session.Session)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.session.Advance(l.now())
+	f(l.session)
+	select {
+	case <-l.closed: // Nothing else will end what has just begun.
+		l.session.Close()
+	default:
+	}
+	select {
+	case l.kick <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Link) run(changes chan nats.Status) {
+	defer l.conn.RemoveStatusListener(changes)
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for {
+		select {
+		case <-l.closed:
+			return
+		case status := <-changes:
+			if l.with((*session.Session).Reconnected); status == nats.CLOSED {
+				l.Close()
+			}
+		case <-l.kick:
+		case <-timer.C:
+		}
+		l.mu.Lock()
+		now := l.now()
+		l.session.Advance(now)
+		sends, wakeAt := l.session.Flush()
+		l.mu.Unlock()
+		timer.Reset(wakeAt.Sub(now))
+		for _, send := range sends {
+			l.send(send)
+		}
+	}
+}
+
+func (l *Link) send(send session.Send) {
+	subject, body := encode(send.Request)
+	err := l.conn.PublishRequest(l.cfg.Prefix+"."+subject, l.inbox+strconv.FormatUint(uint64(send.Try), 36), body)
+	var refusal *api.Error
+	switch {
+	case err == nil:
+		return
+	case errors.Is(err, nats.ErrMaxPayload):
+		refusal = api.TooLarge.Errorf("the request has %d bytes, and NATS carries %d; send less at a time", len(body), l.conn.MaxPayload())
+	case errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, nats.ErrConnectionClosed):
+		refusal = api.Unavailable.Errorf("the connection is lost, and no other node can be reached; start one")
+	default:
+		refusal = api.OutcomeUnknown.Errorf("the connection failed (%v), so the request may or may not have taken effect", err)
+	}
+	l.with(func(s *session.Session) { s.Reply(send.Try, refusal) })
+}
+
+func (l *Link) receive(msg *nats.Msg) {
+	number, _ := strconv.ParseUint(msg.Subject[len(l.inbox):], 36, 64)
+	try := session.Try(number)
+	l.mu.Lock()
+	request := l.session.Awaits(try)
+	l.mu.Unlock()
+	if request != nil {
+		response := l.decode(request, msg)
+		l.with(func(s *session.Session) { s.Reply(try, response) })
+	}
+}
+
+// Close ends whatever is under way with an error.
+func (l *Link) Close() {
+	l.closing.Do(func() {
+		close(l.closed)
+		_ = l.sub.Unsubscribe() // It fails only if the connection is closed.
+		l.with((*session.Session).Close)
+	})
+}
+
+// Patience returns for how long requests are tried again by default.
+func (l *Link) Patience() time.Duration { return l.cfg.Patience }
+
+// Do makes a request other than a publish, and tries it again for as long as patience
+// lasts. A fetch that ctx ends may yet return messages, so that none is leased to nobody.
+func Do[T api.Response](ctx context.Context, l *Link, request api.Request, patience time.Duration) (response T, err error) {
+	if err := checkNames(request); err != nil {
+		return response, err
+	}
+	if err := ctx.Err(); err != nil {
+		return response, err
+	}
+	responses := make(chan api.Response, 1)
+	var call *session.Call
+	l.with(func(s *session.Session) { call = s.Do(request, patience, func(r api.Response) { responses <- r }) })
+	stop := context.AfterFunc(ctx, func() {
+		l.with(func(*session.Session) {
+			if _, fetch := request.(*api.Fetch); fetch {
+				call.Cancel()
+			} else {
+				call.Abandon(api.Unavailable.Errorf("the wait for its reply was given up"))
+			}
+		})
+	})
+	response, failure := session.Expect[T](<-responses)
+	got, _ := api.Response(response).(*api.Messages)
+	switch interrupted := !stop(); {
+	case failure != nil && interrupted:
+		return response, fmt.Errorf("%w (%w)", failure, ctx.Err())
+	case failure != nil:
+		return response, failure
+	case interrupted && got != nil && len(got.Messages) == 0:
+		return response, ctx.Err()
+	default:
+		return response, nil
+	}
+}

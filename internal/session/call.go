@@ -1,0 +1,146 @@
+package session
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+)
+
+const (
+	// replyTime is well past the time for which a node holds a request.
+	replyTime = 6 * time.Second
+	// The wait before another try starts at firstBackoff, and doubles up to 32 times that.
+	firstBackoff = 25 * time.Millisecond
+	// graceTime is how long a call that is no longer wanted may take to end well.
+	graceTime = 3 * time.Second
+)
+
+// A Call is a request that is tried until it is done, refused for good, or out of time.
+// Once any try is in doubt, it never ends as a refusal.
+type Call struct {
+	s              *Session
+	request        func() api.Request
+	changes, fetch bool
+	wait           time.Duration   // How much longer than others a reply may take.
+	deadline       machine.Instant // No try starts after it.
+	done           func(api.Response)
+	retrying       func(*api.Error) // If set, it hears of the first failure that is not the last.
+
+	try   Try
+	sent  api.Request     // Nil between tries.
+	dueAt machine.Instant // When the try is given up, or the next is made.
+	tries int
+	doubt bool
+	over  bool
+}
+
+// Do sends a request, and again for as long as patience lasts. It gives the request
+// an id that makes this safe. For a publish, use [Session.Publish].
+func (s *Session) Do(request api.Request, patience time.Duration, done func(api.Response)) *Call {
+	c := &Call{request: func() api.Request { return request }, changes: true, deadline: s.now.Add(patience), done: done}
+	switch r := request.(type) {
+	case *api.Fetch:
+		r.RequestID, c.wait, c.fetch = s.newID(), time.Duration(r.Wait), true
+		c.deadline = c.deadline.Add(c.wait)
+	case *api.Settle:
+		r.RequestID = s.newID()
+	case *api.Read:
+		c.changes = false
+	case *api.Admin:
+		c.changes, c.request = !r.Action.OnlyLooks(), func() api.Request {
+			if !c.doubt { // A refusal may be remembered under the old id.
+				r = new(*r)
+				r.RequestID = s.newID()
+			}
+			return r
+		}
+	}
+	return s.start(c)
+}
+
+func (s *Session) start(c *Call) *Call {
+	c.s = s
+	c.send()
+	return c
+}
+
+func (c *Call) send() {
+	s := c.s
+	s.calls.Delete(c.try)
+	s.lastTry++
+	c.try, c.tries = s.lastTry, c.tries+1
+	if s.calls.Set(c.try, c); s.closed {
+		c.dueAt = s.after(0)
+		return
+	}
+	c.sent, c.dueAt = c.request(), s.after(c.wait+replyTime)
+	s.sends = append(s.sends, Send{c.try, c.sent})
+}
+
+func (c *Call) tick() {
+	switch {
+	case c.over || !c.s.due(c.dueAt):
+	case c.sent != nil:
+		c.failed(api.OutcomeUnknown.Errorf("the node did not reply, so the request may or may not have taken effect; check with: detq cluster status"))
+	case c.s.closed:
+		c.Abandon(closedError())
+	default:
+		c.send()
+	}
+}
+
+func (c *Call) failed(err *api.Error) {
+	s := c.s
+	c.sent, c.doubt = nil, c.doubt || err.Name == api.OutcomeUnknown
+	backoff := firstBackoff << min(c.tries-1, 5)
+	if c.dueAt = s.after(backoff/2 + time.Duration(s.cfg.Rand.Int64N(int64(backoff/2)))); !err.Retry || c.dueAt > c.deadline {
+		c.Abandon(err)
+	} else if c.retrying != nil && c.tries == 1 {
+		c.retrying(err)
+	}
+}
+
+// Abandon ends the call now, for a reason, unless it has ended.
+func (c *Call) Abandon(reason *api.Error) {
+	switch unsure := c.doubt || c.sent != nil; {
+	case !c.changes && reason.Name == api.OutcomeUnknown:
+		reason = api.Unavailable.Errorf("the node did not reply; check with: detq cluster status")
+	case c.fetch && !reason.Retry: // What it may have leased comes back by itself, and the reason matters more.
+	case c.changes && unsure && reason.Name != api.OutcomeUnknown:
+		reason = api.OutcomeUnknown.Errorf("the request may or may not have taken effect, and then: %v", reason)
+	}
+	c.end(reason)
+}
+
+// Cancel ends a fetch soon: it asks the node to stop waiting, and makes no further
+// try. The fetch may still get messages.
+func (c *Call) Cancel() {
+	s := c.s
+	fetch, sent := c.sent.(*api.Fetch)
+	if !sent {
+		c.end(&api.Messages{})
+		return
+	}
+	c.deadline, c.dueAt = 0, min(c.dueAt, s.after(graceTime))
+	s.lastTry++
+	s.sends = append(s.sends, Send{s.lastTry, &api.Fetch{Topic: fetch.Topic, Group: fetch.Group, RequestID: fetch.RequestID, Cancel: true}})
+}
+
+func (c *Call) end(response api.Response) {
+	if !c.over {
+		c.over, c.sent = true, nil
+		c.s.calls.Delete(c.try)
+		c.done(response)
+	}
+}
+
+// Expect returns a response as the type that its request has, or else its error.
+func Expect[T api.Response](response api.Response) (T, *api.Error) {
+	typed, ok := response.(T)
+	err, failed := response.(*api.Error)
+	if !ok && !failed {
+		err = api.OutcomeUnknown.Errorf("the reply is a %T where a %T was due; check that it is detq that answers", response, typed)
+	}
+	return typed, err
+}

@@ -1,0 +1,217 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A batch that is not full leaves only while fewer than eagerBatches are on their way,
+// and gathers meanwhile; full ones may be fullBatches deep. Nothing waits on a timer.
+const eagerBatches, fullBatches = 2, 8
+
+// A Message is checked and encoded, and ready for [Session.Publish].
+type Message struct {
+	topic     string
+	route     string // Its key, or else its id.
+	partition *int
+	record    wire.RawRecord
+
+	serial   uint64
+	deadline machine.Instant
+	done     func(api.Published, *api.Error)
+}
+
+// Prepare returns a message that shares no memory with the request. It needs no session.
+func Prepare(p *api.Publish) (*Message, *api.Error) {
+	if err := cmp.Or(api.CheckTopicName(p.Topic), api.CheckRecord(&p.Record)); err != nil {
+		return nil, err
+	}
+	const framing = 24
+	m := &Message{topic: p.Topic, route: cmp.Or(p.Key, p.ID), record: wire.Encode(make([]byte, 0, api.RecordBytes(&p.Record)+framing), &p.Record)}
+	if p.Partition != nil {
+		m.partition = new(*p.Partition)
+	}
+	return m, nil
+}
+
+// Bytes returns about how much memory the message holds.
+func (m *Message) Bytes() int { return len(m.record) + 256 }
+
+// A topic is the session's way into one topic.
+type topic struct {
+	s    *Session
+	name string
+
+	waiting    []*Message // For the topic's description. The driver bounds all that a session holds.
+	describing bool
+
+	id       wire.TopicID
+	producer wire.ProducerID
+	streams  []*stream // By partition. Nil until it is described.
+	replaced bool      // That id is no longer the name's. What is on its way must land first.
+	turn     int
+	lastErr  *api.Error
+}
+
+// A stream numbers the batches for one partition, so that they are stored in order and once each.
+type stream struct {
+	queued []*Message
+	bytes  int
+	flying []*batch // From the oldest without an answer on.
+	last   wire.Sequence
+}
+
+type batch struct {
+	sequence wire.Sequence
+	messages []*Message
+	over     bool
+}
+
+// Publish stores a message after all earlier ones for its partition, and calls done once.
+func (s *Session) Publish(m *Message, done func(api.Published, *api.Error)) {
+	if s.closed {
+		done(api.Published{}, closedError())
+		return
+	}
+	t, found := s.topics.Get(m.topic)
+	if !found {
+		t = &topic{s: s, name: m.topic}
+		s.topics.Set(m.topic, t)
+	}
+	s.lastMessage++
+	m.serial, m.deadline, m.done = s.lastMessage, s.now.Add(s.cfg.Patience), done
+	t.route(m)
+	s.unsent.Add(t)
+}
+
+func (t *topic) route(m *Message) {
+	n, p := len(t.streams), 0
+	switch {
+	case n == 0 || t.replaced:
+		t.waiting = append(t.waiting, m)
+		return
+	case m.partition != nil:
+		if p = *m.partition; p < 0 || p >= n {
+			m.done(api.Published{}, api.BadRequest.Errorf("topic %q has no partition %d; give 0 to %d", t.name, p, n-1))
+			return
+		}
+	case m.route != "":
+		p = int(api.PartitionOf(m.route, n))
+	default:
+		t.turn = (t.turn + 1) % n
+		p = t.turn
+	}
+	st := t.streams[p]
+	st.queued, st.bytes = append(st.queued, m), st.bytes+len(m.record)
+}
+
+func (t *topic) flush() {
+	if t.replaced && !slices.ContainsFunc(t.streams, func(st *stream) bool { return len(st.flying) > 0 }) {
+		for _, st := range t.streams {
+			t.waiting = append(t.waiting, st.queued...)
+		}
+		slices.SortFunc(t.waiting, func(a, b *Message) int { return cmp.Compare(a.serial, b.serial) })
+		t.streams, t.replaced = nil, false
+	}
+	switch {
+	case t.replaced || t.describing:
+	case t.streams != nil:
+		for p, st := range t.streams {
+			t.send(wire.Partition(p), st)
+		}
+	case len(t.waiting) > 0:
+		t.describe()
+	default:
+		t.s.topics.Delete(t.name)
+	}
+}
+
+func (t *topic) describe() {
+	s, asked := t.s, len(t.waiting) // Later ones may follow the topic's creation.
+	t.describing = true
+	s.start(&Call{request: func() api.Request { return &api.Batch{Topic: t.name} }, deadline: t.waiting[0].deadline, done: func(response api.Response) {
+		got, err := Expect[*api.Batched](response)
+		waiting := t.waiting
+		if t.describing, t.waiting = false, nil; err == nil {
+			t.id, t.producer, t.turn = got.TopicID, wire.ProducerID(s.cfg.Rand.Uint64()), s.cfg.Rand.IntN(api.MaxPartitions)
+			for range min(max(got.Partitions, 1), api.MaxPartitions) {
+				t.streams = append(t.streams, &stream{})
+			}
+		}
+		for i, m := range waiting {
+			if err != nil && (i < asked || m.deadline <= s.now) {
+				m.done(api.Published{}, err)
+			} else {
+				t.route(m)
+			}
+		}
+		s.unsent.Add(t)
+	}})
+}
+
+func (t *topic) send(p wire.Partition, st *stream) {
+	s := t.s
+	for len(st.queued) > 0 && (len(st.flying) < eagerBatches || len(st.flying) < fullBatches && st.bytes >= s.cfg.BatchBytes) {
+		b, records := t.fill(st)
+		if len(b.messages) == 0 {
+			return
+		}
+		st.last++
+		b.sequence, st.flying = st.last, append(st.flying, b)
+		s.start(&Call{
+			changes: true, deadline: b.messages[0].deadline, done: func(response api.Response) { t.landed(p, st, b, response) },
+			request: func() api.Request {
+				// The floor is read at each try: giving up on a batch must unblock those after it.
+				return &api.Batch{Topic: t.name, TopicID: t.id, Partition: p, Publish: wire.Publish{
+					Producer: t.producer, Sequence: b.sequence, Floor: st.flying[0].sequence, Count: len(b.messages), Records: records,
+				}}
+			},
+		})
+	}
+}
+
+// fill takes a batch from the front of a stream. It fails what has waited too long behind others.
+func (t *topic) fill(st *stream) (*batch, wire.Records) {
+	s, b := t.s, &batch{}
+	records := make(wire.Records, 0, min(st.bytes+2*len(st.queued), 2*s.cfg.BatchBytes))
+	for len(st.queued) > 0 && len(records) < s.cfg.BatchBytes && len(b.messages) < api.MaxMessages {
+		m := st.queued[0]
+		st.queued[0], st.queued, st.bytes = nil, st.queued[1:], st.bytes-len(m.record)
+		if m.deadline < s.now && t.lastErr != nil {
+			m.done(api.Published{}, api.Unavailable.Errorf("the message was not sent, because those before it took too long: %v", t.lastErr))
+		} else {
+			b.messages, records = append(b.messages, m), records.Append(m.record)
+		}
+	}
+	return b, records
+}
+
+func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Response) {
+	b.over = true
+	for len(st.flying) > 0 && st.flying[0].over {
+		st.flying[0], st.flying = nil, st.flying[1:]
+	}
+	t.s.unsent.Add(t)
+	got, err := Expect[*api.Batched](response)
+	switch t.lastErr = err; {
+	case err == nil:
+		result := wire.Published{First: got.First, Exceptions: got.Exceptions}
+		for fate, stored := range result.Fates(len(b.messages)) {
+			if m := b.messages[fate.Position]; fate.Cause != 0 {
+				m.done(api.Published{}, cmp.Or(got.Refusals[fate.Cause], api.Unavailable.Errorf("the node refused the message without a reason; upgrade it")))
+			} else {
+				m.done(api.Published{Topic: t.name, Partition: p, Offset: fate.Offset, Duplicate: !stored}, nil)
+			}
+		}
+	case err.Name == api.TopicNotFound && b.messages[0].deadline > t.s.now:
+		t.replaced, t.waiting = true, append(t.waiting, b.messages...)
+	default:
+		for _, m := range b.messages {
+			m.done(api.Published{}, err)
+		}
+	}
+}

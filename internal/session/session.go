@@ -1,0 +1,152 @@
+// Package session is the SDK's logic: retries that are safe, publishing in order, and
+// the consumer's loop.
+//
+// It is a pure machine, like a node. Package link drives it with NATS and goroutines,
+// and the simulator with models of both. Callbacks run inside the call that causes
+// them. A Session is not safe for concurrent use. Start at [Session.Flush].
+package session
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+)
+
+// Never is the time to wake a session that waits for nothing.
+const Never = machine.Instant(math.MaxInt64)
+
+// A Try numbers one sending of a request.
+type Try uint64
+
+// A Send is a request for whichever node the driver is connected to.
+type Send struct {
+	Try     Try
+	Request api.Request
+}
+
+// Config is what a [Session] works with.
+type Config struct {
+	Rand       *rand.Rand
+	Patience   time.Duration // For how long a publish or an ack is tried again.
+	BatchBytes int
+}
+
+// A Session is one client.
+type Session struct {
+	cfg    Config
+	now    machine.Instant
+	wakeAt machine.Instant
+	closed bool
+
+	lastTry Try
+	calls   btree.Map[Try, *Call] // By their last try.
+	sends   []Send
+
+	topics      btree.Map[string, *topic]
+	unsent      machine.Worklist[*topic]
+	lastMessage uint64
+	consumers   []*Consumer
+}
+
+// New returns a Session.
+func New(cfg Config, now machine.Instant) *Session {
+	return &Session{cfg: cfg, now: now, wakeAt: Never}
+}
+
+// Advance tells the time, and does what is due. Call it before anything else, each time.
+func (s *Session) Advance(now machine.Instant) {
+	if s.now = now; now < s.wakeAt {
+		return
+	}
+	s.wakeAt = Never
+	for _, c := range s.calls.Values() {
+		c.tick()
+	}
+	for _, c := range slices.Clone(s.consumers) {
+		c.tick()
+	}
+}
+
+// due reports whether a time has come. If not, the session will wake for it.
+func (s *Session) due(at machine.Instant) bool {
+	if at > s.now {
+		s.wakeAt = min(s.wakeAt, at)
+	}
+	return at <= s.now
+}
+
+func (s *Session) after(d time.Duration) machine.Instant {
+	at := s.now.Add(d)
+	s.wakeAt = min(s.wakeAt, at)
+	return at
+}
+
+// Flush returns the requests to send, in order, and when to call Advance at the latest.
+// The less often it is called, the larger the batches.
+func (s *Session) Flush() ([]Send, machine.Instant) {
+	for _, t := range s.unsent.Take() {
+		t.flush()
+	}
+	for _, c := range slices.Clone(s.consumers) {
+		c.flush()
+	}
+	sends := s.sends
+	s.sends = nil
+	return sends, s.wakeAt
+}
+
+// Awaits returns the request of a try, or nil if its reply is no longer wanted.
+func (s *Session) Awaits(try Try) api.Request {
+	if c, found := s.calls.Get(try); found {
+		return c.sent
+	}
+	return nil
+}
+
+// Reply takes the response to a try.
+func (s *Session) Reply(try Try, response api.Response) {
+	c, found := s.calls.Get(try)
+	if !found || c.sent == nil {
+		return
+	}
+	if err, failed := response.(*api.Error); failed {
+		c.failed(err)
+	} else {
+		c.end(response)
+	}
+}
+
+// Reconnected says that replies to what has been sent will not come.
+func (s *Session) Reconnected() {
+	for _, c := range s.calls.Values() {
+		if c.sent != nil {
+			c.failed(api.OutcomeUnknown.Errorf("the connection broke before the reply came, so the request may or may not have taken effect"))
+		}
+	}
+}
+
+// Close ends all that is under way, and whatever is started later.
+func (s *Session) Close() {
+	s.closed = true
+	for _, c := range slices.Clone(s.consumers) {
+		c.halt(closedError())
+	}
+	for s.Flush(); s.calls.Len() > 0; s.Flush() { // Ending one may start another.
+		for _, c := range s.calls.Values() {
+			c.Abandon(closedError())
+		}
+	}
+}
+
+func closedError() *api.Error { return api.Closed.Errorf("the client is closed; make a new one") }
+
+func (s *Session) newID() string {
+	return fmt.Sprintf("%016x%016x", s.cfg.Rand.Uint64(), s.cfg.Rand.Uint64())
+}

@@ -1,0 +1,220 @@
+package wire
+
+import "time"
+
+// Fetch leases up to Max messages. With Max 0 it only asks whether it could. It
+// never waits: after an empty answer the leader sends a [Wake] when that changes.
+type Fetch struct {
+	Request  RequestID
+	Group    GroupID
+	Max      int
+	Lease    time.Duration // Zero means the group's.
+	Consumer string        // A name for operators to see.
+	// Term is the only one in which this copy may lease. So once the leader of the
+	// newest copy has said "empty", no older copy can still take messages for nobody.
+	Term Term
+	// Certain asks the leader to prove that it still leads before it says "empty".
+	Certain bool
+}
+
+// Code implements [Coder].
+func (m *Fetch) Code(c *Codec) {
+	m.Request.Code(c)
+	Uint(c, &m.Group)
+	Count(c, &m.Max)
+	Int(c, &m.Lease)
+	String(c, &m.Consumer)
+	Uint(c, &m.Term)
+	Bool(c, &m.Certain)
+}
+
+// Wake tells a front end that a group has messages ready in a partition.
+type Wake struct {
+	Shard Shard
+	Group GroupID
+}
+
+// Code implements [Coder].
+func (m *Wake) Code(c *Codec) {
+	Uint(c, &m.Shard)
+	Uint(c, &m.Group)
+}
+
+// A Delivery is one attempt at one message.
+type Delivery struct {
+	Offset  Offset
+	Attempt Attempt
+}
+
+// Code implements [Coder].
+func (m *Delivery) Code(c *Codec) {
+	Uint(c, &m.Offset)
+	Uint(c, &m.Attempt)
+}
+
+// A Run is deliveries of consecutive offsets at the same attempt.
+type Run struct {
+	Delivery
+	Count int
+}
+
+// Code implements [Coder].
+func (m *Run) Code(c *Codec) {
+	m.Delivery.Code(c)
+	Count(c, &m.Count)
+}
+
+// Next returns the offset after the run.
+func (m Run) Next() Offset { return m.Offset + Offset(m.Count) }
+
+// AppendRun adds deliveries to runs.
+func AppendRun(runs []Run, first Delivery, count int) []Run {
+	if n := len(runs) - 1; n >= 0 && runs[n].Attempt == first.Attempt && runs[n].Next() == first.Offset {
+		runs[n].Count += count
+		return runs
+	}
+	return append(runs, Run{first, count})
+}
+
+// A Lease is the terms on which one fetch got its messages.
+type Lease struct {
+	ID  LeaseID
+	For time.Duration // Zero if they were settled as they went out.
+}
+
+// Code implements [Coder].
+func (m *Lease) Code(c *Codec) {
+	Uint(c, &m.ID)
+	Int(c, &m.For)
+}
+
+// Leased is the logged answer to a fetch: its deliveries, without their bodies.
+type Leased struct {
+	Lease Lease
+	Runs  []Run
+}
+
+// Code implements [Coder].
+func (m *Leased) Code(c *Codec) {
+	m.Lease.Code(c)
+	Structs(c, &m.Runs)
+}
+
+// A Stored is a message on its way out. Attempt is 0 unless it is leased.
+type Stored struct {
+	Delivery
+	Stamp  Stamp
+	Record RawRecord
+}
+
+// Code implements [Coder].
+func (m *Stored) Code(c *Codec) {
+	m.Delivery.Code(c)
+	Int(c, &m.Stamp)
+	Bytes(c, (*[]byte)(&m.Record))
+}
+
+// Messages answers a [Fetch] or a [Read].
+type Messages struct {
+	Messages []Stored
+	Lease    Lease
+	Next     Offset // For a read: where the partition ends.
+	Term     Term   // For an empty fetch: that of the copy which is answered.
+	Full     Cause  // For an empty fetch: the cap that keeps messages back, if one does.
+	Ready    bool   // For a fetch of none: one of more might get some.
+	Logged   bool   // For a fetch of none: its request has been answered here before.
+}
+
+// Code implements [Coder].
+func (m *Messages) Code(c *Codec) {
+	Structs(c, &m.Messages)
+	m.Lease.Code(c)
+	Uint(c, &m.Next)
+	Uint(c, &m.Term)
+	Uint(c, &m.Full)
+	Bool(c, &m.Ready)
+	Bool(c, &m.Logged)
+}
+
+// A Hold is what a receipt says of one message. The attempt would not do: a
+// release gives that back, and a seek starts it again.
+type Hold struct {
+	Offset Offset
+	Lease  LeaseID
+}
+
+// Code implements [Coder].
+func (m *Hold) Code(c *Codec) {
+	Uint(c, &m.Offset)
+	Uint(c, &m.Lease)
+}
+
+// Verb is what a consumer does with a delivery.
+type Verb uint8
+
+// The numbers are part of the format.
+const (
+	Ack Verb = iota + 1
+	Nack
+	Extend
+	Release
+	Reject
+)
+
+// Verbs names the verbs, as they stand in subjects.
+var Verbs = [...]string{Ack: "ack", Nack: "nack", Extend: "extend", Release: "release", Reject: "reject"}
+
+func (v Verb) String() string { return Verbs[v] }
+
+// GroupDefault is a duration that is left to the group's settings.
+const GroupDefault time.Duration = -1
+
+// Settle applies a verb to holds.
+type Settle struct {
+	Request RequestID
+	Group   GroupID
+	Verb    Verb
+	For     time.Duration // A nack's delay, or an extension's lease.
+	Reason  string
+	Holds   []Hold
+}
+
+// Code implements [Coder].
+func (m *Settle) Code(c *Codec) {
+	m.Request.Code(c)
+	Uint(c, &m.Group)
+	Uint(c, &m.Verb)
+	Int(c, &m.For)
+	String(c, &m.Reason)
+	Structs(c, &m.Holds)
+	if c.reading && (m.Verb < Ack || m.Verb > Reject) {
+		c.Fail("unknown verb %d", m.Verb)
+	}
+}
+
+// Verdict is what became of one receipt.
+type Verdict uint8
+
+// The numbers are part of the format.
+const (
+	OK Verdict = iota + 1
+	AlreadySettled
+	LeaseLost
+)
+
+func (v Verdict) String() string {
+	switch v {
+	case OK:
+		return "ok"
+	case AlreadySettled:
+		return "already_settled"
+	default:
+		return "lease_lost"
+	}
+}
+
+// Settled answers a [Settle] or a [Forward], hold by hold.
+type Settled struct{ Verdicts []Verdict }
+
+// Code implements [Coder].
+func (m *Settled) Code(c *Codec) { List(c, &m.Verdicts, Uint) }

@@ -1,0 +1,80 @@
+package wire
+
+// A Parcel is a record for another partition.
+type Parcel struct {
+	To     Shard
+	Record RawRecord
+}
+
+// Code implements [Coder].
+func (m *Parcel) Code(c *Codec) {
+	Uint(c, &m.To)
+	Bytes(c, (*[]byte)(&m.Record))
+}
+
+// Forward acks a hold and puts parcels into the outbox, or does neither.
+type Forward struct {
+	Request RequestID
+	Group   GroupID
+	Hold    Hold
+	Parcels []Parcel
+}
+
+// Code implements [Coder].
+func (m *Forward) Code(c *Codec) {
+	m.Request.Code(c)
+	Uint(c, &m.Group)
+	m.Hold.Code(c)
+	Structs(c, &m.Parcels)
+}
+
+// Ship brings records from the front of one route of an outbox. The target keeps
+// the highest serial of each source and stream, and so stores each record once.
+type Ship struct {
+	Source  Shard
+	Stream  GroupID  // Whose dead letters these are; zero for forwards.
+	Serials []Serial // Of the records, rising.
+	Records Records
+}
+
+// Code implements [Coder].
+func (m *Ship) Code(c *Codec) {
+	Uint(c, &m.Source)
+	Uint(c, &m.Stream)
+	List(c, &m.Serials, Uint)
+	count := len(m.Serials)
+	if codeRecords(c, &count, &m.Records); count != len(m.Serials) {
+		c.Fail("%d records have %d serials", count, len(m.Serials))
+	}
+}
+
+// Redrive is one step in sending dead letters back. It goes to a partition of the dead-letter topic.
+type Redrive struct {
+	Request     RequestID
+	Group       GroupID // Of the dead-letter topic: it has settled what was sent back before.
+	From, Until Offset  // Until is zero at first, which means the partition's end.
+	Max         int
+
+	Origin string // The start of the Detq-Origin of the dead letters that are meant.
+	Key    string // Theirs, if ByKey is set.
+	ByKey  bool
+
+	Topic      TopicID // Where they go back to.
+	Partitions int
+	Only       GroupID
+}
+
+// Code implements [Coder].
+func (m *Redrive) Code(c *Codec) {
+	m.Request.Code(c)
+	Uint(c, &m.Group)
+	Uint(c, &m.From)
+	Uint(c, &m.Until)
+	Count(c, &m.Max)
+	String(c, &m.Origin)
+	String(c, &m.Key)
+	Bool(c, &m.ByKey)
+	Uint(c, &m.Topic)
+	Count(c, &m.Partitions)
+	Uint(c, &m.Only)
+}

@@ -1,0 +1,93 @@
+package wire
+
+import "time"
+
+// MaxListed bounds each list in [GroupStats]. The lowest offsets are the ones listed.
+const MaxListed = 20
+
+// Stats answers a [Stat].
+type Stats struct {
+	Leader      NodeID
+	InSync      []NodeID
+	First, Next Offset
+	Bytes       uint64
+
+	PinnedBy  GroupID // The group with the oldest unsettled message, if any has one.
+	PinnedAt  Offset
+	PinnedAge time.Duration
+	Outbox    uint64 // Messages on their way to other partitions.
+	Abandoned uint64 // Those that were dropped, because their topic was deleted.
+
+	Group GroupStats
+}
+
+// Code implements [Coder].
+func (m *Stats) Code(c *Codec) {
+	Uint(c, &m.Leader)
+	List(c, &m.InSync, Uint)
+	Uint(c, &m.First)
+	Uint(c, &m.Next)
+	Uint(c, &m.Bytes)
+	Uint(c, &m.PinnedBy)
+	Uint(c, &m.PinnedAt)
+	Int(c, &m.PinnedAge)
+	Uint(c, &m.Outbox)
+	Uint(c, &m.Abandoned)
+	m.Group.Code(c)
+}
+
+// GroupStats describes a group in one partition.
+type GroupStats struct {
+	Ready, Leased, Waiting uint64
+	DeadLettered, Expired  uint64
+	DeadPending            uint64 // Dead letters that have yet to reach their topic.
+	Oldest                 Offset // The partition's next offset if all is settled.
+	OldestAge              time.Duration
+	Holders                []Holder
+	Blocked                []Blocked
+}
+
+// Code implements [Coder].
+func (m *GroupStats) Code(c *Codec) {
+	for _, n := range [...]*uint64{&m.Ready, &m.Leased, &m.Waiting, &m.DeadLettered, &m.Expired, &m.DeadPending} {
+		Uint(c, n)
+	}
+	Uint(c, &m.Oldest)
+	Int(c, &m.OldestAge)
+	Structs(c, &m.Holders)
+	Structs(c, &m.Blocked)
+}
+
+// A Holder is a fetch that still has messages. The delivery is its first.
+type Holder struct {
+	Delivery
+	Consumer string
+	Count    int
+	Left     time.Duration
+}
+
+// Code implements [Coder].
+func (m *Holder) Code(c *Codec) {
+	m.Delivery.Code(c)
+	String(c, &m.Consumer)
+	Count(c, &m.Count)
+	Int(c, &m.Left)
+}
+
+// Blocked is a message that waits for a retry, or holds up its key with a delay.
+type Blocked struct {
+	Delivery
+	Key    string
+	Behind uint64 // Messages known to wait behind it.
+	Left   time.Duration
+	Reason string
+}
+
+// Code implements [Coder].
+func (m *Blocked) Code(c *Codec) {
+	m.Delivery.Code(c)
+	String(c, &m.Key)
+	Uint(c, &m.Behind)
+	Int(c, &m.Left)
+	String(c, &m.Reason)
+}

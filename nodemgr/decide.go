@@ -1,0 +1,136 @@
+package nodemgr
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+)
+
+// Limits on the catalogue, which every node holds in memory. Past one, creation is refused.
+const (
+	maxPartitions     = 50_000
+	maxGroups         = 50_000
+	maxGroupsPerTopic = 1000
+)
+
+// decide returns the topic as the command leaves it: t itself if it asks for what is there.
+func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
+	cmd := e.Command
+	switch {
+	case cmd.Action == api.TopicCreate:
+		t, refusal := s.createTopic(t, e)
+		if refusal != nil || cmd.Group == "" {
+			return t, refusal
+		}
+		return s.createGroup(t, e)
+	case cmd.Action == catalog.EnsureTopic && t == nil:
+		return s.createTopic(nil, e)
+	case t == nil:
+		return nil, api.NoTopic(cmd.Topic)
+	case cmd.Action == catalog.EnsureTopic:
+		return t, nil
+	case cmd.Action == api.TopicUpdate:
+		return updateTopic(t, cmd.Changes)
+	case slices.Contains([]api.Action{api.GroupUpdate, api.GroupPause, api.GroupResume, api.GroupDelete}, cmd.Action):
+		return changeGroup(t, cmd)
+	case cmd.Action == api.GroupCreate:
+		return s.createGroup(t, e)
+	case cmd.Action == api.TopicDelete:
+		deleted := *t
+		deleted.Deleted = true
+		return &deleted, nil
+	default:
+		return nil, api.BadRequest.Errorf("the node manager does not know the action %s; upgrade all nodes", api.Quote(string(cmd.Action)))
+	}
+}
+
+func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
+	name, settings, members := e.Command.Topic, e.Command.TopicSettings, len(s.catalog.Members)
+	if existing != nil {
+		if diff := api.TopicSchema.Differences(&existing.Settings, &settings); diff != "" {
+			return nil, api.TopicExists.Errorf("topic %q exists with other settings: %s; use those, or change them with: detq topic update %s", name, diff, name)
+		}
+		return existing, nil
+	}
+	if int(settings.Replicas) > members {
+		return nil, api.BadRequest.Errorf("%d replicas need as many nodes, and the cluster has %d; ask for fewer, or for auto",
+			settings.Replicas, members)
+	}
+	if partitions, _ := s.usage(); partitions+settings.Partitions > maxPartitions {
+		return nil, api.LimitReached.Errorf("the cluster has %d of at most %d partitions; ask for fewer, or delete a topic",
+			partitions, maxPartitions)
+	}
+	return &catalog.Topic{
+		ID: s.catalog.LastTopic + 1, Name: name, Created: e.Stamp, Settings: settings,
+		Placement: place(s.catalog, settings, e.Live),
+	}, nil
+}
+
+func (s *state) createGroup(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
+	name, settings := e.Command.Group, e.Command.GroupSettings
+	if refusal := completeDLQ(&settings, t.Name, name); refusal != nil {
+		return nil, refusal
+	}
+	if existing := t.Group(name); existing != nil {
+		if diff := api.GroupSchema.Differences(&existing.Settings, &settings); diff != "" {
+			return nil, api.GroupExists.Errorf("group %q of topic %q exists with other settings: %s; use those, or change them with: detq group update %s %s",
+				name, t.Name, diff, t.Name, name)
+		}
+		return t, nil
+	}
+	if _, groups := s.usage(); groups >= maxGroups || len(t.Groups) >= maxGroupsPerTopic {
+		return nil, api.LimitReached.Errorf("a topic may have %d groups and the cluster %d; use an existing group, or delete one",
+			maxGroupsPerTopic, maxGroups)
+	}
+	with := *t
+	with.Groups = append(slices.Clip(t.Groups), catalog.Group{ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: settings})
+	return &with, nil
+}
+
+func completeDLQ(settings *api.GroupSettings, topic, group string) *api.Error {
+	settings.DLQ = cmp.Or(settings.DLQ, api.DefaultDLQ(topic, group))
+	if settings.DLQ == topic || api.CheckTopicName(settings.DLQ) != nil {
+		return api.BadRequest.Errorf("%s cannot take the dead letters of topic %s; give the setting dlq another topic's name",
+			api.Quote(settings.DLQ), api.Quote(topic))
+	}
+	return nil
+}
+
+func updateTopic(t *catalog.Topic, changes api.Settings) (*catalog.Topic, *api.Error) {
+	settings, refusal := api.TopicSchema.Update(t.Settings, changes)
+	if refusal != nil || settings == t.Settings {
+		return t, refusal
+	}
+	updated := *t
+	updated.Settings = settings
+	return &updated, nil
+}
+
+func changeGroup(t *catalog.Topic, cmd *catalog.Command) (*catalog.Topic, *api.Error) {
+	changed := *t
+	changed.Groups = slices.Clone(t.Groups)
+	g := changed.Group(cmd.Group)
+	var refusal *api.Error
+	switch {
+	case g == nil:
+		refusal = api.NoGroup(t.Name, cmd.Group)
+	case cmd.Action == api.GroupDelete:
+		changed.Groups = slices.DeleteFunc(changed.Groups, func(other catalog.Group) bool { return other.Name == cmd.Group })
+	case cmd.Action == api.GroupUpdate:
+		if g.Settings, refusal = api.GroupSchema.Update(g.Settings, cmd.Changes); refusal == nil {
+			refusal = completeDLQ(&g.Settings, t.Name, g.Name)
+		}
+	default:
+		g.Paused = cmd.Action == api.GroupPause
+	}
+	return &changed, refusal
+}
+
+func (s *state) usage() (partitions, groups int) {
+	for _, t := range s.catalog.Topics() {
+		partitions, groups = partitions+len(t.Placement), groups+len(t.Groups)
+	}
+	return partitions, groups
+}

@@ -1,0 +1,192 @@
+package sim
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+const managedTopic, managedGroup = "managed", "tended"
+
+// A steward has a topic to itself, and seeks, purges, pauses and changes it. It sees
+// each request through before the next, so it knows exactly what the topic must hold:
+// that is the "steered" checker.
+type steward struct {
+	*proc
+	*client
+	order     api.Order
+	trimmed   bool // Settled messages go at once, and the topic is small.
+	requests  int
+	first     wire.Offset // The least that the topic's first offset can be.
+	next      wire.Offset
+	unsettled map[wire.Offset]bool
+}
+
+func startSteward(p *proc, c *client) {
+	s := &steward{client: p.newClient("steward"), first: 1, next: 1, unsettled: map[wire.Offset]bool{}}
+	s.order, s.trimmed = pick(s.dice, api.ByKey, api.ByPartition, api.Unordered), s.oneIn(2)
+	settings := api.Settings{"dedup-window": "1h"}
+	if s.trimmed {
+		settings["retain"], settings["max-bytes"] = pick[api.SettingValue](s.dice, "0s", "300ms", "1h"), "4KB"
+	}
+	c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: managedTopic, Settings: settings})
+	c.insist(p, s.creation(api.Earliest))
+	steps := []func(){s.publish, s.publish, s.publish, s.publish, s.drain, s.drain, s.seek, s.pause, s.purge, s.expire, s.replaceGroup}
+	p.work(func(p *proc) {
+		s.proc = p
+		p.sleep(s.between(0, 300*time.Millisecond))
+		pick(s.dice, steps...)()
+		s.verify()
+	})
+}
+
+func (s *steward) creation(start api.Start) *api.Admin {
+	settings := groupPlan{order: s.order}.settings()
+	settings["start"] = api.SettingValue(start)
+	return &api.Admin{Action: api.GroupCreate, Topic: managedTopic, Group: managedGroup, Settings: settings}
+}
+
+func (s *steward) newID() string {
+	s.requests++
+	return fmt.Sprint("request-", s.requests)
+}
+
+// persist repeats a request until it is done or the topic is full, for as long as the faults last.
+func (s *steward) persist(req api.Request) api.Response {
+	for ; ; s.sleep(s.between(0, 200*time.Millisecond)) {
+		response, _ := s.send(s.proc, req)
+		switch err, failed := response.(*api.Error); {
+		case failed && !err.Retry:
+			s.abort("steered", "%+v got the error %v", req, err)
+		case response != nil && (!failed || err.Name == api.TopicFull):
+			return response
+		}
+	}
+}
+
+func (s *steward) command(req *api.Admin) api.Response {
+	if req.Topic, req.RequestID = managedTopic, s.newID(); strings.HasPrefix(string(req.Action), "group.") {
+		req.Group = managedGroup
+	}
+	return s.persist(req)
+}
+
+func bodyAt(offset wire.Offset) string {
+	return fmt.Sprint(offset, strings.Repeat(".", int(offset*97%400)))
+}
+
+func (s *steward) publish() {
+	for range 1 + s.IntN(8) {
+		offset := s.next
+		if int(offset) > s.plan.limits.DedupIDs {
+			return // It would be refused for longer than a run.
+		}
+		req := &api.Publish{Topic: managedTopic, Record: wire.Record{ID: fmt.Sprint(offset), Key: pick(s.dice, "", "a", "b"), Body: []byte(bodyAt(offset))}}
+		s.unsettled[offset] = true // A try in doubt may show before it is confirmed.
+		got, stored := s.persist(req).(*api.Published)
+		for ; !stored; got, stored = s.persist(req).(*api.Published) {
+			if !s.trimmed {
+				s.abort("steered", "a topic without max-bytes is full")
+			}
+			s.drain()
+		}
+		if s.next++; got.Offset != offset {
+			s.abort("steered", "the message for offset %d went to %d", offset, got.Offset)
+		}
+	}
+}
+
+// drain takes exactly the unsettled messages.
+func (s *steward) drain() {
+	for len(s.unsettled) > 1 || len(s.unsettled) == 1 && !s.unsettled[s.next] {
+		got := s.persist(&api.Fetch{Topic: managedTopic, Group: managedGroup, Max: new(20), Wait: api.Duration(200 * time.Millisecond)}).(*api.Messages).Messages
+		ack := &api.Settle{Topic: managedTopic, Group: managedGroup, Verb: wire.Ack, RequestID: s.newID()}
+		for _, m := range got {
+			if ack.Receipts = append(ack.Receipts, m.Receipt); !s.unsettled[m.Offset] || string(m.Body) != bodyAt(m.Offset) {
+				s.abort("steered", "offset %d was delivered as %.20q, and is settled or holds something else", m.Offset, m.Body)
+			}
+		}
+		if len(got) > 0 {
+			for i, result := range s.persist(ack).(*api.Settled).Results {
+				if result == wire.OK.String() {
+					delete(s.unsettled, got[i].Offset)
+				}
+			}
+		}
+	}
+}
+
+func (s *steward) restartAt(offset wire.Offset) {
+	for clear(s.unsettled); offset < s.next; offset++ {
+		s.unsettled[offset] = true
+	}
+}
+
+func (s *steward) seek() {
+	to := s.next
+	if !s.trimmed {
+		to = wire.Offset(s.IntN(int(s.next) + 3))
+	}
+	s.command(&api.Admin{Action: api.GroupSeek, To: &api.Position{Offset: to}})
+	s.restartAt(max(to, s.first))
+}
+
+func (s *steward) pause() {
+	s.command(&api.Admin{Action: api.GroupPause})
+	if got := s.persist(&api.Fetch{Topic: managedTopic, Group: managedGroup}).(*api.Messages); len(got.Messages) > 0 {
+		s.abort("steered", "offset %d was delivered to a paused group", got.Messages[0].Offset)
+	}
+	s.command(&api.Admin{Action: api.GroupResume})
+}
+
+func (s *steward) purge() {
+	s.command(&api.Admin{Action: api.TopicPurge})
+	s.first = s.next
+	clear(s.unsettled)
+}
+
+// expire lets a TTL empty the group, with nobody fetching.
+func (s *steward) expire() {
+	s.command(&api.Admin{Action: api.TopicUpdate, Settings: api.Settings{"ttl": "200ms"}})
+	for s.depth() != 0 {
+		s.sleep(100 * time.Millisecond)
+	}
+	s.command(&api.Admin{Action: api.TopicUpdate, Settings: api.Settings{"ttl": "none"}})
+	s.purge()
+}
+
+func (s *steward) replaceGroup() {
+	s.command(&api.Admin{Action: api.GroupDelete})
+	if s.trimmed || s.oneIn(2) {
+		s.command(s.creation(api.Latest))
+		s.restartAt(s.next)
+	} else {
+		s.command(s.creation(api.Earliest))
+		s.restartAt(s.first)
+	}
+}
+
+func (s *steward) depth() int {
+	for {
+		if info := s.command(&api.Admin{Action: api.GroupShow}).(*api.GroupInfo); len(info.Unavailable) == 0 {
+			return int(info.Ready + info.Leased + info.Waiting)
+		}
+	}
+}
+
+func (s *steward) verify() {
+	if depth := s.depth(); depth != len(s.unsettled) {
+		s.abort("steered", "the group has %d unsettled messages, and should have %d", depth, len(s.unsettled))
+	}
+	got := s.persist(&api.Read{Topic: managedTopic, Max: new(1)}).(*api.Messages)
+	first := got.Next
+	if len(got.Messages) > 0 {
+		first = got.Messages[0].Offset
+	}
+	if got.Next != s.next || first < s.first || first > s.first && !s.trimmed || s.unsettled[first-1] {
+		s.abort("steered", "the topic runs from %d to %d, and should from %d to %d, with %d unsettled", first, got.Next, s.first, s.next, len(s.unsettled))
+	}
+}
