@@ -43,9 +43,9 @@ func (h *History) add(op *Op) {
 
 func (h *History) group() *Group { return &h.Drained[0].Groups[0] }
 
-// between adds a verb for one of a fetch's messages, just after that fetch.
-func (h *History) between(fetch int, kind Kind, message int, verdict Verdict) *Op {
-	op := *h.Ops[fetch]
+// between adds a verb for one of the first fetch's messages, just after that fetch.
+func (h *History) between(kind Kind, message int, verdict Verdict) *Op {
+	op := *h.Ops[2]
 	op.Kind, op.Call, op.Return, op.Messages = kind, op.Return+1, op.Return+2, []Message{op.Messages[message]}
 	op.Messages[0].Verdict = verdict
 	h.Ops = append(h.Ops, &op)
@@ -77,13 +77,13 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 			h.add(&Op{Kind: Fetch, Group: "g", Messages: []Message{{Offset: 2, Content: "b", Attempt: 3, Lease: 3}}})
 		}},
 		{"an old receipt accepted", "linearizable", "offset 2 in group g", func(h *History) { h.Ops[5].Messages[0].Lease = 1 }},
-		{"lease_lost for no reason", "linearizable", "offset 1 in group g", func(h *History) { h.between(2, Extend, 0, LeaseLost) }},
+		{"lease_lost for no reason", "linearizable", "offset 1 in group g", func(h *History) { h.between(Extend, 0, LeaseLost) }},
 		{"an attempt skipped", "leased", "as attempt 3", func(h *History) { h.Ops[4].Messages[0].Attempt = 3 }},
 		{"an attempt whose reply was lost", "", "", func(h *History) { h.Ops[4].Messages[0].Attempt, h.Ops[4].Doubt = 3, true }},
 		{"an attempt too many", "leased", "of at most 1", func(h *History) { h.group().MaxAttempts = 1 }},
-		{"a release that costs an attempt", "leased", "as attempt 2 after attempt 1", func(h *History) { h.between(2, Release, 1, OK) }},
-		{"an extension ignored", "leased", "too early", func(h *History) { h.between(2, Extend, 1, OK).Lease = time.Minute }},
-		{"a backoff cut short", "leased", "too early", func(h *History) { h.between(2, Nack, 1, OK).Messages[0].Wait = time.Minute }},
+		{"a release that costs an attempt", "leased", "as attempt 2 after attempt 1", func(h *History) { h.between(Release, 1, OK) }},
+		{"an extension ignored", "leased", "too early", func(h *History) { h.between(Extend, 1, OK).Lease = time.Minute }},
+		{"a backoff cut short", "leased", "too early", func(h *History) { h.between(Nack, 1, OK).Messages[0].Wait = time.Minute }},
 		{"a delay cut short", "timely", "of a delay", func(h *History) { h.Ops[1].Delay = time.Minute }},
 		{"delivered past its TTL", "timely", "with a TTL", func(h *History) { h.Ops[1].TTL = 2 * time.Second }},
 		{"delivered twice at most once", "linearizable", "in group g", func(h *History) { h.group().AtMostOnce = true }},

@@ -64,7 +64,7 @@ func TestBadRequestsNameCauseAndRemedy(t *testing.T) {
 		{"fetch.billing.orders", `{"mux":1}`, nil, api.BadRequest, `unknown field "mux"; its fields are max, wait`},
 		{"fetch.billing.orders", `{"max":0}`, nil, api.BadRequest, "give 1 to 10000"},
 		{"fetch.billing.orders", `{"wait":5}`, nil, api.BadRequest, "give a string with a unit"},
-		{"fetch.billing.orders", `{"wait":"61s"}`, nil, api.BadRequest, "give at most 1m"},
+		{"fetch.billing.orders", `{"wait":"61s"}`, nil, api.BadRequest, "give 0s to 1m"},
 		{"fetch.billing", "", nil, api.BadRequest, "fetch.<group>.<topic>"},
 		{"ack.billing.orders", `{}`, nil, api.BadRequest, "send 1 to 10000"},
 		{"ack.billing.orders", `{"receipts":["x"]}`, nil, api.BadRequest, "is not a receipt"},
@@ -77,6 +77,20 @@ func TestBadRequestsNameCauseAndRemedy(t *testing.T) {
 		{"pub.orders", "m", nats.Header{"Nats-Expected-Stream": {"other"}}, api.BadRequest, "correct one of them"},
 		{"admin.topic.create", `{"topic":"t","settings":{"colour":1}}`, nil, api.BadRequest, "the settings are partitions"},
 		{"admin.topic.juggle", "", nil, api.BadRequest, "there is no action"},
+		{"pub.orders", "m", nats.Header{"Detq-Delay": {"366d"}}, api.BadRequest, "give 0s to 365d"},
+		{"pub.orders", "m", nats.Header{"Nats-TTL": {"never"}}, api.BadRequest, "Nats-TTL: \"never\" is not a duration"},
+		{"pub.orders", "m", nats.Header{"Nats-TTL": {"5"}, "Detq-Delay": {"5s"}}, api.BadRequest, "would expire after 5s"},
+		{"batch.orders", "m", nil, api.BadRequest, "others use pub"},
+		{"fetch.billing.orders", `{"cancel":true}`, nil, api.BadRequest, "add that fetch's request_id"},
+		{"release.billing.orders", `{"receipts":["x"],"delay":"1s"}`, nil, api.BadRequest, "release takes no delay"},
+		{"extend.billing.orders", `{"receipts":["x"],"lease":"13h"}`, nil, api.BadRequest, "give 0s to 12h"},
+		{"forward.billing.orders", `{"publish":[]}`, nil, api.BadRequest, "is not a receipt"},
+		{"forward.billing.orders", `{"publish":[{"topic":"nowhere"}]}`, nil, api.TopicNotFound, "detq topic create nowhere"},
+		{"forward.billing.orders", `{"publish":[{"topic":"orders","colour":1}]}`, nil, api.BadRequest, `unknown field "colour"`},
+		{"forward.billing.orders", `{"publish":[{"topic":"orders","headers":{"A":"b\r\nC: d"}}]}`, nil, api.BadRequest, "message 1 of the forward: the value"},
+		{"admin.group.seek", `{"topic":"orders","group":"billing"}`, nil, api.BadRequest, `needs the field "to"`},
+		{"admin.group.redrive", `{"topic":"orders","group":"billing","cursor":"x"}`, nil, api.BadRequest, "is not a cursor"},
+		{"admin.topic.purge", `{"topic":"orders","group":"billing"}`, nil, api.BadRequest, `takes no field "group"`},
 		{"juggle", "", nil, api.BadRequest, "there is no verb"},
 	} {
 		reply, err := conn.RequestMsg(&nats.Msg{Subject: "detq." + c.subject, Data: []byte(c.body), Header: c.header}, patience)
@@ -103,6 +117,20 @@ func TestJetStreamClientUnderstandsErrors(t *testing.T) {
 	if _, err := js.Publish(t.Context(), "detq.pub.nowhere", nil); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		t.Fatalf("got %v", err)
 	}
+}
+
+func TestAFetchWhoseClientHasGoneCostsNoAttempt(t *testing.T) {
+	_, conn := start(t, t.TempDir())
+	gone, err := conn.SubscribeSync(nats.NewInbox())
+	if err == nil {
+		err = conn.PublishRequest("detq.fetch.billing.orders", gone.Subject, []byte(`{"wait":"1m"}`))
+	}
+	expect(t, conn, "fetch.billing.orders", "", `{"messages":[]}`) // So the first waits by now.
+	if err := errors.Join(err, gone.Unsubscribe()); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, conn, "pub.orders", "m", `"seq":1`)
+	expect(t, conn, "fetch.billing.orders", `{"wait":"1m"}`, `"attempt":1`)
 }
 
 func TestRestartKeepsMessages(t *testing.T) {

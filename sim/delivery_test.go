@@ -54,8 +54,8 @@ func TestAWaitingFetchWakesAtOnce(t *testing.T) {
 			act func()
 		}{
 			{0, func() { s.confirm(1) }},
-			{0, func() { s.answer(wire.Release, lin.OK, held...) }},
-			{100 * time.Millisecond, func() { s.answer(wire.Nack, lin.OK, held...) }},
+			{0, func() { s.answer(wire.Release, held...) }},
+			{100 * time.Millisecond, func() { s.answer(wire.Nack, held...) }},
 			{groupLease - 300*time.Millisecond, func() {}},
 		} {
 			var at time.Duration
@@ -95,7 +95,7 @@ func TestALateCopyOfAnEmptyFetchLeasesNothing(t *testing.T) {
 			s.sleep(maxDelay)
 			got := s.take(1)
 			s.require(got[0].Attempt == 1, "offset %d came as attempt %d", got[0].Offset, got[0].Attempt)
-			s.answer(wire.Ack, lin.OK, got...)
+			s.answer(wire.Ack, got...)
 		}
 	})
 }
@@ -150,7 +150,7 @@ func TestAnOldLeadersExpiryDoesNotEndAnExtendedLease(t *testing.T) {
 		s.sleep(5 * time.Second)
 		heal()
 		s.require(len(s.fetch(s.proc, longPoll(), 1)) == 0, "the message came again")
-		s.answer(wire.Ack, lin.OK, held...)
+		s.answer(wire.Ack, held...)
 	})
 }
 

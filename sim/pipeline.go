@@ -142,7 +142,7 @@ func (wk *worker) handle(job *session.Job, crash func()) {
 		return
 	case wk.strikes(w, 60):
 		wk.with(func(*session.Session) { wk.consumer.Stop() })
-	case wk.strikes(w, 60): // Before the forward, while it is on its way, or after it.
+	case wk.strikes(w, 50): // Before the forward, while it is on its way, or after it.
 		w.clock.After(wk.between(0, 4*(w.plan.latency+w.plan.syncs)), func() {
 			if !wk.dead {
 				crash()

@@ -25,7 +25,7 @@ func TestPowerCutJustAfterConfirmation(t *testing.T) {
 		play(t, nodes, func(p *plan) { p.syncs = 50 * time.Millisecond }, func(s *script) {
 			s.confirm(1)
 			s.cutAllPower()
-			s.answer(wire.Ack, lin.OK, s.take(1)...)
+			s.answer(wire.Ack, s.take(1)...)
 			s.cutAllPower()
 			s.sleep(2 * groupLease)
 			got := s.fetch(s.proc, &api.Fetch{Topic: orders, Group: billing}, 20)
@@ -92,7 +92,7 @@ func TestFollowerFarBehindCatchesUpBySnapshot(t *testing.T) {
 		s.via(b)
 		restart := c.takeDown(false)
 		s.confirm(100)
-		s.answer(wire.Ack, lin.OK, s.take(10)...)
+		s.answer(wire.Ack, s.take(10)...)
 		restart()
 		s.await("a snapshot", func() bool { return s.whyUnwell() == "" && c.counters().SnapshotsInstalled > 0 })
 		restart = a.takeDown(true) // Now nothing commits without c.
@@ -186,7 +186,7 @@ func TestTopicsOutliveTheNodeManager(t *testing.T) {
 			m := s.message()
 			m.Partition = &i
 			s.require(s.publish(s.proc, m, 20).Outcome == lin.Done, "a publish failed: %v", s.last)
-			s.answer(wire.Ack, lin.OK, s.take(1)...)
+			s.answer(wire.Ack, s.take(1)...)
 		}
 		s.sleep(2 * time.Second)
 		roundTrip()

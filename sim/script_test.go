@@ -139,11 +139,11 @@ func (s *script) take(n int) (got []api.Message) {
 	return got
 }
 
-// answer settles messages of orders, and requires a verdict for all.
-func (s *script) answer(verb wire.Verb, want lin.Verdict, messages ...api.Message) {
+// answer settles messages of orders, and requires "ok" for all.
+func (s *script) answer(verb wire.Verb, messages ...api.Message) {
 	op := s.settle(s.proc, api.Settle{Topic: orders, Group: billing, Verb: verb}, messages)
 	for _, m := range op.Messages {
-		s.require(m.Verdict == want, "offset %d got %q, not %q: %v", m.Offset, m.Verdict, want, s.last)
+		s.require(m.Verdict == lin.OK, "offset %d got %q: %v", m.Offset, m.Verdict, s.last)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -31,7 +32,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("ADDRESS", strings.TrimPrefix(s.URL(), "nats://"))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "write": write},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await, "exits": exits, "write": write},
 	})
 }
 
@@ -40,6 +41,18 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	err := ts.Exec(args[1], args[2:]...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || strconv.Itoa(exit.ExitCode()) != args[0] {
 		ts.Fatalf("got %v, want exit status %s", err, args[0])
+	}
+}
+
+// await TEXT COMMAND... runs a command until its output holds the text.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	again, deadline := time.Tick(10*time.Millisecond), time.After(patience)
+	for ts.Check(ts.Exec(args[1], args[2:]...)); !strings.Contains(ts.ReadFile("stdout"), args[0]); ts.Check(ts.Exec(args[1], args[2:]...)) {
+		select {
+		case <-again:
+		case <-deadline:
+			ts.Fatalf("waited in vain for %s", args[0])
+		}
 	}
 }
 

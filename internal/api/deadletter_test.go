@@ -29,8 +29,8 @@ func TestADeadLetterIsRevivedOnlyForItsOrigin(t *testing.T) {
 
 func TestAReasonBecomesOneShortLine(t *testing.T) {
 	for reason, want := range map[string]string{
-		" a\r\nDetq-Key: b\x1b[2J\x00 ": "a Detq-Key: b [2J",
-		"x" + strings.Repeat("é", 200):  "x" + strings.Repeat("é", 127),
+		"\ta\r\nDetq-Key: b\x1b[2J\x00\n": "a Detq-Key: b [2J",
+		"x" + strings.Repeat("é", 200):    "x" + strings.Repeat("é", 127),
 	} {
 		if got := CleanReason(reason); got != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -89,7 +89,8 @@ func (s *Session) Publish(m *Message, done func(api.Published, *api.Error)) {
 }
 
 func (t *topic) route(m *Message) {
-	n, p := len(t.streams), 0
+	var p int
+	n := len(t.streams)
 	switch {
 	case n == 0 || t.replaced:
 		t.waiting = append(t.waiting, m)

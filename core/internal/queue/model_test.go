@@ -326,7 +326,9 @@ func (m *model) checkDeadLetters(t *rapid.T, ref *reference) {
 			}
 		}
 	}
-	compare := func(a, b wire.Delivery) int { return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Attempt, b.Attempt)) }
+	compare := func(a, b wire.Delivery) int {
+		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Attempt, b.Attempt))
+	}
 	if slices.SortFunc(got, compare); !slices.Equal(got, slices.SortedFunc(slices.Values(ref.dead), compare)) {
 		t.Fatalf("group %d has the dead letters %v, and should have %v", ref.ID, got, ref.dead)
 	}

@@ -68,7 +68,8 @@ func admin[Reply api.Response](cmd *cobra.Command, l *link.Link, request *api.Ad
 // its arguments name. prepare, unless nil, may add to the request or call it off.
 func adminCommand[Reply api.Response](cmd *cobra.Command, action api.Action, prepare func(*api.Admin) error, describe func(*table, Reply)) *cobra.Command {
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
-		names := append(args, "", "")
+		var names [2]string
+		copy(names[:], args)
 		request := &api.Admin{Action: action, Topic: names[0], Group: names[1]}
 		if prepare != nil {
 			if err := prepare(request); err != nil {
