@@ -85,6 +85,13 @@ func BenchmarkBehindAMillionDelayed(b *testing.B) {
 	overtake(b, c)
 }
 
+func BenchmarkBehindAMillionDelayedKeys(b *testing.B) {
+	c, stop := start(topic)
+	defer stop()
+	publishMany(c, 1_000_000, func(i int, m *client.Message) { m.Key, m.Delay = fmt.Sprint(i), time.Hour+time.Duration(i)*time.Millisecond })
+	overtake(b, c)
+}
+
 // consumeFor runs consumers whose handlers take the given times, and returns their rates.
 func consumeFor(c *client.Client, d time.Duration, takes ...time.Duration) []float64 {
 	ctx, cancel := context.WithTimeout(context.Background(), d)

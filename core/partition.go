@@ -48,7 +48,7 @@ func (p *partition) Apply(data []byte) error {
 	return nil
 }
 
-func (p *partition) State() [][]byte { return p.queue.State() }
+func (p *partition) Freeze() func() [][]byte { return p.queue.Freeze() }
 
 func (p *partition) Restore(state []byte) error {
 	restored, err := queue.Restore(p.broker.cfg.Limits, state)

@@ -210,7 +210,10 @@ func (m *Manager) push(change *catalog.Change) {
 	}
 }
 
-func (s stateMachine) State() [][]byte { return [][]byte{s.m.state.encode()} }
+func (s stateMachine) Freeze() func() [][]byte {
+	state := [][]byte{s.m.state.encode()}
+	return func() [][]byte { return state }
+}
 
 func (s stateMachine) Restore(data []byte) error {
 	restored, err := decodeState(data)

@@ -86,6 +86,9 @@ func (pl *pipeline) startProducer(c *client) {
 			})
 			p.sleep(c.between(0, 2*pl.plan.latency))
 		}
+		if c.strikes(pl.world, 5) { // Its connection breaks, most likely with a batch on its way.
+			k.conn.close()
+		}
 	})
 }
 
@@ -94,12 +97,13 @@ type worker struct {
 	*sdk
 	stage    int
 	consumer *session.Consumer
-	running  map[string]bool // By key.
+	running  map[string]bool         // By key.
+	failed   map[string]wire.LeaseID // By key: the fetch of the last job that was nacked.
 }
 
 // startWorker starts a worker, and another whenever it has crashed or stopped.
 func (pl *pipeline) startWorker(stage int, c *client) {
-	wk := &worker{sdk: pl.newSDK(c, 10*time.Second), stage: stage, running: map[string]bool{}}
+	wk := &worker{sdk: pl.newSDK(c, 10*time.Second), stage: stage, running: map[string]bool{}, failed: map[string]wire.LeaseID{}}
 	restart := func() {
 		wk.kill()
 		pl.clock.After(c.between(0, time.Second), func() { pl.startWorker(stage, c) })
@@ -111,6 +115,9 @@ func (pl *pipeline) startWorker(stage int, c *client) {
 			Start: func(job *session.Job) {
 				if wk.running[job.Key] || len(wk.running) >= workers {
 					pl.fail("ordered", "a consumer with %d workers started a job of %s beside %d others", workers, job.Key, len(wk.running))
+				}
+				if wk.failed[job.Key] == leaseOf(job) {
+					pl.fail("ordered", "a consumer went on with %s after one of its jobs had failed", job.Key)
 				}
 				wk.running[job.Key] = true
 				pl.clock.After(wk.duration(), func() { wk.handle(job, restart) })
@@ -125,6 +132,11 @@ func (pl *pipeline) startWorker(stage int, c *client) {
 	})
 }
 
+func leaseOf(job *session.Job) wire.LeaseID {
+	fields, _ := job.Receipt.Fields() // A node made it.
+	return fields.Lease
+}
+
 func (wk *worker) duration() time.Duration {
 	if !wk.world.calm && wk.oneIn(40) {
 		return wk.between(0, 2*groupLease) // Its lease must be extended.
@@ -134,7 +146,9 @@ func (wk *worker) duration() time.Duration {
 
 func (wk *worker) handle(job *session.Job, crash func()) {
 	finish := func(outcome session.Outcome) {
-		delete(wk.running, job.Key)
+		if delete(wk.running, job.Key); outcome.Verb == wire.Nack {
+			wk.failed[job.Key] = leaseOf(job)
+		}
 		wk.with(func(*session.Session) { job.Finish(outcome) })
 	}
 	switch w := wk.world; {

@@ -34,7 +34,7 @@ func startSteward(p *proc, c *client) {
 	}
 	c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: managedTopic, Settings: settings})
 	c.insist(p, s.creation(api.Earliest))
-	steps := []func(){s.publish, s.publish, s.publish, s.publish, s.drain, s.drain, s.seek, s.pause, s.purge, s.expire, s.replaceGroup}
+	steps := []func(){s.publish, s.publish, s.publish, s.publish, s.drain, s.drain, s.nibble, s.nibble, s.seek, s.pause, s.purge, s.expire, s.replaceGroup}
 	p.work(func(p *proc) {
 		s.proc = p
 		p.sleep(s.between(0, 300*time.Millisecond))
@@ -102,19 +102,38 @@ func (s *steward) publish() {
 // drain takes exactly the unsettled messages.
 func (s *steward) drain() {
 	for len(s.unsettled) > 1 || len(s.unsettled) == 1 && !s.unsettled[s.next] {
-		got := s.persist(&api.Fetch{Topic: managedTopic, Group: managedGroup, Max: new(20), Wait: api.Duration(200 * time.Millisecond)}).(*api.Messages).Messages
-		ack := &api.Settle{Topic: managedTopic, Group: managedGroup, Verb: wire.Ack, RequestID: s.newID()}
-		for _, m := range got {
-			if ack.Receipts = append(ack.Receipts, m.Receipt); !s.unsettled[m.Offset] || string(m.Body) != bodyAt(m.Offset) {
-				s.abort("steered", "offset %d was delivered as %.20q, and is settled or holds something else", m.Offset, m.Body)
-			}
+		s.ack(s.fetchSome())
+	}
+}
+
+// nibble acks only the later half of a fetch. Retention must then spare the rest.
+func (s *steward) nibble() {
+	got := s.fetchSome()
+	s.ack(got[len(got)/2:])
+	s.sleep(s.between(0, 500*time.Millisecond))
+}
+
+func (s *steward) fetchSome() []api.Message {
+	got := s.persist(&api.Fetch{Topic: managedTopic, Group: managedGroup, Max: new(20), Wait: api.Duration(200 * time.Millisecond)}).(*api.Messages).Messages
+	for _, m := range got {
+		if !s.unsettled[m.Offset] || string(m.Body) != bodyAt(m.Offset) {
+			s.abort("steered", "offset %d was delivered as %.20q, and is settled or holds something else", m.Offset, m.Body)
 		}
-		if len(got) > 0 {
-			for i, result := range s.persist(ack).(*api.Settled).Results {
-				if result == wire.OK.String() {
-					delete(s.unsettled, got[i].Offset)
-				}
-			}
+	}
+	return got
+}
+
+func (s *steward) ack(messages []api.Message) {
+	req := &api.Settle{Topic: managedTopic, Group: managedGroup, Verb: wire.Ack, RequestID: s.newID()}
+	for _, m := range messages {
+		req.Receipts = append(req.Receipts, m.Receipt)
+	}
+	if len(messages) == 0 {
+		return
+	}
+	for i, result := range s.persist(req).(*api.Settled).Results {
+		if result == wire.OK.String() {
+			delete(s.unsettled, messages[i].Offset)
 		}
 	}
 }
@@ -186,7 +205,16 @@ func (s *steward) verify() {
 	if len(got.Messages) > 0 {
 		first = got.Messages[0].Offset
 	}
-	if got.Next != s.next || first < s.first || first > s.first && !s.trimmed || s.unsettled[first-1] {
+	if got.Next != s.next || first < s.first || first > s.first && !s.trimmed || s.unsettledBefore(first) {
 		s.abort("steered", "the topic runs from %d to %d, and should from %d to %d, with %d unsettled", first, got.Next, s.first, s.next, len(s.unsettled))
 	}
+}
+
+func (s *steward) unsettledBefore(first wire.Offset) bool {
+	for offset := s.first; offset < first; offset++ {
+		if s.unsettled[offset] {
+			return true
+		}
+	}
+	return false
 }

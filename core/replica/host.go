@@ -57,7 +57,7 @@ func (h *Host) Open(shard wire.Shard, voters []wire.ReplicaID, sm StateMachine) 
 	image, found := h.store.Adopt(shard, owner{r})
 	if !found {
 		// Every replica makes up the same first entry, so none has to be sent it.
-		image.Base = store.Base{Index: 1, Term: 1, Voters: voters, State: sm.State()}
+		image.Base = store.Base{Index: 1, Term: 1, Voters: voters, State: sm.Freeze()()}
 		h.store.SaveBase(shard, image.Base)
 	} else if err := sm.Restore(image.Base.State[0]); err != nil {
 		return nil, fmt.Errorf("%w: the state of shard %s: %w", store.ErrDamaged, shard, err)

@@ -24,8 +24,8 @@ const (
 type StateMachine interface {
 	// Apply takes a committed entry. An error stops the node.
 	Apply(data []byte) error
-	// State returns the state as bytes, in pieces that never change afterwards.
-	State() [][]byte
+	// Freeze returns what gives the present state as bytes, at any later time and in any goroutine.
+	Freeze() func() [][]byte
 	// Restore replaces the state.
 	Restore(state []byte) error
 	// Serve is told when the replica begins and ceases to serve as leader. What was
@@ -231,7 +231,7 @@ func (r *Replica) apply(m *pb.Message) {
 		if env.Observe != nil {
 			env.Observe(machine.Applied{
 				Shard: r.shard, Index: r.applied, Term: wire.Term(e.GetTerm()),
-				Voters: r.voters, Data: e.GetData(), State: r.sm.State,
+				Voters: r.voters, Data: e.GetData(), State: func() [][]byte { return r.sm.Freeze()() },
 			})
 		}
 	}

@@ -37,7 +37,7 @@ func (o *offer) index() wire.Index { return wire.Index(o.snapshot.GetMetadata().
 
 func (r *Replica) offerSnapshot() *pb.Snapshot {
 	if r.offer == nil || r.offer.index() < r.log.Base.Index {
-		o := &offer{state: slices.Concat(r.sm.State()...), next: r.host.store.Next(r.shard), askedAt: make([]machine.Instant, len(r.voters))}
+		o := &offer{state: slices.Concat(r.sm.Freeze()()...), next: r.host.store.Next(r.shard), askedAt: make([]machine.Instant, len(r.voters))}
 		o.snapshot = &pb.Snapshot{
 			Data: wire.Encode(nil, &wire.SnapshotOffer{Next: o.next, StateBytes: len(o.state)}),
 			Metadata: &pb.SnapshotMetadata{

@@ -83,7 +83,7 @@ type owner struct{ r *Replica }
 func (o owner) Image() store.Image {
 	r := o.r
 	return store.Image{
-		Base:    store.Base{Index: r.applied, Term: r.termAt(r.applied), Voters: r.voters, State: r.sm.State()},
+		Base:    store.Base{Index: r.applied, Term: r.termAt(r.applied), Voters: r.voters, Frozen: r.sm.Freeze()},
 		Hard:    r.log.Hard,
 		Entries: slices.Clip(r.log.Entries[r.applied-r.log.Base.Index:]),
 	}

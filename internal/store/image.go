@@ -21,6 +21,8 @@ type Base struct {
 	Term             wire.Term
 	Voters, Learners []wire.ReplicaID
 	State            [][]byte // One run of bytes, in pieces so that large tables need no copy. Read back as one piece.
+	// Frozen, if set, gives the state in place of that. A checkpoint calls it in its job, off the node's step.
+	Frozen func() [][]byte
 }
 
 // Hard is what Raft has promised.
@@ -75,7 +77,11 @@ func (b *Base) Code(c *wire.Codec) {
 	wire.Uint(c, &b.Term)
 	wire.List(c, &b.Voters, wire.Uint)
 	wire.List(c, &b.Learners, wire.Uint)
-	wire.Pieces(c, &b.State)
+	if b.Frozen != nil {
+		wire.Pieces(c, new(b.Frozen()))
+	} else {
+		wire.Pieces(c, &b.State)
+	}
 }
 
 // Code implements [wire.Coder].

@@ -110,3 +110,6 @@ func RequestNamed(text []byte) RequestID {
 
 // BrokerCall marks the ids of calls that a broker makes. All others are a front end's.
 const BrokerCall CallID = 1 << 63
+
+// MaxSequence is the highest number that a batch may have.
+const MaxSequence Sequence = 1 << 62

@@ -70,6 +70,14 @@ func (d *delays) from(offset wire.Offset, now wire.Stamp) (count uint64) {
 	return count
 }
 
+// share returns a copy that takes no memory until either changes.
+func (d *delays) share() delays {
+	if d.count == 0 {
+		return delays{}
+	}
+	return delays{d.runs.Copy(), d.count}
+}
+
 func (d *delays) Code(c *wire.Codec) {
 	var runs []delayRun
 	if d.count > 0 {

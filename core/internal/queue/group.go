@@ -31,9 +31,24 @@ type progress struct {
 	reasons btree.Map[wire.Offset, string] // Of the last nack. Past maxReasons, further ones are not kept.
 
 	// The rest follows from the above.
-	ready                  btree.Map[wire.Offset, KeyHash] // Open items without a key that may go out, and heads of such lanes.
-	timers                 *btree.BTreeG[timer]            // The open items that are leased or waiting.
-	opened, parked, leased int                             // Messages.
+	parking        btree.Map[KeyHash, offsets]     // What the lanes have parked, in a form that a snapshot can share.
+	ready          btree.Map[wire.Offset, KeyHash] // Open items without a key that may go out, and heads of such lanes.
+	timers         *btree.BTreeG[timer]            // The open items that are leased or waiting.
+	opened, parked int                             // Messages.
+	tally
+	stuck int // Messages that wait only because the first of their lane does.
+}
+
+// A tally counts open messages by their phase.
+type tally struct{ leased, waiting int }
+
+func (t *tally) add(it item, sign int) {
+	switch it.phase {
+	case leased:
+		t.leased += sign
+	case waiting:
+		t.waiting += sign * it.count()
+	}
 }
 
 const maxReasons = 10_000
@@ -104,15 +119,12 @@ func (g *group) set(offset wire.Offset, it item) {
 	} else if l != nil {
 		l.open = append(l.open, offset)
 	}
-	g.opened += it.count()
+	g.count(it, l, 1)
 	switch {
 	case it.phase.timed():
 		g.timers.Set(timer{it.due, offset})
 	case l == nil:
 		g.ready.Set(offset, noKey)
-	}
-	if it.phase == leased {
-		g.countLease(l, 1)
 	}
 	g.review(it.key, l)
 }
@@ -130,7 +142,7 @@ func (g *group) remove(offset wire.Offset) {
 }
 
 func (g *group) unlist(offset wire.Offset, it item, l *lane) {
-	g.opened -= it.count()
+	g.count(it, l, -1)
 	switch {
 	case it.phase.timed():
 		g.timers.Delete(timer{it.due, offset})
@@ -144,12 +156,12 @@ func (g *group) unlist(offset wire.Offset, it item, l *lane) {
 	if h.count--; h.count == 0 {
 		g.holders.Delete(it.lease)
 	}
-	g.countLease(l, -1)
 }
 
-func (g *group) countLease(l *lane, change int) {
-	if g.leased += change; l != nil {
-		l.leased += change
+func (g *group) count(it item, l *lane, sign int) {
+	g.opened += sign * it.count()
+	if g.tally.add(it, sign); l != nil {
+		l.tally.add(it, sign)
 	}
 }
 

@@ -32,9 +32,11 @@ func (o Order) keyHash(key []byte) KeyHash {
 // ones come before all parked ones. It may go to a consumer when none of them is
 // leased and the first does not wait.
 type lane struct {
-	open   []wire.Offset
-	parked offsets
-	leased int
+	open    []wire.Offset
+	parked  offsets
+	parking bool // It is in the group's.
+	tally
+	stuck  int         // Its share of the group's.
 	listed wire.Offset // Its entry among the group's ready ones, or zero.
 }
 
@@ -56,13 +58,21 @@ func (g *group) review(key KeyHash, l *lane) {
 	if l == nil {
 		return
 	}
+	if l.parked.count > 0 {
+		g.parking.Set(key, l.parked)
+	} else if l.parking {
+		g.parking.Delete(key)
+	}
+	l.parking = l.parked.count > 0
 	var head wire.Offset
+	g.stuck, l.stuck = g.stuck-l.stuck, 0
 	switch {
+	case len(l.open) > 0 && l.waiting > 0 && g.waits(l.open[0]):
+		l.stuck = len(l.open) - l.leased - l.waiting + l.parked.count
+		g.stuck += l.stuck
 	case l.leased > 0:
 	case len(l.open) > 0:
-		if it, _ := g.open.Get(l.open[0]); !it.phase.timed() {
-			head = l.open[0]
-		}
+		head = l.open[0]
 	case l.parked.count > 0:
 		head = l.parked.first
 	default:
@@ -75,6 +85,11 @@ func (g *group) review(key KeyHash, l *lane) {
 	if l.listed = head; head != 0 {
 		g.ready.Set(head, key)
 	}
+}
+
+func (g *group) waits(offset wire.Offset) bool {
+	it, _ := g.open.Get(offset)
+	return it.phase == waiting
 }
 
 func (l *lane) close(offset wire.Offset) {

@@ -20,6 +20,8 @@ import (
 type model struct {
 	*rig
 	twin     *Queue
+	frozen   func() [][]byte
+	frozenAs []byte
 	refs     []*reference
 	receipts []receipt
 	stale    *Deal // Planned, and not yet applied.
@@ -262,7 +264,11 @@ func (m *model) redrive(t *rapid.T, ref *reference, offset wire.Offset) {
 }
 
 func (m *model) snapshot(t *rapid.T) {
-	state := slices.Concat(m.State()...)
+	if m.frozen != nil && !bytes.Equal(slices.Concat(m.frozen()...), m.frozenAs) {
+		t.Fatal("a frozen state has changed since")
+	}
+	state := stateOf(m.Queue)
+	m.frozen, m.frozenAs = m.Freeze(), slices.Clone(state)
 	var err error
 	if m.twin, err = Restore(m.limits, state); err != nil {
 		t.Fatal(err)
@@ -271,7 +277,7 @@ func (m *model) snapshot(t *rapid.T) {
 }
 
 func (m *model) check(t *rapid.T) {
-	if !bytes.Equal(slices.Concat(m.State()...), slices.Concat(m.twin.State()...)) {
+	if !bytes.Equal(stateOf(m.Queue), stateOf(m.twin)) {
 		t.Fatal("the twin has another state")
 	}
 	letters := m.parcels

@@ -177,9 +177,9 @@ func (in *inbox) sender(cmd *wire.Ship) *sender {
 }
 
 // RequestOfShip returns the id under which a shipment is answered. Any two that end
-// at one serial are confirmed by the same fact.
+// at one serial are confirmed by the same fact. It is never a batch's id.
 func RequestOfShip(cmd *wire.Ship) wire.RequestID {
-	return wire.RequestID{Origin: uint64(cmd.Source), Serial: uint64(cmd.Serials[len(cmd.Serials)-1])}
+	return wire.RequestID{Origin: uint64(cmd.Source), Serial: uint64(wire.MaxSequence) + uint64(cmd.Serials[len(cmd.Serials)-1])}
 }
 
 // receive stores the records of a shipment that are new: all of them, or none.

@@ -58,6 +58,8 @@ func (r *rig) ask(cmd Command) (result wire.Result) {
 	return result
 }
 
+func stateOf(q *Queue) []byte { return slices.Concat(q.Freeze()()...) }
+
 func (r *rig) newRequest() wire.RequestID {
 	r.requests++
 	return wire.RequestID{Origin: 1, Serial: r.requests}

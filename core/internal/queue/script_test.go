@@ -26,7 +26,7 @@ func TestScripts(t *testing.T) {
 				r.clock = epoch.Add(c.duration("at", 0))
 			}
 			out := c.run()
-			restored, err := Restore(r.limits, slices.Concat(r.State()...))
+			restored, err := Restore(r.limits, stateOf(r.Queue))
 			if r.Queue = restored; err != nil {
 				t.Fatal(err)
 			}

@@ -9,18 +9,30 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// State returns the queue as bytes, in pieces that never change afterwards.
-// Replicas at the same index give the same bytes.
-func (q *Queue) State() [][]byte {
-	c := wire.Writer(nil)
-	q.code(c)
-	return slices.Concat([][]byte{c.Buffer()}, q.ids.pieces(), q.answers.pieces(), q.decisions.pieces())
+// Freeze returns what gives the queue's present state as bytes, at any later time and
+// in any goroutine. Replicas at the same index give the same bytes. The tables that can
+// hold millions are only shared, and spelled later, since that would stall the node.
+func (q *Queue) Freeze() func() [][]byte {
+	head := wire.Writer(nil)
+	q.code(head)
+	memos, delays := slices.Concat(q.ids.pieces(), q.answers.pieces(), q.decisions.pieces()), q.delays.share()
+	groups, items := make([]*group, len(q.groups)), 0
+	for i, g := range q.groups {
+		groups[i], items = &group{progress: progress{open: *g.open.Copy(), parking: *g.parking.Copy()}}, items+g.open.Len()
+	}
+	return func() [][]byte {
+		const itemBytes = 20
+		tables := wire.Writer(make([]byte, 0, itemBytes*items))
+		codeTables(tables, &delays, groups)
+		return slices.Concat([][]byte{head.Buffer(), tables.Buffer()}, memos)
+	}
 }
 
 // Restore returns the queue that a state describes. It keeps no part of the bytes.
 func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	q, c := New(limits), wire.Reader(state)
 	q.code(c)
+	codeTables(c, &q.delays, q.groups)
 	q.ids.read(c)
 	q.answers.read(c)
 	q.decisions.read(c)
@@ -41,7 +53,6 @@ func (q *Queue) code(c *wire.Codec) {
 	wire.Structs(c, (*[]producer)(&q.producers))
 	wire.Structs(c, (*[]sender)(&q.inbox))
 	q.timeline.Code(c)
-	q.delays.Code(c)
 	q.outbox.code(c)
 	wire.List(c, &q.groups, func(c *wire.Codec, g **group) {
 		if c.Reading() {
@@ -83,26 +94,19 @@ func (g *group) code(c *wire.Codec) {
 		}
 		wire.String(c, &(*h).consumer)
 	}, func(id wire.LeaseID, h *holder) { g.holders.Set(id, h) })
-	codeMap(c, &g.open, itemCoder(), g.set)
-	g.codeParked(c)
 }
 
-func (g *group) codeParked(c *wire.Codec) {
-	var parked btree.Map[KeyHash, offsets]
-	if !c.Reading() && g.parked > 0 {
-		g.lanes.Scan(func(key KeyHash, l *lane) bool {
-			if l.parked.count > 0 {
-				parked.Load(key, l.parked)
+func codeTables(c *wire.Codec, d *delays, groups []*group) {
+	d.Code(c)
+	for _, g := range groups {
+		codeMap(c, &g.open, itemCoder(), g.set)
+		codeMap(c, &g.parking, func(c *wire.Codec, o *offsets) { o.Code(c) }, func(key KeyHash, o offsets) {
+			if l := g.lane(key); l != nil {
+				l.parked, g.parked = o, g.parked+o.count
+				g.review(key, l)
 			}
-			return true
 		})
 	}
-	codeMap(c, &parked, func(c *wire.Codec, o *offsets) { o.Code(c) }, func(key KeyHash, o offsets) {
-		if l := g.lane(key); l != nil {
-			l.parked, g.parked = o, g.parked+o.count
-			g.review(key, l)
-		}
-	})
 }
 
 // itemCoder spells an item's due time and lease by their difference from the item before, which is mostly none.

@@ -7,7 +7,7 @@ import (
 )
 
 // Stats describes the partition at a time, and a group in it if that exists. It leaves
-// out what only the store knows: ages, and the text of keys. It walks the open items.
+// out what only the store knows: ages, and the text of keys.
 func (q *Queue) Stats(id wire.GroupID, now wire.Stamp) *wire.Stats {
 	s := &wire.Stats{First: q.first, Next: q.next, Bytes: q.timeline.bytes, Outbox: uint64(q.outbox.count), Abandoned: q.outbox.abandoned}
 	if floor, by := q.floor(); by != noGroup {
@@ -23,46 +23,54 @@ func (q *Queue) Stats(id wire.GroupID, now wire.Stamp) *wire.Stats {
 func (g *group) stats(now wire.Stamp) wire.GroupStats {
 	q := g.queue
 	s := wire.GroupStats{
-		Leased: uint64(g.leased), Waiting: q.delays.from(g.cursor, now), Oldest: g.floor(),
+		Leased: uint64(g.leased), Waiting: uint64(g.waiting + g.stuck), Oldest: g.floor(),
 		DeadLettered: g.deadLettered, Expired: g.expired, DeadPending: uint64(q.outbox.pending(g.config.ID)),
 	}
-	listed := map[wire.LeaseID]bool{}
-	g.open.Scan(func(offset wire.Offset, it item) bool {
-		delivery, left := wire.Delivery{Offset: offset, Attempt: it.attempt}, time.Duration(max(it.due-now, 0))
-		if it.phase == leased && len(s.Holders) < wire.MaxListed && !listed[it.lease] {
-			h := g.holder(it.lease)
-			listed[it.lease], s.Holders = true, append(s.Holders, wire.Holder{Delivery: delivery, Consumer: h.consumer, Count: h.count, Left: left})
-		}
-		if it.phase != waiting {
-			return true
-		}
-		behind, counted := g.behind(offset, it.key, now)
-		s.Waiting += uint64(it.count()) + behind - counted
-		if (it.attempt > 0 || behind > 0) && len(s.Blocked) < wire.MaxListed {
-			reason, _ := g.reasons.Get(offset)
-			s.Blocked = append(s.Blocked, wire.Blocked{Delivery: delivery, Behind: behind, Left: left, Reason: reason})
-		}
-		return true
-	})
-	s.Ready = uint64(q.next-g.cursor) + uint64(g.opened+g.parked) - s.Leased - s.Waiting
+	backlog := uint64(q.next - g.cursor)
+	if l, found := g.lanes.Get(wholePartition); found && g.config.Order == ByPartition && len(l.open) > 0 && g.waits(l.open[0]) {
+		s.Waiting += backlog
+	} else {
+		s.Waiting += q.delays.from(g.cursor, now)
+	}
+	s.Ready = backlog + uint64(g.opened+g.parked) - s.Leased - s.Waiting
+	g.sample(&s, now)
 	return s
 }
 
-// behind counts the messages that wait for one which heads its lane, and how many of
-// those count as waiting in their own right.
-func (g *group) behind(offset wire.Offset, key KeyHash, now wire.Stamp) (behind, counted uint64) {
+// maxDelaysSampled bounds how many delayed messages are looked at for whether they
+// hold up others. Doing so for millions would stall the node.
+const maxDelaysSampled = 10_000
+
+// sample lists the oldest leases and blocked messages.
+func (g *group) sample(s *wire.GroupStats, now wire.Stamp) {
+	listed, delays := map[wire.LeaseID]bool{}, 0
+	g.open.Scan(func(offset wire.Offset, it item) bool {
+		delivery, left := wire.Delivery{Offset: offset, Attempt: it.attempt}, time.Duration(max(it.due-now, 0))
+		switch {
+		case it.phase == leased && len(s.Holders) < wire.MaxListed && !listed[it.lease]:
+			h := g.holder(it.lease)
+			listed[it.lease], s.Holders = true, append(s.Holders, wire.Holder{Delivery: delivery, Consumer: h.consumer, Count: h.count, Left: left})
+		case it.phase == waiting && len(s.Blocked) < wire.MaxListed && (it.attempt > 0 || delays < maxDelaysSampled):
+			if behind := g.behind(offset, it.key); it.attempt > 0 || behind > 0 {
+				reason, _ := g.reasons.Get(offset)
+				s.Blocked = append(s.Blocked, wire.Blocked{Delivery: delivery, Behind: behind, Left: left, Reason: reason})
+			} else {
+				delays++
+			}
+		}
+		return true
+	})
+}
+
+// behind counts the messages that are known to wait for one, if it heads its lane.
+func (g *group) behind(offset wire.Offset, key KeyHash) uint64 {
 	l, found := g.lanes.Get(key)
 	if !found || l.open[0] != offset {
-		return 0, 0
+		return 0
 	}
-	for _, later := range l.open[1:] {
-		if it, _ := g.open.Get(later); it.phase == waiting {
-			counted++
-		}
-	}
-	behind = uint64(len(l.open) - 1 - l.leased + l.parked.count)
+	behind := uint64(len(l.open) - 1 - l.leased + l.parked.count)
 	if g.config.Order == ByPartition {
-		return behind + uint64(g.queue.next-g.cursor), counted + g.queue.delays.from(g.cursor, now)
+		behind += uint64(g.queue.next - g.cursor)
 	}
-	return behind, counted
+	return behind
 }
