@@ -9,7 +9,15 @@ import (
 
 // Settings are a topic's or a group's settings by name, written as on the command
 // line: Settings{"partitions": "4", "ttl": "7d"}.
-type Settings = api.Settings
+type Settings map[string]string
+
+func (s Settings) given() api.Settings {
+	given := api.Settings{}
+	for name, value := range s {
+		given[name] = api.SettingValue(value)
+	}
+	return given
+}
 
 // These have the fields that the commands print with --json.
 type (
@@ -30,13 +38,13 @@ func (c *Client) Cluster(ctx context.Context) (*ClusterInfo, error) {
 
 // CreateTopic creates a topic. It succeeds if one exists with equal settings.
 func (c *Client) CreateTopic(ctx context.Context, topic string, settings Settings) error {
-	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: settings})
+	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: settings.given()})
 	return err
 }
 
 // UpdateTopic changes the given settings of a topic.
 func (c *Client) UpdateTopic(ctx context.Context, topic string, settings Settings) error {
-	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: settings})
+	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: settings.given()})
 	return err
 }
 
@@ -76,12 +84,12 @@ func (c *Client) changeGroup(ctx context.Context, request api.Admin) error {
 
 // CreateGroup creates a group. It succeeds if one exists with equal settings.
 func (c *Client) CreateGroup(ctx context.Context, topic, group string, settings Settings) error {
-	return c.changeGroup(ctx, api.Admin{Action: api.GroupCreate, Topic: topic, Group: group, Settings: settings})
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupCreate, Topic: topic, Group: group, Settings: settings.given()})
 }
 
 // UpdateGroup changes the given settings of a group.
 func (c *Client) UpdateGroup(ctx context.Context, topic, group string, settings Settings) error {
-	return c.changeGroup(ctx, api.Admin{Action: api.GroupUpdate, Topic: topic, Group: group, Settings: settings})
+	return c.changeGroup(ctx, api.Admin{Action: api.GroupUpdate, Topic: topic, Group: group, Settings: settings.given()})
 }
 
 // Group describes a group.
@@ -138,5 +146,6 @@ func (c *Client) Redrive(ctx context.Context, topic, group string, opts RedriveO
 	if opts.Key != "" {
 		r.Key = &opts.Key
 	}
-	return c.link.Redrive(ctx, r, func(uint64) {})
+	done, err := c.link.Redrive(ctx, r, func(uint64) {})
+	return done.Count, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -338,4 +339,25 @@ func TestSteering(t *testing.T) {
 	}
 	must(t, f.DeleteTopic(ctx, topic))
 	wantError(t, f.DeleteTopic(ctx, topic), client.ErrTopicNotFound)
+}
+
+func TestAHandlerThatEndsItsGoroutineIsNacked(t *testing.T) {
+	f := setUp(t, client.Settings{"backoff": time.Millisecond.String()})
+	f.send("a")
+	defer f.consume(func(_ context.Context, d *client.Delivery) error {
+		if d.Attempt == 1 {
+			runtime.Goexit()
+		}
+		return nil
+	})()
+	f.await(func(g *client.GroupInfo) bool { return g.Ready+g.Leased+g.Waiting == 0 })
+}
+
+func TestAPartitionOfATopicThatWasMadeAnewIsFound(t *testing.T) {
+	f, ctx := setUp(t, nil), t.Context()
+	f.send("a")
+	must(t, errors.Join(f.DeleteTopic(ctx, topic), f.CreateTopic(ctx, topic, client.Settings{"partitions": "4"})))
+	if stored, err := f.Publish(ctx, client.Message{Topic: topic, Partition: new(client.Partition(3))}); err != nil || stored.Partition != 3 {
+		t.Fatalf("got %+v, error %v", stored, err)
+	}
 }

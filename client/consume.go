@@ -58,8 +58,8 @@ func (c *Client) Consume(ctx context.Context, topic, group string, handler Handl
 		opt(&o)
 	}
 	logger := o.logger.With("topic", topic, "group", group)
-	return c.link.Consume(ctx, o.ConsumerConfig, func(jobCtx context.Context, m *api.Message) session.Outcome {
-		d := newDelivery(topic, group, m)
+	return c.link.Consume(ctx, o.ConsumerConfig, func(jobCtx context.Context, job *session.Job) session.Outcome {
+		d := newDelivery(topic, group, job.Message)
 		err := guard(jobCtx, handler, d, logger)
 		return outcome(d.verb(), err, ctx.Err() != nil)
 	}, func(err error) { logger.Warn("detq: the consumer carries on after an error", "error", err) })

@@ -181,9 +181,13 @@ func (l *leader) dealt(outcome queue.Dealt) {
 	}
 	r, unserved := d.round, d.fetches[:0]
 	for i, f := range d.fetches {
-		if i < r.hands && outcome.Hands[i] != nil {
+		switch {
+		case i < r.hands && outcome.Hands[i] != nil:
 			l.answerLeased(f.caller, outcome.Hands[i], r.messages)
-		} else {
+		case outcome.Passed > 0 && l.broker.env.Now.Sub(f.since) >= l.broker.cfg.Limits.Patience/2:
+			// Its front end would give up before long, and what it then got would go to nobody.
+			l.empty(d, f, wire.StillLooking)
+		default:
 			unserved = append(unserved, f)
 		}
 	}

@@ -4,12 +4,14 @@ import (
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
 type fetch struct {
 	caller
 	*wire.Fetch
+	since machine.Instant
 }
 
 func (l *leader) fetch(f *fetch) {
@@ -52,10 +54,10 @@ func (l *leader) overdue() bool {
 
 // empty answers a fetch that finds nothing. That costs the log no entry.
 func (l *leader) empty(d *dispatcher, f *fetch, full wire.Cause) {
-	if f.Certain {
+	if f.Certain && full != wire.StillLooking {
 		proven := *f.Fetch
 		proven.Certain = false
-		l.afterBarrier(func() { l.fetch(&fetch{f.caller, &proven}) })
+		l.afterBarrier(func() { l.fetch(&fetch{f.caller, &proven, f.since}) })
 		return
 	}
 	if !slices.Contains(d.watchers, f.node) {

@@ -97,7 +97,7 @@ func (l *leader) serve(c caller, call *wire.Call) {
 	case *wire.Redrive:
 		l.redrive(c, op)
 	case *wire.Fetch:
-		l.fetch(&fetch{c, op})
+		l.fetch(&fetch{c, op, l.broker.env.Now})
 	case *wire.Read:
 		l.afterBarrier(func() { l.read(c, op) })
 	case *wire.Stat:

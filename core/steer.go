@@ -21,7 +21,7 @@ func configuration(topic *catalog.Topic) *queue.Configure {
 	}}
 	for _, g := range topic.Groups {
 		cfg := queue.GroupConfig{
-			ID: g.ID, Name: g.Name, Order: orders[g.Settings.Order], AtMostOnce: g.Settings.Delivery == api.AtMostOnce, Paused: g.Paused,
+			ID: g.ID, Name: g.Name, Order: orders[g.Settings.Order], AtMostOnce: g.Settings.Delivery == api.AtMostOnce, Paused: g.Paused, Passive: g.Passive,
 			Lease: time.Duration(g.Settings.Lease), MaxAttempts: wire.Attempt(g.Settings.MaxAttempts), DLQ: g.Settings.DLQ,
 		}
 		for _, step := range g.Settings.Backoff {

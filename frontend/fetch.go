@@ -185,6 +185,9 @@ func (ft *fetch) lease(p wire.Partition) {
 			switch {
 			case err != nil:
 				ft.end(err)
+			case got.Full == wire.StillLooking && (w.f.env.Now >= ft.waitUntil || w.f.draining):
+				view.full = got.Full
+				ft.end(ft.nothing())
 			case len(got.Messages) == 0:
 				view.answered, view.full = true, got.Full
 				ft.advance()

@@ -1,7 +1,9 @@
 package frontend
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
@@ -16,15 +18,12 @@ func (f *Frontend) forward(r request, req *api.Forward) {
 	}
 	proceed := func(fresh bool) {
 		topic, err := f.find(req.Topic, req.Group, fresh)
-		var parcels []wire.Parcel
-		if err == nil {
-			parcels, err = f.address(outputs, fresh)
-		}
 		if err != nil {
 			f.finish(r, err)
-		} else {
-			f.sendForward(r, req, topic, parcels)
+			return
 		}
+		parcels, refusal := f.address(outputs, fresh)
+		f.sendForward(r, req, topic, parcels, refusal)
 	}
 	cat := f.meta.Catalog()
 	topic := cat.Topic(req.Topic)
@@ -55,6 +54,9 @@ func (f *Frontend) address(outputs []*api.Publish, fresh bool) ([]wire.Parcel, *
 			return nil, err
 		}
 		p, err := f.choosePartition(f.outlet(topic), output)
+		if ttl := time.Duration(topic.Settings.TTL); ttl > 0 && output.Delay >= ttl {
+			err = f.failure(&call{topic: topic}, &wire.Failed{Cause: wire.DelayPastTTL})
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -63,25 +65,30 @@ func (f *Frontend) address(outputs []*api.Publish, fresh bool) ([]wire.Parcel, *
 	return parcels, nil
 }
 
-func (f *Frontend) sendForward(r request, req *api.Forward, topic *catalog.Topic, parcels []wire.Parcel) {
+// sendForward asks the receipt's partition even if the targets are refused. The forward may
+// have been done before they changed, and must then get its first answer.
+func (f *Frontend) sendForward(r request, req *api.Forward, topic *catalog.Topic, parcels []wire.Parcel, refusal *api.Error) {
 	fields, live, err := f.readReceipt(req.Receipt, topic, topic.Group(req.Group))
-	if err != nil {
-		f.finish(r, err)
+	if err != nil || refusal != nil && (refusal.Retry || !live) {
+		f.finish(r, cmp.Or(refusal, err))
 		return
 	} else if !live {
 		f.finish(r, &api.Forwarded{Result: wire.LeaseLost.String()})
 		return
 	}
-	op := &wire.Forward{Request: f.requestID("", nil), Group: fields.Group, Hold: fields.Hold, Parcels: parcels}
+	op := &wire.Forward{Request: f.requestID("", nil), Group: fields.Group, Hold: fields.Hold, Parcels: parcels, Refused: refusal != nil}
 	f.start(&call{
 		topic: topic, partition: fields.Shard.Partition(), group: req.Group, op: always(op), changes: true, deadline: r.deadline,
 		done: func(result wire.Result, err *api.Error) {
 			got, err := expect[*wire.Settled](result, err)
+			if err == nil && len(got.Verdicts) == 0 {
+				err = cmp.Or(refusal, api.OutcomeUnknown.Errorf("the leader gave no verdict; check that all nodes run the same release"))
+			}
 			if err != nil {
 				f.finish(r, err)
 				return
 			}
-			verdict := append(got.Verdicts, wire.LeaseLost)[0]
+			verdict := got.Verdicts[0]
 			if verdict == wire.OK {
 				f.env.Counters.Forwarded++
 			}

@@ -22,7 +22,7 @@ type redrive struct {
 	partition wire.Partition
 	op        wire.Redrive
 	left      int
-	count     uint64
+	reply     api.Redriven
 }
 
 const cursorFormat = "%d:%d:%d"
@@ -51,6 +51,7 @@ func (f *Frontend) redrive(r request, req *api.Admin) {
 		}
 		group := topic.Group(req.Group)
 		d.op.Origin, d.op.Topic, d.op.Partitions, d.op.Only = api.OriginOf(topic.Name, group.Name), topic.ID, len(topic.Placement), group.ID
+		d.reply.DLQ = group.Settings.DLQ
 		d.open(f.meta.Catalog().Topic(group.Settings.DLQ))
 	})
 }
@@ -59,13 +60,13 @@ func (f *Frontend) redrive(r request, req *api.Admin) {
 func (d *redrive) open(dlq *catalog.Topic) {
 	f := d.f
 	if dlq == nil {
-		f.finish(d.request, &api.Redriven{})
+		f.finish(d.request, &d.reply)
 		return
 	}
 	switch group := dlq.Group(api.RedriveGroup); {
 	case group == nil:
 		settings, _ := api.GroupSchema.Parse(api.Settings{"order": api.SettingValue(api.Unordered)}) // It is sound.
-		cmd := catalog.Command{Action: api.GroupCreate, Topic: dlq.Name, Group: api.RedriveGroup, GroupSettings: settings}
+		cmd := catalog.Command{Action: api.GroupCreate, Topic: dlq.Name, Group: api.RedriveGroup, GroupSettings: settings, Passive: true}
 		f.commit(d.request, f.requestID("", nil), cmd, d.open)
 	case group.Settings.Order != api.Unordered:
 		f.finish(d.request, api.GroupExists.Errorf("a redrive keeps its place in %s, which must have order none; delete that group, and it is made anew",
@@ -80,7 +81,7 @@ func (d *redrive) step() {
 	f, op := d.f, d.op
 	cursor := fmt.Sprintf(cursorFormat, d.partition, op.From, op.Until)
 	if int(d.partition) >= len(d.dlq.Placement) {
-		f.finish(d.request, &api.Redriven{Count: d.count})
+		f.finish(d.request, &d.reply)
 		return
 	}
 	// A retry under the same request id takes the same steps, and so counts the same messages.
@@ -92,16 +93,17 @@ func (d *redrive) stepped(result wire.Result, err *api.Error) {
 	f := d.f
 	moved, err := expect[*wire.Moved](result, err)
 	if err == nil {
-		d.count, d.left, d.op.From, d.op.Until = d.count+moved.Count, d.left-int(moved.Count), moved.Next, moved.Until
+		d.reply.Count, d.left, d.op.From, d.op.Until = d.reply.Count+moved.Count, d.left-int(moved.Count), moved.Next, moved.Until
 		if moved.Next >= moved.Until {
 			d.partition, d.op.From, d.op.Until = d.partition+1, 0, 0
 		}
 	}
 	switch more := int(d.partition) < len(d.dlq.Placement); {
-	case err != nil && (d.count == 0 || err.Name == api.OutcomeUnknown):
+	case err != nil && (d.reply.Count == 0 || err.Name == api.OutcomeUnknown):
 		f.finish(d.request, err)
 	case more && (err != nil || d.left <= 0 || d.deadline.Sub(f.env.Now) < f.limits.Patience/2):
-		f.finish(d.request, &api.Redriven{Count: d.count, Cursor: fmt.Sprintf(cursorFormat, d.partition, d.op.From, d.op.Until)})
+		d.reply.Cursor = fmt.Sprintf(cursorFormat, d.partition, d.op.From, d.op.Until)
+		f.finish(d.request, &d.reply)
 	default:
 		d.step()
 	}

@@ -85,7 +85,9 @@ func (s *state) createGroup(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Er
 			maxGroupsPerTopic, maxGroups)
 	}
 	with := *t
-	with.Groups = append(slices.Clip(t.Groups), catalog.Group{ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: settings})
+	with.Groups = append(slices.Clip(t.Groups), catalog.Group{
+		ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: settings, Passive: e.Command.Passive,
+	})
 	return &with, nil
 }
 

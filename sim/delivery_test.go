@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -139,6 +140,24 @@ func TestAReadOvertakenByRetentionGoesOn(t *testing.T) {
 	})
 }
 
+// A fetch that was still reading past a stuck key when its front end gave up would lease to nobody.
+func TestALongLookPastAStuckKeyCostsNoAttempt(t *testing.T) {
+	slow := func(p *plan) { p.limits.WALBytes, p.limits.ReplyBytes = 1024, 40 }
+	play(t, 1, slow, func(s *script) {
+		s.createAside(nil, api.Settings{"backoff": "1h"})
+		for _, key := range append(slices.Repeat([]string{"stuck"}, 400), "other") {
+			s.insist(s.proc, &api.Publish{Topic: aside, Record: wire.Record{Key: key}})
+		}
+		s.settleAside(wire.Nack, s.takeAside(1)...)
+		s.plan.syncs = 40 * time.Millisecond
+		s.try(&api.Fetch{Topic: aside, Group: billing})
+		s.require(strings.Contains(s.failure(api.Unavailable), "still reading past"), "got %v", s.last)
+		s.try(&api.Fetch{Topic: aside, Group: billing, Wait: api.Duration(time.Minute)})
+		got, ok := s.last.(*api.Messages)
+		s.require(ok && len(got.Messages) == 1 && got.Messages[0].Attempt == 1, "got %+v", s.last)
+	})
+}
+
 func TestAnOldLeadersExpiryDoesNotEndAnExtendedLease(t *testing.T) {
 	play(t, 3, nil, func(s *script) {
 		a, b, _ := s.cast()
@@ -173,6 +192,23 @@ func TestADeadLetterOutlivesAFullDLQRetentionAndAFailover(t *testing.T) {
 		got := s.scan(s.proc, "full", 0)
 		s.require(len(got) == 2 && string(got[1].Body) == string(held[0].Body), "got %+v", got)
 		restart()
+	})
+}
+
+func TestARedriveDoesNotPinADLQThatOthersConsume(t *testing.T) {
+	play(t, 1, nil, func(s *script) {
+		s.insist(s.proc, &api.Admin{Action: api.TopicCreate, Topic: "errors", Settings: api.Settings{"retain": "0s"}})
+		s.createAside(nil, api.Settings{"dlq": "errors"})
+		s.put(aside, 2)
+		s.settleAside(wire.Reject, s.takeAside(2)...)
+		s.deadLetters(s.proc, aside, billing)
+		redrive := &api.Admin{Action: api.GroupRedrive, Topic: aside, Group: billing, Count: new(1)}
+		s.require(s.insist(s.proc, redrive).(*api.Redriven).Count == 1 && s.partitions("errors")[0].First <= 2, "the other dead letter is gone")
+
+		s.insist(s.proc, &api.Admin{Action: api.GroupCreate, Topic: "errors", Group: "ops", Settings: api.Settings{"delivery": "at-most-once"}})
+		s.put("errors", 3)
+		s.insist(s.proc, &api.Fetch{Topic: "errors", Group: "ops", Max: new(10)})
+		s.require(s.partitions("errors")[0].First == 6 && s.insist(s.proc, redrive).(*api.Redriven).Count == 0, "got %+v", s.partitions("errors"))
 	})
 }
 
@@ -214,13 +250,19 @@ func TestAForwardNeedsAllItsTargets(t *testing.T) {
 		s.try(forward)
 		s.require(strings.Contains(s.failure(api.TopicNotFound), "detq topic create missing"), "got %v", s.last)
 
-		forward.Publish[1].Topic = "doomed"
+		s.insist(s.proc, &api.Admin{Action: api.TopicCreate, Topic: "brief", Settings: api.Settings{"ttl": "1s"}})
+		forward.Publish[1] = api.Outgoing{Topic: "brief", Delay: api.Duration(time.Second)}
+		s.try(forward)
+		s.failure(api.BadRequest)
+
+		forward.Publish[1] = api.Outgoing{Topic: "doomed"}
 		for range 2 {
 			s.conn = nil
 			s.require(s.insist(s.proc, forward).(*api.Forwarded).Result == "ok", "the forward failed")
 		}
 		s.insist(s.proc, &api.Admin{Action: api.TopicDelete, Topic: "doomed"})
 		s.await("the outbox to empty", func() bool { return s.partitions(aside)[0].Outbox == 0 })
+		s.require(s.insist(s.proc, forward).(*api.Forwarded).Result == "ok", "it no longer gets its first answer")
 		s.require(s.partitions(aside)[0].Abandoned == 1 && s.partitions("kept")[0].Next == 2, "got %+v", s.partitions(aside))
 	})
 }

@@ -192,3 +192,19 @@ func TestAProducerGoesOnAfterAFullTopicAndANewOne(t *testing.T) {
 		}
 	})
 }
+
+func TestAProducerThatNeverRetriesGoesOnAfterAFailure(t *testing.T) {
+	play(t, 1, nil, func(s *script) {
+		s.createAside(nil, nil)
+		k := s.newSDK(s.newClient("impatient"), 0)
+		s.require(s.pour(k, 1, keys(0))[0].err == nil, "the first publish failed")
+		restart := s.hosts[0].takeDown(false)
+		s.require(s.pour(k, 1, keys(0))[0].err != nil, "a publish succeeded without a node")
+		restart()
+		s.await("a healthy node", func() bool { return s.whyUnwell() == "" })
+		s.require(s.pour(k, 1, keys(0))[0].err == nil, "the failure has outlasted its cause")
+		s.insist(s.proc, &api.Admin{Action: api.TopicDelete, Topic: aside})
+		s.createAside(nil, nil)
+		s.require(s.pour(k, 1, keys(0))[0].err == nil, "it has not found the new topic")
+	})
+}

@@ -62,6 +62,7 @@ type Purged struct {
 // Redriven says how many dead letters are on their way back.
 type Redriven struct {
 	Count  uint64 `json:"redriven"`
+	DLQ    string `json:"dlq"`
 	Cursor string `json:"cursor,omitempty"` // If there may be more: send the request again with it.
 }
 

@@ -108,7 +108,8 @@ var GroupSchema = Schema[GroupSettings]{
 		func(g *GroupSettings) string { return string(g.Start) },
 		func(g *GroupSettings, s string) error {
 			t, err := time.Parse(time.RFC3339Nano, s)
-			if g.Start = Start(t.UTC().Format(time.RFC3339Nano)); err != nil && setChoice(&g.Start, s, Earliest, Latest) != nil {
+			if g.Start = Start(t.UTC().Format(time.RFC3339Nano)); (err != nil || t.UTC().Year() < 0 || t.UTC().Year() > 9999) &&
+				setChoice(&g.Start, s, Earliest, Latest) != nil {
 				return fmt.Errorf("%s is not allowed; give earliest, latest, or a time such as 2026-01-31T12:00:00Z", Quote(s))
 			}
 			return nil

@@ -38,6 +38,8 @@ type Group struct {
 	Created  wire.Stamp        `json:"created"`
 	Settings api.GroupSettings `json:"settings"`
 	Paused   bool              `json:"paused,omitempty"`
+	// Passive marks the group that a redrive has made. It holds back no message that all other groups have settled.
+	Passive bool `json:"passive,omitempty"`
 }
 
 // Group returns the group with a name, or nil.

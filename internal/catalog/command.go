@@ -10,6 +10,7 @@ type Command struct {
 	Group         string            `json:"group,omitempty"` // With a topic's creation, it is made in the same step.
 	GroupSettings api.GroupSettings `json:"group_settings,omitzero"`
 	Changes       api.Settings      `json:"changes,omitempty"` // For an update.
+	Passive       bool              `json:"passive,omitempty"` // For a new group.
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.

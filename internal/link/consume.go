@@ -9,6 +9,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/session"
+	"github.com/detq/detq/internal/wire"
 )
 
 // MaxWorkers bounds a consumer's workers.
@@ -21,7 +22,7 @@ func ProcessName() string {
 }
 
 // A Handler handles one message. Its context ends with the consumer's, and when the lease is lost.
-type Handler func(context.Context, *api.Message) session.Outcome
+type Handler func(context.Context, *session.Job) session.Outcome
 
 type task struct {
 	ctx    context.Context
@@ -60,21 +61,37 @@ func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer close(tasks)
-	for range cfg.Workers {
-		workers.Go(func() {
-			for t := range tasks {
-				outcome := handle(t.ctx, t.job.Message)
-				t.cancel()
-				l.with(func(*session.Session) {
-					if ctx.Err() != nil {
-						consumer.Stop() // Before this frees a worker for the next job.
-					}
-					t.job.Finish(outcome)
-				})
+	finish := func(t task, outcome session.Outcome) {
+		t.cancel()
+		l.with(func(*session.Session) {
+			if ctx.Err() != nil {
+				consumer.Stop() // Before this frees a worker for the next job.
 			}
+			t.job.Finish(outcome)
 		})
 	}
+	for range cfg.Workers {
+		startWorker(&workers, tasks, handle, finish)
+	}
 	return await(done, troubles, trouble)
+}
+
+func startWorker(workers *sync.WaitGroup, tasks <-chan task, handle Handler, finish func(task, session.Outcome)) {
+	workers.Go(func() {
+		var current task
+		defer func() {
+			if current.job != nil { // The handler has called runtime.Goexit, as a failing test does.
+				startWorker(workers, tasks, handle, finish)
+				finish(current, session.Outcome{Verb: wire.Nack, Reason: "the handler ended its goroutine"})
+			}
+		}()
+		for t := range tasks {
+			current = t
+			outcome := handle(t.ctx, t.job)
+			current = task{}
+			finish(t, outcome)
+		}
+	})
 }
 
 func await(done, troubles <-chan *api.Error, trouble func(error)) error {

@@ -17,9 +17,9 @@ type Redrive struct {
 }
 
 // Redrive takes steps until it is done, and tells progress the total after each.
-func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint64)) (total uint64, err error) {
+func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint64)) (total api.Redriven, err error) {
 	if r.Count < 0 || r.Rate < 0 || math.IsNaN(r.Rate) {
-		return 0, api.BadRequest.Errorf("the count is %d and the rate %v; give numbers above 0, or none", r.Count, r.Rate)
+		return total, api.BadRequest.Errorf("the count is %d and the rate %v; give numbers above 0, or none", r.Count, r.Rate)
 	}
 	step, started := math.MaxInt32, time.Now()
 	if r.Rate > 0 {
@@ -27,19 +27,19 @@ func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint6
 	}
 	for cursor := ""; ; {
 		if r.Count > 0 {
-			step = min(step, r.Count-int(total))
+			step = min(step, r.Count-int(total.Count))
 		}
 		request := &api.Admin{Action: api.GroupRedrive, Topic: r.Topic, Group: r.Group, Key: r.Key, Count: new(step), Cursor: cursor}
 		got, err := Do[*api.Redriven](ctx, l, request, l.cfg.Patience)
 		if err != nil {
 			return total, err
 		}
-		total, cursor = total+got.Count, got.Cursor
-		if progress(total); cursor == "" || r.Count > 0 && total >= uint64(r.Count) {
+		total.Count, total.DLQ, cursor = total.Count+got.Count, got.DLQ, got.Cursor
+		if progress(total.Count); cursor == "" || r.Count > 0 && total.Count >= uint64(r.Count) {
 			return total, nil
 		}
 		if r.Rate > 0 {
-			due := time.Duration(min(float64(total)/r.Rate, api.MaxDelay.Seconds()) * float64(time.Second))
+			due := time.Duration(min(float64(total.Count)/r.Rate, api.MaxDelay.Seconds()) * float64(time.Second))
 			select {
 			case <-time.After(time.Until(started.Add(due))):
 			case <-ctx.Done():

@@ -41,6 +41,9 @@ type Job struct {
 	startedAt, extendAt machine.Instant
 }
 
+// Settled reports whether the message was settled as it went out, so that it will not come again whatever happens.
+func (j *Job) Settled() bool { return j.grant.lease == 0 }
+
 type laneKey struct {
 	partition wire.Partition
 	key       string

@@ -22,6 +22,7 @@ type Message struct {
 
 	serial   uint64
 	deadline machine.Instant
+	rerouted bool
 	done     func(api.Published, *api.Error)
 }
 
@@ -49,12 +50,15 @@ type topic struct {
 	waiting    []*Message // For the topic's description. The driver bounds all that a session holds.
 	describing bool
 
-	id       wire.TopicID
-	producer wire.ProducerID
-	streams  []*stream // By partition. Nil until it is described.
-	replaced bool      // That id is no longer the name's. What is on its way must land first.
-	turn     int
-	lastErr  *api.Error
+	id          wire.TopicID
+	producer    wire.ProducerID
+	streams     []*stream // By partition. Nil until it is described.
+	parked      []*stream // The same, while it is described again.
+	replaced    bool      // That id may no longer be the name's. What is on its way must land first.
+	turn        int
+	lastErr     *api.Error
+	failedAt    uint64 // The session's last message when that came.
+	describedAt uint64 // The same for when the description was asked for.
 }
 
 // A stream numbers the batches for one partition, so that they are stored in order and once each.
@@ -95,6 +99,9 @@ func (t *topic) route(m *Message) {
 	case n == 0 || t.replaced:
 		t.waiting = append(t.waiting, m)
 		return
+	case m.partition != nil && *m.partition >= n && m.serial > t.describedAt: // It may have been made anew, and larger.
+		t.replaced, t.waiting = true, append(t.waiting, m)
+		return
 	case m.partition != nil:
 		if p = *m.partition; p < 0 || p >= n {
 			m.done(api.Published{}, api.BadRequest.Errorf("topic %q has no partition %d; give 0 to %d", t.name, p, n-1))
@@ -113,10 +120,10 @@ func (t *topic) route(m *Message) {
 func (t *topic) flush() {
 	if t.replaced && !slices.ContainsFunc(t.streams, func(st *stream) bool { return len(st.flying) > 0 }) {
 		for _, st := range t.streams {
-			t.waiting = append(t.waiting, st.queued...)
+			t.waiting, st.queued, st.bytes = append(t.waiting, st.queued...), nil, 0
 		}
 		slices.SortFunc(t.waiting, func(a, b *Message) int { return cmp.Compare(a.serial, b.serial) })
-		t.streams, t.replaced = nil, false
+		t.parked, t.streams, t.replaced = t.streams, nil, false
 	}
 	switch {
 	case t.replaced || t.describing:
@@ -132,19 +139,16 @@ func (t *topic) flush() {
 }
 
 func (t *topic) describe() {
-	s, asked := t.s, len(t.waiting) // Later ones may follow the topic's creation.
-	t.describing = true
+	s := t.s
+	t.describing, t.describedAt = true, s.lastMessage
 	s.start(&Call{request: func() api.Request { return &api.Batch{Topic: t.name} }, deadline: t.waiting[0].deadline, done: func(response api.Response) {
 		got, err := Expect[*api.Batched](response)
 		waiting := t.waiting
 		if t.describing, t.waiting = false, nil; err == nil {
-			t.id, t.producer, t.turn = got.TopicID, wire.ProducerID(s.cfg.Rand.Uint64()), s.cfg.Rand.IntN(api.MaxPartitions)
-			for range min(max(got.Partitions, 1), api.MaxPartitions) {
-				t.streams = append(t.streams, &stream{})
-			}
+			t.open(got)
 		}
-		for i, m := range waiting {
-			if err != nil && (i < asked || m.deadline <= s.now) {
+		for _, m := range waiting {
+			if err != nil && m.serial <= t.describedAt { // Later ones may follow the topic's creation.
 				m.done(api.Published{}, err)
 			} else {
 				t.route(m)
@@ -152,6 +156,19 @@ func (t *topic) describe() {
 		}
 		s.unsent.Add(t)
 	}})
+}
+
+// open takes up a description. If the topic is the same after all, the numbering goes on,
+// so that a batch which was given up cannot be stored after later ones.
+func (t *topic) open(got *api.Batched) {
+	if t.streams = t.parked; got.TopicID == t.id && t.streams != nil {
+		return
+	}
+	rand := t.s.cfg.Rand
+	t.id, t.producer, t.turn, t.streams = got.TopicID, wire.ProducerID(rand.Uint64()), rand.IntN(api.MaxPartitions), nil
+	for range min(max(got.Partitions, 1), api.MaxPartitions) {
+		t.streams = append(t.streams, &stream{})
+	}
 }
 
 func (t *topic) send(p wire.Partition, st *stream) {
@@ -182,7 +199,7 @@ func (t *topic) fill(st *stream) (*batch, wire.Records) {
 	for len(st.queued) > 0 && len(records) < s.cfg.BatchBytes && len(b.messages) < api.MaxMessages {
 		m := st.queued[0]
 		st.queued[0], st.queued, st.bytes = nil, st.queued[1:], st.bytes-len(m.record)
-		if m.deadline < s.now && t.lastErr != nil {
+		if m.deadline < s.now && t.lastErr != nil && m.serial <= t.failedAt {
 			m.done(api.Published{}, api.Unavailable.Errorf("the message was not sent, because those before it took too long: %v", t.lastErr))
 		} else {
 			b.messages, records = append(b.messages, m), records.Append(m.record)
@@ -198,7 +215,8 @@ func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Resp
 	}
 	t.s.unsent.Add(t)
 	got, err := Expect[*api.Batched](response)
-	switch t.lastErr = err; {
+	t.lastErr, t.failedAt, t.replaced = err, t.s.lastMessage, t.replaced || err != nil && err.Name == api.TopicNotFound
+	switch {
 	case err == nil:
 		result := wire.Published{First: got.First, Exceptions: got.Exceptions}
 		for fate, stored := range result.Fates(len(b.messages)) {
@@ -208,8 +226,11 @@ func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Resp
 				m.done(api.Published{Topic: t.name, Partition: p, Offset: fate.Offset, Duplicate: !stored}, nil)
 			}
 		}
-	case err.Name == api.TopicNotFound && b.messages[0].deadline > t.s.now:
-		t.replaced, t.waiting = true, append(t.waiting, b.messages...)
+	case err.Name == api.TopicNotFound && (!b.messages[0].rerouted || b.messages[0].deadline > t.s.now):
+		for _, m := range b.messages {
+			m.rerouted = true
+		}
+		t.lastErr, t.waiting = nil, append(t.waiting, b.messages...)
 	default:
 		for _, m := range b.messages {
 			m.done(api.Published{}, err)

@@ -75,6 +75,7 @@ const (
 	HeldFull
 	DeadLettersFull
 	DelayPastTTL
+	StillLooking // A fetch has found only messages that must wait, and there are more to look at.
 )
 
 // Failed is a final answer that is not the one hoped for.

@@ -120,7 +120,7 @@ type Messages struct {
 	Lease    Lease
 	Next     Offset // For a read: where the partition ends.
 	Term     Term   // For an empty fetch: that of the copy which is answered.
-	Full     Cause  // For an empty fetch: the cap that keeps messages back, if one does.
+	Full     Cause  // For an empty fetch: what keeps messages back, if anything does.
 	Ready    bool   // For a fetch of none: one of more might get some.
 	Logged   bool   // For a fetch of none: its request has been answered here before.
 }

@@ -18,6 +18,7 @@ type Forward struct {
 	Group   GroupID
 	Hold    Hold
 	Parcels []Parcel
+	Refused bool // It only asks for the first answer for its hold, and gets no verdict if there was none.
 }
 
 // Code implements [Coder].
@@ -26,6 +27,7 @@ func (m *Forward) Code(c *Codec) {
 	Uint(c, &m.Group)
 	m.Hold.Code(c)
 	Structs(c, &m.Parcels)
+	Bool(c, &m.Refused)
 }
 
 // Ship brings records from the front of one route of an outbox. The target keeps

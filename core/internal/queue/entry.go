@@ -110,6 +110,7 @@ type GroupConfig struct {
 	Order       Order
 	AtMostOnce  bool
 	Paused      bool
+	Passive     bool // It keeps messages from retention only while all groups are passive.
 	Lease       time.Duration
 	Backoff     []time.Duration
 	MaxAttempts wire.Attempt // Zero is no limit.
@@ -124,6 +125,7 @@ func (m *GroupConfig) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Order)
 	wire.Bool(c, &m.AtMostOnce)
 	wire.Bool(c, &m.Paused)
+	wire.Bool(c, &m.Passive)
 	wire.Int(c, &m.Lease)
 	wire.List(c, &m.Backoff, wire.Int)
 	wire.Uint(c, &m.MaxAttempts)

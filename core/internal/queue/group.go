@@ -42,7 +42,7 @@ type progress struct {
 // A tally counts open messages by their phase.
 type tally struct{ leased, waiting int }
 
-func (t *tally) add(it item, sign int) {
+func (t *tally) note(it item, sign int) {
 	switch it.phase {
 	case leased:
 		t.leased += sign
@@ -160,8 +160,8 @@ func (g *group) unlist(offset wire.Offset, it item, l *lane) {
 
 func (g *group) count(it item, l *lane, sign int) {
 	g.opened += sign * it.count()
-	if g.tally.add(it, sign); l != nil {
-		l.tally.add(it, sign)
+	if g.note(it, sign); l != nil {
+		l.note(it, sign)
 	}
 }
 

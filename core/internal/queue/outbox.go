@@ -135,6 +135,9 @@ func (q *Queue) clear(cmd *Clear) {
 func (q *Queue) outboxFull() bool { return q.outbox.bytes >= q.limits.OutboxBytes }
 
 func (q *Queue) forward(cmd *wire.Forward) wire.Result {
+	if cmd.Refused && q.recall(&q.decisions, matterOf(cmd)) == nil {
+		return &wire.Settled{}
+	}
 	return q.decide(cmd.Request, matterOf(cmd), cmd.Group, func(g *group) wire.Result {
 		_, verdict := g.judge(cmd.Hold)
 		if verdict == wire.OK {

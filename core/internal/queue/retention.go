@@ -63,13 +63,19 @@ func (t *timeline) coarsen(parts int) {
 	t.spans, t.settled = merged, settled
 }
 
-// dropSpans moves the partition's first offset past n spans.
+// dropSpans moves the partition's first offset past n spans, and the groups with it.
 func (q *Queue) dropSpans(n int) {
+	if n == 0 {
+		return
+	}
 	t := &q.timeline
 	for _, s := range t.spans[:n] {
 		q.first, t.bytes = s.next, t.bytes-s.bytes
 	}
 	t.spans, t.settled = slices.Delete(t.spans, 0, n), max(t.settled-n, 0)
+	for _, g := range q.groups {
+		g.dropExpired()
+	}
 }
 
 // floor returns the oldest message that a group has not settled, and that group.
@@ -79,8 +85,9 @@ func (q *Queue) floor() (wire.Offset, wire.GroupID) {
 		return q.first, noGroup
 	}
 	floor, by := q.next, noGroup
+	active := slices.ContainsFunc(q.groups, func(g *group) bool { return !g.config.Passive })
 	for _, g := range q.groups {
-		if offset := g.floor(); offset < floor {
+		if offset := g.floor(); offset < floor && (!active || !g.config.Passive) {
 			floor, by = offset, g.config.ID
 		}
 	}
@@ -108,9 +115,6 @@ func (q *Queue) retain() {
 	}
 	if n > t.settled {
 		q.dropSpans(n)
-		for _, g := range q.groups {
-			g.dropExpired()
-		}
 		q.markSettled()
 	}
 	for n = 0; n < t.settled && t.spans[n].settledAt.Add(q.settings.Retain) <= q.now; {
@@ -186,11 +190,14 @@ func (q *Queue) trim(out []Effect) []Effect {
 	if q.kept == q.first {
 		return out
 	}
-	floor, _ := q.floor()
+	floor := q.first
+	for _, g := range q.groups {
+		floor = min(floor, g.floor())
+	}
 	if pinned, _, found := q.outbox.pins.Min(); found {
 		floor = min(floor, pinned)
 	}
-	if floor = min(floor, q.first); floor > q.kept {
+	if floor > q.kept {
 		q.kept = floor
 		out = append(out, Trimmed{floor})
 	}

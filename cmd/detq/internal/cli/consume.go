@@ -82,8 +82,11 @@ func (c *consumer) run(l *link.Link) error {
 	if c.script != "" {
 		handle = c.exec
 	}
-	err := l.Consume(c.ctx, c.cfg, func(ctx context.Context, m *api.Message) session.Outcome {
-		outcome, handled := handle(ctx, m), c.handled.Add(1)
+	err := l.Consume(c.ctx, c.cfg, func(ctx context.Context, job *session.Job) session.Outcome {
+		if job.Settled() {
+			ctx = context.WithoutCancel(ctx) // It cannot be released, so it is seen through.
+		}
+		outcome, handled := handle(ctx, job), c.handled.Add(1)
 		c.bar.set(handled, int(handled))
 		return outcome
 	}, func(err error) { c.notef("%v", err) })
@@ -98,14 +101,22 @@ func (c *consumer) notef(format string, args ...any) {
 }
 
 // quit releases a message and stops the consumer, since no other message would fare better.
-func (c *consumer) quit(err error) session.Outcome {
-	c.stop(err)
+func (c *consumer) quit(job *session.Job, err error) session.Outcome {
+	fate := "the message was released"
+	if job.Settled() {
+		fate = fmt.Sprintf("the group is at-most-once, so offset %d in partition %d will not come again", job.Offset, job.Partition)
+	}
+	c.stop(fmt.Errorf("%w; %s", err, fate))
 	return session.Outcome{Verb: wire.Release}
 }
 
-func (c *consumer) print(_ context.Context, m *api.Message) session.Outcome {
-	if err := printMessages(c.cmd, []api.Message{*m}); err != nil {
-		return c.quit(fmt.Errorf("%w; the message was released", err))
+func (c *consumer) print(ctx context.Context, job *session.Job) session.Outcome {
+	switch err := printMessages(ctx, c.cmd, []api.Message{*job.Message}); {
+	case err == nil:
+		return session.Outcome{Verb: wire.Ack}
+	case ctx.Err() != nil:
+		return session.Outcome{Verb: wire.Release}
+	default:
+		return c.quit(job, err)
 	}
-	return session.Outcome{Verb: wire.Ack}
 }

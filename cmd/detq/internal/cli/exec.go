@@ -19,28 +19,32 @@ import (
 // The shell's statuses for a command that it cannot run.
 const notExecutable, notFound = 126, 127
 
-// killAfter is how long a command has to end once it is asked to.
-const killAfter = 5 * time.Second
+const (
+	// killAfter is how long a command has to end once it is asked to.
+	killAfter = 5 * time.Second
+	// outputAfter is how long detq passes on the output of what a command has left running.
+	outputAfter = 250 * time.Millisecond
+)
 
 // exec runs the script for a message. Nothing from the message is part of the script's text.
-func (c *consumer) exec(ctx context.Context, m *api.Message) session.Outcome {
+func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
+	m := job.Message
 	var last lastLine
-	child := exec.CommandContext(ctx, "sh", "-c", c.script)
+	child := exec.Command("sh", "-c", c.script)
 	child.Stdin, child.Stdout, child.Stderr = bytes.NewReader(m.Body), c.bar.beside(os.Stdout), io.MultiWriter(&last, c.bar.beside(os.Stderr))
-	child.Env, child.WaitDelay = append(os.Environ(), c.environment(m)...), killAfter
-	isolate(child)
-	err := child.Run()
+	child.Env, child.WaitDelay = append(os.Environ(), c.environment(m)...), outputAfter
+	err := runIsolated(ctx, child)
 	switch state := child.ProcessState; {
 	case state != nil && state.Success():
 		return session.Outcome{Verb: wire.Ack}
 	case ctx.Err() != nil:
 		return session.Outcome{Verb: wire.Release}
 	case state == nil:
-		return c.quit(fmt.Errorf("cannot run the shell: %w; the message was released", err))
+		return c.quit(job, fmt.Errorf("cannot run the shell: %w", err))
 	case state.ExitCode() == notExecutable || state.ExitCode() == notFound:
-		return c.quit(fmt.Errorf("the shell cannot run the command (%s); the message was released. Correct --exec", state))
+		return c.quit(job, fmt.Errorf("correct --exec: the shell cannot run the command (%s)", state))
 	case brokePipe(state):
-		return c.quit(syscall.EPIPE)
+		return c.quit(job, syscall.EPIPE)
 	default:
 		c.notef("offset %d in partition %d failed at attempt %d: %s", m.Offset, m.Partition, m.Attempt, state)
 		return session.Outcome{Verb: wire.Nack, Reason: strings.TrimSuffix(state.String()+": "+last.String(), ": ")}

@@ -3,6 +3,8 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -45,7 +47,7 @@ func show[T any](cmd *cobra.Command, result T, describe func(*table)) error {
 }
 
 // printMessages writes each body, or with --json each message, on a line.
-func printMessages(cmd *cobra.Command, messages []api.Message) error {
+func printMessages(ctx context.Context, cmd *cobra.Command, messages []api.Message) error {
 	var out []byte
 	asJSON := wantsJSON(cmd)
 	for _, m := range messages {
@@ -56,8 +58,27 @@ func printMessages(cmd *cobra.Command, messages []api.Message) error {
 		}
 		out = append(out, '\n')
 	}
-	_, err := os.Stdout.Write(out)
-	return err
+	return unlessStuck(ctx, func() error {
+		_, err := os.Stdout.Write(out)
+		return err
+	})
+}
+
+// unlessStuck does I/O that may block for ever. Once ctx has ended, it waits only a moment more.
+func unlessStuck(ctx context.Context, io func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- io() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(500 * time.Millisecond):
+		return errors.New("interrupted")
+	}
 }
 
 func list(names []string) string { return cmp.Or(strings.Join(names, ", "), "-") }

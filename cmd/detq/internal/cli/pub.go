@@ -48,6 +48,8 @@ each line of standard input that is not empty, in order.`,
 		switch {
 		case err != nil:
 			return err
+		case o.file == "" && cmd.Flags().Changed("file"):
+			return usagef(`--file is empty; give a file's name, or "-" for standard input`)
 		case len(args) == 2 && o.file != "":
 			return usagef("there is both a BODY and a --file; give one")
 		case single && o.jsonl:
@@ -59,9 +61,14 @@ each line of standard input that is not empty, in order.`,
 		case o.file == "":
 			template.Body = []byte(args[1])
 		default:
-			if template.Body, err = readBody(o.file); err != nil {
+			var body []byte
+			if err := unlessStuck(cmd.Context(), func() (err error) {
+				body, err = readBody(o.file)
+				return err
+			}); err != nil {
 				return err
 			}
+			template.Body = body
 		}
 		return publishOne(cmd, l, template)
 	})

@@ -94,7 +94,7 @@ func (r *reader) catchUp(cursor *api.Read) error {
 			}
 			return nil
 		}
-		if err := printMessages(r.cmd, got.Messages); err != nil {
+		if err := printMessages(r.cmd.Context(), r.cmd, got.Messages); err != nil {
 			return err
 		}
 		end, r.left = min(end, got.Next), r.left-uint(len(got.Messages))

@@ -5,7 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/link"
 )
 
@@ -28,11 +27,13 @@ once, however often this is run. See them first with: detq read dlq.GROUP.TOPIC 
 		}
 		bar := newProgress(true, int64(*count))
 		total, err := l.Redrive(cmd.Context(), r, func(total uint64) { bar.set(int64(total), int(total)) })
-		if bar.close(); err != nil && total > 0 {
-			return fmt.Errorf("%s. Before that, %s redriven; run it again for the rest", err.Error(), plural(total, "message"))
+		if bar.close(); err != nil && total.Count > 0 {
+			return fmt.Errorf("%s. Before that, %s redriven; run it again for the rest", err.Error(), plural(total.Count, "message"))
 		} else if err != nil {
 			return err
 		}
-		return show(cmd, api.Redriven{Count: total}, func(t *table) { t.linef("Sent %s back to %s.", plural(total, "dead letter"), r.Group) })
+		return show(cmd, total, func(t *table) {
+			t.linef("Sent %s from %s back to %s.", plural(total.Count, "dead letter"), total.DLQ, r.Group)
+		})
 	})
 }
