@@ -239,3 +239,13 @@ func TestAMissingEmptyFolderIsRefusedUnchanged(t *testing.T) {
 		f.without(dir+"/").refused(t, dir+" deleted", ErrDamaged, dir)
 	}
 }
+
+// A new file had only one mark. If a power cut tore that one as it was next written, the node never started again.
+func TestOneTornMarkAfterAnotherIsNoDamage(t *testing.T) {
+	for _, name := range walFiles {
+		r := openEmpty(t)
+		for _, slot := range []int{0, 1, 0} {
+			r = open(t, contentOf(t, r.disk).flipped(name, slot*tiny.SectorBytes, 0).disk(t))
+		}
+	}
+}

@@ -188,6 +188,9 @@ func (r *Replay) verify() error {
 // and the checkpoint's name. The frame is written again, because after a failed
 // sync the kernel takes its pages for clean.
 func (r *Replay) secure() error {
+	if err := mendMarks(r.disk, r.identity); err != nil {
+		return err
+	}
 	if r.lastFrame != nil {
 		again := frameJob{r.identity, r.last, len(r.lastFrame), pad(slices.Clone(r.lastFrame), r.identity.SectorBytes)}
 		if err := again.Run(r.disk); err != nil {

@@ -95,8 +95,37 @@ func (*syncJob) Run(disk machine.Disk) error {
 // tells a frame that was torn, and never acknowledged, from one that has decayed.
 // Marks alternate between two sectors, so a torn one leaves the one before.
 func writeMark(disk machine.Disk, id Identity, at cursor) error {
-	mark := binary.LittleEndian.AppendUint64(make([]byte, sealBytes, sealBytes+8), uint64(at.Ticket))
-	return disk.WriteAt(at.file(), int64(at.Ticket%2)*int64(id.SectorBytes), seal(mark))
+	return writeSlot(disk, id, at.file(), int64(at.Ticket%2), at.Ticket)
+}
+
+func writeSlot(disk machine.Disk, id Identity, name string, slot int64, ticket Ticket) error {
+	mark := binary.LittleEndian.AppendUint64(make([]byte, sealBytes, sealBytes+8), uint64(ticket))
+	return disk.WriteAt(name, slot*int64(id.SectorBytes), seal(mark))
+}
+
+func readSlot(disk machine.Disk, id Identity, name string, slot int64) (ticket Ticket, intact bool, err error) {
+	sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
+	if mark, _, ok := unseal(sector); err == nil && ok && len(mark) == 8 {
+		return Ticket(binary.LittleEndian.Uint64(mark)), true, nil
+	}
+	return 0, false, err
+}
+
+// mendMarks fills the slots that are torn or were never written. The next mark may
+// go to the other slot, and if that were torn too the file would look damaged.
+func mendMarks(disk machine.Disk, id Identity) error {
+	for _, name := range walFiles {
+		for slot := range int64(2) {
+			_, intact, err := readSlot(disk, id, name, slot)
+			if err == nil && !intact {
+				err = writeSlot(disk, id, name, slot, 0)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // readMark returns the highest ticket that a WAL file marks as synced.
@@ -111,13 +140,11 @@ func readMark(disk machine.Disk, id Identity, name string) (Ticket, error) {
 	var highest Ticket
 	found := false
 	for slot := range int64(2) {
-		sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
+		mark, intact, err := readSlot(disk, id, name, slot)
 		if err != nil {
 			return 0, err
 		}
-		if mark, _, ok := unseal(sector); ok && len(mark) == 8 {
-			highest, found = max(highest, Ticket(binary.LittleEndian.Uint64(mark))), true
-		}
+		highest, found = max(highest, mark), found || intact
 	}
 	if !found {
 		return 0, damaged(name, 0, "neither mark is intact")

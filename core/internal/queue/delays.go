@@ -1,6 +1,9 @@
 package queue
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/internal/wire"
@@ -68,6 +71,13 @@ func (d *delays) from(offset wire.Offset, now wire.Stamp) (count uint64) {
 		return true
 	})
 	return count
+}
+
+func (d *delays) byOffset() []delayRun {
+	if d.count == 0 {
+		return nil
+	}
+	return slices.SortedFunc(slices.Values(d.runs.Items()), func(a, b delayRun) int { return cmp.Compare(a.offset, b.offset) })
 }
 
 // share returns a copy that takes no memory until either changes.

@@ -42,8 +42,9 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}
 		moved := &wire.Moved{Next: cmd.Next, Until: cmd.Until}
+		delayed := q.delays.byOffset()
 		for _, r := range cmd.Returns {
-			if g.config.Order == Unordered && r.Offset < q.next && g.pick(r.Offset) {
+			if g.config.Order == Unordered && r.Offset < q.next && g.pick(r.Offset, delayed) {
 				q.outbox.add(Route{To: r.Parcel.To}, Letter{Record: r.Parcel.Record})
 				moved.Count++
 			}
@@ -53,10 +54,19 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 }
 
 // pick settles a message out of turn, unless it is settled or leased, and reports whether it did.
-func (g *group) pick(offset wire.Offset) bool {
-	for g.cursor < offset {
-		g.extend(item{phase: rested, more: uint32(min(offset-g.cursor, 1<<30)) - 1})
+// What the cursor passes on the way stays open.
+func (g *group) pick(offset wire.Offset, delayed []delayRun) bool {
+	passTo := func(end wire.Offset, it item) {
+		for g.cursor < min(end, offset) {
+			it.more = uint32(min(end-g.cursor, offset-g.cursor, 1<<30)) - 1
+			g.extend(it)
+		}
 	}
+	for _, run := range delayed {
+		passTo(run.offset, item{phase: rested})
+		passTo(run.offset+wire.Offset(run.count), item{phase: waiting, due: run.due})
+	}
+	passTo(offset, item{phase: rested})
 	if offset == g.cursor {
 		g.discard(atCursor, offset, item{})
 		return true

@@ -74,6 +74,8 @@ func (c command) run() string {
 		return describe(c.ask(&wire.Forward{Request: c.newRequest(), Group: 1, Hold: hold, Parcels: []wire.Parcel{{To: 7, Record: wire.RawRecord("r")}}}))
 	case c.Cmd == "seek":
 		return describe(c.ask(&wire.Seek{Request: c.newRequest(), Group: 1, To: hold.Offset}))
+	case c.Cmd == "redrive":
+		return describe(c.ask(&Requeue{Request: c.newRequest(), Group: 1, Returns: []Return{{hold.Offset, wire.Parcel{To: 7}}}}))
 	case c.Cmd == "purge":
 		return describe(c.ask(&wire.Purge{Request: wire.RequestNamed([]byte(c.text("request")))}))
 	}
