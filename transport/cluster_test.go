@@ -3,7 +3,9 @@ package transport_test
 import (
 	"bytes"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,16 +23,33 @@ type cluster struct {
 
 func attachAll(t *testing.T, net network) *cluster {
 	t.Helper()
-	attach := func(name string) *node {
-		n := &node{name: name, lost: map[string]int{}}
-		var err error
-		if n.Endpoint, err = net.attach(name, n); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(n.Close)
-		return n
+	c := &cluster{t: t, net: net}
+	c.a, c.b, c.c = c.attach("a"), c.attach("b"), c.attach("c")
+	return c
+}
+
+func (c *cluster) attach(name string) *node {
+	c.t.Helper()
+	n := &node{name: name, lost: map[string]int{}}
+	n.Endpoint = must(c.net.attach(name, n))(c.t)
+	c.t.Cleanup(n.Close)
+	return n
+}
+
+// must ends the test if the call that it wraps has failed.
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		check(t, err)
+		return value
 	}
-	return &cluster{t: t, net: net, a: attach("a"), b: attach("b"), c: attach("c")}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 func (c *cluster) nodes() []*node { return []*node{c.a, c.b, c.c} }
@@ -127,4 +146,28 @@ func (n *node) hints(name string) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.lost[name]
+}
+
+func anything([]byte) bool { return true }
+
+// A journal keeps what is logged at the level of warnings or above.
+type journal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (j *journal) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+func (j *journal) Write(p []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(p)
+}
+
+func (j *journal) count(words string) int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return strings.Count(j.text.String(), words)
 }

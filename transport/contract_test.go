@@ -23,7 +23,7 @@ type network interface {
 }
 
 func TestContract(t *testing.T) {
-	for name, newNetwork := range map[string]func(*testing.T) network{"simnet": newSimulated, "nats": newHubs} {
+	for name, newNetwork := range map[string]func(*testing.T) network{"simnet": newSimulated, "hubs": newHubs, "external": newExternal} {
 		t.Run(name, func(t *testing.T) {
 			net := newNetwork(t)
 			for _, tc := range []struct {
@@ -61,7 +61,7 @@ func addresseeOnly(c *cluster) {
 }
 
 func largeFrame(c *cluster) {
-	frame := make([]byte, 9<<20+1) // The hubs' max_payload is 8 MiB.
+	frame := make([]byte, 9<<20+1) // The hubs' max_payload is 8 MiB, and the external server's 1 MiB.
 	_, _ = rand.NewChaCha8([32]byte{}).Read(frame)
 	c.flush()
 	// The marker paces the copies: another goes out only if a later frame arrived first.

@@ -2,12 +2,15 @@ package transport_test
 
 import (
 	"cmp"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	natsgo "github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/transport"
 	"github.com/detq/detq/transport/nats"
@@ -54,45 +57,139 @@ func (s *simulated) wait() {
 	}
 }
 
+// realTime is the waiting of a network that runs by itself.
+type realTime struct{ ticks <-chan time.Time }
+
+func newRealTime() realTime { return realTime{time.Tick(2 * time.Millisecond)} }
+
+func (r realTime) wait() { <-r.ticks }
+
 // hubs is a cluster of real NATS servers on the loopback interface.
 type hubs struct {
-	byName map[string]*nats.Hub
-	ticker *time.Ticker
+	realTime
+	t       *testing.T
+	byName  map[string]*nats.Hub
+	address map[string]string // For routes. A hub keeps it when it starts again.
+	log     journal
+}
+
+func noHubs(t *testing.T) *hubs {
+	t.Helper()
+	return &hubs{realTime: newRealTime(), t: t, byName: map[string]*nats.Hub{}, address: map[string]string{}}
 }
 
 func newHubs(t *testing.T) network {
 	t.Helper()
-	h := &hubs{byName: map[string]*nats.Hub{}, ticker: time.NewTicker(2 * time.Millisecond)}
-	t.Cleanup(h.ticker.Stop)
-	var join []string // Only hubs that are up, so that none dials a port that is not this test's.
-	for _, name := range []string{"a", "b", "c"} {
-		address := freeAddress(t)
-		hub, err := nats.StartHub(nats.HubConfig{
-			Name: name, Listen: "127.0.0.1:0", Cluster: address, Advertise: address, Join: join, Logger: slog.New(slog.DiscardHandler),
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(hub.Shutdown)
-		h.byName[name], join = hub, append(join, address)
-	}
+	h := noHubs(t)
+	h.start(nats.HubConfig{Name: "a"})
+	h.start(nats.HubConfig{Name: "b"}, "a")
+	h.start(nats.HubConfig{Name: "c"}, "a", "b")
 	return h
 }
 
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+// start joins only hubs that were started before, so that none dials a port that is not this test's.
+func (h *hubs) start(cfg nats.HubConfig, join ...string) *nats.Hub {
+	h.t.Helper()
+	if h.address[cfg.Name] == "" {
+		h.address[cfg.Name] = freeAddress(h.t)
 	}
-	if err := listener.Close(); err != nil {
-		t.Fatal(err)
+	cfg.Listen, cfg.Cluster, cfg.Advertise, cfg.Logger = "127.0.0.1:0", h.address[cfg.Name], h.address[cfg.Name], h.log.logger()
+	for _, name := range join {
+		cfg.Join = append(cfg.Join, h.address[name])
 	}
-	return listener.Addr().String()
+	hub := must(nats.StartHub(cfg))(h.t)
+	h.t.Cleanup(hub.Shutdown)
+	h.byName[cfg.Name] = hub
+	return hub
 }
 
 func (h *hubs) attach(name string, receiver transport.Receiver) (transport.Endpoint, error) {
 	return h.byName[name].Endpoint(receiver)
 }
 
-func (h *hubs) wait() { <-h.ticker.C }
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	check(t, listener.Close())
+	return listener.Addr().String()
+}
+
+// A decoy is a port that hangs up on every caller, and counts them.
+type decoy struct {
+	address string
+	calls   atomic.Int64
+}
+
+func newDecoy(t *testing.T) *decoy {
+	t.Helper()
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	t.Cleanup(func() { _ = listener.Close() })
+	d := &decoy{address: listener.Addr().String()}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			d.calls.Add(1)
+			_ = conn.Close()
+		}
+	}()
+	return d
+}
+
+// external is one NATS server with default options, on the loopback interface.
+type external struct {
+	realTime
+	t      *testing.T
+	server *server.Server
+	log    *journal
+	// For the nodes that are attached next.
+	prefix, key string
+}
+
+func newExternal(t *testing.T) network {
+	t.Helper()
+	return startExternal(t)
+}
+
+func startExternal(t *testing.T) *external {
+	t.Helper()
+	return &external{realTime: newRealTime(), t: t, server: startServer(t, &server.Options{}), log: &journal{}, prefix: "detq", key: "the key"}
+}
+
+func startServer(t *testing.T, opts *server.Options) *server.Server {
+	t.Helper()
+	opts.Host, opts.Port, opts.NoSigs = "127.0.0.1", cmp.Or(opts.Port, server.RANDOM_PORT), true
+	s := must(server.NewServer(opts))(t)
+	s.Start()
+	t.Cleanup(s.Shutdown)
+	if !s.ReadyForConnections(patience) {
+		t.Fatal("the NATS server did not start")
+	}
+	return s
+}
+
+func (x *external) dial(name string) *nats.External {
+	x.t.Helper()
+	dialled := must(nats.DialExternal(nats.ExternalConfig{
+		URL: x.server.ClientURL(), Name: name, Prefix: x.prefix, Key: []byte(x.key), Logger: x.log.logger(),
+	}))(x.t)
+	x.t.Cleanup(dialled.Shutdown)
+	return dialled
+}
+
+func (x *external) attach(name string, receiver transport.Receiver) (transport.Endpoint, error) {
+	return x.dial(name).Endpoint(receiver)
+}
+
+// dialClient connects as any user of NATS would.
+func dialClient(t *testing.T, address string) *natsgo.Conn {
+	t.Helper()
+	conn := must(natsgo.Connect(address, natsgo.NoReconnect()))(t)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func subscribe(t *testing.T, conn *natsgo.Conn, subject string) *natsgo.Subscription {
+	t.Helper()
+	sub := must(conn.SubscribeSync(subject))(t)
+	check(t, conn.Flush())
+	return sub
+}

@@ -1,8 +1,8 @@
 package nats
 
 import (
-	"errors"
-	"strings"
+	"crypto/rand"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -12,37 +12,35 @@ import (
 	"github.com/detq/detq/transport"
 )
 
-// Subjects are _DETQ.to.<to>.<kind>.<from>. A node's name has no dots and cannot be "+".
-const (
-	subjectRoot = "_DETQ.to."
-	lostRoot    = "_DETQ.lost." // Not exported, so only the local server's "no responders" comes here.
-	everyone    = "+"
-)
-
-// The kinds of message.
-const (
-	wholeKind = "whole" // A frame.
-	partKind  = "part"  // A part of a frame that is larger than the server allows.
-	probeKind = "probe" // How many bytes have been sent so far.
-	ackKind   = "ack"   // A probe, sent back.
-)
-
 const (
 	maxQueuedBeatBytes = 4 << 20 // Past it, beats are dropped.
 	closeTime          = time.Second
+	// sweepInterval bounds what peers that have gone leave behind: a link or an
+	// unfinished frame that is unused from one sweep to the next is dropped.
+	sweepInterval = 2 * time.Minute
 )
 
-func subject(to, kind, from string) string { return subjectRoot + to + "." + kind + "." + from }
+// A carrier is what an endpoint needs of a [Hub] or an [External].
+type carrier struct {
+	name    string
+	roots   roots
+	sealer  sealer
+	logger  *slog.Logger
+	connect func(transport.Class) (*nats.Conn, error)
+}
 
 type endpoint struct {
-	hub      *Hub
-	receiver transport.Receiver
-	inbound  *nats.Conn
-	beats    *nats.Conn
-	outBeats *chute.Chute[beat]
-	partial  map[string]*assembly // By sender. Only the inbound subscription touches it.
-	closing  chan struct{}
-	senders  sync.WaitGroup
+	carrier
+	receiver   transport.Receiver
+	inbound    *nats.Conn
+	beats      *nats.Conn
+	outBeats   *chute.Chute[beat]
+	lostToken  string // Makes the subject of hints one that nobody can guess.
+	assemblers []*assembler
+	closing    chan struct{}
+	workers    sync.WaitGroup
+
+	cannotOpen, cannotDial *warning
 
 	mu    sync.Mutex
 	links map[string]*link // Nil once closed.
@@ -53,88 +51,98 @@ type beat struct {
 	frame []byte
 }
 
-// Endpoint attaches the node to the network. The receiver is called from several
-// goroutines. While it blocks, peers' data waits at the peers.
-func (h *Hub) Endpoint(receiver transport.Receiver) (transport.Endpoint, error) {
+func newEndpoint(c carrier, receiver transport.Receiver) (transport.Endpoint, error) {
 	e := &endpoint{
-		hub: h, receiver: receiver, outBeats: chute.New[beat](maxQueuedBeatBytes),
-		partial: map[string]*assembly{}, closing: make(chan struct{}), links: map[string]*link{},
+		carrier: c, receiver: receiver, outBeats: chute.New[beat](maxQueuedBeatBytes), lostToken: rand.Text(),
+		closing: make(chan struct{}), links: map[string]*link{}, cannotOpen: newWarning(c.logger), cannotDial: newWarning(c.logger),
 	}
 	if err := e.subscribe(); err != nil {
 		e.Close()
 		return nil, err
 	}
-	e.senders.Go(func() { e.outBeats.Drain(e.sendBeat) })
+	e.workers.Go(func() { e.outBeats.Drain(e.sendBeat) })
+	e.workers.Go(e.keepSweeping)
 	return e, nil
-}
-
-func (e *endpoint) subscribe() (err error) {
-	if e.inbound, err = e.hub.connect(dataAccount); err != nil {
-		return err
-	}
-	if e.beats, err = e.hub.connect(beatAccount); err != nil {
-		return err
-	}
-	frame := func(m *nats.Msg) { e.receiver.Frame(m.Data) }
-	data, dataErr := e.inbound.Subscribe(subject(e.hub.name, "*", "*"), e.receive)
-	_, ownErr := e.beats.Subscribe(subject(e.hub.name, wholeKind, "*"), frame)
-	_, allErr := e.beats.Subscribe(subject(everyone, wholeKind, "*"), frame)
-	_, lostErr := e.beats.Subscribe(lostRoot+"*", func(m *nats.Msg) { e.receiver.Lost(strings.TrimPrefix(m.Subject, lostRoot)) })
-	if err := errors.Join(dataErr, ownErr, allErr, lostErr); err != nil {
-		return err
-	}
-	// The senders' windows are the bound.
-	return errors.Join(data.SetPendingLimits(-1, -1), e.inbound.Flush(), e.beats.Flush())
 }
 
 func (e *endpoint) Send(to string, class transport.Class, frame []byte) {
 	if class == transport.Beat {
 		e.outBeats.Offer(beat{to, frame}, len(frame))
-	} else if l := e.link(to, true); l != nil {
+	} else if l := e.useLink(to); l != nil {
 		l.queue.Offer(frame, len(frame))
 	}
 }
 
-// Publishing fails only when the frame cannot be sent, and frames may be lost. So
-// here and in link.go its errors are dropped.
-func (e *endpoint) sendBeat(b beat) {
-	if b.to == transport.Everyone {
-		_ = e.beats.Publish(subject(everyone, wholeKind, e.hub.name), b.frame)
-	} else {
-		_ = e.beats.PublishRequest(subject(b.to, wholeKind, e.hub.name), lostRoot+b.to, b.frame)
-	}
+// roomBytes is how much one message can carry. A reconnect may change it.
+func (e *endpoint) roomBytes(conn *nats.Conn) int {
+	return int(min(maxMessageBytes, conn.MaxPayload())) - e.sealer.overheadBytes()
 }
 
-func (e *endpoint) link(to string, create bool) *link {
+// Publishing fails only when the message cannot be sent, and frames may be lost. So
+// here and in sendBeat its errors are dropped.
+func (e *endpoint) publishData(conn *nats.Conn, to, kind string, data []byte) {
+	subject := e.roots.data.subject(to, kind, e.name)
+	_ = conn.Publish(subject, e.sealer.seal(subject, data))
+}
+
+func (e *endpoint) sendBeat(b beat) {
+	to, reply := everyone, ""
+	if b.to != transport.Everyone {
+		to, reply = b.to, e.roots.lost.subject(b.to, e.lostToken, e.name)
+	}
+	split(b.frame, e.roomBytes(e.beats), func(kind string, data []byte) {
+		subject := e.roots.beat.subject(to, kind, e.name)
+		_ = e.beats.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: e.sealer.seal(subject, data)})
+		reply = "" // One hint for a beat is enough.
+	})
+}
+
+// useLink returns the link to a peer, or nil once the endpoint is closed.
+func (e *endpoint) useLink(to string) *link {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.links == nil {
+		return nil
+	}
 	l := e.links[to]
-	if l == nil && create && e.links != nil {
+	if l == nil {
 		l = newLink(e, to)
 		e.links[to] = l
-		e.senders.Go(l.run)
+		e.workers.Go(l.run)
 	}
+	l.used = true
 	return l
 }
 
-func (e *endpoint) receive(m *nats.Msg) {
-	kind, from, _ := strings.Cut(m.Subject[len(subjectRoot)+len(e.hub.name)+1:], ".")
-	switch kind {
-	case wholeKind:
-		e.receiver.Frame(m.Data)
-	case partKind:
-		if e.partial[from] == nil {
-			e.partial[from] = &assembly{}
+func (e *endpoint) findLink(to string) *link {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.links[to]
+}
+
+func (e *endpoint) keepSweeping() {
+	for {
+		select {
+		case <-time.After(sweepInterval):
+			e.sweep()
+		case <-e.closing:
+			return
 		}
-		if frame := e.partial[from].add(m.Data); frame != nil {
-			e.receiver.Frame(frame)
+	}
+}
+
+func (e *endpoint) sweep() {
+	for _, a := range e.assemblers {
+		a.sweep()
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for to, l := range e.links {
+		if !l.used {
+			l.close()
+			delete(e.links, to)
 		}
-	case probeKind:
-		_ = e.inbound.Publish(subject(from, ackKind, e.hub.name), m.Data)
-	case ackKind:
-		if l := e.link(from, false); l != nil {
-			l.acknowledge(m.Data)
-		}
+		l.used = false
 	}
 }
 
@@ -150,16 +158,19 @@ func (e *endpoint) Close() {
 	close(e.closing)
 	e.outBeats.Close()
 	for _, l := range links {
-		l.queue.Close()
+		l.close()
 	}
-	e.senders.Wait()
+	e.workers.Wait()
 	flushAndClose(e.beats)
 	flushAndClose(e.inbound)
 }
 
 func flushAndClose(conn *nats.Conn) {
-	if conn != nil {
-		_ = conn.FlushTimeout(closeTime)
-		conn.Close()
+	if conn == nil {
+		return
 	}
+	if conn.IsConnected() {
+		_ = conn.FlushTimeout(closeTime)
+	}
+	conn.Close()
 }

@@ -1,23 +1,30 @@
-// Package nats carries frames over core NATS, and embeds the server that does it.
+// Package nats carries frames over core NATS, and can embed the server that does it.
 //
-// Each node runs one server, a [Hub], and the hubs form a NATS cluster. Clients,
+// Usually each node runs one server, a [Hub], and the hubs form a NATS cluster. Clients,
 // data and beats each have an account of their own, and only frames cross routes:
 // a client's requests are served by the node that it is connected to, which is
 // what keeps them in order. Start at [StartHub], then [Hub.Endpoint].
+//
+// Or the nodes use an [External] server. There they share an account with whoever
+// else uses it, so all that passes between them is sealed with the cluster key.
 package nats
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/url"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/transport"
 )
 
 const (
@@ -41,28 +48,49 @@ type HubConfig struct {
 	Cluster   string // For peers. Empty for a lone node.
 	Advertise string
 	Join      []string
-	Logger    *slog.Logger
+	// Key is what hubs must share to have a route. Routes are not encrypted, and one who
+	// can read them learns a password that opens another, though not the key.
+	Key []byte
+	// Unlisted keeps Listen from the clients of other hubs, and theirs from this hub's.
+	Unlisted bool
+	Logger   *slog.Logger
 }
 
 // A Hub is an embedded NATS server.
 type Hub struct {
-	server *server.Server
-	name   string
-	secret string // Of the accounts that only this process may use.
-	logger *slog.Logger
+	server        *server.Server
+	cfg           HubConfig
+	routePassword string
+	// By account. They must differ: the server fills in that of clients for anyone who
+	// gives none, and keeps it if they then name another user.
+	passwords map[string]string
+
+	// A reload authorises every connection again, and would take one of ours that has
+	// yet to give its name for a client. So connecting holds mu too, for reading.
+	mu     sync.RWMutex
+	routes []string
 }
 
 // StartHub starts a server, and returns when it listens.
 func StartHub(cfg HubConfig) (*Hub, error) {
-	h := &Hub{name: cfg.Name, secret: rand.Text(), logger: cfg.Logger}
-	opts, err := h.options(cfg)
+	routeKey, err := deriveKey(cfg.Key, routePurpose)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Join = slices.Clone(cfg.Join)
+	h := &Hub{
+		cfg: cfg, routePassword: hex.EncodeToString(routeKey),
+		passwords: map[string]string{clientAccount: rand.Text(), dataAccount: rand.Text(), beatAccount: rand.Text()},
+	}
+	h.routes = h.routesWith(nil)
+	opts, err := h.options(h.routes)
 	if err != nil {
 		return nil, err
 	}
 	if h.server, err = server.NewServer(opts); err != nil {
 		return nil, fmt.Errorf("set up NATS: %w", err)
 	}
-	log := &hubLog{cfg.Logger, make(chan error, 1)}
+	log := &hubLog{cfg.Logger, newWarning(cfg.Logger), make(chan error, 1)}
 	h.server.SetLogger(log, false, false)
 	h.server.Start()
 	for deadline := time.Now().Add(startTime); !h.server.ReadyForConnections(time.Millisecond); {
@@ -81,32 +109,20 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	return h, nil
 }
 
-func (h *Hub) options(cfg HubConfig) (*server.Options, error) {
+func (h *Hub) options(routes []string) (*server.Options, error) {
 	opts := &server.Options{
-		ServerName: cfg.Name, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
+		ServerName: h.cfg.Name, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
 	}
 	for _, name := range []string{clientAccount, dataAccount, beatAccount} {
 		account := server.NewAccount(name)
 		opts.Accounts = append(opts.Accounts, account)
-		opts.Users = append(opts.Users, &server.User{Username: name, Password: h.secret, Account: account})
+		opts.Users = append(opts.Users, &server.User{Username: name, Password: h.passwords[name], Account: account})
 	}
 	var err error
-	if opts.Host, opts.Port, err = splitAddress(cfg.Listen); err != nil || cfg.Cluster == "" {
+	if opts.Host, opts.Port, err = splitAddress(h.cfg.Listen); err != nil || h.cfg.Cluster == "" {
 		return opts, err
 	}
-	frames := &server.SubjectPermission{Allow: []string{subjectRoot + ">"}}
-	opts.Cluster = server.ClusterOpts{
-		Name: "detq", Advertise: cfg.Advertise, PoolSize: 1, PinnedAccounts: []string{dataAccount, beatAccount},
-		Permissions: &server.RoutePermissions{Import: frames, Export: frames},
-	}
-	// A route that a server only hears of is not tried again once it fails, so all are explicit.
-	for _, address := range cfg.Join {
-		if address != cfg.Advertise {
-			opts.Routes = append(opts.Routes, &url.URL{Scheme: "nats-route", Host: address})
-		}
-	}
-	opts.Cluster.Host, opts.Cluster.Port, err = splitAddress(cfg.Cluster)
-	return opts, err
+	return opts, h.addRouteOptions(opts, routes)
 }
 
 func splitAddress(address string) (string, int, error) {
@@ -133,40 +149,31 @@ func (h *Hub) Listens(subject string) bool {
 // ConnectAsFrontend returns a connection among the clients, for the edge that serves them.
 func (h *Hub) ConnectAsFrontend() (*nats.Conn, error) { return h.connect(clientAccount) }
 
+// Endpoint attaches the node to the network. The receiver is called from several
+// goroutines. While it blocks, peers' data waits at the peers.
+func (h *Hub) Endpoint(receiver transport.Receiver) (transport.Endpoint, error) {
+	return newEndpoint(carrier{name: h.cfg.Name, roots: hubRoots, logger: h.cfg.Logger, connect: h.connectAsPeer}, receiver)
+}
+
+func (h *Hub) connectAsPeer(class transport.Class) (*nats.Conn, error) {
+	if class == transport.Beat {
+		return h.connect(beatAccount)
+	}
+	return h.connect(dataAccount)
+}
+
 func (h *Hub) connect(account string) (*nats.Conn, error) {
-	return nats.Connect("", nats.InProcessServer(h.server), nats.UserInfo(account, h.secret), nats.Name("detq "+h.name),
-		nats.NoEcho(), nats.IgnoreDiscoveredServers(), nats.Timeout(startTime),
-		// What is buffered during a reconnect would arrive after its sender has given up.
-		nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond), nats.ReconnectBufSize(-1),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			h.logger.Warn("trouble on an internal connection", "account", account, "error", err)
-		}))
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return nats.Connect("", append(connectionOptions(h.cfg.Name, h.cfg.Logger.With("account", account)),
+		nats.InProcessServer(h.server), nats.UserInfo(account, h.passwords[account]),
+		nats.IgnoreDiscoveredServers(), nats.Timeout(startTime), nats.ReconnectWait(50*time.Millisecond))...)
 }
 
 // Shutdown closes all connections and stops the server.
 func (h *Hub) Shutdown() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	h.server.Shutdown()
 	h.server.WaitForShutdown()
-}
-
-// hubLog passes on what the server says. Its errors are mostly about peers that
-// are down, which the node reports better, so they are shown only when debugging.
-type hubLog struct {
-	logger *slog.Logger
-	fatal  chan error
-}
-
-func (l *hubLog) Debugf(format string, v ...any) {
-	l.logger.Debug("nats: " + fmt.Sprintf(format, v...))
-}
-func (l *hubLog) Tracef(format string, v ...any)  { l.Debugf(format, v...) }
-func (l *hubLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
-func (l *hubLog) Warnf(format string, v ...any)   { l.Debugf(format, v...) }
-func (l *hubLog) Errorf(format string, v ...any)  { l.Debugf(format, v...) }
-
-func (l *hubLog) Fatalf(format string, v ...any) {
-	select {
-	case l.fatal <- fmt.Errorf(format, v...):
-	default:
-	}
 }

@@ -2,12 +2,14 @@ package nats
 
 import (
 	"encoding/binary"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/chute"
+	"github.com/detq/detq/transport"
 )
 
 const (
@@ -17,10 +19,7 @@ const (
 	windowBytes = 8 << 20
 	probeBytes  = 1 << 20
 	probeAgain  = 200 * time.Millisecond
-
-	partBytes       = 2 << 20
-	partHeaderBytes = 16
-	maxFrameBytes   = 256 << 20 // A larger one is dropped.
+	dialAgain   = 200 * time.Millisecond
 )
 
 // A link sends data to one peer. It has a connection of its own, because the server
@@ -28,9 +27,13 @@ const (
 type link struct {
 	endpoint *endpoint
 	to       string
+	id       uint64 // In probes, so that an ack to an earlier link cannot open this one's window.
 	queue    *chute.Chute[[]byte]
+	closing  chan struct{}
+	used     bool // Since the last sweep. The endpoint's mutex guards it.
+
 	conn     *nats.Conn
-	frames   uint64
+	nextDial time.Time
 
 	sent, probed uint64
 	acked        atomic.Uint64
@@ -38,7 +41,10 @@ type link struct {
 }
 
 func newLink(e *endpoint, to string) *link {
-	return &link{endpoint: e, to: to, queue: chute.New[[]byte](maxQueuedBytes), gotAck: make(chan struct{}, 1)}
+	return &link{
+		endpoint: e, to: to, id: rand.Uint64(), queue: chute.New[[]byte](maxQueuedBytes),
+		closing: make(chan struct{}), gotAck: make(chan struct{}, 1),
+	}
 }
 
 func (l *link) run() {
@@ -46,52 +52,57 @@ func (l *link) run() {
 	flushAndClose(l.conn)
 }
 
+// close makes run end, once it has sent what it can without waiting for the peer.
+func (l *link) close() {
+	close(l.closing)
+	l.queue.Close()
+}
+
 func (l *link) send(frame []byte) {
-	if l.conn == nil {
-		var err error
-		if l.conn, err = l.endpoint.hub.connect(dataAccount); err != nil {
-			return // The next frame tries again.
-		}
+	if l.conn != nil || l.dial() {
+		split(frame, l.endpoint.roomBytes(l.conn), l.publish)
 	}
-	size := min(partBytes, int(l.conn.MaxPayload())-partHeaderBytes)
-	if len(frame) <= size {
-		l.publish(wholeKind, frame)
-		return
+}
+
+// dial pauses after a failure, or each queued frame would wait out a timeout of its own.
+func (l *link) dial() bool {
+	if time.Now().Before(l.nextDial) {
+		return false
 	}
-	l.frames++
-	part := make([]byte, 0, partHeaderBytes+size)
-	for at := 0; at < len(frame); at += size {
-		part = binary.LittleEndian.AppendUint64(part[:0], l.frames)
-		part = binary.LittleEndian.AppendUint32(part, uint32(at))
-		part = binary.LittleEndian.AppendUint32(part, uint32(len(frame)))
-		l.publish(partKind, append(part, frame[at:min(at+size, len(frame))]...))
+	var err error
+	if l.conn, err = l.endpoint.connect(transport.Data); err != nil {
+		l.nextDial = time.Now().Add(dialAgain)
+		l.endpoint.cannotDial.warn("cannot open a NATS connection for a peer; check that the server is up and allows more connections",
+			"peer", l.to, "error", err)
 	}
+	return err == nil
 }
 
 func (l *link) publish(kind string, data []byte) {
 	if !l.awaitWindow() {
 		return
 	}
-	_ = l.conn.Publish(subject(l.to, kind, l.endpoint.hub.name), data)
+	l.endpoint.publishData(l.conn, l.to, kind, data)
 	if l.sent += uint64(len(data)); l.sent-l.probed >= probeBytes {
 		l.probe()
 	}
 }
 
 // probe asks the peer to confirm all that was sent. It follows the data, so its
-// echo also covers what was lost on the way.
+// echo also covers what was lost on the way, or in a server that has restarted.
 func (l *link) probe() {
 	l.probed = l.sent
-	_ = l.conn.Publish(subject(l.to, probeKind, l.endpoint.hub.name), binary.LittleEndian.AppendUint64(nil, l.sent))
+	l.endpoint.publishData(l.conn, l.to, probeKind, binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, l.id), l.sent))
 }
 
 func (l *link) acknowledge(echo []byte) {
-	if len(echo) == 8 {
-		l.acked.Store(binary.LittleEndian.Uint64(echo))
-		select {
-		case l.gotAck <- struct{}{}:
-		default:
-		}
+	if len(echo) != 16 || binary.LittleEndian.Uint64(echo) != l.id {
+		return
+	}
+	l.acked.Store(max(l.acked.Load(), binary.LittleEndian.Uint64(echo[8:])))
+	select {
+	case l.gotAck <- struct{}{}:
+	default:
 	}
 }
 
@@ -102,38 +113,11 @@ func (l *link) awaitWindow() bool {
 	for !l.windowOpen() {
 		select {
 		case <-l.gotAck:
-		case <-l.endpoint.closing:
+		case <-l.closing:
 			return false
 		case <-time.After(probeAgain):
 			l.probe()
 		}
 	}
 	return true
-}
-
-// An assembly joins the parts of one sender's frame. Parts come in order or not at all.
-type assembly struct {
-	serial uint64
-	frame  []byte
-}
-
-// add returns the frame once it is whole.
-func (a *assembly) add(part []byte) []byte {
-	if len(part) < partHeaderBytes {
-		return nil
-	}
-	serial, at, size := binary.LittleEndian.Uint64(part), int(binary.LittleEndian.Uint32(part[8:])), int(binary.LittleEndian.Uint32(part[12:]))
-	if at == 0 {
-		a.serial, a.frame = serial, nil
-	}
-	if serial != a.serial || at != len(a.frame) || size > maxFrameBytes {
-		a.frame = nil
-		return nil
-	}
-	if a.frame = append(a.frame, part[partHeaderBytes:]...); len(a.frame) < size {
-		return nil
-	}
-	frame := a.frame
-	a.frame = nil
-	return frame
 }

@@ -1,0 +1,28 @@
+package nats
+
+import (
+	"log/slog"
+
+	"github.com/nats-io/nats.go"
+)
+
+// connectionOptions are those of every connection that a node makes.
+func connectionOptions(node string, logger *slog.Logger) []nats.Option {
+	trouble := newWarning(logger)
+	return []nats.Option{
+		nats.Name("detq " + node), nats.NoEcho(), nats.MaxReconnects(-1),
+		// What is buffered during a reconnect would arrive after its sender has given up.
+		nats.ReconnectBufSize(-1),
+		// A server may come back before its users are set up.
+		nats.IgnoreAuthErrorAbort(),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			trouble.warn("trouble on a connection to NATS", "error", err)
+		}),
+		// That leaves the errors after which nats.go gives up, such as a max_payload
+		// that was lowered under a live connection.
+		nats.NoCallbacksAfterClientClose(),
+		nats.ClosedHandler(func(conn *nats.Conn) {
+			logger.Error("NATS closed a connection for good; restart this node", "error", conn.LastError())
+		}),
+	}
+}

@@ -1,0 +1,61 @@
+package nats
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+)
+
+const warnInterval = time.Minute
+
+// A warning is about trouble that recurs with every message or attempt, and so is
+// logged at most once in a warnInterval.
+type warning struct {
+	logger *slog.Logger
+	mu     sync.Mutex
+	next   time.Time
+}
+
+func newWarning(logger *slog.Logger) *warning { return &warning{logger: logger} }
+
+func (w *warning) warn(message string, args ...any) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if now := time.Now(); !now.Before(w.next) {
+		w.next = now.Add(warnInterval)
+		w.logger.Warn(message, args...)
+	}
+}
+
+// hubLog passes on what the server says. Its errors are mostly about peers that
+// are down, which the node reports better, so they are shown only when debugging.
+type hubLog struct {
+	logger  *slog.Logger
+	refused *warning
+	fatal   chan error
+}
+
+func (l *hubLog) Debugf(format string, v ...any) {
+	l.logger.Debug("nats: " + fmt.Sprintf(format, v...))
+}
+func (l *hubLog) Tracef(format string, v ...any)  { l.Debugf(format, v...) }
+func (l *hubLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
+func (l *hubLog) Warnf(format string, v ...any)   { l.Debugf(format, v...) }
+
+// Errorf picks out a refused route, which to the node looks like a peer that is down.
+func (l *hubLog) Errorf(format string, v ...any) {
+	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Route Error 'Authorization Violation'") {
+		l.refused.warn("a peer refused the route to it; if this goes on, the nodes' --cluster-key-file differ: give every node the same key",
+			"detail", text)
+	}
+	l.Debugf(format, v...)
+}
+
+func (l *hubLog) Fatalf(format string, v ...any) {
+	select {
+	case l.fatal <- fmt.Errorf(format, v...):
+	default:
+	}
+}

@@ -1,0 +1,84 @@
+package nats
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/transport"
+)
+
+// What may wait for the receiver on one subscription; past it, messages are dropped.
+// The windows of a few dozen peers fit. The bound is for senders that keep to none.
+const (
+	maxPendingBytes    = 256 << 20
+	maxPendingMessages = 4 << 20
+)
+
+func (e *endpoint) subscribe() (err error) {
+	if e.inbound, err = e.connect(transport.Data); err != nil {
+		return err
+	}
+	if e.beats, err = e.connect(transport.Beat); err != nil {
+		return err
+	}
+	_, err = e.beats.Subscribe(e.roots.lost.subject("*", e.lostToken, e.name), e.receiveHint)
+	err = errors.Join(err,
+		e.listen(e.inbound, e.roots.data, e.name), e.listen(e.beats, e.roots.beat, e.name), e.listen(e.beats, e.roots.beat, everyone),
+		e.inbound.Flush(), e.beats.Flush())
+	if err != nil {
+		return err
+	}
+	// A server refuses a subscription in a message of its own, which has come by now.
+	if refusal := errors.Join(e.inbound.LastError(), e.beats.LastError()); refusal != nil {
+		return fmt.Errorf("%w; let the NATS user publish and subscribe to %s>, %s> and %s>", refusal, e.roots.data, e.roots.beat, e.roots.lost)
+	}
+	return nil
+}
+
+func (e *endpoint) listen(conn *nats.Conn, r root, to string) error {
+	parts := newAssembler()
+	e.assemblers = append(e.assemblers, parts)
+	sub, err := conn.Subscribe(r.subject(to, "*", "*"), func(m *nats.Msg) { e.receive(m, r, parts) })
+	if err != nil {
+		return err
+	}
+	return sub.SetPendingLimits(maxPendingMessages, maxPendingBytes)
+}
+
+func (e *endpoint) receive(m *nats.Msg, r root, parts *assembler) {
+	to, kind, from := r.parse(m.Subject)
+	data, ok := e.sealer.open(m.Subject, m.Data)
+	if !ok {
+		e.cannotOpen.warn("dropping messages that the cluster key does not open: the nodes' --cluster-key-file differ, "+
+			"or something else publishes on their subjects; give every node the same key", "subject", m.Subject)
+		return
+	}
+	if to == everyone && from == e.name {
+		return // The server does not echo, but another of its clients may.
+	}
+	switch kind {
+	case wholeKind:
+		e.receiver.Frame(data)
+	case partKind:
+		if frame := parts.add(from, data); frame != nil {
+			e.receiver.Frame(frame)
+		}
+	case probeKind:
+		e.publishData(e.inbound, from, ackKind, data)
+	case ackKind:
+		if l := e.findLink(from); l != nil {
+			l.acknowledge(data)
+		}
+	}
+}
+
+// receiveHint takes only the server's "no responders", and so not the answer of a
+// service that listens too widely. It cannot be sealed, since the server writes it.
+func (e *endpoint) receiveHint(m *nats.Msg) {
+	if len(m.Data) == 0 && m.Header.Get("Status") == "503" {
+		name, _, _ := e.roots.lost.parse(m.Subject)
+		e.receiver.Lost(name)
+	}
+}

@@ -1,0 +1,78 @@
+package nats
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+const routeUser = "detq"
+
+// SetPeers keeps a route to each of these addresses, besides those in Join, and
+// closes and stops retrying those that it was given before and is not now. Clients
+// and other routes are left alone. A malformed address is reported, and the rest
+// still take effect.
+//
+// The server does not retry a route that it has only heard of, so without this two
+// nodes that met through a third would not meet again once the third had gone.
+func (h *Hub) SetPeers(addresses []string) error {
+	if h.cfg.Cluster == "" {
+		return nil
+	}
+	var malformed error
+	addresses = slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
+		_, _, err := splitAddress(address)
+		if err != nil && address != "" {
+			malformed = errors.Join(malformed, fmt.Errorf("the peer address %q is not HOST:PORT; check that node's --advertise", address))
+		}
+		return err != nil
+	})
+	return errors.Join(malformed, h.setRoutes(h.routesWith(addresses)))
+}
+
+func (h *Hub) setRoutes(routes []string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if slices.Equal(routes, h.routes) || !h.server.Running() {
+		return nil
+	}
+	opts, err := h.options(routes) // Afresh, because the server keeps and alters what it is given.
+	if err == nil {
+		err = h.server.ReloadOptions(opts)
+	}
+	if err != nil {
+		return fmt.Errorf("change the routes to peers: %w; the earlier ones stay until the node is restarted", err)
+	}
+	h.routes = routes
+	return nil
+}
+
+// routesWith returns the addresses to dial. They are sorted, or a reload would sort
+// them in place while the server's dialers read them.
+func (h *Hub) routesWith(peers []string) []string {
+	routes := slices.DeleteFunc(slices.Concat(h.cfg.Join, peers), func(address string) bool {
+		return address == "" || address == h.cfg.Advertise
+	})
+	slices.Sort(routes)
+	return slices.Compact(routes)
+}
+
+func (h *Hub) addRouteOptions(opts *server.Options, routes []string) (err error) {
+	frames := &server.SubjectPermission{Allow: []string{routedRoot + ">"}}
+	opts.Cluster = server.ClusterOpts{
+		Name: "detq", Advertise: h.cfg.Advertise, NoAdvertise: h.cfg.Unlisted,
+		// Only the server that is dialled checks the password. So a hub without a key has
+		// one too, or it would take a route from any hub that has a key.
+		Username: routeUser, Password: h.routePassword,
+		PoolSize: 1, PinnedAccounts: []string{dataAccount, beatAccount},
+		Permissions: &server.RoutePermissions{Import: frames, Export: frames},
+	}
+	for _, address := range routes {
+		opts.Routes = append(opts.Routes, &url.URL{Scheme: "nats-route", Host: address, User: url.UserPassword(routeUser, h.routePassword)})
+	}
+	opts.Cluster.Host, opts.Cluster.Port, err = splitAddress(h.cfg.Cluster)
+	return err
+}

@@ -1,0 +1,114 @@
+package transport_test
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/transport"
+)
+
+const keysDiffer = "--cluster-key-file differ"
+
+func TestASubscriberToEverythingSeesNoFrameBytes(t *testing.T) {
+	x := startExternal(t)
+	c := attachAll(t, x)
+	all := subscribe(t, dialClient(t, x.server.ClientURL()), ">")
+	small, large := []byte("confidential"), bytes.Repeat([]byte("confidential"), 200_000)
+	for _, class := range classes {
+		c.a.Send("b", class, small)
+		c.a.Send("b", class, large)
+	}
+	c.a.Send(transport.Everyone, transport.Beat, small)
+	unseen := []string{"data.b.whole.a", "data.b.part.a", "data.b.probe.a", "data.a.ack.b", "beat.b.whole.a", "beat.b.part.a", "beat.+.whole.a"}
+	for len(unseen) > 0 {
+		m := must(all.NextMsg(patience))(t)
+		if bytes.Contains(m.Data, small) || len(m.Data) < 40 {
+			t.Fatalf("a message on %s is not sealed", m.Subject)
+		}
+		unseen = slices.DeleteFunc(unseen, func(rest string) bool { return m.Subject == "_DETQ.detq."+rest })
+	}
+}
+
+func TestAWrongKeyDeliversNothing(t *testing.T) {
+	for _, key := range []string{"another key", ""} {
+		x := startExternal(t)
+		c := attachAll(t, x)
+		x.key = key
+		stranger := c.attach("d")
+		for _, class := range classes {
+			stranger.Send("b", class, []byte("small"))
+			stranger.Send("b", class, make([]byte, 2<<20))
+		}
+		stranger.Close() // It flushes, so the markers come after.
+		if c.flush(); c.b.got(func(frame []byte) bool { return !isMarker(frame) }) {
+			t.Errorf("a frame sealed with %q was delivered", key)
+		}
+		if count := x.log.count(keysDiffer); count != 1 {
+			t.Errorf("%d warnings, want one", count)
+		}
+	}
+}
+
+func TestAnAlteredMessageDeliversNothing(t *testing.T) {
+	x := startExternal(t)
+	c := attachAll(t, x)
+	client := dialClient(t, x.server.ClientURL())
+	overheard := subscribe(t, client, "_DETQ.detq.beat.*.whole.a")
+	c.a.Send("d", transport.Beat, []byte("for d"))
+	m := must(overheard.NextMsg(patience))(t)
+	c.a.Send(transport.Everyone, transport.Beat, []byte("marker for everyone"))
+	broadcast := must(overheard.NextMsg(patience))(t)
+	d := c.attach("d")
+
+	for i := range m.Data {
+		flipped := bytes.Clone(m.Data)
+		flipped[i] ^= 1
+		check(t, client.Publish(m.Subject, flipped))
+		check(t, client.Publish(m.Subject, m.Data[:i]))
+	}
+	for _, elsewhere := range []string{"beat.d.whole.b", "beat.+.whole.a", "data.d.whole.a"} {
+		check(t, client.Publish("_DETQ.detq."+elsewhere, m.Data))
+	}
+	check(t, client.Flush())
+	for _, class := range classes {
+		c.deliver(c.a, d, class, c.marker())
+	}
+	if d.got(func(frame []byte) bool { return !isMarker(frame) }) {
+		t.Error("an altered message was delivered")
+	}
+
+	check(t, client.Publish(broadcast.Subject, broadcast.Data))
+	check(t, client.Flush())
+	c.b.Send(transport.Everyone, transport.Beat, []byte("after the echo"))
+	c.until("a later broadcast arrives", func() bool { return c.a.has([]byte("after the echo")) })
+	if c.a.has([]byte("marker for everyone")) {
+		t.Error("a got its own broadcast back")
+	}
+}
+
+func TestAHintComesOnlyFromTheServerAndOnlyToTheSender(t *testing.T) {
+	x := startExternal(t)
+	c := attachAll(t, x)
+	client := dialClient(t, x.server.ClientURL())
+	overheard := subscribe(t, client, "_DETQ.detq.beat.b.>")
+	c.a.Send("b", transport.Beat, c.marker())
+	check(t, must(overheard.NextMsg(patience))(t).Respond(nil))
+	for _, guess := range []string{"_DETQ.lost.b", "_DETQ.detq.lost.b", "_DETQ.detq.lost.b.whole.a"} {
+		check(t, client.PublishMsg(&natsgo.Msg{Subject: guess, Header: natsgo.Header{"Status": {"503"}}}))
+	}
+	check(t, client.Flush())
+
+	for _, n := range c.nodes() { // Each node's true hint comes after any false one.
+		n.Send("absent-"+n.name, transport.Beat, c.marker())
+		c.until("the hint comes", func() bool { return n.hints("absent-"+n.name) > 0 })
+	}
+	if c.a.hints("b") > 0 {
+		t.Error("a client's message was taken for a hint")
+	}
+	if c.b.hints("absent-a")+c.c.hints("absent-a") > 0 {
+		t.Error("a's hint went to others")
+	}
+}
