@@ -21,6 +21,7 @@ var (
 	ErrTopicExists   error = api.TopicExists // With other settings.
 	ErrGroupExists   error = api.GroupExists // With other settings.
 	ErrLimitReached  error = api.LimitReached
+	ErrChangeRefused error = api.ChangeRefused // A change of replicas that the cluster cannot make now.
 	ErrUnreadable    error = api.Unreadable
 	ErrClosed        error = api.Closed
 
@@ -31,6 +32,7 @@ var (
 
 	// These may pass.
 	ErrTopicFull       error = api.TopicFull
+	ErrDiskFull        error = api.DiskFull
 	ErrTooManyRequests error = api.TooManyRequests
 	ErrNoCluster       error = api.NoCluster
 	ErrUnavailable     error = api.Unavailable

@@ -8,8 +8,6 @@
 package core
 
 import (
-	"slices"
-
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/core/internal/queue"
@@ -38,6 +36,8 @@ type Broker struct {
 	partitions map[wire.Shard]*partition
 	errands    btree.Map[wire.CallID, *errand]
 	lastCall   wire.CallID
+	delayed    machine.Worklist[wire.TopicID] // Have a replica that waits for the store to clear its place.
+	shedAt     machine.Instant
 
 	busy    machine.Worklist[*leader]      // May have something to propose.
 	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
@@ -59,9 +59,7 @@ func New(cfg Config, cat *catalog.Catalog) *Broker {
 func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, deletions bool) {
 	b.catalog = cat
 	for _, topic := range changed {
-		if !cat.Tombstones.Has(topic.ID) {
-			b.follow(topic)
-		}
+		b.follow(topic.ID)
 	}
 	if !deletions {
 		return
@@ -75,22 +73,39 @@ func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, delet
 	b.cfg.Pulse.Forget(cat.Tombstones)
 }
 
-func (b *Broker) follow(topic *catalog.Topic) {
-	for i, voters := range topic.Placement {
-		shard := wire.ShardOf(topic.ID, wire.Partition(i))
-		if p := b.partitions[shard]; p != nil {
-			if p.topic = topic; p.leader != nil {
-				b.busy.Add(p.leader)
-			}
-		} else if slices.ContainsFunc(voters, func(v wire.ReplicaID) bool { return v.Node() == b.env.Self }) {
-			p := &partition{broker: b, shard: shard, topic: topic, queue: queue.New(b.cfg.Limits)}
+// follow opens, updates and deletes this node's replicas of a topic.
+func (b *Broker) follow(id wire.TopicID) {
+	if b.catalog.Tombstones.Has(id) {
+		return
+	}
+	topic := b.catalog.TopicByID(id)
+	for i, layout := range topic.Placement {
+		shard := wire.ShardOf(id, wire.Partition(i))
+		if b.cfg.Host.Evict(shard, layout) {
+			delete(b.partitions, shard)
+		}
+		p := b.partitions[shard]
+		switch {
+		case p != nil:
+		case layout.On(b.env.Self) == 0:
+			continue
+		case b.cfg.Store.Clearing(shard):
+			b.delayed.Add(id)
+			continue
+		default:
+			p = &partition{broker: b, shard: shard, topic: topic, queue: queue.New(b.cfg.Limits)}
 			var err error
-			if p.replica, err = b.cfg.Host.Open(shard, voters, p); err != nil {
+			if p.replica, err = b.cfg.Host.Open(shard, layout, p); err != nil {
 				b.env.Fail(err)
 				return
 			}
 			b.partitions[shard] = p
 		}
+		if p.leader != nil && topic.Version != p.topic.Version {
+			b.busy.Add(p.leader)
+		}
+		p.topic = topic
+		p.replica.Follow(layout)
 	}
 }
 
@@ -119,6 +134,10 @@ func (b *Broker) answer(to caller, result wire.Result) {
 
 // Tick wakes the leaders whose deadline has come, and repeats unanswered calls.
 func (b *Broker) Tick() {
+	for _, id := range b.delayed.Take() {
+		b.follow(id)
+	}
+	b.makeRoom()
 	ids, errands := b.errands.KeyValues()
 	for i, e := range errands {
 		b.run(ids[i], e)

@@ -75,6 +75,8 @@ func (c *courier) target() (*catalog.Topic, wire.Shard) {
 func (c *courier) setOut(letters []queue.Letter) {
 	l := c.leader
 	switch topic, _ := c.target(); {
+	case c.route.DLQ != "" && letters[0].Offset < l.broker.cfg.Store.First(l.shard):
+		c.clear(letters[0].Serial, false) // It was shipped and trimmed in a part of the log that has been lost since.
 	case topic != nil && c.route.DLQ != "":
 		c.readDeadLetters(letters)
 	case topic != nil:
@@ -106,8 +108,7 @@ func (c *courier) readDeadLetters(letters []queue.Letter) {
 	}
 	c.busy = true
 	l.gather(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
-		if err != nil {
-			l.broker.env.Notef(slog.LevelError, "cannot read a dead letter of topic %s: %v", l.topic.Name, err)
+		if err != nil { // They wait for the segment to be mended.
 			c.start(nil)
 			return
 		}

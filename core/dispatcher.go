@@ -143,7 +143,8 @@ func (l *leader) startRound(d *dispatcher, hands int, candidates []wire.Run, rep
 			for _, f := range d.fetches {
 				l.unreadable(f.caller, err)
 			}
-			d.fetches, d.round, d.tidyAt = nil, nil, queue.Never
+			now, _ := l.now()
+			d.fetches, d.round, d.tidyAt = nil, nil, now.Add(tidyInterval)
 			return
 		}
 		r.messages = messages

@@ -83,13 +83,13 @@ func (l *leader) serve(c caller, call *wire.Call) {
 	}
 	switch op := call.Op.(type) {
 	case *wire.Publish:
-		l.submit(c, queue.RequestOf(op), l.queue.Published(op), op)
+		l.publish(c, op)
 	case *wire.Settle:
 		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
 	case *wire.Forward:
 		l.submit(c, op.Request, nil, op)
 	case *wire.Ship:
-		l.submit(c, queue.RequestOfShip(op), nil, op)
+		l.receive(c, op)
 	case *wire.Purge:
 		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
 	case *wire.Seek:

@@ -58,6 +58,11 @@ func (p *partition) Restore(state []byte) error {
 	return err
 }
 
+func (p *partition) Recover(epoch wire.Revision) {
+	store := p.broker.cfg.Store
+	p.queue.Recover(epoch, store.First(p.shard), store.Next(p.shard))
+}
+
 func (p *partition) Serve(serving bool) {
 	p.leader = nil
 	p.broker.timed.Delete(p.shard)

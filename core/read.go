@@ -1,7 +1,6 @@
 package core
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/detq/detq/internal/store"
@@ -19,9 +18,13 @@ func (l *leader) answerMessages(c caller, answer *wire.Messages) func([]wire.Sto
 	}
 }
 
+// unreadable answers a call that has run into a damaged segment. The store has logged that.
 func (l *leader) unreadable(c caller, err error) {
-	l.broker.env.Notef(slog.LevelError, "cannot read partition %d of topic %s: %v", l.shard.Partition(), l.topic.Name, err)
-	l.broker.answer(c, &wire.Failed{Cause: wire.Unreadable, Detail: err.Error()})
+	if l.replica.Unmendable() {
+		l.broker.answer(c, &wire.Failed{Cause: wire.Unreadable, Detail: err.Error()})
+	} else {
+		l.broker.answer(c, &wire.Retry{})
+	}
 }
 
 // locate calls found with the offset of the first message that is at or after both
@@ -66,7 +69,7 @@ func (l *leader) stat(c caller, op *wire.Stat) {
 	}
 	now, _ := l.now()
 	stats := l.queue.Stats(op.Group, now)
-	stats.Leader, stats.InSync = l.broker.env.Self, l.replica.InSync()
+	stats.Leader, stats.InSync, stats.Copies = l.broker.env.Self, l.replica.InSync(), l.replica.Copies()
 	var wanted []wire.Offset
 	if oldest := stats.Group.Oldest; op.Group != 0 && oldest < stats.Next {
 		wanted = append(wanted, oldest)
@@ -76,11 +79,7 @@ func (l *leader) stat(c caller, op *wire.Stat) {
 	for _, b := range stats.Group.Blocked {
 		wanted = append(wanted, b.Offset)
 	}
-	l.gather(runsOf(wanted), whole, func(messages []wire.Stored, err error) {
-		if err != nil {
-			l.unreadable(c, err)
-			return
-		}
+	l.gather(runsOf(wanted), whole, func(messages []wire.Stored, _ error) { // With a damaged segment, the counts still hold.
 		for _, m := range messages {
 			describe(stats, m, time.Duration(now-m.Stamp))
 		}

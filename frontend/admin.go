@@ -6,14 +6,17 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
-	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
 func (f *Frontend) admin(r request, req *api.Admin) {
 	switch req.Action {
 	case api.ClusterStatus:
-		f.finish(r, f.clusterInfo())
+		f.showCluster(r)
+	case api.ClusterDrain, api.ClusterResume, api.ClusterRemove, api.ClusterRebalance:
+		f.order(r, req, 0, catalog.Command{Action: req.Action, Node: req.Node}, func() { f.finish(r, f.clusterInfo()) })
+	case api.ClusterRecover:
+		f.recover(r, req)
 	case api.ClusterInit:
 		f.inits = append(f.inits, &pendingInit{request: r, existed: true})
 	case api.TopicShow, api.TopicList, api.GroupShow, api.GroupList:
@@ -67,11 +70,7 @@ func (f *Frontend) change(r request, req *api.Admin) {
 func (f *Frontend) commit(r request, id wire.RequestID, cmd catalog.Command, then func(*catalog.Topic)) {
 	op := &wire.Admin{Request: id, Command: api.MustMarshal(cmd)}
 	f.start(&call{op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
-		done, err := expect[*wire.AdminDone](result, err)
-		if err == nil && done.Refusal != nil {
-			err = api.BadRequest.Errorf("the node manager refused, for a reason that this node cannot read; upgrade it")
-			_ = json.Unmarshal(done.Refusal, err) // On failure the text above stands.
-		}
+		done, err := verdict(result, err)
 		if err != nil {
 			f.finish(r, f.explainWait(cmd.Topic, err))
 			return
@@ -93,15 +92,28 @@ func (f *Frontend) commit(r request, id wire.RequestID, cmd catalog.Command, the
 	}})
 }
 
+// verdict returns the node manager's answer, with its refusal as an error.
+func verdict(result wire.Result, err *api.Error) (*wire.AdminDone, *api.Error) {
+	done, err := expect[*wire.AdminDone](result, err)
+	if err == nil && done.Refusal != nil {
+		err = api.BadRequest.Errorf("the node manager refused, for a reason that this node cannot read; upgrade it")
+		_ = json.Unmarshal(done.Refusal, err) // On failure the text above stands.
+	}
+	return done, err
+}
+
 // explainWait replaces a bare timeout if an unfinished deletion is the cause.
 func (f *Frontend) explainWait(topic string, err *api.Error) *api.Error {
 	holder := f.meta.Catalog().Holder(topic)
 	if err.Name != api.OutcomeUnknown || holder == nil || !holder.Deleted {
 		return err
 	}
-	replicas := slices.Compact(slices.Sorted(slices.Values(slices.Concat(holder.Placement...))))
+	var replicas []wire.ReplicaID
+	for _, layout := range holder.Placement {
+		replicas = append(replicas, layout.All()...)
+	}
 	return api.OutcomeUnknown.Errorf("topic %q is being deleted, and keeps its name until most replicas of each partition "+
-		"know of that; start the nodes that are down: %q", topic, f.down(replicas))
+		"know of that; start the nodes that are down: %q", topic, slices.Compact(slices.Sorted(slices.Values(f.down(replicas)))))
 }
 
 // confirmChange answers once every partition has a leader that has logged the topic's
@@ -123,31 +135,5 @@ func (f *Frontend) confirmChange(r request, req *api.Admin, topic *catalog.Topic
 		default:
 			f.finish(r, f.topicInfo(topic, stats))
 		}
-	})
-}
-
-// A pendingInit is a "cluster init" that waits for the cluster to be of use.
-type pendingInit struct {
-	request
-	existed bool
-}
-
-// Founded takes over a "cluster init" that has just founded the cluster.
-func (f *Frontend) Founded(caller machine.Caller) {
-	if r, admitted := f.admit(caller, others, 0); admitted {
-		f.inits = append(f.inits, &pendingInit{request: r})
-	}
-}
-
-func (f *Frontend) tickInits() {
-	f.inits = slices.DeleteFunc(f.inits, func(init *pendingInit) bool {
-		info := f.clusterInfo()
-		info.Existed = init.existed
-		whole := info.ManagerLeader != "" && !slices.ContainsFunc(info.Nodes, func(n api.NodeInfo) bool { return !n.Live })
-		if !whole && init.deadline.Sub(f.env.Now) > f.limits.Patience/2 {
-			return false
-		}
-		f.finish(init.request, info)
-		return true
 	})
 }

@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ const resendAfter = 250 * time.Millisecond
 // or its time is up. It never moves to another shard.
 type call struct {
 	topic     *catalog.Topic // Nil for the node manager.
+	node      wire.NodeID    // If set, it is for that node itself.
 	partition wire.Partition
 	group     string // The one that it concerns, if any.
 	op        func() wire.Op
@@ -36,10 +38,14 @@ type call struct {
 func always(op wire.Op) func() wire.Op { return func() wire.Op { return op } }
 
 func (c *call) shard() wire.Shard {
-	if c.topic == nil {
+	switch {
+	case c.node != 0:
+		return wire.CharterShard
+	case c.topic == nil:
 		return wire.ManagerShard
+	default:
+		return wire.ShardOf(c.topic.ID, c.partition)
 	}
-	return wire.ShardOf(c.topic.ID, c.partition)
 }
 
 // start makes a call. Its done runs in a later step, unless the call is cancelled.
@@ -65,8 +71,9 @@ func (f *Frontend) end(c *call, result wire.Result, err *api.Error) {
 
 // route sends a call if there is a leader that is new, or has been silent too long.
 func (f *Frontend) route(c *call) {
-	if leader, term := f.meta.Leader(c.shard()); leader != 0 && (term > c.term || f.env.Now >= c.resendAt) {
-		f.send(c, leader, term)
+	leader, term := f.meta.Leader(c.shard())
+	if to := cmp.Or(c.node, leader); to != 0 && (term > c.term || f.env.Now >= c.resendAt) {
+		f.send(c, to, term)
 	}
 }
 
@@ -104,7 +111,7 @@ func (f *Frontend) answered(answer *wire.Answer) {
 	}
 	switch result := answer.Result.(type) {
 	case *wire.Retry:
-		if result.Term > c.term && f.meta.Catalog().Member(result.Leader).ID != 0 {
+		if result.Term > c.term && f.meta.Catalog().Member(result.Leader).Present() {
 			f.send(c, result.Leader, result.Term)
 		} else {
 			c.resendAt = min(c.resendAt, f.env.Now.Add(machine.TickInterval/2))
@@ -160,13 +167,16 @@ func (f *Frontend) unavailable(topic *catalog.Topic, p wire.Partition) *api.Erro
 // health says which nodes a shard needs, and which of them are down.
 func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
 	cat := f.meta.Catalog()
-	voters := cat.Managers
+	voters := cat.Managers.Replicas
 	if topic != nil {
-		voters = topic.Placement[p]
+		voters = cmp.Or(cat.TopicByID(topic.ID), topic).Placement[p].Replicas
 	}
 	text := fmt.Sprintf("it needs %d of the nodes %s", catalog.Majority(len(voters)), strings.Join(cat.Hosts(voters), ", "))
 	if down := f.down(voters); len(down) > 0 {
 		text += "; down: " + strings.Join(down, ", ")
+	}
+	if !f.pulse.MajorityAlive(voters) {
+		text += "; if they are lost for good, see: detq cluster recover --help"
 	}
 	return text
 }
@@ -174,7 +184,7 @@ func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
 func (f *Frontend) down(replicas []wire.ReplicaID) (names []string) {
 	for _, r := range replicas {
 		if !f.pulse.Alive(r.Node()) {
-			names = append(names, f.meta.Catalog().Member(r.Node()).Name)
+			names = append(names, f.meta.Catalog().Hosts([]wire.ReplicaID{r})...)
 		}
 	}
 	return names

@@ -15,7 +15,7 @@ import (
 // so they make do with the local catalogue and the partitions that answer, and say so.
 func (f *Frontend) show(r request, req *api.Admin) {
 	patience := f.limits.Patience / 2
-	if !f.pulse.MajorityAlive(f.meta.Catalog().Managers) {
+	if !f.pulse.MajorityAlive(f.meta.Catalog().Managers.Replicas) {
 		patience = 0
 	}
 	f.sync(f.env.Now.Add(patience), func(fresh bool) {
@@ -68,17 +68,6 @@ func (f *Frontend) survey(topic *catalog.Topic, group string, deadline machine.I
 	}
 }
 
-func (f *Frontend) clusterInfo() *api.ClusterInfo {
-	cat := f.meta.Catalog()
-	info := cat.Describe(func(m catalog.Member) bool { return f.pulse.Alive(m.ID) })
-	leader, _ := f.meta.Leader(wire.ManagerShard)
-	info.ManagerLeader = cat.Member(leader).Name
-	for i, m := range cat.Members {
-		info.Nodes[i].Leads = f.pulse.Load(m.ID)
-	}
-	return info
-}
-
 func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.TopicInfo {
 	cat := f.meta.Catalog()
 	info := &api.TopicInfo{Name: topic.Name, Created: topic.Created.Time(), Settings: topic.Settings, Groups: []string{}}
@@ -87,7 +76,11 @@ func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.Top
 	}
 	slices.Sort(info.Groups)
 	for p, s := range stats {
-		part := api.PartitionInfo{ID: wire.Partition(p), Replicas: cat.Hosts(topic.Placement[p]), InSync: []string{}}
+		layout := cmp.Or(cat.TopicByID(topic.ID), topic).Placement[p]
+		part := api.PartitionInfo{ID: wire.Partition(p), Replicas: cat.Hosts(layout.Replicas), InSync: []string{}}
+		if layout.Move != nil {
+			part.MovingTo = slices.Sorted(slices.Values(cat.Hosts(layout.Move.To)))
+		}
 		if slices.Sort(part.Replicas); s != nil {
 			part.Leader, part.First, part.Next = cat.Member(s.Leader).Name, s.First, s.Next
 			part.Bytes, part.Outbox, part.Abandoned = s.Bytes, s.Outbox, s.Abandoned
@@ -99,6 +92,7 @@ func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.Top
 			for _, node := range s.InSync {
 				part.InSync = append(part.InSync, cat.Member(node).Name)
 			}
+			slices.Sort(part.InSync)
 		}
 		info.Partitions = append(info.Partitions, part)
 	}
@@ -122,9 +116,6 @@ func groupSummary(topic *catalog.Topic, g *catalog.Group) api.GroupSummary {
 
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 
-// maxListed bounds the leases, and the blocked messages, in a group's description.
-const maxListed = 100
-
 func groupInfo(topic *catalog.Topic, group string, stats []*wire.Stats) *api.GroupInfo {
 	info := &api.GroupInfo{GroupSummary: groupSummary(topic, topic.Group(group)), Leases: []api.LeaseInfo{}, Blocked: []api.BlockedInfo{}}
 	for p, s := range stats {
@@ -134,7 +125,7 @@ func groupInfo(topic *catalog.Topic, group string, stats []*wire.Stats) *api.Gro
 			addPartition(info, wire.Partition(p), &s.Group)
 		}
 	}
-	info.Leases, info.Blocked = info.Leases[:min(len(info.Leases), maxListed)], info.Blocked[:min(len(info.Blocked), maxListed)]
+	info.Leases, info.Blocked = info.Leases[:min(len(info.Leases), api.MaxListed)], info.Blocked[:min(len(info.Blocked), api.MaxListed)]
 	return info
 }
 

@@ -18,6 +18,9 @@ func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
 	case wire.TopicFull:
 		return api.TopicFull.Errorf("%s has filled its share of max-bytes, %s, with unsettled messages; send again when its groups have caught up, "+
 			"or raise the limit with: detq topic update %s --max-bytes SIZE", where, c.topic.Settings.MaxBytes, topic)
+	case wire.DiskFull:
+		return api.DiskFull.Errorf("a replica of %s is on a full disk (see: detq cluster status); nothing was stored. "+
+			"Send again when consumers have drained it, or free space on that node", where)
 	case wire.DelaysFull:
 		return api.TooManyRequests.Errorf("%s already holds %d delayed messages, which is the limit; send again as they come due, "+
 			"or use a topic with more partitions", where, limits.Delayed)
@@ -40,7 +43,7 @@ func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
 		return api.Unavailable.Errorf("group %q is still reading past blocked, delayed or expired messages in %s; nothing was leased. "+
 			"Fetch again, or with a longer wait", c.group, where)
 	default:
-		return api.Unreadable.Errorf("node %s cannot read %s: %s; stop that node, so that another replica leads",
-			f.meta.Catalog().Member(c.to).Name, where, failed.Detail)
+		return api.Unreadable.Errorf("node %s cannot read %s, and no other replica can: %s. Put the file back from a copy, "+
+			"or give its messages up with: detq group seek %s GROUP --partition %d --to OFFSET", f.meta.Catalog().Member(c.to).Name, where, failed.Detail, topic, c.partition)
 	}
 }

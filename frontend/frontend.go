@@ -8,6 +8,8 @@
 package frontend
 
 import (
+	"cmp"
+
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/internal/api"
@@ -73,7 +75,7 @@ func New(cfg Config) *Frontend {
 
 // Request takes a client's request.
 func (f *Frontend) Request(in machine.Request) {
-	if err := validate(in.Request); err != nil {
+	if err := cmp.Or(validate(in.Request), f.checkDeliverable(in.Request)); err != nil {
 		f.env.Reply(in.Caller, err)
 		return
 	}

@@ -79,7 +79,7 @@ func (f *Frontend) checkReplicas(topic *catalog.Topic, p wire.Partition) *api.Er
 	if topic.Settings.Confirm != api.EveryReplica {
 		return nil
 	}
-	if down := f.down(topic.Placement[p]); len(down) > 0 {
+	if down := f.down(topic.Placement[p].Replicas); len(down) > 0 {
 		return api.Unavailable.Errorf("topic %q confirms on every replica, and these nodes of partition %d are down: %s; "+
 			"nothing was stored. Start them, and send again", topic.Name, p, strings.Join(down, ", "))
 	}

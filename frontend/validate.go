@@ -97,23 +97,28 @@ func validateSettle(r *api.Settle) *api.Error {
 
 // adminFields says which fields each action needs, and which more it takes.
 var adminFields = map[api.Action]struct{ needs, takes string }{
-	api.ClusterInit:   {},
-	api.ClusterStatus: {},
-	api.TopicCreate:   {"topic", "group settings"},
-	api.TopicUpdate:   {"topic settings", ""},
-	api.TopicShow:     {"topic", ""},
-	api.TopicList:     {},
-	api.TopicPurge:    {"topic", ""},
-	api.TopicDelete:   {"topic", ""},
-	api.GroupCreate:   {"topic group", "settings"},
-	api.GroupUpdate:   {"topic group settings", ""},
-	api.GroupShow:     {"topic group", ""},
-	api.GroupList:     {"topic", ""},
-	api.GroupPause:    {"topic group", ""},
-	api.GroupResume:   {"topic group", ""},
-	api.GroupSeek:     {"topic group to", "partition"},
-	api.GroupRedrive:  {"topic group", "key count cursor"},
-	api.GroupDelete:   {"topic group", ""},
+	api.ClusterInit:      {},
+	api.ClusterStatus:    {},
+	api.ClusterDrain:     {"node", ""},
+	api.ClusterResume:    {"node", ""},
+	api.ClusterRemove:    {"node", ""},
+	api.ClusterRebalance: {},
+	api.ClusterRecover:   {"", "lost accept_loss"},
+	api.TopicCreate:      {"topic", "group settings"},
+	api.TopicUpdate:      {"topic settings", ""},
+	api.TopicShow:        {"topic", ""},
+	api.TopicList:        {},
+	api.TopicPurge:       {"topic", ""},
+	api.TopicDelete:      {"topic", ""},
+	api.GroupCreate:      {"topic group", "settings"},
+	api.GroupUpdate:      {"topic group settings", ""},
+	api.GroupShow:        {"topic group", ""},
+	api.GroupList:        {"topic", ""},
+	api.GroupPause:       {"topic group", ""},
+	api.GroupResume:      {"topic group", ""},
+	api.GroupSeek:        {"topic group to", "partition"},
+	api.GroupRedrive:     {"topic group", "key count cursor"},
+	api.GroupDelete:      {"topic group", ""},
 }
 
 func validateAdmin(r *api.Admin) *api.Error {
@@ -127,6 +132,7 @@ func validateAdmin(r *api.Admin) *api.Error {
 	}{
 		{"topic", r.Topic != ""}, {"group", r.Group != ""}, {"settings", len(r.Settings) > 0}, {"to", r.To != nil},
 		{"partition", r.Partition != nil}, {"key", r.Key != nil}, {"count", r.Count != nil}, {"cursor", r.Cursor != ""},
+		{"node", r.Node != ""}, {"lost", len(r.Lost) > 0}, {"accept_loss", r.AcceptLoss},
 	} {
 		needed := slices.Contains(strings.Fields(fields.needs), field.name)
 		if needed && !field.given {
@@ -145,7 +151,9 @@ func validateAdmin(r *api.Admin) *api.Error {
 		return cmp.Or(api.CheckTopicName(r.Topic), api.CheckName("group", r.Group), checkRequestID(r.RequestID))
 	case r.Topic != "":
 		return cmp.Or(api.CheckTopicName(r.Topic), checkRequestID(r.RequestID))
+	case r.Node != "":
+		return cmp.Or(api.CheckName("node", r.Node), checkRequestID(r.RequestID))
 	default:
-		return nil
+		return checkRequestID(r.RequestID)
 	}
 }

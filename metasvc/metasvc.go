@@ -17,11 +17,11 @@ import (
 
 // Config is what a [Service] works with.
 type Config struct {
-	Env     *machine.Env
-	Limits  machine.Limits
-	Store   *store.Store
-	Pulse   *pulse.Pulse
-	Charter catalog.Charter
+	Env    *machine.Env
+	Limits machine.Limits
+	Store  *store.Store
+	Pulse  *pulse.Pulse
+	First  *catalog.Catalog // For a folder that has none yet.
 }
 
 // A Service is one node's metadata service.
@@ -33,6 +33,7 @@ type Service struct {
 	recent   [][]byte // The changes that led to the present revision, for peers that pull.
 	unsynced []unsynced
 	pullAt   machine.Instant
+	pulledAt wire.Revision // What the last pull started from.
 }
 
 type unsynced struct {
@@ -45,14 +46,18 @@ type News struct {
 	Changed   bool
 	Topics    []*catalog.Topic // New versions, oldest first.
 	Deletions bool
+	Reshaped  bool // Members or layouts.
 }
 
-// New returns a Service with the stored copy, or that of a new cluster. In the
+// New returns a Service with the stored copy, or else the first. In the
 // store the copy is a shard whose indexes are revisions and whose entries are changes.
 func New(cfg Config) (*Service, error) {
-	s := &Service{cfg: cfg, catalog: catalog.New(cfg.Charter)}
+	s := &Service{cfg: cfg, catalog: cfg.First}
 	image, found := cfg.Store.Adopt(wire.MetadataShard, owner{s})
-	if !found {
+	if !found && cfg.First == nil {
+		return nil, fmt.Errorf("%w: it holds no catalogue", store.ErrDamaged)
+	} else if !found {
+		cfg.Pulse.SetMembers(s.catalog.Members)
 		s.saved(cfg.Store.SaveBase(wire.MetadataShard, s.base()))
 		return s, nil
 	}
@@ -60,6 +65,7 @@ func New(cfg Config) (*Service, error) {
 	if s.catalog, err = catalog.Restore(image.Base.State[0], image.Data()); err != nil {
 		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
 	}
+	cfg.Pulse.SetMembers(s.catalog.Members)
 	cfg.Pulse.SetRevision(s.catalog.Revision)
 	return s, nil
 }

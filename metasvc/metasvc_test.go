@@ -37,7 +37,7 @@ func start(t *testing.T, id wire.NodeID, disk *simdisk.Disk) host {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, err := New(Config{Env: env, Limits: limits, Store: st, Pulse: pulse.New(env, st.Boot(), charter.Members), Charter: charter})
+	s, err := New(Config{Env: env, Limits: limits, Store: st, Pulse: pulse.New(env, st.Boot(), charter.Members), First: catalog.New(charter)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,6 +2,7 @@ package metasvc
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -14,8 +15,9 @@ import (
 // pullInterval spaces the pulls of a copy that stays behind.
 const pullInterval = 200 * time.Millisecond
 
-// Step takes a push, or a peer's pull. The node manager pushes each change as it
-// commits; any node answers a pull, since every copy holds only committed changes.
+// Step takes a push, or a peer's pull. The node manager pushes each change as it commits,
+// to the nodes with the meta role. The others pull from those, or failing that from any
+// node, since every copy holds only committed changes.
 func (s *Service) Step(from wire.NodeID, msg wire.Message) {
 	switch m := msg.(type) {
 	case *wire.MetadataPull:
@@ -33,14 +35,21 @@ func (s *Service) Step(from wire.NodeID, msg wire.Message) {
 // Tick repairs gaps: it pulls from a node whose beats show a newer revision.
 func (s *Service) Tick() {
 	env := s.cfg.Env
-	if env.Now < s.pullAt {
+	if env.Now < s.pullAt && s.pulledAt == s.catalog.Revision {
 		return
 	}
-	if ahead := s.ahead(); len(ahead) > 0 {
-		s.pullAt = env.Now.Add(pullInterval)
-		// At random, since the first might be one that cannot hear us.
-		env.Send(ahead[env.Rand.IntN(len(ahead))], &wire.MetadataPull{Have: s.catalog.Revision})
+	ahead := s.ahead()
+	if len(ahead) == 0 {
+		return
 	}
+	// Those with the role may all be deaf to us, so after a pull in vain any node will do.
+	meta := slices.DeleteFunc(slices.Clone(ahead), func(id wire.NodeID) bool { return !s.catalog.Member(id).Roles.Has(wire.MetaRole) })
+	if len(meta) > 0 && s.pulledAt != s.catalog.Revision {
+		ahead = meta
+	}
+	s.pullAt, s.pulledAt = env.Now.Add(pullInterval), s.catalog.Revision
+	// At random, since the first might be one that cannot hear us.
+	env.Send(ahead[env.Rand.IntN(len(ahead))], &wire.MetadataPull{Have: s.catalog.Revision})
 }
 
 // Behind reports whether a live node is known to have a newer copy.
@@ -71,21 +80,23 @@ func (s *Service) apply(data []byte) {
 		return // An old one, or one after a gap that a pull will fill.
 	}
 	data = append([]byte(nil), data...) // Not to pin the frame that it came in.
-	s.catalog.Apply(change)
+	s.news.Topics = append(s.news.Topics, s.catalog.Apply(change)...)
 	s.saved(s.cfg.Store.Save(wire.MetadataShard, store.Hard{}, []*pb.Entry{{Index: new(uint64(change.Revision)), Data: data}}))
 	s.recent = append(s.recent[max(len(s.recent)+1-s.cfg.Limits.RecentChanges, 0):], data)
-	s.news.Changed = true
-	if t := change.Put; t != nil {
-		s.news.Topics, s.news.Deletions = append(s.news.Topics, t), s.news.Deletions || t.Deleted
+	s.news.Changed, s.news.Deletions = true, s.news.Deletions || change.Put != nil && change.Put.Deleted
+	if !change.Empty() {
+		s.news.Reshaped = true
+		s.cfg.Pulse.SetMembers(s.catalog.Members)
 	}
 }
 
 func (s *Service) replace(data []byte) {
 	whole, err := catalog.Decode(data)
-	if err != nil || whole.Revision <= s.catalog.Revision {
+	if err != nil || whole.Cluster != s.catalog.Cluster || whole.Revision <= s.catalog.Revision {
 		return
 	}
 	s.catalog, s.recent = whole, nil
 	s.saved(s.cfg.Store.SaveBase(wire.MetadataShard, s.base()))
-	s.news = News{Changed: true, Topics: whole.Topics(), Deletions: true}
+	s.news = News{Changed: true, Topics: whole.Topics(), Deletions: true, Reshaped: true}
+	s.cfg.Pulse.SetMembers(whole.Members)
 }

@@ -36,12 +36,12 @@ func (n *Node) enter(p phase, atMost time.Duration) { n.life = lifecycle{p, n.en
 func (n *Node) beginStop() {
 	switch {
 	case n.life.phase >= handingOver:
-	case n.charter == nil:
+	case !n.member():
 		n.enter(closing, closeTime)
 	default:
 		n.enter(handingOver, handOverTime)
 		n.pulse.SetPresence(wire.Leaving)
-		n.host.Leave()
+		n.host.Yield(true)
 	}
 }
 
@@ -49,9 +49,14 @@ func (n *Node) tickLifecycle() {
 	late := n.env.Now >= n.life.until
 	switch n.life.phase {
 	case starting:
-		if n.charter != nil && n.whyBehind() == "" {
+		if n.member() && n.whyBehind() == "" {
 			n.enter(running, 0)
 			n.env.Notef(slog.LevelInfo, "ready")
+		}
+	case running:
+		if n.shape.released {
+			n.env.Notef(slog.LevelInfo, "this node has been removed from the cluster, and stops")
+			n.beginStop()
 		}
 	case handingOver:
 		if late || n.host.HandedOver() {
@@ -64,16 +69,22 @@ func (n *Node) tickLifecycle() {
 		}
 	case closing:
 		// Under load the WAL is never idle. Nothing is lost by leaving then: it is as safe as a crash.
-		if late || n.store.Idle() || n.charter != nil && len(n.charter.Members) > 1 && n.host.HandedOver() {
-			if n.enter(gone, 0); n.charter != nil {
+		if late || n.store.Idle() || n.member() && len(n.Catalog().Members) > 1 && n.host.HandedOver() {
+			if n.enter(gone, 0); n.member() {
 				n.pulse.SetPresence(wire.Gone)
 			}
 		}
-	case running, gone:
+	case gone:
 	}
 }
 
 func (n *Node) whyBehind() string {
+	if n.Catalog().Member(n.env.Self).Replaced {
+		return "another data folder has taken this node's name; stop the node that runs on it, and this one takes the name back"
+	}
+	if rebuilding, _ := n.inheritance(); rebuilding > 0 {
+		return fmt.Sprintf("%d replicas that this node lost with its disk are still being rebuilt", rebuilding)
+	}
 	if replicas, behind := n.host.Census(); behind > 0 {
 		return fmt.Sprintf("%d of this node's %d replicas have no leader or are still catching up", behind, replicas)
 	}
@@ -84,43 +95,4 @@ func (n *Node) whyBehind() string {
 		return "the node manager has no leader yet"
 	}
 	return ""
-}
-
-// Status is a node's condition, for health checks and metrics.
-type Status struct {
-	NotReady string // Why the node should get no traffic, or "".
-	Counters machine.Counters
-	Revision wire.Revision
-
-	Members, MembersAlive         int
-	Replicas, ReplicasBehind      int
-	Leads                         int
-	PendingRequests, PendingBytes int
-}
-
-// Status returns the node's condition.
-func (n *Node) Status() Status {
-	s := Status{Counters: n.env.Counters}
-	if n.charter == nil {
-		s.NotReady = n.founder.Why()
-		return s
-	}
-	switch n.life.phase {
-	case starting:
-		if s.NotReady = n.whyBehind(); s.NotReady == "" {
-			s.NotReady = "this node is starting"
-		}
-	case running:
-	default:
-		s.NotReady = "this node is stopping"
-	}
-	s.Revision, s.Members, s.Leads = n.meta.Catalog().Revision, len(n.charter.Members), n.pulse.Load(n.env.Self)
-	for _, m := range n.charter.Members {
-		if n.pulse.Alive(m.ID) {
-			s.MembersAlive++
-		}
-	}
-	s.Replicas, s.ReplicasBehind = n.host.Census()
-	s.PendingRequests, s.PendingBytes = n.frontend.Pending()
-	return s
 }

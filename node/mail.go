@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/nodemgr"
 	"github.com/detq/detq/transport"
 )
 
@@ -21,16 +21,37 @@ func (n *Node) receive(data machine.Frame) {
 		n.reject(err)
 	case frame.Cluster == 0:
 		for _, msg := range frame.Messages {
-			if hello, ok := msg.(*wire.Hello); ok {
-				n.founder.Step(hello)
-			}
+			n.deliverByName(msg)
 		}
-	case n.charter == nil: // Not for us, or not yet.
-	case frame.Cluster != n.charter.Cluster || n.charter.Member(frame.From).ID == 0 || frame.From == n.env.Self:
+	case !n.member(): // Not for us, or not yet.
+	case frame.Cluster != n.Catalog().Cluster:
 		n.reject(errors.New("it is from another cluster; check the addresses in --join"))
+	case frame.To != n.env.Self || frame.From == n.env.Self: // It is for a folder that had this name before.
+	case !n.Catalog().Member(frame.From).Present():
+		n.greeter.Stranger() // One of us is behind.
 	default:
 		for _, msg := range frame.Messages {
 			n.deliver(frame.From, msg)
+		}
+	}
+}
+
+// deliverByName hands over a message whose sender may be in no cluster.
+func (n *Node) deliverByName(msg wire.Message) {
+	switch m := msg.(type) {
+	case *wire.Hello:
+		if !n.member() {
+			n.founder.Step(m)
+			return
+		}
+		if n.greeter.Step(m); n.manager != nil {
+			n.manager.Hello(m)
+		}
+	case *wire.Welcome:
+		if n.member() {
+			n.deliver(0, &wire.MetadataPush{Whole: m.Catalog})
+		} else {
+			n.founder.Welcomed(m)
 		}
 	}
 }
@@ -51,8 +72,14 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 	switch m := msg.(type) {
 	case *wire.Beat:
 		n.pulse.Step(from, m)
-	case *wire.Raft, *wire.Nominate, *wire.SnapshotPull, *wire.SnapshotChunk:
+	case *wire.Raft, *wire.Nominate, *wire.SnapshotPull, *wire.SnapshotChunk, *wire.Inquiry, *wire.MendPull, *wire.MendChunk:
 		n.host.Step(from, m)
+	case *wire.Hello:
+		n.deliverByName(m)
+	case *wire.Arrived, *wire.Standing:
+		if n.manager != nil {
+			n.manager.Report(m)
+		}
 	case *wire.Answer:
 		if m.ID&wire.BrokerCall != 0 {
 			n.broker.Answered(m)
@@ -62,15 +89,21 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 	case *wire.Wake:
 		n.frontend.Step(m)
 	case *wire.Call:
-		if m.Shard == wire.ManagerShard && n.manager != nil {
+		switch {
+		case m.Shard == wire.ManagerShard && n.manager != nil:
 			n.manager.Step(from, m)
-		} else {
+		case m.Shard == wire.CharterShard:
+			nodemgr.Rescue(n.env, n.pulse, n.meta, from, m)
+		default:
 			n.broker.Step(from, m)
 		}
 	case *wire.MetadataPull, *wire.MetadataPush:
 		n.meta.Step(from, m)
-		// At once, so that a tombstone and the dropping of its replicas share a frame of the WAL.
+		// At once, so that a change and the dropping of replicas that it causes share a frame of the WAL.
 		if news := n.meta.TakeNews(); news.Changed {
+			if news.Reshaped || n.Catalog().Member(n.env.Self).State != "" {
+				n.followShape()
+			}
 			n.broker.Reconcile(n.meta.Catalog(), news.Topics, news.Deletions)
 			n.frontend.Refresh(news)
 		}
@@ -85,8 +118,8 @@ func (n *Node) sortMail() bool {
 	for ; sorted < len(env.Mail); sorted++ { // Delivering adds more.
 		if mail := env.Mail[sorted]; mail.To == env.Self {
 			n.deliver(env.Self, mail.Message)
-		} else {
-			n.out.add(env, n.charter, mail)
+		} else if to := n.Catalog().Member(mail.To); to.Present() {
+			n.out.add(env, n.Catalog().Cluster, peer{to.ID, to.Name}, mail.Message)
 		}
 	}
 	env.Mail = reuse(env.Mail)
@@ -95,37 +128,42 @@ func (n *Node) sortMail() bool {
 
 // An outbox gathers one step's messages into a frame for each peer.
 type outbox struct {
-	frames map[wire.NodeID][]byte
-	peers  machine.Worklist[wire.NodeID]
+	frames map[peer][]byte
+	peers  machine.Worklist[peer]
 }
 
-func (o *outbox) add(env *machine.Env, charter *catalog.Charter, mail machine.Mail) {
-	_, beat := mail.Message.(*wire.Beat)
-	frame := o.frames[mail.To]
+type peer struct {
+	id   wire.NodeID
+	name string
+}
+
+func (o *outbox) add(env *machine.Env, cluster wire.ClusterID, to peer, msg wire.Message) {
+	_, beat := msg.(*wire.Beat)
+	frame := o.frames[to]
 	if frame == nil || beat {
-		frame = wire.StartFrame(charter.Cluster, env.Self)
+		frame = wire.StartFrame(cluster, env.Self, to.id)
 	}
-	frame = wire.AppendMessage(frame, mail.Message)
+	frame = wire.AppendMessage(frame, msg)
 	switch {
 	case beat:
-		env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(mail.To).Name, Class: transport.Beat, Frame: frame})
+		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Class: transport.Beat, Frame: frame})
 	case len(frame) >= maxFrameBytes:
-		delete(o.frames, mail.To)
-		env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(mail.To).Name, Frame: frame})
+		delete(o.frames, to)
+		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Frame: frame})
 	default:
 		if o.frames == nil {
-			o.frames = map[wire.NodeID][]byte{}
+			o.frames = map[peer][]byte{}
 		}
-		o.frames[mail.To] = frame
-		o.peers.Add(mail.To)
+		o.frames[to] = frame
+		o.peers.Add(to)
 	}
 }
 
-func (o *outbox) flush(env *machine.Env, charter *catalog.Charter) {
-	for _, peer := range o.peers.Take() {
-		if frame := o.frames[peer]; frame != nil {
-			delete(o.frames, peer)
-			env.Out.Sends = append(env.Out.Sends, machine.Send{To: charter.Member(peer).Name, Frame: frame})
+func (o *outbox) flush(env *machine.Env) {
+	for _, to := range o.peers.Take() {
+		if frame := o.frames[to]; frame != nil {
+			delete(o.frames, to)
+			env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Frame: frame})
 		}
 	}
 }

@@ -5,13 +5,15 @@
 package node
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
-	"slices"
 
 	"github.com/detq/detq/core"
 	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/frontend"
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/pulse"
@@ -26,6 +28,8 @@ type Config struct {
 	Name    string   // For a new data folder. One that exists keeps its own.
 	Address string   // Where peers reach it, as it stands in Join.
 	Join    []string // The nodes to found a cluster with. Empty for a lone node.
+	Zone    string
+	Roles   wire.Roles
 	Limits  machine.Limits
 	Seed    [32]byte // Must differ from start to start, and from node to node.
 	Observe func(machine.Applied)
@@ -35,67 +39,96 @@ type Config struct {
 type Node struct {
 	env     *machine.Env
 	limits  machine.Limits
+	self    catalog.Member // As it was started.
 	store   *store.Store
 	founder *nodemgr.Founder
 	tickAt  machine.Instant
 	noteAt  machine.Instant // Before then, rejected frames are only counted.
 	out     outbox
 	life    lifecycle
+	shape   shape
+	fresh   bool // The effects are still those of recovery, which the first step passes on.
 
 	// The rest is nil until the node is a member.
-	charter  *catalog.Charter
+	greeter  *nodemgr.Greeter
 	pulse    *pulse.Pulse
 	host     *replica.Host
 	meta     *metasvc.Service
-	manager  *nodemgr.Manager // Stays nil on a node that is not one of its voters.
+	manager  *nodemgr.Manager // Nil on a node that has no replica of it.
 	broker   *core.Broker
 	frontend *frontend.Frontend
 }
 
-// New recovers a node from its disk, or starts an empty one. This is the only time
-// that it uses the disk directly.
+// New recovers a node from its disk, or starts an empty one. This is the only time that it
+// uses the disk directly. If the folder has lost promises and there are peers to heal from,
+// it sets the files aside and starts empty: it will rejoin as a new member.
 func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
-	env := &machine.Env{Time: now, Rand: rand.New(rand.NewChaCha8(cfg.Seed)), Observe: cfg.Observe}
-	n := &Node{env: env, limits: cfg.Limits}
+	random := rand.New(rand.NewChaCha8(cfg.Seed))
+	n, damage := open(cfg, disk, &machine.Env{Time: now, Rand: random, Observe: cfg.Observe})
+	if !errors.Is(damage, store.ErrDamaged) || len(cfg.Join) == 0 {
+		return n, damage
+	}
+	aside, err := store.SetAside(disk)
+	if err != nil {
+		return nil, fmt.Errorf("%v, and it cannot be set aside: %w", damage, err) //nolint:errorlint // The second error is the one to act on.
+	}
+	env := &machine.Env{Time: now, Rand: random, Observe: cfg.Observe}
+	env.Notef(slog.LevelError, "%v. Its files are kept in %s/, and this node rejoins with new replicas", damage, aside)
+	return open(cfg, disk, env)
+}
+
+func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
+	n := &Node{env: env, limits: cfg.Limits, fresh: true}
 	var err error
 	if n.store, err = store.Open(env, disk, cfg.Limits, cfg.Name); err != nil {
 		return nil, err
 	}
-	n.founder, err = nodemgr.NewFounder(nodemgr.FounderConfig{Env: env, Limits: cfg.Limits, Store: n.store, Address: cfg.Address, Join: cfg.Join})
+	id := n.store.Identity()
+	n.self = catalog.Member{Name: id.Node, Folder: id.Folder, Address: cfg.Address, Zone: cfg.Zone, Roles: cfg.Roles}
+	n.founder, err = nodemgr.NewFounder(nodemgr.FounderConfig{Env: env, Limits: cfg.Limits, Store: n.store, Self: n.self, Join: cfg.Join})
 	if err != nil {
 		return nil, err
 	}
-	n.startRoles()
+	if n.startRoles(); env.Out.Fatal == nil && len(cfg.Join) == 0 && len(n.Catalog().Members) > 1 {
+		return nil, fmt.Errorf("it belongs to a cluster of %d nodes; start it with --cluster and --join, as before", len(n.Catalog().Members))
+	}
 	return n, env.Out.Fatal
 }
 
 // Name returns the name that the data folder holds.
-func (n *Node) Name() string { return n.store.Identity().Node }
+func (n *Node) Name() string { return n.self.Name }
 
-// startRoles brings the roles up, once the node is a member.
+// Catalog returns the node's copy of the catalogue, or nil if it is not a member. It changes with the next step.
+func (n *Node) Catalog() *catalog.Catalog {
+	if !n.member() {
+		return nil
+	}
+	return n.meta.Catalog()
+}
+
+func (n *Node) member() bool { return n.frontend != nil }
+
+// startRoles brings the roles up, once the node is a member. Every node runs them all, and
+// Config.Roles only decides what it is given to do. So it can hand back what it still has.
 func (n *Node) startRoles() {
-	charter := n.founder.Founded()
-	if charter == nil || n.charter != nil {
+	env := n.env
+	if n.member() || n.founder.Self() == 0 {
 		return
 	}
-	env := n.env
-	env.Self = charter.Named(n.Name()).ID
-	n.pulse = pulse.New(env, n.store.Boot(), charter.Members)
+	env.Self = n.founder.Self()
+	n.pulse = pulse.New(env, n.store.Boot(), nil)
 	n.host = replica.New(replica.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse})
 	var err error
-	n.meta, err = metasvc.New(metasvc.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Charter: *charter})
-	if err == nil && slices.ContainsFunc(charter.Managers, func(r wire.ReplicaID) bool { return r.Node() == env.Self }) {
-		n.manager, err = nodemgr.New(nodemgr.Config{Env: env, Pulse: n.pulse, Host: n.host, Charter: *charter})
-	}
-	if err != nil {
+	if n.meta, err = metasvc.New(metasvc.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, First: n.founder.First()}); err != nil {
 		env.Fail(err)
 		return
 	}
-	n.charter = charter
+	n.greeter = nodemgr.NewGreeter(env, n.meta, n.self)
+	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
 	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta})
 	for _, caller := range n.founder.TakeInits() {
-		n.frontend.Founded(caller)
+		n.frontend.Founded(caller, n.founder.Joining())
 	}
 }
 
@@ -104,10 +137,13 @@ func (n *Node) startRoles() {
 func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 	env := n.env
 	env.Time = now
-	env.Out = machine.Effects{
-		Sends: reuse(env.Out.Sends), Jobs: reuse(env.Out.Jobs), Replies: reuse(env.Out.Replies), Notes: reuse(env.Out.Notes),
-		Probes: reuse(env.Out.Probes), Fatal: env.Out.Fatal,
+	if !n.fresh {
+		env.Out = machine.Effects{
+			Sends: reuse(env.Out.Sends), Jobs: reuse(env.Out.Jobs), Replies: reuse(env.Out.Replies), Notes: reuse(env.Out.Notes),
+			Probes: reuse(env.Out.Probes), Fatal: env.Out.Fatal,
+		}
 	}
+	n.fresh = false
 	for _, in := range inputs {
 		if env.Out.Fatal == nil {
 			n.take(in)
@@ -140,14 +176,10 @@ func (n *Node) take(in machine.Input) {
 	case machine.JobDone:
 		n.store.Step(in)
 	case machine.Request:
-		if n.charter == nil {
-			n.founder.Request(in)
-		} else {
-			n.frontend.Request(in)
-		}
+		n.request(in)
 	case machine.PeerLost:
-		if n.charter != nil {
-			n.pulse.Lost(n.charter.Named(in.Name).ID)
+		if n.member() {
+			n.pulse.Lost(n.Catalog().Named(in.Name).ID)
 		}
 	case machine.Presence:
 		n.frontend.Presence(in)
@@ -158,14 +190,29 @@ func (n *Node) take(in machine.Input) {
 	}
 }
 
+func (n *Node) request(r machine.Request) {
+	switch admin, _ := r.Request.(*api.Admin); {
+	case !n.member():
+		n.founder.Request(r)
+	case n.self.Roles.Has(wire.FrontendRole) || admin != nil && admin.Action.OnCluster():
+		n.frontend.Request(r)
+	default:
+		n.env.Reply(r.Caller, api.Unavailable.Errorf("node %s does not have the role frontend; connect to one that has, as listed by: detq cluster status", n.Name()))
+	}
+}
+
 func (n *Node) tick() {
-	if n.charter != nil && n.env.Out.Fatal == nil {
+	if n.member() && n.env.Out.Fatal == nil {
 		n.pulse.Tick()
+		n.tickDisk()
 		n.spreadNews()
 		n.host.Tick()
 		n.meta.Tick()
+		n.greeter.Tick()
 		if n.manager != nil {
-			n.manager.Tick(n.meta.Catalog().Revision)
+			n.manager.Tick()
+		} else {
+			n.followManager() // It may be waiting for the store to clear its place.
 		}
 		n.broker.Tick()
 		n.frontend.Tick()
@@ -175,7 +222,7 @@ func (n *Node) tick() {
 
 // settle lets the roles act on each other until none has more to do.
 func (n *Node) settle() {
-	if n.charter == nil {
+	if !n.member() {
 		return
 	}
 	for busy := true; busy && n.env.Out.Fatal == nil; {
@@ -187,9 +234,10 @@ func (n *Node) settle() {
 		busy = busy || len(n.env.Mail) > 0
 	}
 	n.meta.Flush()
+	n.pulse.SetRoom(n.store.Room())
 	n.pulse.Flush()
 	n.sortMail()
-	n.out.flush(n.env, n.charter)
+	n.out.flush(n.env)
 }
 
 func (n *Node) spreadNews() bool {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
 )
 
 // Limits on the catalogue, which every node holds in memory. Past one, creation is refused.
@@ -32,7 +33,7 @@ func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) 
 	case cmd.Action == catalog.EnsureTopic:
 		return t, nil
 	case cmd.Action == api.TopicUpdate:
-		return updateTopic(t, cmd.Changes)
+		return s.updateTopic(t, e)
 	case slices.Contains([]api.Action{api.GroupUpdate, api.GroupPause, api.GroupResume, api.GroupDelete}, cmd.Action):
 		return changeGroup(t, cmd)
 	case cmd.Action == api.GroupCreate:
@@ -47,16 +48,18 @@ func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) 
 }
 
 func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
-	name, settings, members := e.Command.Topic, e.Command.TopicSettings, len(s.catalog.Members)
+	name, settings := e.Command.Topic, e.Command.TopicSettings
 	if existing != nil {
 		if diff := api.TopicSchema.Differences(&existing.Settings, &settings); diff != "" {
 			return nil, api.TopicExists.Errorf("topic %q exists with other settings: %s; use those, or change them with: detq topic update %s", name, diff, name)
 		}
 		return existing, nil
 	}
-	if int(settings.Replicas) > members {
-		return nil, api.BadRequest.Errorf("%d replicas need as many nodes, and the cluster has %d; ask for fewer, or for auto",
-			settings.Replicas, members)
+	if e.Command.Action == catalog.EnsureTopic { // Nobody is there to ask for fewer.
+		settings.Replicas = min(settings.Replicas, api.Replicas(len(s.catalog.Keepers(wire.BrokerRole))))
+	}
+	if refusal := s.checkReplicas(nil, settings.Replicas, e); refusal != nil {
+		return nil, refusal
 	}
 	if partitions, _ := s.usage(); partitions+settings.Partitions > maxPartitions {
 		return nil, api.LimitReached.Errorf("the cluster has %d of at most %d partitions; ask for fewer, or delete a topic",
@@ -64,7 +67,7 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 	}
 	return &catalog.Topic{
 		ID: s.catalog.LastTopic + 1, Name: name, Created: e.Stamp, Settings: settings,
-		Placement: place(s.catalog, settings, e.Live),
+		Placement: place(s.catalog, settings, slices.DeleteFunc(slices.Clone(e.Live), func(id wire.NodeID) bool { return slices.Contains(e.Full, id) })),
 	}, nil
 }
 
@@ -100,8 +103,11 @@ func completeDLQ(settings *api.GroupSettings, topic, group string) *api.Error {
 	return nil
 }
 
-func updateTopic(t *catalog.Topic, changes api.Settings) (*catalog.Topic, *api.Error) {
-	settings, refusal := api.TopicSchema.Update(t.Settings, changes)
+func (s *state) updateTopic(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
+	settings, refusal := api.TopicSchema.Update(t.Settings, e.Command.Changes)
+	if refusal == nil && settings.Replicas != t.Settings.Replicas {
+		refusal = s.checkReplicas(t, settings.Replicas, e)
+	}
 	if refusal != nil || settings == t.Settings {
 		return t, refusal
 	}

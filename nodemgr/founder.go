@@ -3,8 +3,8 @@ package nodemgr
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -26,11 +26,11 @@ const (
 
 // FounderConfig is what a [Founder] works with.
 type FounderConfig struct {
-	Env     *machine.Env
-	Limits  machine.Limits
-	Store   *store.Store
-	Address string   // This node's, as it stands in Join.
-	Join    []string // Empty for a lone node, which founds a cluster of itself.
+	Env    *machine.Env
+	Limits machine.Limits
+	Store  *store.Store
+	Self   catalog.Member // Its address as it stands in Join, its zone and its roles.
+	Join   []string       // Empty for a lone node, which founds a cluster of itself.
 }
 
 // A Founder takes a node from empty to member.
@@ -40,6 +40,8 @@ type FounderConfig struct {
 // accepts at most one charter, and says so only when that is synced. The cluster
 // exists when all that it names have accepted. So a folder is never in two clusters,
 // and a node that has lost its folder cannot found a second one with members of the first.
+//
+// An empty node that hears from a cluster joins it instead: see joiner.go.
 type Founder struct {
 	cfg  FounderConfig
 	env  *machine.Env
@@ -50,13 +52,14 @@ type Founder struct {
 	heard   []greeting
 	helloAt machine.Instant
 	inits   []pendingInit
-	warned  bool
+	joiner
 }
 
 // A pledge is what a Founder stores.
 type pledge struct {
-	Charter *catalog.Charter `json:"charter,omitempty"`
+	Charter *catalog.Charter `json:"charter,omitempty"` // Nil on a node that joined later.
 	Founded bool             `json:"founded,omitempty"`
+	Self    wire.NodeID      `json:"self,omitempty"`
 }
 
 type greeting struct {
@@ -71,8 +74,7 @@ type pendingInit struct {
 
 // NewFounder returns a Founder that goes on from what the store holds.
 func NewFounder(cfg FounderConfig) (*Founder, error) {
-	id := cfg.Store.Identity()
-	f := &Founder{cfg: cfg, env: cfg.Env, self: catalog.Member{Name: id.Node, Address: cfg.Address, Folder: id.Folder}}
+	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self}
 	if image, found := cfg.Store.Adopt(wire.CharterShard, pledgeOwner{f}); found {
 		if err := json.Unmarshal(image.Base.State[0], &f.pledge); err != nil {
 			return nil, fmt.Errorf("%w: the charter: %w", store.ErrDamaged, err)
@@ -80,14 +82,12 @@ func NewFounder(cfg FounderConfig) (*Founder, error) {
 	} else {
 		f.store(pledge{})
 	}
-	if len(cfg.Join) > 0 {
-		return f, nil
-	}
-	if c := f.pledge.Charter; c != nil && len(c.Members) > 1 {
-		return nil, fmt.Errorf("it belongs to a cluster of %d nodes; start it with --cluster and --join, as before", len(c.Members))
-	}
-	if f.pledge.Charter == nil {
-		f.store(pledge{Charter: new(catalog.NewCharter([]catalog.Member{f.self})), Founded: true})
+	switch {
+	case len(cfg.Join) > 0 || f.pledge.Founded:
+	case f.pledge.Charter != nil || cfg.Store.Heir():
+		return nil, errors.New("it was on its way into a cluster; start it with --cluster and --join, as before")
+	default:
+		f.store(pledge{Charter: new(catalog.NewCharter([]catalog.Member{f.self})), Founded: true, Self: 1})
 	}
 	return f, nil
 }
@@ -103,15 +103,21 @@ func (f *Founder) store(p pledge) {
 	f.ticket = f.cfg.Store.SaveBase(wire.CharterShard, pledgeOwner{f}.Image().Base)
 }
 
-// Founded returns the cluster's charter once this node is a member, and until then nil.
-func (f *Founder) Founded() *catalog.Charter {
-	if !f.pledge.Founded {
-		return nil
+// Self returns this node's id once it is a member, and until then 0.
+func (f *Founder) Self() wire.NodeID { return f.pledge.Self }
+
+// Charter returns the charter if this node is one of the founders, and otherwise nil.
+func (f *Founder) Charter() *catalog.Charter { return f.pledge.Charter }
+
+// First returns the catalogue that a new member starts with. It must be stored in the same step.
+func (f *Founder) First() *catalog.Catalog {
+	if f.pledge.Charter != nil {
+		return catalog.New(*f.pledge.Charter)
 	}
-	return f.pledge.Charter
+	return f.welcome
 }
 
-// TakeInits returns the callers whose "cluster init" has founded the cluster.
+// TakeInits returns the callers whose "cluster init" was waiting for this node to become a member.
 func (f *Founder) TakeInits() (callers []machine.Caller) {
 	for _, init := range f.inits {
 		callers = append(callers, init.caller)
@@ -135,26 +141,22 @@ func (f *Founder) Request(r machine.Request) {
 
 // Why says why this node is not a member, and what to do.
 func (f *Founder) Why() string {
-	switch other := f.otherCluster(); {
-	case other == nil:
-		return "this node is not in a cluster yet; once all nodes are running, run: detq cluster init"
-	case other.Named(f.self.Name).ID != 0:
-		return fmt.Sprintf("the cluster knows node %q by another data folder, and this empty one cannot keep that one's promises; "+
-			"start the node with its own folder", f.self.Name)
+	switch {
+	case f.joining != 0:
+		return "this node has found its cluster, and waits to be let in; that needs the node manager to have a majority, " +
+			"and no running node to have its name. See: detq cluster status"
+	case f.otherCluster() != nil:
+		return "this node is pledged to a founding that never finished, and has found another cluster; empty its data folder, and it will join"
+	case f.cfg.Store.Heir():
+		return "this node has set its damaged files aside, and waits for its cluster; start the other nodes"
 	default:
-		return fmt.Sprintf("the nodes in --join are a cluster without node %q, and its members are fixed; use one of them", f.self.Name)
+		return "this node is not in a cluster yet; once all nodes are running, run: detq cluster init"
 	}
 }
 
 // Step takes a hello.
 func (f *Founder) Step(hello *wire.Hello) {
-	if hello.Folder == f.self.Folder {
-		return
-	}
-	if f.pledge.Founded {
-		if !hello.Founded && api.CheckName("node", hello.Name) == nil {
-			f.sayHello(hello.Name)
-		}
+	if hello.Folder == f.self.Folder || f.pledge.Founded {
 		return
 	}
 	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return g.Folder == hello.Folder || g.Address == hello.Address })
@@ -174,15 +176,20 @@ func charterOf(hello *wire.Hello) *catalog.Charter {
 	return &c
 }
 
-func (f *Founder) sayHello(to string) {
-	if f.ticket > f.cfg.Store.Durable() {
-		return
-	}
-	hello := &wire.Hello{Name: f.self.Name, Address: f.self.Address, Folder: f.self.Folder, Founded: f.pledge.Founded}
-	if f.pledge.Charter != nil {
+func (f *Founder) hello() *wire.Hello {
+	hello := helloOf(f.self)
+	if hello.Cluster, hello.Heir = f.joining, f.cfg.Store.Heir(); f.pledge.Charter != nil {
 		hello.Charter = api.MustMarshal(f.pledge.Charter)
 	}
-	f.env.Out.Sends = append(f.env.Out.Sends, machine.Send{To: to, Class: transport.Beat, Frame: wire.AppendMessage(wire.StartFrame(0, 0), hello)})
+	return hello
+}
+
+func helloOf(m catalog.Member) *wire.Hello {
+	return &wire.Hello{Name: m.Name, Address: m.Address, Zone: m.Zone, Roles: m.Roles, Folder: m.Folder}
+}
+
+func memberOf(h *wire.Hello) catalog.Member {
+	return catalog.Member{Name: h.Name, Address: h.Address, Zone: h.Zone, Roles: h.Roles, Folder: h.Folder}
 }
 
 // Flush moves the founding on as far as it can go.
@@ -194,10 +201,10 @@ func (f *Founder) Flush() {
 	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return now.Sub(g.at) > helloLife })
 	if now >= f.helloAt && f.ticket <= f.cfg.Store.Durable() {
 		f.helloAt = now.Add(helloInterval)
-		f.sayHello(transport.Everyone)
+		f.env.SendByName(transport.Everyone, transport.Beat, f.hello())
 	}
 	if other := f.otherCluster(); other != nil {
-		f.standAside(other)
+		f.join(other)
 		return
 	}
 	obstacle := f.advance()
@@ -222,7 +229,9 @@ func (f *Founder) advance() *api.Error {
 	charter := api.MustMarshal(f.pledge.Charter)
 	var missing []string
 	for _, m := range f.pledge.Charter.Members {
-		agrees := func(g greeting) bool { return bytes.Equal(g.Charter, charter) && (g.Folder == m.Folder || g.Founded) }
+		agrees := func(g greeting) bool { // A member's word stands for all.
+			return bytes.Equal(g.Charter, charter) && g.Folder == m.Folder || g.Revision > 0 && g.Cluster == f.pledge.Charter.Cluster
+		}
 		if m.Folder != f.self.Folder && !slices.ContainsFunc(f.heard, agrees) {
 			missing = append(missing, m.Name)
 		}
@@ -231,7 +240,7 @@ func (f *Founder) advance() *api.Error {
 		return api.OutcomeUnknown.Errorf("founding has begun, and waits for %s; start what is down and run this again. "+
 			"If a node's data folder was emptied since, empty all of them: they hold no messages yet", strings.Join(missing, ", "))
 	}
-	f.store(pledge{Charter: f.pledge.Charter, Founded: true})
+	f.store(pledge{Charter: f.pledge.Charter, Founded: true, Self: f.pledge.Charter.Owning(f.self.Folder).ID})
 	return nil
 }
 
@@ -251,7 +260,7 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 		case slices.ContainsFunc(members, func(m catalog.Member) bool { return m.Name == f.heard[i].Name }):
 			return nil, api.InitRefused.Errorf("two nodes are named %s; empty one's data folder and give it another --node", api.Quote(f.heard[i].Name))
 		default:
-			members = append(members, catalog.Member{Name: f.heard[i].Name, Address: address, Folder: f.heard[i].Folder})
+			members = append(members, memberOf(f.heard[i].Hello))
 		}
 	}
 	if len(silent) > 0 {
@@ -259,7 +268,15 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 		return nil, api.Unavailable.Errorf("founding needs every node in --join, and %s did not answer (heard from: %q); "+
 			"start it under a name of its own, or give it that address as --advertise", strings.Join(silent, ", "), answered)
 	}
-	charter := api.MustMarshal(catalog.NewCharter(members))
+	if f.cfg.Store.Heir() || slices.ContainsFunc(f.heard, func(g greeting) bool { return g.Heir && slices.Contains(f.cfg.Join, g.Address) }) {
+		return nil, api.InitRefused.Errorf("a node keeps the damaged files of an earlier cluster; start that cluster's other nodes, " +
+			"or to begin again without its messages, empty the data folders")
+	}
+	drawn := catalog.NewCharter(members)
+	if len(drawn.Managers.Replicas) == 0 {
+		return nil, api.InitRefused.Errorf("no node in --join has the role manager; add it to the --roles of one, or better of three")
+	}
+	charter := api.MustMarshal(drawn)
 	for _, g := range f.heard {
 		if g.Charter != nil && !bytes.Equal(g.Charter, charter) && slices.Contains(f.cfg.Join, g.Address) {
 			return nil, api.InitRefused.Errorf("node %s is pledged to a founding with other members; give all nodes the same --join. "+
@@ -267,32 +284,4 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 		}
 	}
 	return members, nil
-}
-
-// otherCluster returns the charter of a running cluster that does not include this folder, or nil.
-func (f *Founder) otherCluster() *catalog.Charter {
-	for _, g := range f.heard {
-		if !g.Founded {
-			continue
-		}
-		if c := charterOf(g.Hello); c != nil && c.Named(f.self.Name).Folder != f.self.Folder {
-			return c
-		}
-	}
-	return nil
-}
-
-// standAside answers "cluster init" with the cluster that is already there.
-func (f *Founder) standAside(c *catalog.Charter) {
-	if !f.warned {
-		f.warned = true
-		f.env.Notef(slog.LevelError, "%s", f.Why())
-	}
-	for _, caller := range f.TakeInits() {
-		info := c.Describe(func(m catalog.Member) bool {
-			return slices.ContainsFunc(f.heard, func(g greeting) bool { return g.Folder == m.Folder })
-		})
-		info.Existed = true
-		f.env.Reply(caller, info)
-	}
 }

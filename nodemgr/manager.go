@@ -3,10 +3,12 @@
 //
 // It is a shard of its own, on up to five nodes. Messages never pass through it,
 // so topics that exist keep working, failover included, while it has no majority.
-// Start at [Manager.Step] for the catalogue, and at [Founder] for how it begins.
+// Start at [Manager.Step] for the catalogue, at rounds.go for how the cluster keeps
+// its shape, and at [Founder] for how it begins.
 package nodemgr
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/detq/detq/core/replica"
@@ -15,6 +17,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/metasvc"
 )
 
 // maxWaiting bounds the commands that are proposed and not applied. Past it, callers are told to retry.
@@ -22,16 +25,20 @@ const maxWaiting = 1024
 
 // Config is what a [Manager] works with.
 type Config struct {
-	Env     *machine.Env
-	Pulse   *pulse.Pulse
-	Host    *replica.Host
-	Charter catalog.Charter
+	Env      *machine.Env
+	Pulse    *pulse.Pulse
+	Host     *replica.Host
+	Limits   machine.Limits
+	Metadata *metasvc.Service
+	Charter  *catalog.Charter // Nil unless this node is one of the founders.
 }
 
 // A Manager is one replica of the node manager.
 type Manager struct {
 	env     *machine.Env
+	limits  machine.Limits
 	pulse   *pulse.Pulse
+	meta    *metasvc.Service
 	replica *replica.Replica
 	state   *state
 
@@ -44,6 +51,7 @@ type leading struct {
 	vacancies  map[wire.Shard]vacancy
 	review     bool // Something has happened that may have left a partition without a leader.
 	deleting   bool // A deleted topic may still hold its name.
+	rounds
 }
 
 type caller struct {
@@ -53,11 +61,17 @@ type caller struct {
 
 // New opens this node's replica of the node manager.
 func New(cfg Config) (*Manager, error) {
-	m := &Manager{env: cfg.Env, pulse: cfg.Pulse, state: newState(cfg.Charter)}
+	m := &Manager{
+		env: cfg.Env, limits: cfg.Limits, pulse: cfg.Pulse, meta: cfg.Metadata,
+		state: newState(*cmp.Or(cfg.Charter, &catalog.Charter{})),
+	}
 	var err error
-	m.replica, err = cfg.Host.Open(wire.ManagerShard, cfg.Charter.Managers, stateMachine{m})
+	m.replica, err = cfg.Host.Open(wire.ManagerShard, m.meta.Catalog().Managers, stateMachine{m})
 	return m, err
 }
+
+// Follow takes the node manager's own layout from this node's catalogue, as any shard does.
+func (m *Manager) Follow() { m.replica.Follow(m.meta.Catalog().Managers) }
 
 // Step takes a front end's call.
 func (m *Manager) Step(from wire.NodeID, call *wire.Call) {
@@ -108,6 +122,9 @@ func (m *Manager) propose(c caller, op *wire.Admin) {
 		if m.pulse.Staying(member.ID) {
 			e.Live = append(e.Live, member.ID)
 		}
+		if m.pulse.Room(member.ID) != wire.Roomy {
+			e.Full = append(e.Full, member.ID)
+		}
 	}
 	var known bool
 	e.Stamp, known = m.replica.Now()
@@ -125,14 +142,14 @@ func (m *Manager) React(news pulse.News) {
 	}
 	m.leading.review = true
 	if len(news.Nodes) > 0 {
+		m.leading.replan = true
 		m.nominate() // A death should not wait for the next tick.
 	}
 }
 
-// Tick does the leader's rounds, and repairs this node's own copy of the
-// catalogue, which is at the given revision.
-func (m *Manager) Tick(local wire.Revision) {
-	if local < m.state.catalog.Revision {
+// Tick does the leader's rounds, and repairs this node's own copy of the catalogue.
+func (m *Manager) Tick() {
+	if m.meta.Catalog().Revision < m.state.catalog.Revision {
 		m.env.Send(m.env.Self, &wire.MetadataPush{Whole: m.state.catalog.Encode()})
 	}
 	if m.leading == nil {
@@ -144,6 +161,7 @@ func (m *Manager) Tick(local wire.Revision) {
 	if m.leading.deleting {
 		m.forgetDeleted()
 	}
+	m.doRound()
 }
 
 func (m *Manager) forgetDeleted() {
@@ -162,14 +180,14 @@ func (m *Manager) forgetDeleted() {
 
 // fenced reports whether no partition of a deleted topic can still have a majority.
 func (m *Manager) fenced(t *catalog.Topic) bool {
-	for _, replicas := range t.Placement {
+	for _, layout := range t.Placement {
 		unaware := 0
-		for _, r := range replicas {
-			if m.pulse.Revision(r.Node()) < t.Version {
+		for _, r := range layout.All() {
+			if m.state.catalog.Member(r.Node()).Present() && m.pulse.Revision(r.Node()) < t.Version {
 				unaware++
 			}
 		}
-		if unaware >= catalog.Majority(len(replicas)) {
+		if unaware >= catalog.Majority(layout.Fewest()) {
 			return false
 		}
 	}
@@ -191,6 +209,7 @@ func (s stateMachine) Apply(data []byte) error {
 	}
 	if l := m.leading; l != nil {
 		l.review, l.deleting = true, l.deleting || o != nil && o.Deletion
+		l.replan, l.proposed = true, l.proposed && e.Reshape == nil
 		delete(l.forgetting, e.Forget)
 		if c, found := l.waiting[e.Request]; found {
 			delete(l.waiting, e.Request)
@@ -200,11 +219,11 @@ func (s stateMachine) Apply(data []byte) error {
 	return nil
 }
 
-// push sends a change to this node's metadata service, and from the leader to everyone's.
+// push sends a change to this node's metadata service, and from the leader to the nodes with that role.
 func (m *Manager) push(change *catalog.Change) {
 	push := &wire.MetadataPush{Changes: [][]byte{api.MustMarshal(change)}}
 	for _, member := range m.state.catalog.Members {
-		if member.ID == m.env.Self || m.leading != nil {
+		if member.ID == m.env.Self || m.leading != nil && member.Roles.Has(wire.MetaRole) {
 			m.env.Send(member.ID, push)
 		}
 	}
@@ -223,11 +242,17 @@ func (s stateMachine) Restore(data []byte) error {
 	return err
 }
 
+// Recover starts from the catalogue that [Rescue] has made.
+func (s stateMachine) Recover(wire.Revision) {
+	rescued, _ := catalog.Decode(s.m.meta.Catalog().Encode()) // It is our own.
+	s.m.state = &state{catalog: rescued}
+}
+
 func (s stateMachine) Serve(serving bool) {
 	if s.m.leading = nil; serving {
 		s.m.leading = &leading{
 			waiting: map[wire.RequestID]caller{}, forgetting: map[wire.TopicID]bool{},
-			review: true, deleting: true,
+			review: true, deleting: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}},
 		}
 	}
 }

@@ -26,8 +26,8 @@ func (m *Manager) nominate() {
 	l.vacancies = map[wire.Shard]vacancy{}
 	nominated := map[wire.NodeID]int{}
 	for _, t := range m.state.catalog.Topics() {
-		for p, replicas := range t.Placement {
-			shard := wire.ShardOf(t.ID, wire.Partition(p))
+		for p, layout := range t.Placement {
+			shard, replicas := wire.ShardOf(t.ID, wire.Partition(p)), layout.Replicas
 			if leader, _ := m.pulse.Leader(shard); leader != 0 || t.Deleted || !m.pulse.MajorityAlive(replicas) {
 				continue
 			}

@@ -12,55 +12,92 @@ import (
 // autoReplicas is the most that "replicas auto" gives.
 const autoReplicas = 3
 
-type load struct {
-	node            wire.NodeID
-	down            int // 1 if so: live nodes sort first.
+// A site is a member, with the partitions that it will have once all moves are done.
+type site struct {
+	catalog.Member
+	unfit           int // 1 if it is down or full: the others sort first.
 	leads, replicas int
+	incoming        int // New replicas that it is still copying.
 }
 
-// place chooses the replicas of a new topic's partitions. Each partition's preferred
-// leader is the node with the fewest such, and its followers are the nodes with
-// the fewest replicas. A node that is down is used only when there are too few others.
-func place(cat *catalog.Catalog, settings api.TopicSettings, live []wire.NodeID) [][]wire.ReplicaID {
-	loads := currentLoads(cat, live)
-	copies := cmp.Or(int(settings.Replicas), min(len(loads), autoReplicas))
-	placement := make([][]wire.ReplicaID, settings.Partitions)
-	for p := range placement {
-		slices.SortFunc(loads, func(a, b *load) int {
-			return cmp.Or(a.down-b.down, a.leads-b.leads, a.replicas-b.replicas, cmp.Compare(a.node, b.node))
-		})
-		loads[0].leads++
-		// Among equals, take those that will not lead soon: the others get a replica by leading.
-		slices.SortFunc(loads[1:], func(a, b *load) int {
-			return cmp.Or(a.down-b.down, a.replicas-b.replicas, b.leads-a.leads, cmp.Compare(b.node, a.node))
-		})
-		for _, l := range loads[:copies] {
-			l.replicas++
-			placement[p] = append(placement[p], wire.ReplicaOn(l.node, 0))
+type sites struct {
+	all  []*site // By id.
+	byID map[wire.NodeID]*site
+}
+
+func survey(cat *catalog.Catalog, fit func(wire.NodeID) bool) sites {
+	ss := sites{byID: map[wire.NodeID]*site{}}
+	for _, m := range cat.Members {
+		s := &site{Member: m}
+		if !fit(m.ID) {
+			s.unfit = 1
 		}
+		ss.all, ss.byID[m.ID] = append(ss.all, s), s
+	}
+	for shard, layout := range cat.Layouts() {
+		ss.count(shard, layout.Goal(), 1)
+	}
+	return ss
+}
+
+func (ss sites) of(r wire.ReplicaID) *site { return ss.byID[r.Node()] }
+
+func (ss sites) count(shard wire.Shard, replicas []wire.ReplicaID, sign int) {
+	if shard == wire.ManagerShard {
+		return
+	}
+	ss.of(replicas[0]).leads += sign
+	for _, r := range replicas {
+		ss.of(r).replicas += sign
+	}
+}
+
+// crowd returns how many of some replicas are on other nodes in a site's zone. A node without a zone shares none.
+func (ss sites) crowd(s *site, replicas []wire.ReplicaID) (n int) {
+	for _, r := range replicas {
+		if other := ss.of(r); s.Zone != "" && other != s && other.Zone == s.Zone {
+			n++
+		}
+	}
+	return n
+}
+
+// best returns the site for one more replica beside some, or nil: a fit one, in the emptiest zone, with the fewest.
+func (ss sites) best(role wire.Roles, beside []wire.ReplicaID) (best *site) {
+	var bestCrowd int
+	for _, s := range ss.all {
+		if !s.Keeps(role) || wire.Among(beside, s.ID) != 0 {
+			continue
+		}
+		// Among equals, take those that will not lead soon: the others get a replica by leading.
+		if crowd := ss.crowd(s, beside); best == nil || cmp.Or(s.unfit-best.unfit, crowd-bestCrowd, s.replicas-best.replicas, best.leads-s.leads) <= 0 {
+			best, bestCrowd = s, crowd
+		}
+	}
+	return best
+}
+
+// place chooses the replicas of a new topic's partitions. Each partition's preferred leader is
+// the broker with the fewest such. One that is down or full is used only when there are too few others.
+func place(cat *catalog.Catalog, settings api.TopicSettings, fit []wire.NodeID) []catalog.Layout {
+	ss := survey(cat, func(id wire.NodeID) bool { return slices.Contains(fit, id) })
+	brokers := slices.DeleteFunc(slices.Clone(ss.all), func(s *site) bool { return !s.Keeps(wire.BrokerRole) })
+	placement := make([]catalog.Layout, settings.Partitions)
+	for p := range placement {
+		leader := slices.MinFunc(brokers, func(a, b *site) int { return cmp.Or(a.unfit-b.unfit, a.leads-b.leads, a.replicas-b.replicas) })
+		leader.leads, leader.replicas = leader.leads+1, leader.replicas+1
+		replicas := []wire.ReplicaID{wire.ReplicaOn(leader.ID, 0)}
+		for len(replicas) < copies(settings, 0, len(brokers)) {
+			follower := ss.best(wire.BrokerRole, replicas)
+			follower.replicas++
+			replicas = append(replicas, wire.ReplicaOn(follower.ID, 0))
+		}
+		placement[p].Replicas = replicas
 	}
 	return placement
 }
 
-func currentLoads(cat *catalog.Catalog, live []wire.NodeID) []*load {
-	loads, byNode := make([]*load, len(cat.Members)), map[wire.NodeID]*load{}
-	for i, m := range cat.Members {
-		loads[i] = &load{node: m.ID}
-		if !slices.Contains(live, m.ID) {
-			loads[i].down = 1
-		}
-		byNode[m.ID] = loads[i]
-	}
-	for _, t := range cat.Topics() {
-		if t.Deleted {
-			continue
-		}
-		for _, replicas := range t.Placement {
-			byNode[replicas[0].Node()].leads++
-			for _, r := range replicas {
-				byNode[r.Node()].replicas++
-			}
-		}
-	}
-	return loads
+// copies returns how many replicas a partition should have. With auto they rise with the brokers, and never fall.
+func copies(settings api.TopicSettings, have, brokers int) int {
+	return cmp.Or(int(settings.Replicas), min(max(have, brokers), autoReplicas))
 }

@@ -35,7 +35,8 @@ func TestPlacementIsEven(t *testing.T) {
 				cat, all := emptyCluster(size)
 				leads, holds := make([]int, size), make([]int, size)
 				for topics := 1; topics <= 10; topics++ {
-					for _, placed := range placeTopic(cat, partitions, replicas, all).Placement {
+					for _, layout := range placeTopic(cat, partitions, replicas, all).Placement {
+						placed := layout.Replicas
 						leads[placed[0].Node()-1]++
 						for _, r := range placed {
 							holds[r.Node()-1]++
@@ -65,8 +66,8 @@ func TestReplicasAreOnDistinctNodesAndLiveOnesFirst(t *testing.T) {
 			if len(placement) != partitions {
 				t.Fatalf("got %d partitions", len(placement))
 			}
-			for _, placed := range placement {
-				used := map[wire.NodeID]bool{}
+			for _, layout := range placement {
+				placed, used := layout.Replicas, map[wire.NodeID]bool{}
 				for i, r := range placed {
 					if used[r.Node()] = true; slices.Contains(live, r.Node()) != (i < len(live)) {
 						t.Fatalf("%v does not put the live nodes %v first", placed, live)
@@ -85,7 +86,7 @@ func TestADeletedTopicIsNoLoad(t *testing.T) {
 	deleted := *placeTopic(cat, 1, 1, all)
 	deleted.Deleted = true
 	cat.Apply(catalog.Change{Revision: cat.Revision + 1, Put: &deleted})
-	if got := placeTopic(cat, 1, 1, all).Placement[0]; !slices.Equal(got, deleted.Placement[0]) {
+	if got := placeTopic(cat, 1, 1, all).Placement[0].Replicas; !slices.Equal(got, deleted.Placement[0].Replicas) {
 		t.Errorf("got %v, want the deleted topic's place, %v", got, deleted.Placement[0])
 	}
 }

@@ -13,13 +13,16 @@ import (
 const maxOutcomes = 4096
 
 // An entry is the content of one entry of the node manager's log: a command, with
-// what the leader knew when it came, or the end of a deletion.
+// what the leader knew when it came; the end of a deletion; or the result of a round.
 type entry struct {
 	Request wire.RequestID   `json:"request,omitzero"`
 	Command *catalog.Command `json:"command,omitempty"`
 	Stamp   wire.Stamp       `json:"stamp,omitempty"`
 	Live    []wire.NodeID    `json:"live,omitempty"`
+	Full    []wire.NodeID    `json:"full,omitempty"`
 	Forget  wire.TopicID     `json:"forget,omitempty"`
+	Reshape *catalog.Reshape `json:"reshape,omitempty"`
+	Shape   wire.Revision    `json:"shape,omitempty"` // The reshape counts only if the catalogue's is still this.
 }
 
 // An outcome is what became of a command. A retry gets the same.
@@ -72,29 +75,50 @@ func (s *state) mustWait(cmd *catalog.Command) bool {
 
 // apply returns a command's outcome, or nil if it must come again, and the change if there is one.
 func (s *state) apply(e *entry) (*outcome, *catalog.Change) {
-	if e.Command == nil {
-		if s.catalog.TopicByID(e.Forget) == nil {
-			return nil, nil
-		}
+	switch {
+	case e.Reshape != nil:
+		return nil, s.reshape(*e.Reshape, e.Shape)
+	case e.Command == nil && s.catalog.TopicByID(e.Forget) == nil:
+		return nil, nil
+	case e.Command == nil:
 		return nil, s.change(catalog.Change{Forget: e.Forget})
 	}
 	if o := s.answer(e.Request); o != nil || s.mustWait(e.Command) {
 		return o, nil
 	}
-	before := s.catalog.Topic(e.Command.Topic)
-	after, refusal := s.decide(before, e)
-	o := outcome{Request: e.Request, Refusal: refusal}
-	var change *catalog.Change
-	if refusal == nil {
-		o.Topic, o.Deletion = after.ID, after.Deleted
-		if after != before {
-			after.Version = s.catalog.Revision + 1
-			change = s.change(catalog.Change{Put: after})
-		}
-	}
+	o := outcome{Request: e.Request}
+	change := s.command(e, &o)
 	o.Revision = s.catalog.Revision
 	s.outcomes = append(s.outcomes[max(len(s.outcomes)+1-maxOutcomes, 0):], o)
 	return &o, change
+}
+
+func (s *state) command(e *entry, o *outcome) *catalog.Change {
+	if e.Command.Action.OnCluster() {
+		var reshape catalog.Reshape
+		if reshape, o.Refusal = s.decideShape(e); o.Refusal != nil {
+			return nil
+		}
+		return s.reshape(reshape, s.catalog.Shape)
+	}
+	before := s.catalog.Topic(e.Command.Topic)
+	var after *catalog.Topic
+	if after, o.Refusal = s.decide(before, e); o.Refusal != nil {
+		return nil
+	}
+	if o.Topic, o.Deletion = after.ID, after.Deleted; after == before {
+		return nil
+	}
+	after.Version = s.catalog.Revision + 1
+	return s.change(catalog.Change{Put: after})
+}
+
+func (s *state) reshape(r catalog.Reshape, planned wire.Revision) *catalog.Change {
+	r.Layouts = slices.DeleteFunc(r.Layouts, func(l catalog.Relayout) bool { return s.catalog.Tombstones.Has(l.Shard.Topic()) })
+	if planned != s.catalog.Shape || r.Empty() {
+		return nil
+	}
+	return s.change(catalog.Change{Reshape: r})
 }
 
 func (s *state) change(c catalog.Change) *catalog.Change {

@@ -1,19 +1,20 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"net"
+	"os"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 )
 
 // ErrConfig marks an error in a [Config] itself, as opposed to one met on starting.
@@ -27,24 +28,46 @@ type Config struct {
 	Listen string // For NATS clients. Empty picks a free port on loopback.
 	HTTP   string // For health checks and metrics. Empty serves none.
 
-	Cluster   string   // For peers. Empty for a lone node.
-	Advertise string   // How peers reach Cluster, if that is not plain from Join.
-	Join      []string // The Cluster addresses of all nodes.
+	Cluster        string   // For peers. Empty for a lone node.
+	Advertise      string   // How peers reach Cluster, if that is not plain from Join.
+	Join           []string // The Cluster addresses of all nodes, or of some that are members. With NATS, their names.
+	ClusterKeyFile string   // Holds a secret that all nodes share.
+
+	Zone  string   // Replicas spread over zones.
+	Roles []string // Empty for all.
+
+	NATS      string // URLs of a server to use in place of the embedded one, with commas between.
+	NATSCreds string // A credentials file for it.
+
+	// Zero stands for the default.
+	RebuildAfter        time.Duration
+	MoveRate, ScrubRate int64 // Bytes a second.
 
 	Prefix   string       // Of the subjects. Empty means "detq".
 	Insecure bool         // Allows listening beyond loopback.
 	Logger   *slog.Logger // Nil logs nothing.
 }
 
+// settings are a checked Config.
+type settings struct {
+	Config
+	roles  wire.Roles
+	key    []byte
+	limits machine.Limits
+}
+
 type listener struct{ flag, address string }
 
-func (c *Config) listeners() []listener {
+func (c *settings) listeners() []listener {
 	all := []listener{{"--listen", c.Listen}, {"--http", c.HTTP}, {"--cluster", c.Cluster}}
+	if c.NATS != "" {
+		all = []listener{{"--http", c.HTTP}}
+	}
 	return slices.DeleteFunc(all, func(l listener) bool { return l.address == "" })
 }
 
 // complete checks the config and fills in what is left to default.
-func (c *Config) complete() error {
+func (c *settings) complete() error {
 	c.Listen, c.Prefix = cmp.Or(c.Listen, "127.0.0.1:0"), cmp.Or(c.Prefix, "detq")
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
@@ -56,7 +79,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("%q cannot be the prefix of subjects; use words of A-Z a-z 0-9 _ - with dots between, not starting with _", c.Prefix)
 	case c.Cluster != "" && len(c.Join) == 0:
 		return errors.New("--cluster needs --join; list the --cluster addresses of all nodes there")
-	case c.Cluster == "" && (len(c.Join) > 0 || c.Advertise != ""):
+	case c.Cluster == "" && c.NATS == "" && (len(c.Join) > 0 || c.Advertise != ""):
 		return errors.New("--join and --advertise need --cluster; give the address on which this node listens for peers")
 	}
 	for _, l := range c.listeners() {
@@ -69,109 +92,66 @@ func (c *Config) complete() error {
 				"use 127.0.0.1, or add --insecure on a network that you trust", l.flag, l.address)
 		}
 	}
-	if c.Cluster == "" {
+	if err := cmp.Or(c.completeRoles(), c.completeLimits(), c.readKey()); err != nil {
+		return err
+	}
+	switch {
+	case c.Cluster != "":
+		return cmp.Or(c.completePeers(), c.checkExternal())
+	case c.NATS != "":
+		return cmp.Or(c.completeNames(), c.checkExternal())
+	default:
+		return c.checkExternal()
+	}
+}
+
+func (c *settings) completeRoles() (err error) {
+	if c.roles, err = wire.ParseRoles(c.Roles); err != nil {
+		return fmt.Errorf("--roles: %w", err)
+	}
+	switch {
+	case c.roles != 0 && len(c.Join) == 0:
+		return errors.New("a lone node needs every role; leave --roles out, or give it a cluster with --join")
+	case c.Zone != "" && api.CheckName("zone", c.Zone) != nil:
+		return api.CheckName("zone", c.Zone)
+	default:
 		return nil
 	}
-	return c.completePeers()
 }
 
-func (c *Config) completePeers() error {
-	c.Join = slices.Clone(c.Join)
-	for i := range c.Join {
-		c.Join[i] = strings.TrimSpace(c.Join[i])
-		if _, err := checkAddress("--join", c.Join[i], false); err != nil {
-			return err
-		}
+func (c *settings) completeLimits() error {
+	const leastRate, leastRebuild = 64 << 10, time.Second
+	l := machine.DefaultLimits()
+	l.RebuildAfter = cmp.Or(c.RebuildAfter, l.RebuildAfter)
+	l.MoveRate, l.ScrubRate = cmp.Or(int(c.MoveRate), l.MoveRate), cmp.Or(int(c.ScrubRate), l.ScrubRate)
+	switch c.limits = l; {
+	case l.RebuildAfter < leastRebuild:
+		return fmt.Errorf("--rebuild-after is %s, in which a node cannot even be known to be down; give at least %s", l.RebuildAfter, leastRebuild)
+	case min(l.MoveRate, l.ScrubRate) < leastRate:
+		return fmt.Errorf("--move-rate and --scrub-rate are in bytes a second; give at least %s", api.Size(leastRate))
+	default:
+		return nil
 	}
-	if c.Advertise == "" {
-		c.Advertise = c.ownEntry()
-	}
-	host, err := checkAddress("--advertise", c.Advertise, false)
-	if ip := net.ParseIP(host); err == nil && (host == "" || ip != nil && ip.IsUnspecified()) {
-		return fmt.Errorf("peers cannot reach this node at %s; give --advertise its address as it stands in --join", c.Advertise)
-	}
-	return err
 }
 
-// ownEntry returns the entry of Join that means this node, or else Cluster.
-func (c *Config) ownEntry() string {
-	if slices.Contains(c.Join, c.Cluster) {
-		return c.Cluster
+func (c *settings) readKey() error {
+	const leastBytes, mostBytes = 16, 4096
+	if c.ClusterKeyFile == "" {
+		return nil
 	}
-	host, port, _ := net.SplitHostPort(c.Cluster)
-	own := lookup(host)
-	if host == "" || len(own) > 0 && own[0].IsUnspecified() {
-		addresses, _ := net.InterfaceAddrs() // Without them, --advertise is asked for.
-		for _, a := range addresses {
-			if network, ok := a.(*net.IPNet); ok {
-				own = append(own, network.IP)
-			}
-		}
+	file, err := os.Open(c.ClusterKeyFile)
+	if err == nil {
+		c.key, err = io.ReadAll(io.LimitReader(file, mostBytes+1))
+		_ = file.Close() // Nothing was written.
 	}
-	for _, entry := range c.Join {
-		entryHost, entryPort, _ := net.SplitHostPort(entry)
-		if entryPort == port && slices.ContainsFunc(lookup(entryHost), func(ip net.IP) bool { return slices.ContainsFunc(own, ip.Equal) }) {
-			return entry
-		}
+	if err != nil {
+		return fmt.Errorf("--cluster-key-file: %w; give a file that this node can read", err)
 	}
-	return c.Cluster
-}
-
-// lookup returns a host's addresses, or none if it has none for now.
-func lookup(host string) []net.IP {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host)
-	return ips
-}
-
-func isLoopback(host string) bool {
-	ips := lookup(host)
-	return len(ips) > 0 && !slices.ContainsFunc(ips, func(ip net.IP) bool { return !ip.IsLoopback() })
-}
-
-func checkAddress(flag, address string, anyPort bool) (host string, err error) {
-	host, portText, err := net.SplitHostPort(address)
-	if port, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil || port == 0 && !anyPort {
-		return "", fmt.Errorf("%s %q is not an address; write HOST:PORT, such as 127.0.0.1:6222", flag, address)
-	}
-	return host, nil
-}
-
-// checkPorts tries each address, so that a taken port is reported by its flag, and
-// before a data folder is made under a name that comes from it.
-func (c *Config) checkPorts() error {
-	for _, l := range c.listeners() {
-		socket, err := listen(l)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = socket.Close() }() // Held until all are tried, which catches two flags with one port.
+	size := len(c.key)
+	// Editors add line ends and byte order marks, and the copies on two nodes must still agree.
+	if c.key = bytes.TrimSpace(bytes.TrimPrefix(c.key, []byte("\ufeff"))); len(c.key) < leastBytes || size > mostBytes {
+		return fmt.Errorf("--cluster-key-file %s must hold a secret of %d to %d bytes; make one with: openssl rand -hex 32",
+			c.ClusterKeyFile, leastBytes, mostBytes)
 	}
 	return nil
-}
-
-func listen(l listener) (net.Listener, error) {
-	socket, err := new(net.ListenConfig).Listen(context.Background(), "tcp", l.address)
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("cannot listen on %s: the port is in use; stop what uses it, or give %s another address", l.address, l.flag)
-	case err != nil:
-		return nil, fmt.Errorf("%w; give %s an address of this machine", err, l.flag)
-	default:
-		return socket, nil
-	}
-}
-
-// newName returns the name for a new data folder. One made from the address for peers is unique.
-func (c *Config) newName() string {
-	if c.Node != "" || c.Cluster == "" {
-		return cmp.Or(c.Node, "node1")
-	}
-	words := strings.FieldsFunc(c.Advertise, func(r rune) bool { return api.CheckName("node", string(r)) != nil })
-	name := strings.Join(words, "-")
-	if port := "-" + words[len(words)-1]; len(name) > api.MaxNameBytes {
-		name = name[:api.MaxNameBytes-len(port)] + port
-	}
-	return name
 }

@@ -65,10 +65,7 @@ func (s *Server) withStatus(handle func(http.ResponseWriter, node.Status)) http.
 }
 
 func (s *Server) writeMetrics(w io.Writer, status node.Status) {
-	c, ready := status.Counters, 0
-	if status.NotReady == "" {
-		ready = 1
-	}
+	c, flag := status.Counters, map[bool]int{true: 1}
 	for _, counter := range []struct {
 		name  string
 		value uint64
@@ -79,7 +76,8 @@ func (s *Server) writeMetrics(w io.Writer, status node.Status) {
 		{"requests_refused", c.Refused}, {"requests_outcome_unknown", c.OutcomesUnknown}, {"requests_dropped", s.edge.Dropped()},
 		{"elections_won", c.ElectionsWon}, {"nominations", c.Nominations}, {"snapshots_installed", c.SnapshotsInstalled},
 		{"wal_syncs", c.LogSyncs}, {"wal_bytes", c.LogBytes}, {"checkpoints", c.Checkpoints}, {"segment_reads", c.SegmentReads},
-		{"frames_rejected", c.FramesRejected},
+		{"frames_rejected", c.FramesRejected}, {"moves_finished", c.MovesFinished}, {"leads_returned", c.LeadsReturned}, {"disk_stalls", c.DiskStalls},
+		{"scrub_passes", c.ScrubPasses}, {"scrub_bytes", c.ScrubBytes}, {"files_damaged", c.FilesDamaged}, {"files_mended", c.FilesMended},
 	} {
 		metrics.WriteCounterUint64(w, "detq_"+counter.name+"_total", counter.value)
 	}
@@ -87,9 +85,10 @@ func (s *Server) writeMetrics(w io.Writer, status node.Status) {
 		name  string
 		value int
 	}{
-		{"ready", ready}, {"nodes", status.Members}, {"nodes_live", status.MembersAlive},
+		{"ready", flag[status.NotReady == ""]}, {"nodes", status.Members}, {"nodes_live", status.MembersAlive},
 		{"replicas", status.Replicas}, {"replicas_behind", status.ReplicasBehind}, {"partitions_led", status.Leads},
 		{"metadata_revision", int(status.Revision)},
+		{"disk_full", flag[status.DiskFull]}, {"disk_stalled", flag[status.DiskStalled]}, {"segments_damaged", status.DamagedSegments},
 		{"pending_requests", status.PendingRequests}, {"pending_bytes", status.PendingBytes},
 	} {
 		metrics.WriteGaugeUint64(w, "detq_"+gauge.name, uint64(gauge.value))

@@ -54,11 +54,30 @@ func (s *Server) carryOut(out *machine.Effects) {
 		s.edge.Reply(reply)
 	}
 	for _, caller := range out.Probes {
-		s.others.Put(machine.Presence{Caller: caller, Present: s.hub.Listens(string(caller))}, 0)
+		// An external server does not tell who listens.
+		s.others.Put(machine.Presence{Caller: caller, Present: s.hub == nil || s.hub.Listens(string(caller))}, 0)
 	}
 	for _, note := range out.Notes {
 		s.cfg.Logger.Log(context.Background(), note.Level, note.Text)
 	}
+	if peers := out.Peers; peers != nil && s.hub != nil {
+		s.sendOnErrand("cannot keep a route to every member", func() error { return s.hub.SetPeers(peers) })
+	}
+	if s.hub == nil && s.node.Closed() != s.closed {
+		if s.closed = !s.closed; s.closed {
+			s.errands.Put(s.edge.Shut, 0)
+		} else {
+			s.sendOnErrand("cannot confirm the subscription to the subjects", func() error { return s.edge.Open(frontendQueue) })
+		}
+	}
+}
+
+func (s *Server) sendOnErrand(failure string, errand func() error) {
+	s.errands.Put(func() {
+		if err := errand(); err != nil {
+			s.cfg.Logger.Warn(failure, "error", err)
+		}
+	}, 0)
 }
 
 func (s *Server) runJob(job machine.Job) {

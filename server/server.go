@@ -1,5 +1,5 @@
 // Package server runs a node in production: with goroutines, the real clock and
-// disk, and an embedded NATS server.
+// disk, and an embedded or external NATS server.
 //
 // It decides nothing. It feeds the node its inputs and carries out its effects, as
 // the simulator does with models. Start at [Start], then read loop.go.
@@ -15,11 +15,14 @@ import (
 	"sync"
 	"time"
 
+	gonats "github.com/nats-io/nats.go"
+
 	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/osdisk"
 	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/node"
 	"github.com/detq/detq/transport"
 	"github.com/detq/detq/transport/nats"
@@ -34,14 +37,17 @@ const (
 
 // A Server is a running node.
 type Server struct {
-	cfg     Config
+	cfg     settings
+	url     string
 	name    string
 	member  bool
 	started time.Time
 
 	node     *node.Node // Only the loop touches it.
 	disk     *osdisk.Disk
-	hub      *nats.Hub
+	hub      *nats.Hub            // Nil on an external NATS.
+	closed   bool                 // To clients, as the node last said.
+	errands  *chute.Chute[func()] // What the loop must not wait for. The node makes few.
 	edge     *natsapi.Edge
 	endpoint transport.Endpoint
 	http     *http.Server
@@ -58,7 +64,8 @@ type Server struct {
 }
 
 // Start recovers the data folder, and returns once the node accepts clients.
-func Start(cfg Config) (*Server, error) {
+func Start(config Config) (*Server, error) {
+	cfg := settings{Config: config}
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
@@ -66,7 +73,7 @@ func Start(cfg Config) (*Server, error) {
 		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), done: make(chan struct{}),
 		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
 	}
-	for _, open := range []func() error{s.openNode, s.openNATS, s.openHTTP} {
+	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.openHTTP} {
 		if err := open(); err != nil {
 			s.close()
 			return nil, err
@@ -83,9 +90,11 @@ func (s *Server) folderError(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, store.ErrDamaged) && len(s.cfg.Join) > 0:
+		return fmt.Errorf("data folder %s: %w. Start the node again; it then sets the files aside and rejoins", s.cfg.Data, err)
 	case errors.Is(err, store.ErrDamaged):
-		return fmt.Errorf("data folder %s: %w. The node will not run on it, since it could break its promises; "+
-			"keep the files, and let the other nodes serve without this one", s.cfg.Data, err)
+		return fmt.Errorf("data folder %s: %w. A lone node has no peer to heal from, so it will not run, and has kept the files. "+
+			"Put them back from a copy, or see what can be saved with: detq verify --data %s", s.cfg.Data, err, s.cfg.Data)
 	default:
 		return fmt.Errorf("data folder %s: %w", s.cfg.Data, err)
 	}
@@ -99,7 +108,7 @@ func (s *Server) openNode() (err error) {
 	if err := s.cfg.checkPorts(); err != nil {
 		return err
 	}
-	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Limits: machine.DefaultLimits()}
+	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles, Limits: s.cfg.limits}
 	_, _ = rand.Read(cfg.Seed[:]) // It never fails.
 	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {
 		return s.folderError(err)
@@ -123,25 +132,40 @@ func (s *Server) openNode() (err error) {
 
 func (s *Server) openNATS() (err error) {
 	cfg := s.cfg
+	if cfg.NATS != "" {
+		return s.openExternal()
+	}
 	s.hub, err = nats.StartHub(nats.HubConfig{
 		Name: s.name, Listen: cfg.Listen, Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join, Logger: cfg.Logger,
+		Key: cfg.key, Unlisted: !cfg.roles.Has(wire.FrontendRole),
 	})
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, s.hub.Shutdown)
+	s.closers, s.url = append(s.closers, s.hub.Shutdown), "nats://"+s.hub.ClientAddress()
 	conn, err := s.hub.ConnectAsFrontend()
-	if err == nil {
-		s.edge, err = natsapi.Serve(conn, cfg.Prefix, func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) })
-	}
 	if err != nil {
-		return fmt.Errorf("subscribe to the subjects: %w", err)
+		return err
 	}
+	return s.attach(conn, "", s.hub.Endpoint)
+}
+
+// attach connects the node to its clients and its peers.
+func (s *Server) attach(conn *gonats.Conn, queue string, endpoint func(transport.Receiver) (transport.Endpoint, error)) (err error) {
+	s.edge = natsapi.New(conn, s.cfg.Prefix, func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) })
 	s.closers = append(s.closers, s.edge.Close)
-	if s.endpoint, err = s.hub.Endpoint(receiver{s.others}); err != nil {
+	if s.closed = s.hub == nil && s.node.Closed(); !s.closed {
+		if err := s.edge.Open(queue); err != nil {
+			return fmt.Errorf("subscribe to the subjects: %w", err)
+		}
+	}
+	if s.endpoint, err = endpoint(receiver{s.others}); err != nil {
 		return fmt.Errorf("subscribe to the peers: %w", err)
 	}
-	s.closers = append(s.closers, s.endpoint.Close)
+	s.errands = chute.New[func()](0)
+	var runner sync.WaitGroup
+	runner.Go(func() { s.errands.Drain(func(errand func()) { errand() }) })
+	s.closers = append(s.closers, s.endpoint.Close, runner.Wait, s.errands.Close)
 	return nil
 }
 
@@ -158,7 +182,7 @@ func (s *Server) close() {
 func (s *Server) Name() string { return s.name }
 
 // URL returns where NATS clients connect.
-func (s *Server) URL() string { return "nats://" + s.hub.ClientAddress() }
+func (s *Server) URL() string { return s.url }
 
 // HTTPURL returns the root of the HTTP routes, or "" if there are none.
 func (s *Server) HTTPURL() string { return s.httpURL }
@@ -178,5 +202,5 @@ func (s *Server) Stop(ctx context.Context) error {
 	}
 }
 
-// Done is closed when the node has ended, by Stop or by a failure. Stop then returns the reason.
+// Done is closed when the node has ended, by Stop, by its removal or by a failure. Stop then returns the reason.
 func (s *Server) Done() <-chan struct{} { return s.done }

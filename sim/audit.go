@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"slices"
+
 	"github.com/cespare/xxhash/v2"
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -21,6 +23,9 @@ const stateEvery = 8
 type audit struct {
 	world      *world
 	disks      map[*host]*auditedDisk
+	homes      map[wire.NodeID]*host
+	excused    map[wire.NodeID]bool               // Folders that a fault has made break their promises.
+	rosters    map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
 	leaders    map[shardTerm]*host
 	lastLeader *host
 	entries    map[shardIndex]fingerprint
@@ -32,8 +37,9 @@ type shardTerm struct {
 }
 
 type shardIndex struct {
-	shard wire.Shard
-	index wire.Index
+	shard  wire.Shard
+	forced wire.Revision // A shard that goes on without its majority begins another history.
+	index  wire.Index
 }
 
 type fingerprint struct {
@@ -48,7 +54,10 @@ type auditedDisk struct {
 }
 
 func newAudit(w *world) audit {
-	return audit{world: w, disks: map[*host]*auditedDisk{}, leaders: map[shardTerm]*host{}, entries: map[shardIndex]fingerprint{}}
+	return audit{
+		world: w, disks: map[*host]*auditedDisk{}, homes: map[wire.NodeID]*host{}, excused: map[wire.NodeID]bool{},
+		rosters: map[wire.Shard][2][]wire.ReplicaID{}, leaders: map[shardTerm]*host{}, entries: map[shardIndex]fingerprint{},
+	}
 }
 
 // synced returns a shard as a host's disk is sure to keep it, or nil if it has none.
@@ -100,9 +109,12 @@ func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
 	default:
 		return
 	}
+	if a.excused[wire.ReplicaID(m.GetFrom()).Node()] {
+		return
+	}
 	// A later term on disk supersedes the promise. A dropped shard never speaks again.
 	im := a.synced(h, shard)
-	if im == nil && a.dropped(h, shard) || im != nil && (im.Hard.Term > term || im.Hard.Term == term && backed(im)) {
+	if im == nil && a.dropped(h, shard) || im != nil && uint64(im.Base.Replica) == m.GetFrom() && (im.Hard.Term > term || im.Hard.Term == term && backed(im)) {
 		return
 	}
 	a.world.fail("durable", "%s sent %s for shard %s, term %d, index %d, which a power cut could undo",
@@ -128,7 +140,7 @@ func (a *audit) applied(h *host, e machine.Applied) {
 		}
 		got.state = state.Sum64()
 	}
-	key := shardIndex{e.Shard, e.Index}
+	key := shardIndex{e.Shard, e.Roster.Forced, e.Index}
 	switch first, seen := a.entries[key]; {
 	case !seen:
 		a.entries[key] = got
@@ -140,21 +152,36 @@ func (a *audit) applied(h *host, e machine.Applied) {
 	}
 }
 
-// checkCommitted makes sure that a majority has synced an entry before anyone acts on it.
+// checkCommitted makes sure that a majority has synced an entry before anyone acts on it. A change
+// of voters takes effect when it is applied, so the entries around it may count under the ones before.
 func (a *audit) checkCommitted(by *host, e machine.Applied) {
-	holders := 0
-	for _, voter := range e.Voters {
-		h := a.world.hosts[voter.Node()-1]
+	rosters := a.rosters[e.Shard]
+	if !slices.Equal(rosters[1], e.Roster.Voters) {
+		rosters = [2][]wire.ReplicaID{rosters[1], e.Roster.Voters}
+		a.rosters[e.Shard] = rosters
+	}
+	if holders := a.holders(e, rosters[1]); holders < catalog.Majority(len(rosters[1])) && a.holders(e, rosters[0]) < catalog.Majority(len(rosters[0])) {
+		a.world.fail("durable", "%s applied index %d of shard %s, which only %d of %d replicas have synced",
+			by.name, e.Index, e.Shard, holders, len(rosters[1]))
+	}
+}
+
+func (a *audit) holders(e machine.Applied, voters []wire.ReplicaID) (n int) {
+	for _, voter := range voters {
+		h := a.homes[voter.Node()]
+		if a.excused[voter.Node()] {
+			n++
+		}
+		if h == nil || h.member != voter.Node() || a.excused[voter.Node()] {
+			continue
+		}
 		switch im := a.synced(h, e.Shard); {
 		case im == nil && a.dropped(h, e.Shard):
-			holders++
-		case im == nil || im.Last() < e.Index:
+			n++
+		case im == nil || im.Base.Replica != voter || im.Last() < e.Index:
 		case im.Base.Index >= e.Index || wire.Term(im.Entries[e.Index-im.Base.Index-1].GetTerm()) == e.Term:
-			holders++
+			n++
 		}
 	}
-	if holders < catalog.Majority(len(e.Voters)) {
-		a.world.fail("durable", "%s applied index %d of shard %s, which only %d of %d replicas have synced",
-			by.name, e.Index, e.Shard, holders, len(e.Voters))
-	}
+	return n
 }

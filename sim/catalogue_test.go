@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/simdisk"
 	"github.com/detq/detq/internal/wire"
 	lin "github.com/detq/detq/linearizability"
 )
@@ -58,8 +57,8 @@ func TestInitOnAllNodesAtOnceFoundsOneCluster(t *testing.T) {
 func TestWipedNodeFoundsNothing(t *testing.T) {
 	play(t, 3, nil, func(s *script) {
 		_, _, c := s.cast()
-		heal, restart, own := s.isolate(c), c.takeDown(true), c.disk
-		c.disk = simdisk.New(s.plan.limits.SectorBytes)
+		heal, restart := s.isolate(c), c.takeDown(true)
+		c.wipe()
 		restart()
 		s.await("the start", func() bool { return c.process != nil })
 		s.via(c)
@@ -68,9 +67,6 @@ func TestWipedNodeFoundsNothing(t *testing.T) {
 
 		heal()
 		info := s.insist(s.proc, &api.Admin{Action: api.ClusterInit}).(*api.ClusterInfo)
-		s.require(info.Existed && c.process.node.Status().Members == 0, "an empty folder has taken a member's place")
-		restart = c.takeDown(true)
-		c.disk = own
-		restart()
+		s.require(info.Existed, "an empty folder has founded a second cluster")
 	})
 }

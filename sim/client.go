@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -30,11 +31,15 @@ func (c *client) connected(w *world) *connection {
 	if !c.conn.usable() {
 		h := c.pinned
 		if h == nil {
-			h = pick(c.dice, w.reachable...)
+			h = pick(c.dice, frontends(w.reachable)...)
 		}
 		c.conn = w.connect(h)
 	}
 	return c.conn
+}
+
+func frontends(hosts []*host) []*host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h *host) bool { return !h.roles.Has(wire.FrontendRole) })
 }
 
 // send makes one try. After trouble the client moves to another node.

@@ -112,14 +112,14 @@ func TestNoKindOfRequestShutsOutAnother(t *testing.T) {
 		s.require(s.publish(s.proc, s.message(), 1).Outcome == lin.Done, "a publish got %v", s.last)
 		s.sleep(3 * time.Second)
 
-		s.hosts[0].stalled = true
+		s.hosts[0].stalls = 1
 		for range 200 {
 			s.meanwhile(func(s *script) { s.publish(s.proc, s.message(), 1) })
 			s.sleep(time.Millisecond)
 		}
 		s.publish(s.proc, s.message(), 1)
 		s.failure(api.TooManyRequests)
-		s.clock.After(100*time.Millisecond, func() { s.hosts[0].stalled = false })
+		s.clock.After(100*time.Millisecond, func() { s.hosts[0].stalls = 0 })
 		s.require(len(s.fetch(s.proc, longPoll(), 1)) == 1, "a fetch got %v", s.last)
 	})
 }
@@ -221,7 +221,11 @@ func TestAFollowerCatchesUpOnATrimmedPartition(t *testing.T) {
 		s.via(a)
 		restart := c.takeDown(false)
 		s.put(aside, 75)
-		s.settleAside(wire.Ack, s.takeAside(60)...)
+		for left := 60; left > 0; {
+			got := s.takeAside(left)
+			s.settleAside(wire.Ack, got...)
+			left -= len(got)
+		}
 		restart()
 		s.await("a snapshot", func() bool { return s.whyUnwell() == "" && c.counters().SnapshotsInstalled > 0 })
 

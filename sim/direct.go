@@ -20,59 +20,79 @@ const liveBound = 60 * time.Second
 func (w *world) direct(p *proc) {
 	c := w.newClient("director")
 	w.scheduleStrikes(true)
-	placement := w.setUp(p, c)
+	w.setUp(p, c)
 
 	w.startWorkload(p, c)
 	w.scheduleStrikes(false)
 	p.sleep(stormTime + time.Millisecond)
 	w.calm = true
 
-	// A majority must get by on its own.
+	// A majority must get by on its own, once it is known what a majority is.
+	w.awaitShape(p)
 	healed := slices.Clone(w.hosts)
-	c.Shuffle(len(healed), func(i, j int) { healed[i], healed[j] = healed[j], healed[i] })
+	for again := true; again; again = !healed[0].roles.Has(wire.FrontendRole) {
+		c.Shuffle(len(healed), func(i, j int) { healed[i], healed[j] = healed[j], healed[i] })
+	}
 	healed, broken := healed[:catalog.Majority(len(healed))], healed[catalog.Majority(len(healed)):]
 	var undos []func()
 	for _, h := range broken {
 		undos = append(undos, pick(c.dice, h.pause, func() func() { return w.isolate(h) }, func() func() { return h.takeDown(true) })())
 	}
 	w.reachable, c.conn = healed, nil
-	w.recover(p, c, placement)
+	w.recover(p, c)
 
 	all(undos)()
 	w.reachable = w.hosts
-	w.finish(p, c, placement)
+	w.finish(p, c)
 }
 
-// setUp founds the cluster and makes the topics. It returns where their replicas are.
-func (w *world) setUp(p *proc, c *client) map[string][]api.PartitionInfo {
+// setUp founds the cluster and makes the topics.
+func (w *world) setUp(p *proc, c *client) {
 	if len(w.hosts) > 1 && c.oneIn(3) { // Two operators at once must found one cluster.
 		w.spawn(func(p *proc) { w.newClient("rival").insist(p, &api.Admin{Action: api.ClusterInit}) })
 	}
 	c.insist(p, &api.Admin{Action: api.ClusterInit})
-	placement := map[string][]api.PartitionInfo{}
 	for _, t := range w.plan.topics {
-		placement[t.name] = c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: t.name, Settings: t.settings()}).(*api.TopicInfo).Partitions
+		c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: t.name, Settings: t.settings()})
+		c.archive(p, t.name)
+		for partition := 0; partition < t.partitions && w.plan.has(DiskFull); partition++ {
+			w.probe(p, c, t.name, wire.Partition(partition)) // It never expires, so the archive holds all that follows.
+		}
 		for _, group := range t.groups {
 			c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: t.name, Group: group.name, Settings: group.settings()})
 		}
 	}
-	return placement
+}
+
+// archive gives a topic a group that never fetches, if disks may fill. A full disk drops what every
+// group has settled, and the checkers read each topic whole at the end. So nothing of it may go.
+func (c *client) archive(p *proc, topic string) {
+	if p.plan.has(DiskFull) {
+		c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: topic, Group: "archive"})
+	}
+}
+
+func (w *world) awaitShape(p *proc) {
+	if !p.until(func() bool { return !w.reshaping && w.whyUnsettled() == "" }) {
+		p.abort("shaped", "with every fault ended, %s", w.whyUnsettled())
+	}
 }
 
 // recover requires that the reachable hosts agree on the catalogue, and that every
 // partition with a majority among them takes a publish and is emptied by its groups.
-func (w *world) recover(p *proc, c *client, placement map[string][]api.PartitionInfo) {
+func (w *world) recover(p *proc, c *client) {
+	cat, _ := catalog.Decode(w.newest.Encode()) // As it is now: replicas may move off the broken hosts meanwhile.
 	for _, t := range w.plan.topics {
 		var able []wire.Partition
-		for _, part := range placement[t.name] {
-			present := len(slices.DeleteFunc(slices.Clone(part.Replicas), func(name string) bool {
+		for id, layout := range cat.Topic(t.name).Placement {
+			present := len(slices.DeleteFunc(cat.Hosts(layout.Replicas), func(name string) bool {
 				return !slices.Contains(w.reachable, w.host(name))
 			}))
-			if present < catalog.Majority(len(part.Replicas)) {
+			if present < catalog.Majority(len(layout.Replicas)) {
 				continue
 			}
-			if able = append(able, part.ID); t.confirm == api.Majority || present == len(part.Replicas) {
-				w.probe(p, c, t.name, part.ID)
+			if able = append(able, wire.Partition(id)); t.confirm == api.Majority || present == len(layout.Replicas) {
+				w.probe(p, c, t.name, wire.Partition(id))
 			}
 		}
 		for _, group := range t.groups {
@@ -133,12 +153,13 @@ func (w *world) whyUnwell() string {
 }
 
 // finish waits until all is well everywhere, and reads every topic whole for the checkers.
-func (w *world) finish(p *proc, c *client, placement map[string][]api.PartitionInfo) {
+func (w *world) finish(p *proc, c *client) {
 	w.calm = true
 	if !p.until(func() bool { return w.working == 0 && w.whyUnwell() == "" }) {
 		p.abort("live", "with every fault ended, %d clients still wait; %s", w.working, w.whyUnwell())
 	}
-	w.recover(p, c, placement)
+	w.awaitShape(p)
+	w.recover(p, c)
 	if w.pipeline != nil {
 		w.pipeline.finish(p, c)
 	}

@@ -12,8 +12,13 @@ func (w *world) scheduleStrikes(founding bool) {
 	for i, s := range w.plan.strikes {
 		if s.founding == founding {
 			w.clock.After(s.at, func() {
+				d := w.plan.dice("strike %s %d", s.kind, i)
+				if slices.Contains(harms, s.kind) {
+					w.harmSoon(s, d)
+					return
+				}
 				w.count(s.kind)
-				w.clock.After(s.span, w.inject(s, w.plan.dice("strike %s %d", s.kind, i)))
+				w.clock.After(s.span, w.inject(s, d))
 			})
 		}
 	}
@@ -42,6 +47,16 @@ func (w *world) inject(s strike, d dice) (undo func()) {
 		return w.takeDown(d, false)
 	case PowerCut:
 		return w.takeDown(d, true)
+	case SyncError:
+		disk := w.victim(d).disk
+		disk.Failing = true
+		return func() { disk.Failing = false }
+	case DiskStall:
+		return w.victim(d).stall()
+	case DiskFull:
+		disk := w.victim(d).disk
+		disk.Capacity = max(disk.Used()+int64(pick(d, -1<<30, 0, w.plan.limits.WALBytes, 4*w.plan.limits.WALBytes, 20<<10)), 1)
+		return func() { disk.Capacity = 0 }
 	case LyingFsync:
 		h := w.victim(d)
 		h.disk.Lying = true
@@ -67,7 +82,7 @@ func all(undos []func()) func() {
 
 // victim returns any host, but more often one that has lately led a shard.
 func (w *world) victim(d dice) *host {
-	if h := w.audit.lastLeader; h != nil && d.oneIn(2) {
+	if h := w.audit.lastLeader; h != nil && !h.retired && d.oneIn(2) {
 		return h
 	}
 	return pick(d, w.hosts...)
@@ -105,6 +120,12 @@ func (h *host) pause() (undo func()) {
 			p.stepSoon()
 		}
 	}
+}
+
+// stall keeps a host's disk from finishing any job.
+func (h *host) stall() (undo func()) {
+	h.stalls++
+	return func() { h.stalls-- }
 }
 
 // cut drops all frames from some hosts to others.

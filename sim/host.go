@@ -2,10 +2,12 @@ package sim
 
 import (
 	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/node"
 	"github.com/detq/detq/transport"
@@ -18,20 +20,26 @@ const wallStart = wire.Stamp(1_893_456_000 * time.Second)
 // A host is a machine: a disk, and at times a process. It is the simulator's
 // counterpart of package server.
 type host struct {
-	world   *world
-	name    string
-	disk    *simdisk.Disk
-	dice    dice
-	boots   int
-	process *process // Nil while none runs.
-	held    int      // Faults that keep it down.
-	pauses  int      // Faults that keep it frozen.
-	stalled bool     // Its disk finishes no job.
+	world      *world
+	name, zone string
+	roles      wire.Roles
+	join       []string
+	member     wire.NodeID // What its folder last was.
+	disk       *simdisk.Disk
+	dice       dice
+	boots      int
+	process    *process // Nil while none runs.
+	held       int      // Faults that keep it down.
+	pauses     int      // Faults that keep it frozen.
+	stalls     int      // Faults that keep its disk from finishing a job.
+
+	removable, retired bool // An operator has asked for its removal; that has happened.
 }
 
 type process struct {
 	host     *host
 	node     *node.Node
+	self     wire.NodeID // Zero until it is a member.
 	endpoint *simnet.Endpoint
 	origin   time.Duration // Of its monotonic clock, which starts anywhere.
 
@@ -45,37 +53,50 @@ type process struct {
 }
 
 func (h *host) boot() {
-	if h.process != nil || h.held > 0 {
+	if h.process != nil || h.held > 0 || h.retired {
 		return
 	}
 	w := h.world
 	h.boots++
 	p := &process{host: h, origin: w.clock.now - h.dice.between(1, time.Hour)}
 	cfg := node.Config{
-		Name: h.name, Address: h.name, Limits: w.plan.limits, Seed: w.plan.key("boot %s %d", h.name, h.boots),
+		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles,
+		Limits: w.plan.limits, Seed: w.plan.key("boot %s %d", h.name, h.boots),
 		Observe: func(a machine.Applied) { w.audit.applied(h, a) },
-	}
-	for _, peer := range w.hosts {
-		if len(w.hosts) > 1 {
-			cfg.Join = append(cfg.Join, peer.name)
-		}
 	}
 	var disk machine.Disk = h.disk
 	if w.plan.has(PowerCut) && !w.calm && h.dice.oneIn(8) {
 		disk = h.disk.DyingAfter(h.dice.IntN(12)) // The power may fail again during recovery.
 	}
 	var err error
-	if p.node, err = node.New(cfg, disk, p.time()); errors.Is(err, simdisk.ErrDead) {
+	asides := len(store.Asides(h.disk))
+	switch p.node, err = node.New(cfg, disk, p.time()); {
+	case errors.Is(err, simdisk.ErrDead):
 		w.count(PowerCut)
 		h.disk.PowerCut(h.dice.Rand)
 		w.clock.After(h.dice.between(0, 100*time.Millisecond), h.boot)
 		return
-	} else if err != nil {
-		w.fail("durable", "%s cannot start: %v", h.name, err)
+	case err != nil:
+		h.failed("cannot start", err)
 		return
+	case len(store.Asides(h.disk)) > asides && !w.audit.excused[h.member]:
+		w.fail("durable", "%s has given up a folder that had lost no promise", h.name)
 	}
 	h.process, p.endpoint = p, w.net.Attach(h.name, p)
 	p.stepSoon()
+}
+
+// failed judges the error that has ended a process. If a fault explains it, a supervisor starts another.
+func (h *host) failed(how string, err error) {
+	w := h.world
+	switch {
+	case errors.Is(err, node.ErrRemoved) && h.removable:
+		w.retire(h)
+	case errors.Is(err, simdisk.ErrSync), errors.Is(err, machine.ErrNoSpace), w.hurt == h && errors.Is(err, fs.ErrNotExist):
+		w.clock.After(h.dice.between(0, 500*time.Millisecond), h.boot)
+	default:
+		w.fail("durable", "%s %s: %v", h.name, how, err)
+	}
 }
 
 // kill ends the process at once. Each disk job under way gets some of its work done.
@@ -136,9 +157,11 @@ func (p *process) step() {
 	out := p.node.Step(now, p.inbox)
 	p.inbox = p.inbox[:0]
 	if out.Fatal != nil {
-		w.fail("durable", "%s has stopped: %v", h.name, out.Fatal)
+		h.kill(false)
+		h.failed("has stopped", out.Fatal)
 		return
 	}
+	p.observe()
 	for _, s := range out.Sends {
 		if s.Class == transport.Data {
 			w.audit.sent(h, s.Frame)
@@ -167,6 +190,21 @@ func (p *process) step() {
 	}
 }
 
+// observe notes who the node is, and what it knows of the cluster.
+func (p *process) observe() {
+	w, cat := p.host.world, p.node.Catalog()
+	if cat == nil {
+		return
+	}
+	if p.self == 0 {
+		p.self = p.node.Status().Self
+		p.host.member, w.audit.homes[p.self] = p.self, p.host
+	}
+	if w.newest == nil || cat.Revision > w.newest.Revision {
+		w.newest = cat
+	}
+}
+
 // startJob runs a lane's first job when its time is up: as late as can be, so that
 // whatever does not wait for it is caught out.
 func (p *process) startJob(lane machine.Lane) {
@@ -179,7 +217,7 @@ func (p *process) startJob(lane machine.Lane) {
 		if !p.running() {
 			return
 		}
-		if !h.stalled {
+		if h.stalls == 0 {
 			job := p.lanes[lane][0]
 			p.lanes[lane] = p.lanes[lane][1:]
 			p.give(machine.JobDone{Job: job, Err: job.Run(h.disk)})

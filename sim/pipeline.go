@@ -49,6 +49,11 @@ func startPipeline(p *proc, c *client) *pipeline {
 		if i < len(stages)-1 {
 			group := groupPlan{order: api.ByKey, maxAttempts: 3}
 			c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: topic, Group: stageGroup, Settings: group.settings()})
+			c.archive(p, topic)
+		}
+		if dlq := api.DefaultDLQ(topic, stageGroup); i < len(stages)-1 && p.plan.has(DiskFull) { // A redrive settles dead letters.
+			c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: dlq})
+			c.archive(p, dlq)
 		}
 	}
 	for stage := range len(stages) - 1 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 )
 
 // stormTime is how long clients work while faults strike.
@@ -19,6 +20,8 @@ const stormTime = 30 * time.Second
 type plan struct {
 	seed              Seed
 	nodes             int
+	zones             int          // Hosts are dealt out among them. Zero gives none a zone.
+	roles             []wire.Roles // Of the first hosts. The rest have all.
 	limits            machine.Limits
 	latency           time.Duration // Of the network.
 	syncs             time.Duration // What a disk job takes, about.
@@ -90,6 +93,9 @@ func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] 
 
 func (p *plan) has(kind Fault) bool { return slices.Contains(p.kinds, kind) }
 
+// harmful reports whether disks may lose what they have synced. Only three replicas survive that.
+func (p *plan) harmful() bool { return slices.ContainsFunc(harms, p.has) }
+
 func drawPlan(cfg Config) *plan {
 	p := &plan{seed: cfg.Seed, nodes: cfg.Nodes, kinds: cfg.Faults}
 	d := p.dice("shape")
@@ -98,12 +104,19 @@ func drawPlan(cfg Config) *plan {
 	}
 	p.latency = pick(d, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond)
 	p.syncs = pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond)
-	p.limits = drawLimits(d)
+	p.limits, p.zones = drawLimits(d), pick(d, 0, 0, 2, 3)
+	if p.kinds == nil {
+		harmless := d.oneIn(3) // Or there would hardly be a run with fewer than three replicas.
+		p.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(kind Fault) bool { return d.oneIn(4) || harmless && slices.Contains(harms, kind) })
+	}
 	for i := range 1 + d.IntN(2) {
 		t := topicPlan{
 			name: fmt.Sprintf("topic-%d", i), partitions: 1 + d.IntN(3),
 			replicas: api.Replicas(min(pick(d, 0, 0, 0, 0, 1, 2, 5), p.nodes)),
 			confirm:  pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica),
+		}
+		if p.harmful() && t.replicas < 3 {
+			t.replicas = 0
 		}
 		for g := range pick(d, 1, 1, 2) {
 			t.groups = append(t.groups, groupPlan{
@@ -114,9 +127,6 @@ func drawPlan(cfg Config) *plan {
 		p.topics = append(p.topics, t)
 	}
 	p.pipeline, p.steward = d.oneIn(2), d.oneIn(2)
-	if p.kinds == nil {
-		p.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(Fault) bool { return d.oneIn(4) })
-	}
 	for _, kind := range slices.Compact(slices.Sorted(slices.Values(p.kinds))) {
 		p.drawStrikes(kind)
 	}
@@ -142,11 +152,16 @@ func drawLimits(d dice) machine.Limits {
 	l.Leased = pick(d, 8, l.Leased, l.Leased)
 	l.Held = pick(d, 24, l.Held, l.Held)
 	l.RecentChanges = pick(d, 1, 4, l.RecentChanges)
+	l.MoveRate = pick(d, 64<<10, l.MoveRate)
+	l.ScrubRate, l.ScrubRest = pick(d, 256<<10, l.ScrubRate), pick(d, 2*time.Second, 10*time.Second)
+	l.StallAfter = pick(d, 500*time.Millisecond, l.StallAfter)
+	l.SteadyAfter = pick(d, time.Second, 3*time.Second, l.SteadyAfter)
+	l.RebuildAfter = pick(d, time.Second, 5*time.Second, l.RebuildAfter)
 	return l
 }
 
 func (p *plan) drawStrikes(kind Fault) {
-	if kind == Consumer || kind == Catalogue {
+	if kind == Consumer || kind == Catalogue || kind == Membership {
 		return // Clients commit these.
 	}
 	d := p.dice("strikes %s", kind)
@@ -154,7 +169,7 @@ func (p *plan) drawStrikes(kind Fault) {
 		span := d.between(0, pick(d, 100*time.Millisecond, 2*time.Second, 2*time.Second, 8*time.Second))
 		p.strikes = append(p.strikes, strike{kind: kind, at: d.between(0, stormTime-span), span: span})
 	}
-	if kind != LyingFsync && d.oneIn(6) {
+	if kind != LyingFsync && !slices.Contains(harms, kind) && d.oneIn(6) {
 		p.strikes = append(p.strikes, strike{kind, d.between(0, 400*time.Millisecond), d.between(0, time.Second), true})
 	}
 }

@@ -39,10 +39,10 @@ func TestCandidateWaitsForItsOwnVoteToSync(t *testing.T) {
 	play(t, 3, nil, func(s *script) {
 		a, b, c := s.cast()
 		s.confirm(1)
-		b.stalled, c.stalled = true, true
+		b.stalls, c.stalls = 1, 1
 		restart := a.takeDown(false)
 		s.sleep(3 * time.Second)
-		b.stalled, c.stalled = false, false
+		b.stalls, c.stalls = 0, 0
 		s.confirm(1)
 		restart()
 	})
@@ -105,13 +105,13 @@ func TestEveryReplicaWaitsForAll(t *testing.T) {
 	play(t, 3, func(p *plan) { p.topics[0].confirm = api.EveryReplica }, func(s *script) {
 		a, _, c := s.cast()
 		s.via(a)
-		c.stalled = true
+		c.stalls = 1
 		m := s.message()
 		for range 2 { // The second is a duplicate, which waits too.
 			s.publish(s.proc, m, 1)
 			s.failure(api.OutcomeUnknown)
 		}
-		c.stalled = false
+		c.stalls = 0
 		s.require(s.publish(s.proc, m, 1).Duplicate, "the retry got %v", s.last)
 
 		restart := c.takeDown(false)

@@ -56,7 +56,7 @@ func playOnce(seed Seed, nodes int, adjust func(*plan), story func(*script)) *Vi
 	w := newWorld(p)
 	w.run(func(p *proc) {
 		s := &script{proc: p, client: w.newClient("script")}
-		placement := w.setUp(p, s.client)
+		w.setUp(p, s.client)
 		s.await("a healthy cluster", func() bool { return w.whyUnwell() == "" })
 		story(s)
 		w.calm, w.reachable, s.pinned, s.conn = true, w.hosts, nil, nil
@@ -65,7 +65,7 @@ func playOnce(seed Seed, nodes int, adjust func(*plan), story func(*script)) *Vi
 				w.startConsumer(topic.name, group, w.newClient("drain %s %s", topic.name, group.name))
 			}
 		}
-		w.finish(p, s.client, placement)
+		w.finish(p, s.client)
 	})
 	return w.violation
 }

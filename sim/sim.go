@@ -20,20 +20,34 @@ type Fault string
 
 // The kinds of fault.
 const (
-	Loss      Fault = "loss"
-	Duplicate Fault = "duplicate"
-	Delay     Fault = "delay"
-	Partition Fault = "partition"
-	Crash     Fault = "crash"
-	PowerCut  Fault = "power-cut"
-	Pause     Fault = "pause"
-	Consumer  Fault = "consumer"
-	Catalogue Fault = "catalogue"
+	Loss       Fault = "loss"
+	Duplicate  Fault = "duplicate"
+	Delay      Fault = "delay"
+	Partition  Fault = "partition"
+	Crash      Fault = "crash"
+	PowerCut   Fault = "power-cut"
+	Pause      Fault = "pause"
+	BitFlip    Fault = "bit-flip"
+	Truncate   Fault = "truncate"
+	Misdirect  Fault = "misdirect"
+	Wipe       Fault = "wipe"
+	SyncError  Fault = "sync-error"
+	DiskStall  Fault = "disk-stall"
+	DiskFull   Fault = "disk-full"
+	Membership Fault = "membership"
+	Consumer   Fault = "consumer"
+	Catalogue  Fault = "catalogue"
 	// LyingFsync is outside what detq can survive, and comes only on request. It shows what a failure looks like.
 	LyingFsync Fault = "lying-fsync"
 )
 
-var defaultFaults = []Fault{Loss, Duplicate, Delay, Partition, Crash, PowerCut, Pause, Consumer, Catalogue}
+var defaultFaults = []Fault{
+	Loss, Duplicate, Delay, Partition, Crash, PowerCut, Pause,
+	BitFlip, Truncate, Misdirect, Wipe, SyncError, DiskStall, DiskFull, Consumer, Membership, Catalogue,
+}
+
+// harms are the faults that destroy what a disk has synced.
+var harms = []Fault{BitFlip, Truncate, Misdirect, Wipe}
 
 // ParseFaults reads a list of kinds with commas between, or "none".
 func ParseFaults(list string) ([]Fault, error) {
@@ -74,7 +88,7 @@ type Result struct {
 	TraceHash  string        `json:"trace_hash"` // Covers every frame, operation and fault, with its time.
 	Events     uint64        `json:"events"`
 	SimSeconds float64       `json:"sim_seconds"`
-	Nodes      int           `json:"nodes"`
+	Nodes      int           `json:"nodes"` // At the start.
 	Operations int           `json:"operations"`
 	Faults     map[Fault]int `json:"faults"`
 	Violation  *Violation    `json:"violation,omitempty"`
@@ -122,7 +136,7 @@ func (w *world) run(script func(*proc)) {
 func (w *world) result() Result {
 	return Result{
 		Seed: w.plan.seed, OK: w.violation == nil, TraceHash: fmt.Sprintf("%016x", w.hash.Sum64()),
-		Events: w.clock.events, SimSeconds: float64(w.clock.now.Milliseconds()) / 1000, Nodes: len(w.hosts),
+		Events: w.clock.events, SimSeconds: float64(w.clock.now.Milliseconds()) / 1000, Nodes: w.plan.nodes,
 		Operations: len(w.history.Ops), Faults: w.injected, Violation: w.violation,
 	}
 }

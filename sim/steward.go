@@ -27,7 +27,7 @@ type steward struct {
 
 func startSteward(p *proc, c *client) {
 	s := &steward{client: p.newClient("steward"), first: 1, next: 1, unsettled: map[wire.Offset]bool{}}
-	s.order, s.trimmed = pick(s.dice, api.ByKey, api.ByPartition, api.Unordered), s.oneIn(2)
+	s.order, s.trimmed = pick(s.dice, api.ByKey, api.ByPartition, api.Unordered), s.oneIn(2) || p.plan.has(DiskFull)
 	settings := api.Settings{"dedup-window": "1h"}
 	if s.trimmed {
 		settings["retain"], settings["max-bytes"] = pick[api.SettingValue](s.dice, "0s", "300ms", "1h"), "4KB"

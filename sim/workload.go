@@ -40,6 +40,9 @@ func (w *world) startWorkload(p *proc, c *client) {
 			}
 		}
 	}
+	if w.plan.has(Membership) {
+		w.startReshaper()
+	}
 	if w.plan.has(Catalogue) {
 		w.startOperator("first")
 		w.startOperator("second")

@@ -3,11 +3,14 @@ package sim
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/simdisk"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/linearizability"
 	"github.com/detq/detq/transport/simnet"
 )
@@ -20,14 +23,19 @@ type world struct {
 	plan  *plan
 	clock scheduler
 	net   *simnet.Network
-	hosts []*host
+	hosts []*host // Without those that have been removed. The slice is never changed in place.
+	made  int     // Hosts, ever.
 	stops []func()
 	audit audit
+
+	newest *catalog.Catalog // The newest that any node has had.
+	hurt   *host            // The one whose disk is damaged, until that is healed.
 
 	reachable   []*host // Where clients connect.
 	connections int
 	calm        bool      // The storm is over: clients start no new work, and commit no faults.
 	working     int       // Clients that have yet to finish theirs.
+	reshaping   bool      // An operator's request to change the members is under way.
 	finished    bool      // Consumers stop too.
 	pipeline    *pipeline // Nil if none runs.
 
@@ -47,14 +55,44 @@ func newWorld(p *plan) *world {
 		w.history.ClockSlack += maxDelay
 	}
 	for i := range p.nodes {
-		name := fmt.Sprintf("n%d", i+1)
-		w.hosts = append(w.hosts, &host{world: w, name: name, disk: simdisk.New(p.limits.SectorBytes), dice: p.dice("host %s", name)})
+		var roles wire.Roles
+		if i < len(p.roles) {
+			roles = p.roles[i]
+		}
+		w.newHost(roles)
 	}
-	w.reachable = w.hosts
 	for _, h := range w.hosts {
+		if p.nodes > 1 {
+			h.join = w.names()
+		}
 		w.clock.After(h.dice.between(0, 100*time.Millisecond), h.boot)
 	}
 	return w
+}
+
+func (w *world) newHost(roles wire.Roles) *host {
+	w.made++
+	name := fmt.Sprintf("n%d", w.made)
+	h := &host{world: w, name: name, roles: roles, disk: simdisk.New(w.plan.limits.SectorBytes), dice: w.plan.dice("host %s", name)}
+	if w.plan.zones > 0 {
+		h.zone = fmt.Sprint("zone-", w.made%w.plan.zones)
+	}
+	w.hosts = append(slices.Clip(w.hosts), h)
+	w.reachable = append(slices.Clip(w.reachable), h)
+	return h
+}
+
+// retire takes away the host of a node that has been removed.
+func (w *world) retire(h *host) {
+	h.retired, w.hosts = true, w.except(h)
+	w.reachable = slices.DeleteFunc(slices.Clone(w.reachable), func(other *host) bool { return other == h })
+}
+
+func (w *world) names() (names []string) {
+	for _, h := range w.hosts {
+		names = append(names, h.name)
+	}
+	return names
 }
 
 // trace adds something that has happened to the run's hash.

@@ -56,15 +56,16 @@ func (r *Replica) fromLeader(envelope *wire.Raft) {
 	case m.GetType() == pb.MsgSnap && m.GetSnapshot().GetMetadata().GetIndex() > status.GetCommit():
 		r.startPull(m)
 	case m.GetType() == pb.MsgHeartbeat && wire.Index(m.GetCommit()) > r.log.Last():
-		r.host.env.Fail(fmt.Errorf("%w: shard %s ends at entry %d, but had confirmed entry %d to its leader; "+
+		r.host.store.Condemn(fmt.Errorf("%w: shard %s ends at entry %d, but had confirmed entry %d to its leader; "+
 			"the disk has lost synced data, or the folder is an old copy", store.ErrDamaged, r.shard, r.log.Last(), m.GetCommit()))
+		r.host.close(r.shard)
 	default:
 		r.step(m)
 	}
 }
 
 // fromCandidate takes a request for a vote or a pre-vote.
-func (r *Replica) fromCandidate(sender int, m *pb.Message) {
+func (r *Replica) fromCandidate(sender wire.ReplicaID, m *pb.Message) {
 	if r.isLeader() {
 		r.doubt(sender) // It has lost sight of us; heartbeats will put that right.
 		r.step(m)
@@ -128,9 +129,9 @@ func (r *Replica) tickFollower() (awake bool) {
 		r.noteElection()
 	}
 	h := r.host
-	if !h.pulse.MajorityAlive(r.voters) || h.leaving && r.canDoWithoutUs() {
+	if !r.isVoter(r.id) || !r.mayWin() || h.yielding && r.canDoWithoutUs() {
 		r.campaigns = 0
-		return false // News of a peer wakes us.
+		return r.pull != nil // News of a peer wakes us.
 	}
 	if r.campaignAt == 0 {
 		r.campaignAt = h.env.Now.Add(r.turn())
@@ -146,13 +147,22 @@ func (r *Replica) tickFollower() (awake bool) {
 	return true
 }
 
+// mayWin reports whether a campaign is of use. If the roster is out of date, the
+// answers to one are how the replica finds out.
+func (r *Replica) mayWin() bool {
+	return r.host.pulse.MajorityAlive(r.roster.Voters) || r.host.pulse.MajorityAlive(r.layout.Goal())
+}
+
 // turn returns how long to wait before campaigning unasked.
 func (r *Replica) turn() time.Duration {
 	var wait time.Duration
 	if r.shard != wire.ManagerShard {
 		wait = nominationWait + r.host.env.Jitter(turnWait/2)
 	}
-	for _, v := range r.voters[:r.voterOn(r.id.Node())] {
+	for _, v := range r.layout.Replicas {
+		if v == r.id {
+			break
+		}
 		if r.host.pulse.Staying(v.Node()) {
 			wait += turnWait
 		}
@@ -162,16 +172,16 @@ func (r *Replica) turn() time.Duration {
 
 // peerChanged reacts to a node that has died, come back or restarted.
 func (r *Replica) peerChanged(node wire.NodeID) {
-	i := r.voterOn(node)
-	if i < 0 {
+	led := wire.ReplicaID(r.raft.BasicStatus().Lead).Node() == node
+	if !led && r.roster.On(node) == 0 && r.layout.On(node) == 0 {
 		return
 	}
 	r.touch()
 	if r.isLeader() {
-		r.doubt(i)
+		r.doubt(r.roster.On(node))
 		return
 	}
-	if r.raft.BasicStatus().Lead == uint64(r.voters[i]) {
+	if led {
 		r.heardAt = 0
 	}
 	r.tickFollower()

@@ -4,14 +4,16 @@
 // The library draws its election timeouts from crypto/rand, so only leaders are
 // ever ticked; followers watch the node-level beats and campaign on timers of our
 // own. That makes a shard deterministic, and silent while it is at rest. Start at
-// [Host.Flush], then read election.go.
+// [Host.Flush], then read election.go and move.go.
 package replica
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/tidwall/btree"
 
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/store"
@@ -41,8 +43,11 @@ type Host struct {
 
 	durable     store.Ticket
 	checkpoints uint64
-	pulls       int // Snapshots on their way here.
-	leaving     bool
+	pulls       int             // Snapshots on their way here.
+	copyAt      machine.Instant // When the backlogs copied so far are paid for.
+	yielding    bool
+	returnAt    machine.Instant
+	mender      mender
 }
 
 // New returns a Host without replicas.
@@ -50,22 +55,32 @@ func New(cfg Config) *Host {
 	return &Host{env: cfg.Env, limits: cfg.Limits, store: cfg.Store, pulse: cfg.Pulse, checkpoints: cfg.Store.Checkpoints()}
 }
 
-// Open recovers this node's replica of a shard, or starts it if the store has
-// none. The first of the voters is the preferred leader.
-func (h *Host) Open(shard wire.Shard, voters []wire.ReplicaID, sm StateMachine) (*Replica, error) {
-	r := &Replica{host: h, shard: shard, sm: sm}
+// Evict deletes this node's replica of a shard if a committed layout does not name it, and reports whether it did.
+func (h *Host) Evict(shard wire.Shard, layout catalog.Layout) bool {
+	if stored := h.store.Replica(shard); stored == 0 || stored == layout.On(h.env.Self) {
+		return false
+	}
+	h.Drop(shard)
+	return true
+}
+
+// Open recovers the replica that a layout puts on this node, or starts it if the store has none.
+// Call [Replica.Follow] next. The store must not be clearing the shard.
+func (h *Host) Open(shard wire.Shard, layout catalog.Layout, sm StateMachine) (*Replica, error) {
+	r := &Replica{host: h, shard: shard, id: layout.On(h.env.Self), layout: layout, sm: sm}
 	image, found := h.store.Adopt(shard, owner{r})
 	if !found {
-		// Every replica makes up the same first entry, so none has to be sent it.
-		image.Base = store.Base{Index: 1, Term: 1, Voters: voters, State: sm.Freeze()()}
+		image.Base = store.Base{Replica: r.id, State: sm.Freeze()()}
+		// The first replicas all make up the same first entry. Later ones start empty, and are sent a snapshot.
+		if !layout.Moved && slices.Contains(layout.Replicas, r.id) {
+			image.Base.Index, image.Base.Term, image.Base.Roster.Voters = 1, 1, slices.Sorted(slices.Values(layout.Replicas))
+		}
 		h.store.SaveBase(shard, image.Base)
 	} else if err := sm.Restore(image.Base.State[0]); err != nil {
 		return nil, fmt.Errorf("%w: the state of shard %s: %w", store.ErrDamaged, shard, err)
 	}
-	if err := r.start(image); err != nil {
-		return nil, err
-	}
-	if len(r.voters) == 1 || !found && r.id == voters[0] {
+	r.start(image)
+	if len(r.roster.Voters) == 1 || !found && r.id == layout.Replicas[0] {
 		r.campaignAt = h.env.Now
 	}
 	h.replicas.Set(shard, r)
@@ -76,12 +91,16 @@ func (h *Host) Open(shard wire.Shard, voters []wire.ReplicaID, sm StateMachine) 
 
 // Drop deletes a shard from this node, whether or not it is open.
 func (h *Host) Drop(shard wire.Shard) {
+	h.close(shard)
+	h.store.Drop(shard)
+}
+
+func (h *Host) close(shard wire.Shard) {
 	if r, found := h.replicas.Delete(shard); found {
 		r.stopServing()
 		r.endPull()
 		r.dropped = true
 	}
-	h.store.Drop(shard)
 }
 
 // Step takes a message that is meant for a replica.
@@ -103,6 +122,16 @@ func (h *Host) Step(from wire.NodeID, msg wire.Message) {
 		if r, ok := h.replicas.Get(m.Pull.Shard); ok {
 			r.takeChunk(from, m)
 		}
+	case *wire.Inquiry:
+		if r, ok := h.replicas.Get(m.Shard); ok {
+			h.env.Send(from, &wire.Standing{Shard: m.Shard, Replica: r.id, Term: r.termAt(r.log.Last()), Index: r.log.Last()})
+		}
+	case *wire.MendPull:
+		if r, ok := h.replicas.Get(m.Shard); ok && r.id == m.Of {
+			r.serveMend(from, m)
+		}
+	case *wire.MendChunk:
+		h.takeMend(m)
 	}
 }
 
@@ -127,6 +156,8 @@ func (h *Host) Tick() {
 			r.touch()
 		}
 	}
+	h.returnLeads()
+	h.tickMender()
 }
 
 // Flush carries out what Raft has decided: it saves, sends and applies. It
@@ -155,13 +186,15 @@ func (h *Host) Flush() bool {
 	return len(touched) > 0
 }
 
-// Leave makes the replicas hand over their leaderships, and seek no new ones.
-func (h *Host) Leave() {
-	h.leaving = true
+// Yield says whether the replicas are to hand over their leaderships, and seek no new ones.
+func (h *Host) Yield(yielding bool) {
+	if yielding == h.yielding {
+		return
+	}
+	h.yielding = yielding
 	for _, r := range h.replicas.Values() {
-		if r.isLeader() {
-			r.handOver()
-			r.touch()
+		if r.touch(); yielding && r.isLeader() {
+			r.handOver(r.roster.Voters)
 		}
 	}
 }

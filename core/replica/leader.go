@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/tracker"
 
-	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -19,10 +19,12 @@ const (
 
 // leader is what a replica needs while it leads.
 type leader struct {
-	serving wire.Term    // Nonzero once an entry of this term is applied: only then is the state complete.
-	knows   []wire.Index // For each voter, the commit index that it has reported in this term.
-	offer   *offer
-	recent  [2]wire.Index // What was applied at the last two ticks.
+	serving  wire.Term                     // Nonzero once an entry of this term is applied: only then is the state complete.
+	knows    map[wire.ReplicaID]wire.Index // For each follower, the commit index that it has reported in this term.
+	offer    *offer
+	recent   [2]wire.Index   // What was applied at the last two ticks.
+	returnAt machine.Instant // Before then, the lead stays here.
+	mover
 
 	unasked  []func() // Barriers that the next flush asks about.
 	barriers []barrier
@@ -49,20 +51,24 @@ func (r *Replica) Barrier(passed func()) {
 }
 
 // Now returns the time on which most replicas' clocks agree, if enough are known.
-func (r *Replica) Now() (wire.Stamp, bool) { return r.host.pulse.AgreedTime(r.voters) }
+func (r *Replica) Now() (wire.Stamp, bool) { return r.host.pulse.AgreedTime(r.roster.Voters) }
 
-// Everywhere returns the index up to which every replica has synced the log. Only a leader knows.
+// Everywhere returns the index up to which every voter has synced the log. Only a leader knows.
 func (r *Replica) Everywhere() wire.Index {
 	lowest := r.log.Last()
-	r.raft.WithProgress(func(_ uint64, _ raft.ProgressType, p tracker.Progress) { lowest = min(lowest, wire.Index(p.Match)) })
+	r.raft.WithProgress(func(_ uint64, _ raft.ProgressType, p tracker.Progress) {
+		if !p.IsLearner {
+			lowest = min(lowest, wire.Index(p.Match))
+		}
+	})
 	return lowest
 }
 
-// InSync returns the live nodes whose replicas hold all that was applied two
+// InSync returns the live nodes whose voters hold all that was applied two
 // ticks ago. A busy follower is always a little behind the very latest.
 func (r *Replica) InSync() (nodes []wire.NodeID) {
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if node := wire.ReplicaID(id).Node(); wire.Index(p.Match) >= r.recent[0] && r.host.pulse.Alive(node) {
+		if node := wire.ReplicaID(id).Node(); !p.IsLearner && wire.Index(p.Match) >= r.recent[0] && r.host.pulse.Alive(node) {
 			nodes = append(nodes, node)
 		}
 	})
@@ -79,6 +85,7 @@ func (r *Replica) checkServing() {
 		r.knows, r.offer = nil, nil
 	} else if r.serving == 0 && r.termAt(r.applied) == term {
 		r.serving, r.follower = term, follower{votedIn: term, pull: r.pull}
+		r.mover, r.returnAt = mover{}, r.host.env.Now.Add(r.host.limits.SteadyAfter)
 		r.endPull()
 		r.host.env.Counters.ElectionsWon++
 		r.host.pulse.Claim(r.shard, term)
@@ -102,6 +109,15 @@ func (r *Replica) askBarrier() {
 	}
 }
 
+// askAgain repeats the open barriers. Raft looks at one only when an answer comes, and a lone voter gets none.
+func (r *Replica) askAgain() {
+	for _, b := range slices.Backward(r.barriers) {
+		r.unasked = slices.Concat(b.passed, r.unasked)
+	}
+	r.barriers = nil
+	r.touch()
+}
+
 func (r *Replica) passBarriers(answered []raft.ReadState) {
 	for _, state := range answered {
 		serial, _ := binary.Uvarint(state.RequestCtx)
@@ -119,29 +135,25 @@ func (r *Replica) passBarriers(answered []raft.ReadState) {
 }
 
 // noteCommit records how much of the log a follower knows to be committed.
-func (r *Replica) noteCommit(voter int, envelope *wire.Raft) {
+func (r *Replica) noteCommit(follower wire.ReplicaID, envelope *wire.Raft) {
 	if status := r.raft.BasicStatus(); status.RaftState == raft.StateLeader && status.GetTerm() == envelope.Msg.GetTerm() {
 		if r.knows == nil {
-			r.knows = make([]wire.Index, len(r.voters))
+			r.knows = map[wire.ReplicaID]wire.Index{}
 		}
-		r.knows[voter] = max(r.knows[voter], envelope.Commit)
+		r.knows[follower] = max(r.knows[follower], envelope.Commit)
 	}
 }
 
 // doubt keeps the leader from resting until a follower has answered afresh.
-func (r *Replica) doubt(voter int) {
-	if r.knows != nil {
-		r.knows[voter] = 0
-	}
-}
+func (r *Replica) doubt(follower wire.ReplicaID) { delete(r.knows, follower) }
 
 func (r *Replica) tickLeader() (awake bool) {
 	r.tickOffer()
 	r.recent = [2]wire.Index{r.recent[1], r.applied}
-	if r.host.leaving {
-		r.handOver()
+	if r.host.yielding {
+		r.handOver(r.roster.Voters)
 	}
-	if r.atRest() {
+	if moving := r.advanceMove(); !moving && r.atRest() {
 		return false
 	}
 	r.raft.Tick()
@@ -153,44 +165,12 @@ func (r *Replica) tickLeader() (awake bool) {
 func (r *Replica) atRest() bool {
 	status := r.raft.BasicStatus()
 	rests := r.serving != 0 && r.applied == r.log.Last() && len(r.barriers) == 0 && r.offer == nil &&
-		status.LeadTransferee == raft.None && r.host.pulse.MajorityAlive(r.voters) &&
-		(!r.host.leaving || !r.canDoWithoutUs())
+		status.LeadTransferee == raft.None && r.host.pulse.MajorityAlive(r.roster.Voters) &&
+		(!r.host.yielding || !r.canDoWithoutUs())
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
 		if v := wire.ReplicaID(id); v != r.id && r.host.pulse.Alive(v.Node()) {
-			rests = rests && p.State == tracker.StateReplicate && r.knows != nil && r.knows[r.voterOn(v.Node())] >= r.applied
+			rests = rests && p.State == tracker.StateReplicate && r.knows[v] >= r.applied
 		}
 	})
 	return rests
-}
-
-// canDoWithoutUs reports whether the other live replicas are a majority, with one that could lead.
-func (r *Replica) canDoWithoutUs() bool {
-	alive, staying := 0, false
-	for _, v := range r.voters {
-		if v != r.id && r.host.pulse.Alive(v.Node()) {
-			alive++
-			staying = staying || r.host.pulse.Staying(v.Node())
-		}
-	}
-	return staying && alive >= catalog.Majority(len(r.voters))
-}
-
-// handOver passes the lead to a follower that is up to date, or else to the one nearest to it.
-func (r *Replica) handOver() {
-	if r.raft.BasicStatus().LeadTransferee != raft.None || !r.canDoWithoutUs() {
-		return
-	}
-	var heirs []uint64
-	var best wire.Index
-	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		match := min(wire.Index(p.Match), r.applied)
-		if v := wire.ReplicaID(id); v == r.id || !r.host.pulse.Staying(v.Node()) || match < best {
-			return
-		}
-		if match > best {
-			heirs, best = heirs[:0], match
-		}
-		heirs = append(heirs, id)
-	})
-	r.raft.TransferLeader(heirs[r.host.env.Rand.IntN(len(heirs))]) // At random, so that they spread.
 }

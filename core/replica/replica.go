@@ -7,6 +7,7 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
@@ -28,6 +29,9 @@ type StateMachine interface {
 	Freeze() func() [][]byte
 	// Restore replaces the state.
 	Restore(state []byte) error
+	// Recover is told that the shard goes on from this state without a majority. Whatever
+	// was numbered after it may be known elsewhere, so those numbers must not be used again.
+	Recover(epoch wire.Revision)
 	// Serve is told when the replica begins and ceases to serve as leader. What was
 	// proposed before it ceased may still be applied; barriers are forgotten.
 	Serve(serving bool)
@@ -38,15 +42,19 @@ type Replica struct {
 	host    *Host
 	shard   wire.Shard
 	id      wire.ReplicaID
-	voters  []wire.ReplicaID
+	roster  wire.Roster // As of applied. Empty until a new replica has its snapshot.
+	layout  catalog.Layout
 	sm      StateMachine
 	raft    *raft.RawNode
 	dropped bool
 
-	log       store.Image // Its base has no state, and may be older than applied.
-	applied   wire.Index
-	compactTo wire.Index // At the next checkpoint.
-	unsynced  []unsynced
+	log        store.Image // Its base has no state, and may be older than applied.
+	applied    wire.Index
+	compactTo  wire.Index // At the next checkpoint.
+	unsynced   []unsynced
+	arriving   wire.Roster // Of the last snapshot that Raft was shown.
+	backlog    wire.Offset // Where the messages ended when this replica was first offered them.
+	unmendable bool        // No other replica could read what this one cannot.
 
 	follower
 	leader
@@ -58,16 +66,11 @@ type unsynced struct {
 	responses []*pb.Message
 }
 
-func (r *Replica) start(image store.Image) error {
-	r.log, r.applied, r.voters = image, image.Base.Index, image.Base.Voters
+func (r *Replica) start(image store.Image) {
+	r.log, r.applied, r.roster = image, image.Base.Index, image.Base.Roster
 	r.log.Base.State = nil
 	r.log.Hard.Term = max(r.log.Hard.Term, image.Base.Term)
 	r.log.Hard.Commit = max(r.log.Hard.Commit, r.applied)
-	i := r.voterOn(r.host.env.Self)
-	if i < 0 {
-		return fmt.Errorf("%w: shard %s has no replica on this node", store.ErrDamaged, r.shard)
-	}
-	r.id = r.voters[i]
 	var err error
 	r.raft, err = raft.NewRawNode(&raft.Config{
 		ID: uint64(r.id), Storage: storage{r}, Applied: uint64(r.applied), Logger: quiet{},
@@ -78,11 +81,16 @@ func (r *Replica) start(image store.Image) error {
 		AsyncStorageWrites:        true, PreVote: true, CheckQuorum: true, ReadOnlyOption: raft.ReadOnlySafe,
 		StepDownOnRemoval: true, DisableProposalForwarding: true,
 	})
-	return err
+	if err != nil {
+		panic(fmt.Sprintf("replica: shard %s: %v", r.shard, err))
+	}
 }
 
-func (r *Replica) voterOn(node wire.NodeID) int {
-	return slices.IndexFunc(r.voters, func(v wire.ReplicaID) bool { return v.Node() == node })
+func (r *Replica) isVoter(id wire.ReplicaID) bool { return slices.Contains(r.roster.Voters, id) }
+
+// AnyVoter reports whether the node of any voter meets a condition.
+func (r *Replica) AnyVoter(is func(wire.NodeID) bool) bool {
+	return slices.ContainsFunc(r.roster.Voters, func(v wire.ReplicaID) bool { return is(v.Node()) })
 }
 
 // Applied returns the index of the last entry applied, or of the one being applied.
@@ -117,10 +125,12 @@ func (r *Replica) step(m *pb.Message) {
 
 func (r *Replica) receive(from wire.NodeID, envelope *wire.Raft) {
 	m := envelope.Msg
-	sender := slices.Index(r.voters, wire.ReplicaID(m.GetFrom()))
-	if sender < 0 || r.voters[sender].Node() != from || m.GetTo() != uint64(r.id) || m.GetTerm() == 0 {
+	// The sender need not be on our roster: we may be the one who has missed a change.
+	sender := wire.ReplicaID(m.GetFrom())
+	if sender.Node() != from || sender == r.id || m.GetTo() != uint64(r.id) || m.GetTerm() == 0 {
 		return
 	}
+	r.learnCommit(envelope)
 	switch m.GetType() {
 	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
 		r.fromLeader(envelope)
@@ -168,8 +178,15 @@ func (r *Replica) send(m *pb.Message) {
 		r.step(m)
 		return
 	}
-	commit := wire.Index(r.raft.BasicStatus().GetCommit())
-	r.host.env.Send(wire.ReplicaID(m.GetTo()).Node(), &wire.Raft{Shard: r.shard, Commit: commit, Msg: m})
+	envelope := &wire.Raft{Shard: r.shard, Commit: wire.Index(r.raft.BasicStatus().GetCommit()), Msg: m}
+	switch m.GetType() {
+	case pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgVote, pb.MsgVoteResp:
+		if envelope.Commit <= r.log.Last() {
+			envelope.CommitTerm = r.termAt(envelope.Commit)
+		}
+	default:
+	}
+	r.host.env.Send(wire.ReplicaID(m.GetTo()).Node(), envelope)
 }
 
 func (r *Replica) save(m *pb.Message) {
@@ -221,17 +238,14 @@ func (r *Replica) synced() {
 func (r *Replica) apply(m *pb.Message) {
 	env := r.host.env
 	for _, e := range m.GetEntries() {
-		r.applied = wire.Index(e.GetIndex())
-		if len(e.GetData()) > 0 {
-			if err := r.sm.Apply(e.GetData()); err != nil {
-				env.Fail(fmt.Errorf("apply entry %d of shard %s: %w", r.applied, r.shard, err))
-				return
-			}
+		if err := r.applyEntry(e); err != nil {
+			env.Fail(fmt.Errorf("apply entry %d of shard %s: %w", r.applied, r.shard, err))
+			return
 		}
 		if env.Observe != nil {
 			env.Observe(machine.Applied{
 				Shard: r.shard, Index: r.applied, Term: wire.Term(e.GetTerm()),
-				Voters: r.voters, Data: e.GetData(), State: func() [][]byte { return r.sm.Freeze()() },
+				Roster: r.roster, Data: e.GetData(), State: func() [][]byte { return r.sm.Freeze()() },
 			})
 		}
 	}
@@ -239,9 +253,20 @@ func (r *Replica) apply(m *pb.Message) {
 	r.sendAll(m.GetResponses())
 }
 
+func (r *Replica) applyEntry(e *pb.Entry) error {
+	switch r.applied = wire.Index(e.GetIndex()); {
+	case e.GetType() == pb.EntryConfChange:
+		return r.changeRoster(e.GetData())
+	case len(e.GetData()) > 0:
+		return r.sm.Apply(e.GetData())
+	default:
+		return nil
+	}
+}
+
 func (r *Replica) caughtUp() bool {
 	if r.isLeader() {
 		return r.serving != 0
 	}
-	return r.raft.BasicStatus().Lead != raft.None && r.applied >= r.leaderCommit
+	return r.raft.BasicStatus().Lead != raft.None && r.applied >= max(r.leaderCommit, 1)
 }

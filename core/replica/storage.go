@@ -62,8 +62,11 @@ func (r *Replica) termAt(index wire.Index) wire.Term {
 
 func (r *Replica) confState() *pb.ConfState {
 	conf := &pb.ConfState{}
-	for _, v := range r.voters {
+	for _, v := range r.roster.Voters {
 		conf.Voters = append(conf.Voters, uint64(v))
+	}
+	for _, l := range r.roster.Learners {
+		conf.Learners = append(conf.Learners, uint64(l))
 	}
 	return conf
 }
@@ -83,7 +86,7 @@ type owner struct{ r *Replica }
 func (o owner) Image() store.Image {
 	r := o.r
 	return store.Image{
-		Base:    store.Base{Index: r.applied, Term: r.termAt(r.applied), Voters: r.voters, Frozen: r.sm.Freeze()},
+		Base:    store.Base{Index: r.applied, Term: r.termAt(r.applied), Replica: r.id, Roster: r.roster, Frozen: r.sm.Freeze()},
 		Hard:    r.log.Hard,
 		Entries: slices.Clip(r.log.Entries[r.applied-r.log.Base.Index:]),
 	}

@@ -1,7 +1,7 @@
 // Package natsapi serves detq's subjects to NATS clients.
 //
 // It only translates: a message into a request for the front end, and a response
-// into a reply. It decides nothing, and keeps nothing between the two. Start at [Serve].
+// into a reply. It decides nothing, and keeps nothing between the two. Start at [New].
 package natsapi
 
 import (
@@ -29,38 +29,49 @@ const (
 
 // An Edge is one node's subscription to the subjects.
 type Edge struct {
-	conn    *nats.Conn
-	sub     *nats.Subscription
-	replies *chute.Chute[machine.Reply]
-	dropped atomic.Uint64
-	done    chan struct{}
-	scratch []byte
+	conn     *nats.Conn
+	subjects string
+	handle   nats.MsgHandler
+	sub      atomic.Pointer[nats.Subscription] // Nil while it takes no requests.
+	replies  *chute.Chute[machine.Reply]
+	dropped  atomic.Uint64
+	done     chan struct{}
+	scratch  []byte
 }
 
-// Serve takes over a connection, and passes each request under the prefix to submit,
-// with its size. One subscription serves all subjects, so a client's order is kept.
-func Serve(conn *nats.Conn, prefix string, submit func(request machine.Request, bytes int)) (*Edge, error) {
-	e := &Edge{conn: conn, replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
-	var err error
-	e.sub, err = conn.Subscribe(prefix+".>", func(m *nats.Msg) {
+// New takes over a connection. Once it is open, it passes each request under the prefix to submit, with its size.
+func New(conn *nats.Conn, prefix string, submit func(request machine.Request, bytes int)) *Edge {
+	e := &Edge{conn: conn, subjects: prefix + ".>", replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
+	e.handle = func(m *nats.Msg) {
 		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
 			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: refusal})
 		} else {
 			submit(machine.Request{Caller: machine.Caller(m.Reply), Request: request}, m.Size())
 		}
-	})
-	if err == nil {
-		err = errors.Join(e.sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), conn.Flush())
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
 	}
 	go func() {
 		defer close(e.done)
 		e.replies.Drain(e.send)
 	}()
-	return e, nil
+	return e
+}
+
+// Open begins to take requests. One subscription serves all subjects, so a client's order is kept.
+// Edges that give the same queue share the requests between them; with "" an edge gets all.
+func (e *Edge) Open(queue string) error {
+	sub, err := e.conn.QueueSubscribe(e.subjects, queue, e.handle)
+	if err != nil {
+		return err
+	}
+	e.sub.Store(sub)
+	return errors.Join(sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), e.conn.Flush())
+}
+
+// Shut leaves further requests to the other edges. Those that have arrived are still served.
+func (e *Edge) Shut() {
+	if sub := e.sub.Swap(nil); sub != nil {
+		_ = sub.Drain() // It fails only if the connection is closed.
+	}
 }
 
 // Reply queues a response. It does not wait.
@@ -83,7 +94,10 @@ func weight(response api.Response) int {
 
 // Dropped returns how many requests and replies have been dropped for lack of room.
 func (e *Edge) Dropped() uint64 {
-	requests, _ := e.sub.Dropped() // It fails only once the edge is closed.
+	requests := 0
+	if sub := e.sub.Load(); sub != nil {
+		requests, _ = sub.Dropped() // It fails only once the edge is closed.
+	}
 	return uint64(max(requests, 0)) + e.dropped.Load()
 }
 

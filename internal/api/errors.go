@@ -41,6 +41,9 @@ const (
 	GroupExists     Kind = "group_exists"
 	LimitReached    Kind = "limit_reached"
 	TopicFull       Kind = "topic_full"
+	DiskFull        Kind = "disk_full"
+	NodeNotFound    Kind = "node_not_found"
+	ChangeRefused   Kind = "change_refused"
 	InitRefused     Kind = "init_refused"
 	Unreadable      Kind = "unreadable"
 	NoCluster       Kind = "no_cluster"
@@ -67,6 +70,9 @@ var kinds = map[Kind]Error{
 	AlreadySettled:  {Code: 409, ErrCode: 10003},
 	Closed:          {Code: 400, ErrCode: 10003},
 	TopicFull:       {Code: 503, ErrCode: 10077, Retry: true},
+	DiskFull:        {Code: 503, ErrCode: 10047, Retry: true},
+	NodeNotFound:    {Code: 404, ErrCode: 10044},
+	ChangeRefused:   {Code: 409, ErrCode: 10003},
 	InitRefused:     {Code: 409, ErrCode: 10003},
 	Unreadable:      {Code: 500, ErrCode: 10051},
 	NoCluster:       {Code: 503, ErrCode: 10008, Retry: true},

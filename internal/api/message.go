@@ -9,6 +9,9 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
+// JSONGrowth bounds how many times larger a stored message is in a reply. An escape alone takes six bytes.
+const JSONGrowth = 8
+
 // A Message is a stored message as a client gets it. Only a fetch gives it a
 // receipt and an attempt.
 type Message struct {

@@ -5,6 +5,7 @@
 package api
 
 import (
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/wire"
@@ -84,24 +85,32 @@ type Action string
 
 // The actions.
 const (
-	ClusterInit   Action = "cluster.init"
-	ClusterStatus Action = "cluster.status"
-	TopicCreate   Action = "topic.create"
-	TopicUpdate   Action = "topic.update"
-	TopicShow     Action = "topic.show"
-	TopicList     Action = "topic.list"
-	TopicPurge    Action = "topic.purge"
-	TopicDelete   Action = "topic.delete"
-	GroupCreate   Action = "group.create"
-	GroupUpdate   Action = "group.update"
-	GroupShow     Action = "group.show"
-	GroupList     Action = "group.list"
-	GroupPause    Action = "group.pause"
-	GroupResume   Action = "group.resume"
-	GroupSeek     Action = "group.seek"
-	GroupRedrive  Action = "group.redrive"
-	GroupDelete   Action = "group.delete"
+	ClusterInit      Action = "cluster.init"
+	ClusterStatus    Action = "cluster.status"
+	ClusterDrain     Action = "cluster.drain"
+	ClusterResume    Action = "cluster.resume"
+	ClusterRemove    Action = "cluster.remove"
+	ClusterRebalance Action = "cluster.rebalance"
+	ClusterRecover   Action = "cluster.recover"
+	TopicCreate      Action = "topic.create"
+	TopicUpdate      Action = "topic.update"
+	TopicShow        Action = "topic.show"
+	TopicList        Action = "topic.list"
+	TopicPurge       Action = "topic.purge"
+	TopicDelete      Action = "topic.delete"
+	GroupCreate      Action = "group.create"
+	GroupUpdate      Action = "group.update"
+	GroupShow        Action = "group.show"
+	GroupList        Action = "group.list"
+	GroupPause       Action = "group.pause"
+	GroupResume      Action = "group.resume"
+	GroupSeek        Action = "group.seek"
+	GroupRedrive     Action = "group.redrive"
+	GroupDelete      Action = "group.delete"
 )
+
+// OnCluster reports whether the action concerns the nodes, not a topic.
+func (a Action) OnCluster() bool { return strings.HasPrefix(string(a), "cluster.") }
 
 // OnlyLooks reports whether the action changes nothing.
 func (a Action) OnlyLooks() bool {
@@ -115,6 +124,12 @@ type Admin struct {
 	Group     string   `json:"group,omitempty"`
 	Settings  Settings `json:"settings,omitempty"`
 	RequestID string   `json:"request_id,omitempty"`
+
+	Node string `json:"node,omitempty"` // For a drain, a resume or a removal.
+
+	// For a recovery. Unless AcceptLoss is set, it only says what it would do.
+	Lost       []string `json:"lost,omitempty"`
+	AcceptLoss bool     `json:"accept_loss,omitempty"`
 
 	// For a seek. Without a partition, it moves all.
 	To        *Position `json:"to,omitempty"`

@@ -18,6 +18,7 @@ func (*Forwarded) response()   {}
 func (*Purged) response()      {}
 func (*Redriven) response()    {}
 func (*ClusterInfo) response() {}
+func (*Recovery) response()    {}
 func (*TopicInfo) response()   {}
 func (*Topics) response()      {}
 func (*Deleted) response()     {}
@@ -66,24 +67,6 @@ type Redriven struct {
 	Cursor string `json:"cursor,omitempty"` // If there may be more: send the request again with it.
 }
 
-// ClusterInfo describes the cluster as the answering node sees it.
-type ClusterInfo struct {
-	ID            string     `json:"id"`
-	Nodes         []NodeInfo `json:"nodes"`
-	ManagerLeader string     `json:"manager_leader"`
-	ManagerVoters []string   `json:"manager_voters"`
-	Existed       bool       `json:"existed,omitempty"` // For init: there was nothing to found.
-}
-
-// NodeInfo describes one member.
-type NodeInfo struct {
-	Name    string   `json:"name"`
-	Address string   `json:"address,omitempty"`
-	Live    bool     `json:"live"`
-	Roles   []string `json:"roles"`
-	Leads   int      `json:"leads"` // Partitions.
-}
-
 // TopicInfo describes a topic. In a list it has no partitions.
 type TopicInfo struct {
 	Name             string          `json:"name"`
@@ -102,6 +85,7 @@ type PartitionInfo struct {
 	Leader    string         `json:"leader"`
 	Replicas  []string       `json:"replicas"`
 	InSync    []string       `json:"in_sync"`
+	MovingTo  []string       `json:"moving_to,omitempty"` // The replicas that it will have.
 	First     wire.Offset    `json:"first"`
 	Next      wire.Offset    `json:"next"`
 	Bytes     uint64         `json:"bytes"`

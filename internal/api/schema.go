@@ -30,7 +30,7 @@ var TopicSchema = Schema[TopicSettings]{
 		func(t *TopicSettings, s string) error { return setNumber(&t.Partitions, s, 1, MaxPartitions) },
 	},
 	{
-		"replicas", "auto", "copies of each partition; auto is one per node, up to 3", fixed,
+		"replicas", "auto", "copies of each partition; auto is one per broker, up to 3", updatable,
 		func(t *TopicSettings) string { return t.Replicas.String() },
 		func(t *TopicSettings, s string) error {
 			if t.Replicas = 0; s == "auto" {

@@ -18,14 +18,13 @@ import (
 
 // A Topic is one version of a topic.
 type Topic struct {
-	ID       wire.TopicID      `json:"id"`
-	Name     string            `json:"name"`
-	Version  wire.Revision     `json:"version"` // Of the change that last touched it.
-	Created  wire.Stamp        `json:"created"`
-	Settings api.TopicSettings `json:"settings"`
-	Groups   []Group           `json:"groups,omitempty"` // By id.
-	// Placement lists each partition's replicas, the preferred leader first.
-	Placement [][]wire.ReplicaID `json:"placement"`
+	ID        wire.TopicID      `json:"id"`
+	Name      string            `json:"name"`
+	Version   wire.Revision     `json:"version"` // Of the change that last touched its settings or groups.
+	Created   wire.Stamp        `json:"created"`
+	Settings  api.TopicSettings `json:"settings"`
+	Groups    []Group           `json:"groups,omitempty"` // By id.
+	Placement []Layout          `json:"placement"`        // By partition.
 	// Deleted topics are gone for users, but hold their name until too few of their
 	// replicas remain to confirm a publish from a front end that has not heard.
 	Deleted bool `json:"deleted,omitempty"`
@@ -65,14 +64,26 @@ type Change struct {
 	Revision wire.Revision `json:"revision"`
 	Put      *Topic        `json:"put,omitempty"`
 	Forget   wire.TopicID  `json:"forget,omitempty"` // A deleted topic whose name is free again.
+	Reshape
 }
 
-// Topic returns the id of the topic that changed.
-func (c Change) Topic() wire.TopicID {
-	if c.Put != nil {
-		return c.Put.ID
-	}
-	return c.Forget
+// A Reshape changes the members, or where shards are.
+type Reshape struct {
+	Members     []Member      `json:"members,omitempty"` // New, or in place of those with their ids.
+	Dismiss     []wire.NodeID `json:"dismiss,omitempty"`
+	Layouts     []Relayout    `json:"layouts,omitempty"`
+	Rebalancing *bool         `json:"rebalancing,omitempty"`
+}
+
+// A Relayout gives a shard a new layout.
+type Relayout struct {
+	Shard wire.Shard `json:"shard"`
+	Layout
+}
+
+// Empty reports whether the reshape changes nothing.
+func (r *Reshape) Empty() bool {
+	return len(r.Members)+len(r.Dismiss)+len(r.Layouts) == 0 && r.Rebalancing == nil
 }
 
 // A Catalog is the cluster at one revision.
@@ -84,10 +95,13 @@ type Catalog struct {
 
 type header struct {
 	Charter
-	Revision   wire.Revision `json:"revision"`
-	LastTopic  wire.TopicID  `json:"last_topic"`
-	LastGroup  wire.GroupID  `json:"last_group"`
-	Tombstones Tombstones    `json:"tombstones,omitempty"`
+	Revision    wire.Revision `json:"revision"`
+	Shape       wire.Revision `json:"shape,omitempty"` // Of the last reshape.
+	Rebalancing bool          `json:"rebalancing,omitempty"`
+	LastNode    wire.NodeID   `json:"last_node"`
+	LastTopic   wire.TopicID  `json:"last_topic"`
+	LastGroup   wire.GroupID  `json:"last_group"`
+	Tombstones  Tombstones    `json:"tombstones,omitempty"`
 }
 
 type document struct {
@@ -98,7 +112,7 @@ type document struct {
 // New returns the catalogue of a cluster that has just been founded.
 func New(charter Charter) *Catalog {
 	return &Catalog{
-		header: header{Charter: charter, Revision: 1},
+		header: header{Charter: charter, Revision: 1, LastNode: wire.NodeID(len(charter.Members))},
 		byID:   map[wire.TopicID]*Topic{},
 		byName: map[string]*Topic{},
 	}
@@ -140,14 +154,14 @@ func Restore(whole []byte, changes [][]byte) (*Catalog, error) {
 // Encode returns the catalogue as JSON. Equal catalogues give equal bytes.
 func (c *Catalog) Encode() []byte { return api.MustMarshal(document{c.header, c.Topics()}) }
 
-// Apply makes the change that follows the present revision.
-func (c *Catalog) Apply(change Change) {
+// Apply makes the change that follows the present revision. It returns the new versions of topics.
+func (c *Catalog) Apply(change Change) (changed []*Topic) {
 	if change.Revision != c.Revision+1 {
 		panic(fmt.Sprintf("catalog: change %d does not follow revision %d", change.Revision, c.Revision))
 	}
 	c.Revision = change.Revision
 	if t := change.Put; t != nil {
-		c.byID[t.ID], c.byName[t.Name] = t, t
+		c.byID[t.ID], c.byName[t.Name], changed = t, t, []*Topic{t}
 		c.LastTopic = max(c.LastTopic, t.ID)
 		for _, g := range t.Groups {
 			c.LastGroup = max(c.LastGroup, g.ID)
@@ -160,6 +174,38 @@ func (c *Catalog) Apply(change Change) {
 		delete(c.byID, t.ID)
 		delete(c.byName, t.Name)
 	}
+	if !change.Empty() {
+		changed = append(changed, c.reshape(&change.Reshape)...)
+	}
+	return changed
+}
+
+func (c *Catalog) reshape(r *Reshape) (changed []*Topic) {
+	c.Shape = c.Revision
+	if r.Rebalancing != nil {
+		c.Rebalancing = *r.Rebalancing
+	}
+	c.Members = slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool {
+		return slices.Contains(r.Dismiss, m.ID) || slices.ContainsFunc(r.Members, func(put Member) bool { return put.ID == m.ID })
+	})
+	for _, m := range r.Members {
+		c.Members, c.LastNode = append(c.Members, m), max(c.LastNode, m.ID)
+	}
+	slices.SortFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	for _, l := range r.Layouts {
+		if l.Shard == wire.ManagerShard {
+			c.Managers = l.Layout
+			continue
+		}
+		t := c.byID[l.Shard.Topic()]
+		if !slices.Contains(changed, t) {
+			t = new(*t)
+			t.Placement = slices.Clone(t.Placement)
+			c.byID[t.ID], c.byName[t.Name], changed = t, t, append(changed, t)
+		}
+		t.Placement[l.Shard.Partition()] = l.Layout
+	}
+	return changed
 }
 
 // Topic returns the topic that users know by a name, or nil.

@@ -45,7 +45,7 @@ func drawChange(t *rapid.T, c *Catalog) Change {
 	switch {
 	case old == nil:
 		settings, _ := api.TopicSchema.Parse(nil)
-		change.Put = &Topic{ID: c.LastTopic + 1, Name: name, Created: 5, Settings: settings, Placement: [][]wire.ReplicaID{{2, 1}}}
+		change.Put = &Topic{ID: c.LastTopic + 1, Name: name, Created: 5, Settings: settings, Placement: []Layout{{Replicas: []wire.ReplicaID{2, 1}}}}
 	case old.Deleted:
 		change.Forget = old.ID
 	case rapid.Bool().Draw(t, "delete"):

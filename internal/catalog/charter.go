@@ -11,19 +11,39 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// A Member is one node of the cluster.
+// A Member is one data folder of the cluster, and the node that runs on it.
 type Member struct {
 	ID      wire.NodeID   `json:"id"`
 	Name    string        `json:"name"`
 	Address string        `json:"address,omitempty"`
+	Zone    string        `json:"zone,omitempty"`
+	Roles   wire.Roles    `json:"roles,omitempty"`
 	Folder  wire.FolderID `json:"folder"`
+	State   api.NodeState `json:"state,omitempty"` // Empty while it is active.
+
+	// Replaced is set when the node has come back with another folder, as another
+	// member. While shards still name this one, its folder may return and take the name back.
+	Replaced bool `json:"replaced,omitempty"`
+	// Lost is set when an operator has given the folder up. That is for good.
+	Lost bool `json:"lost,omitempty"`
 }
+
+// Present reports whether the member exists, and is the one that its name stands for.
+func (m Member) Present() bool { return m.ID != 0 && !m.Replaced && !m.Lost }
+
+// Rivals reports whether two folders claim to be the same node.
+func (m Member) Rivals(other Member) bool {
+	return m.Folder != other.Folder && (m.Name == other.Name || m.Address != "" && m.Address == other.Address)
+}
+
+// Keeps reports whether the member is one to have the replicas that go with a role.
+func (m Member) Keeps(role wire.Roles) bool { return m.Present() && m.State == "" && m.Roles.Has(role) }
 
 // A Charter says who makes up a cluster.
 type Charter struct {
-	Cluster  wire.ClusterID   `json:"cluster"`
-	Members  []Member         `json:"members"`  // By id.
-	Managers []wire.ReplicaID `json:"managers"` // The node manager's voters.
+	Cluster  wire.ClusterID `json:"cluster"`
+	Members  []Member       `json:"members"` // By id. The slice is never changed in place.
+	Managers Layout         `json:"managers"`
 }
 
 // NewCharter draws up a cluster of the given nodes, and numbers them. The same
@@ -32,19 +52,32 @@ type Charter struct {
 func NewCharter(nodes []Member) Charter {
 	c := Charter{Members: slices.Clone(nodes)}
 	slices.SortFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
-	voters := 3
-	if len(nodes) >= 5 {
-		voters = 5
-	}
 	for i := range c.Members {
 		c.Members[i].ID = wire.NodeID(i + 1)
-		if i < voters {
-			c.Managers = append(c.Managers, wire.ReplicaOn(c.Members[i].ID, 0))
-		}
+	}
+	willing, inZone := c.Keepers(wire.ManagerRole), map[string]int{}
+	for range ManagerVoters(len(willing)) {
+		m := slices.MinFunc(willing, func(a, b Member) int { return inZone[a.Zone] - inZone[b.Zone] })
+		willing = slices.DeleteFunc(willing, func(other Member) bool { return other.ID == m.ID })
+		c.Managers.Replicas = append(c.Managers.Replicas, wire.ReplicaOn(m.ID, 0))
+		inZone[m.Zone]++
 	}
 	sum := sha256.Sum256(api.MustMarshal(c.Members))
 	c.Cluster = wire.ClusterID(binary.LittleEndian.Uint64(sum[:]) | 1) // Never zero.
 	return c
+}
+
+// ManagerVoters returns how many voters the node manager has, when so many nodes are willing.
+func ManagerVoters(willing int) int {
+	if willing >= 5 {
+		return 5
+	}
+	return min(willing, 3)
+}
+
+// Keepers returns the members that are to have the replicas which go with a role.
+func (c *Charter) Keepers(role wire.Roles) []Member {
+	return slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return !m.Keeps(role) })
 }
 
 // Member returns the member with an id, or the zero Member.
@@ -56,9 +89,18 @@ func (c *Charter) Member(id wire.NodeID) Member {
 	return c.Members[i]
 }
 
-// Named returns the member with a name, or the zero Member.
+// Named returns the present member with a name, or the zero Member.
 func (c *Charter) Named(name string) Member {
-	if i := slices.IndexFunc(c.Members, func(m Member) bool { return m.Name == name }); i >= 0 {
+	return c.find(func(m Member) bool { return m.Name == name && m.Present() })
+}
+
+// Owning returns the member that a data folder is, or the zero Member.
+func (c *Charter) Owning(folder wire.FolderID) Member {
+	return c.find(func(m Member) bool { return m.Folder == folder })
+}
+
+func (c *Charter) find(match func(Member) bool) Member {
+	if i := slices.IndexFunc(c.Members, match); i >= 0 {
 		return c.Members[i]
 	}
 	return Member{}
@@ -68,18 +110,27 @@ func (c *Charter) Named(name string) Member {
 func (c *Charter) Hosts(replicas []wire.ReplicaID) []string {
 	names := make([]string, len(replicas))
 	for i, r := range replicas {
-		names[i] = c.Member(r.Node()).Name
+		m := c.Member(r.Node())
+		if names[i] = m.Name; !m.Present() {
+			names[i] += " (old disk)"
+		}
 	}
 	return names
 }
 
-// Describe returns the cluster as clients see it, but for who leads what.
+// Describe returns the cluster as clients see it, but for how its shards stand.
 func (c *Charter) Describe(live func(Member) bool) *api.ClusterInfo {
-	info := &api.ClusterInfo{ID: fmt.Sprintf("%016x", uint64(c.Cluster)), ManagerVoters: c.Hosts(c.Managers)}
-	for _, m := range c.Members {
-		roles := []string{"frontend", "broker", "manager", "meta"}
-		info.Nodes = append(info.Nodes, api.NodeInfo{Name: m.Name, Address: m.Address, Live: live(m), Roles: roles})
+	info := &api.ClusterInfo{
+		ID: fmt.Sprintf("%016x", uint64(c.Cluster)), ManagerVoters: c.Hosts(c.Managers.Replicas), Moves: []api.MoveInfo{}, Stopped: []api.Outage{},
 	}
+	for _, m := range c.Members {
+		if m.Present() {
+			info.Nodes = append(info.Nodes, api.NodeInfo{
+				Name: m.Name, Address: m.Address, Zone: m.Zone, Live: live(m), Roles: m.Roles.Names(), State: cmp.Or(m.State, api.Active),
+			})
+		}
+	}
+	slices.SortFunc(info.Nodes, func(a, b api.NodeInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return info
 }
 

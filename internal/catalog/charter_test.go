@@ -45,7 +45,7 @@ func TestANewFolderMakesAnotherCluster(t *testing.T) {
 
 func TestHowManyNodesVoteForTheManager(t *testing.T) {
 	for size, want := range map[int]int{1: 1, 2: 2, 3: 3, 4: 3, 5: 5, 9: 5} {
-		if got := NewCharter(nodes(size)).Managers; len(got) != want {
+		if got := NewCharter(nodes(size)).Managers.Replicas; len(got) != want {
 			t.Errorf("%d nodes: got voters %v, want %d", size, got, want)
 		}
 	}

@@ -1,6 +1,9 @@
 package catalog
 
-import "github.com/detq/detq/internal/api"
+import (
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
 
 // A Command is a checked request to change the catalogue.
 type Command struct {
@@ -11,6 +14,8 @@ type Command struct {
 	GroupSettings api.GroupSettings `json:"group_settings,omitzero"`
 	Changes       api.Settings      `json:"changes,omitempty"` // For an update.
 	Passive       bool              `json:"passive,omitempty"` // For a new group.
+	Node          string            `json:"node,omitempty"`
+	Lost          []wire.NodeID     `json:"lost,omitempty"`
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.

@@ -1,5 +1,11 @@
 package machine
 
+import "errors"
+
+// ErrNoSpace marks the error of a change that the disk had no room for. It may be
+// tried again. A failed sync never has this mark, whatever its cause.
+var ErrNoSpace = errors.New("the disk is full")
+
 // A Lane is a queue of disk jobs. Jobs in one lane run one at a time, in order;
 // lanes do not wait for each other.
 type Lane uint8
@@ -9,7 +15,8 @@ const (
 	LogLane Lane = iota
 	CheckpointLane
 	ReadLane
-	Lanes // Their number.
+	ChoreLane // Scrubbing and measuring, which nothing should wait behind.
+	Lanes     // Their number.
 )
 
 // A Job is disk work, run outside the node's step. It touches only the disk and
@@ -29,12 +36,16 @@ type Disk interface {
 	ReadAt(name string, at int64, size int) ([]byte, error)
 	// WriteAt writes to a file, and creates it if need be. It does not keep data.
 	WriteAt(name string, at int64, data []byte) error
+	// Allocate makes a file that takes up size bytes of the disk, with any content.
+	Allocate(name string, size int64) error
+	// Free returns how many more bytes the disk can take.
+	Free() (int64, error)
 	Size(name string) (int64, error)
 	Sync(name string) error
 	SyncDir(name string) error
 	// Mkdir makes a folder, unless it exists.
 	Mkdir(name string) error
-	// Rename replaces a name within one folder, atomically.
+	// Rename gives a file or a folder another name, atomically.
 	Rename(from, to string) error
 	// Remove deletes a file, or a folder with its content, if it exists.
 	Remove(name string) error

@@ -8,6 +8,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/transport"
 )
 
 // Env is all that a role knows of the world, and its only way to act on it. The
@@ -36,13 +37,20 @@ type Counters struct {
 	Released, Rejected, Forwarded                   uint64 // Messages, at this front end.
 	Refused, OutcomesUnknown                        uint64 // Requests, at this front end.
 
-	ElectionsWon, Nominations, SnapshotsInstalled uint64
-	LogSyncs, LogBytes, Checkpoints, SegmentReads uint64
-	FramesRejected                                uint64
+	ElectionsWon, Nominations, SnapshotsInstalled      uint64
+	LogSyncs, LogBytes, Checkpoints, SegmentReads      uint64
+	MovesFinished, LeadsReturned, DiskStalls           uint64
+	ScrubPasses, ScrubBytes, FilesDamaged, FilesMended uint64
+	FramesRejected                                     uint64
 }
 
 // Send queues a message. It may be lost.
 func (e *Env) Send(to wire.NodeID, m wire.Message) { e.Mail = append(e.Mail, Mail{to, m}) }
+
+// SendByName sends a message to a node that may be in no cluster, or to [transport.Everyone].
+func (e *Env) SendByName(to string, class transport.Class, m wire.Message) {
+	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: wire.AppendMessage(wire.StartFrame(0, 0, 0), m)})
+}
 
 // Submit queues a disk job.
 func (e *Env) Submit(job Job) { e.Out.Jobs = append(e.Out.Jobs, job) }
@@ -80,7 +88,7 @@ type Applied struct {
 	Shard  wire.Shard
 	Index  wire.Index
 	Term   wire.Term
-	Voters []wire.ReplicaID
+	Roster wire.Roster
 	Data   []byte
 	State  func() [][]byte
 }

@@ -15,6 +15,7 @@ type Limits struct {
 	BatchBytes   int // A producer's batch closes at this size.
 	ReplyBytes   int // A fetch or read returns no more, except that it returns at least one message.
 	PendingBytes int // Requests at a front end: half for publishes, a quarter for fetches. Past it they are refused with too_many_requests.
+	PayloadBytes int // The largest reply that reaches a client, or 0 for any. A message that would not fit in one is refused.
 
 	// Replicated, for each partition.
 	DedupIDs    int // Ids in the dedup window. Past it, messages with new ids are refused.
@@ -29,6 +30,13 @@ type Limits struct {
 
 	RecentChanges int           // Catalogue changes kept for peers. One that is further behind gets the whole.
 	Patience      time.Duration // How long a front end holds and retries a request.
+
+	MoveRate     int           // Bytes a second at which a node copies in the backlogs of its new replicas.
+	ScrubRate    int           // Bytes a second at which it reads its own files back.
+	ScrubRest    time.Duration // From the end of one such pass to the start of the next.
+	StallAfter   time.Duration // A disk job that takes longer makes the node give up its leaderships.
+	SteadyAfter  time.Duration // A node that has been up this long gets its leaderships back.
+	RebuildAfter time.Duration // A node that has been down this long has its replicas rebuilt on others.
 }
 
 // DefaultLimits returns the limits of production.
@@ -51,5 +59,11 @@ func DefaultLimits() Limits {
 		Held:          4_000_000,
 		RecentChanges: 256,
 		Patience:      4 * time.Second, // NATS clients give up after five.
+		MoveRate:      64 << 20,
+		ScrubRate:     8 << 20,
+		ScrubRest:     time.Hour,
+		StallAfter:    2 * time.Second,
+		SteadyAfter:   10 * time.Second,
+		RebuildAfter:  10 * time.Minute,
 	}
 }

@@ -82,6 +82,7 @@ type Effects struct {
 	Replies []Reply
 	Probes  []Caller // Each wants a [Presence].
 	Notes   []Note
+	Peers   []string // If not nil, the addresses of all members from now on.
 
 	WakeAt  Instant // Step again by then, with or without input.
 	Stopped bool    // A Stop has run its course.

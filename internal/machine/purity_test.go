@@ -30,7 +30,7 @@ var harmless = []string{
 	"encoding/hex", "encoding/json", "errors", "fmt", "hash/crc32", "io", "io/fs", "iter", "log/slog", "maps",
 	"math", "math/bits", "math/rand/v2", "reflect", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8",
 	"github.com/cespare/xxhash/v2", "github.com/tidwall/btree",
-	"go.etcd.io/raft/v3", "go.etcd.io/raft/v3/raftpb", "go.etcd.io/raft/v3/tracker",
+	"go.etcd.io/raft/v3", "go.etcd.io/raft/v3/raftpb", "go.etcd.io/raft/v3/tracker", "google.golang.org/protobuf/proto",
 }
 
 // forbidden says what is wrong with a function of a harmless package, or returns "".

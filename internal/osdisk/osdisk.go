@@ -2,16 +2,21 @@
 package osdisk
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/gofrs/flock"
+
+	"github.com/detq/detq/internal/machine"
 )
 
 // A Disk is a [machine.Disk]. It is safe for concurrent use on different files.
@@ -120,8 +125,30 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 	if err == nil {
 		_, err = f.WriteAt(data, at)
 	}
+	return markFull(err)
+}
+
+func markFull(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("%w: %w", machine.ErrNoSpace, err)
+	}
 	return err
 }
+
+// Allocate implements [machine.Disk].
+func (d *Disk) Allocate(name string, size int64) error {
+	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return markFull(err)
+	}
+	if err = allocate(f, size); errors.Is(err, errors.ErrUnsupported) {
+		_, err = io.CopyN(f, rand.Reader, size) // Zeros might be compressed away.
+	}
+	return markFull(errors.Join(err, f.Close()))
+}
+
+// Free implements [machine.Disk].
+func (d *Disk) Free() (int64, error) { return free(d.root) }
 
 // Size implements [machine.Disk].
 func (d *Disk) Size(name string) (int64, error) {
@@ -151,13 +178,25 @@ func (d *Disk) Sync(name string) error {
 func (d *Disk) SyncDir(name string) error { return syncDir(d.path(name)) }
 
 // Mkdir implements [machine.Disk].
-func (d *Disk) Mkdir(name string) error { return os.MkdirAll(d.path(name), 0o700) }
+func (d *Disk) Mkdir(name string) error { return markFull(os.MkdirAll(d.path(name), 0o700)) }
 
 // Rename implements [machine.Disk].
-func (d *Disk) Rename(from, to string) error { return os.Rename(d.path(from), d.path(to)) }
+func (d *Disk) Rename(from, to string) error { return markFull(os.Rename(d.path(from), d.path(to))) }
 
 // Remove implements [machine.Disk].
-func (d *Disk) Remove(name string) error { return os.RemoveAll(d.path(name)) }
+func (d *Disk) Remove(name string) error {
+	// A write that found the disk full has left its file open, which would keep the space.
+	d.mu.Lock()
+	maps.DeleteFunc(d.open, func(open string, f *os.File) bool {
+		gone := open == name || strings.HasPrefix(open, name+"/")
+		if gone {
+			_ = f.Close() // Its content is not wanted.
+		}
+		return gone
+	})
+	d.mu.Unlock()
+	return os.RemoveAll(d.path(name))
+}
 
 // List implements [machine.Disk].
 func (d *Disk) List(name string) ([]string, error) {

@@ -19,3 +19,5 @@ func syncData(f *os.File) error {
 		}
 	}
 }
+
+func allocate(f *os.File, size int64) error { return syscall.Fallocate(int(f.Fd()), 0, 0, size) }

@@ -69,7 +69,7 @@ func (p *Pulse) takeClaims(q *peer, beat *wire.Beat) {
 	for _, claim := range beat.Claims {
 		p.noteClaim(q, claim)
 	}
-	q.have, p.nextBeat = beat.Until, 0
+	q.have, q.owed, p.owed = beat.Until, true, true // Only to it, or one claim would cost a beat between every two nodes.
 }
 
 func (p *Pulse) noteClaim(q *peer, claim wire.Claim) {

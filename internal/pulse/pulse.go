@@ -40,13 +40,17 @@ type Pulse struct {
 	deleted  catalog.Tombstones
 	serial   uint64
 	nextBeat machine.Instant
+	owed     bool            // Some peer is.
 	lastSeen machine.Instant // This node's own last step.
 }
 
 type peer struct {
 	catalog.Member
 	alive    bool
-	heardAt  machine.Instant
+	heardAt  machine.Instant // Or when it became known.
+	steadyAt machine.Instant // Since when it has been alive and staying.
+	owed     bool            // A beat, ahead of the next round.
+	room     wire.Room
 	boot     wire.Boot
 	serial   uint64
 	presence wire.Presence
@@ -61,12 +65,32 @@ type peer struct {
 // New returns a Pulse that has heard from nobody yet.
 func New(env *machine.Env, boot wire.Boot, members []catalog.Member) *Pulse {
 	p := &Pulse{env: env, lastSeen: env.Now}
-	for _, m := range members {
-		p.peers = append(p.peers, &peer{Member: m, claims: map[wire.Shard]wire.Term{}})
-	}
-	p.self = p.peer(env.Self)
-	p.self.alive, p.self.boot = true, boot
+	p.self = &peer{Member: catalog.Member{ID: env.Self}, alive: true, boot: boot, steadyAt: env.Now, claims: map[wire.Shard]wire.Term{}}
+	p.peers = []*peer{p.self}
+	p.SetMembers(members)
 	return p
+}
+
+// SetMembers follows the catalogue. A member that is not present counts as dead.
+func (p *Pulse) SetMembers(members []catalog.Member) {
+	peers := []*peer{p.self}
+	for _, m := range members {
+		if m.ID == p.self.ID || !m.Present() {
+			continue
+		}
+		q := p.peer(m.ID)
+		if q.ID == 0 {
+			q.heardAt, q.claims, p.nextBeat = p.env.Now, map[wire.Shard]wire.Term{}, 0
+		}
+		q.Member, peers = m, append(peers, q)
+	}
+	for _, q := range p.peers {
+		if !slices.Contains(peers, q) {
+			p.setAlive(q, false, "it is no longer a member")
+		}
+	}
+	slices.SortFunc(peers, func(a, b *peer) int { return int(a.ID) - int(b.ID) })
+	p.peers = peers
 }
 
 func (p *Pulse) peer(id wire.NodeID) *peer {
@@ -84,6 +108,49 @@ func (p *Pulse) Alive(id wire.NodeID) bool { return p.peer(id).alive }
 func (p *Pulse) Staying(id wire.NodeID) bool {
 	q := p.peer(id)
 	return q.alive && q.presence == wire.Staying
+}
+
+// Steady returns for how long a node has been staying, or 0 if it is not.
+func (p *Pulse) Steady(id wire.NodeID) time.Duration {
+	if !p.Staying(id) {
+		return 0
+	}
+	return p.env.Now.Sub(p.peer(id).steadyAt)
+}
+
+// Silence returns for how long a present member has been dead, or 0 if it is not.
+// It counts from this node's start at most.
+func (p *Pulse) Silence(id wire.NodeID) time.Duration {
+	if q := p.peer(id); q.ID != 0 && !q.alive {
+		return p.env.Now.Sub(q.heardAt)
+	}
+	return 0
+}
+
+// Stalled reports whether a live node says that its disk does not answer.
+func (p *Pulse) Stalled(id wire.NodeID) bool {
+	q := p.peer(id)
+	return q.alive && q.presence == wire.Stalled
+}
+
+// Room returns how the disk of a node stands. A dead node holds nobody up, so it is roomy.
+func (p *Pulse) Room(id wire.NodeID) wire.Room {
+	if q := p.peer(id); q.alive {
+		return q.room
+	}
+	return wire.Roomy
+}
+
+// Cramped reports whether any live node is short of room.
+func (p *Pulse) Cramped() bool {
+	return slices.ContainsFunc(p.peers, func(q *peer) bool { return q.alive && q.room != wire.Roomy })
+}
+
+// SetRoom sets what this node says of its disk.
+func (p *Pulse) SetRoom(room wire.Room) {
+	if room != p.self.room {
+		p.self.room, p.nextBeat = room, 0
+	}
 }
 
 // MajorityAlive reports whether most of a shard's voters are on live nodes.
@@ -108,7 +175,11 @@ func (p *Pulse) SetRevision(r wire.Revision) {
 }
 
 // SetPresence sets what this node says of its plans.
-func (p *Pulse) SetPresence(presence wire.Presence) { p.self.presence, p.nextBeat = presence, 0 }
+func (p *Pulse) SetPresence(presence wire.Presence) {
+	if presence != p.self.presence {
+		p.self.presence, p.self.steadyAt, p.nextBeat = presence, p.env.Now, 0
+	}
+}
 
 // TakeNews returns and forgets what has changed.
 func (p *Pulse) TakeNews() News {
@@ -120,15 +191,18 @@ func (p *Pulse) TakeNews() News {
 // Step takes a beat.
 func (p *Pulse) Step(from wire.NodeID, beat *wire.Beat) {
 	q := p.peer(from)
-	if q == p.self || beat.Boot < q.boot || beat.Boot == q.boot && beat.Serial <= q.serial {
+	if q == p.self || q.ID == 0 || beat.Boot < q.boot || beat.Boot == q.boot && beat.Serial <= q.serial {
 		return
 	}
+	if !q.alive || beat.Boot > q.boot || beat.Presence != q.presence {
+		q.steadyAt = p.env.Now
+	}
 	if beat.Boot > q.boot {
-		q.boot, q.have, p.nextBeat = beat.Boot, 0, 0
+		q.boot, q.have, q.owed, p.owed = beat.Boot, 0, true, true
 		clear(q.claims)
 		p.news.Nodes = append(p.news.Nodes, from)
 	}
-	q.serial, q.heardAt, q.presence, q.revision = beat.Serial, p.env.Now, beat.Presence, beat.Revision
+	q.serial, q.heardAt, q.presence, q.room, q.revision = beat.Serial, p.env.Now, beat.Presence, beat.Room, beat.Revision
 	q.clock.observe(beat.Wall, p.env.Now)
 	if q.confirmed = 0; beat.SeenBoot == p.self.boot {
 		q.confirmed = beat.SeenClaims
@@ -174,18 +248,22 @@ func (p *Pulse) Tick() {
 
 // Flush sends beats if it is time, or if there is something urgent to say.
 func (p *Pulse) Flush() {
-	if p.env.Now < p.nextBeat {
+	round := p.env.Now >= p.nextBeat
+	if !round && !p.owed {
 		return
 	}
-	// Half a tick early, so that a tick that comes a little late does not skip a beat.
-	p.nextBeat = p.env.Now.Add(Interval - machine.TickInterval/2)
+	if p.owed = false; round {
+		// Half a tick early, so that a tick that comes a little late does not skip a beat.
+		p.nextBeat = p.env.Now.Add(Interval - machine.TickInterval/2)
+	}
 	p.serial++
 	for _, q := range p.peers {
-		if q == p.self {
+		if q == p.self || !round && !q.owed {
 			continue
 		}
+		q.owed = false
 		p.env.Send(q.ID, &wire.Beat{
-			Boot: p.self.boot, Serial: p.serial, Presence: p.self.presence, Wall: p.env.Wall, Revision: p.self.revision,
+			Boot: p.self.boot, Serial: p.serial, Presence: p.self.presence, Room: p.self.room, Wall: p.env.Wall, Revision: p.self.revision,
 			Since: q.confirmed, Until: p.own.version, Claims: p.own.since(q.confirmed),
 			SeenBoot: q.boot, SeenClaims: q.have,
 		})

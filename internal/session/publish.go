@@ -198,11 +198,17 @@ func (t *topic) fill(st *stream) (*batch, wire.Records) {
 	records := make(wire.Records, 0, min(st.bytes+2*len(st.queued), 2*s.cfg.BatchBytes))
 	for len(st.queued) > 0 && len(records) < s.cfg.BatchBytes && len(b.messages) < api.MaxMessages {
 		m := st.queued[0]
+		if len(records) > 0 && len(m.record) >= s.cfg.BatchBytes/2 {
+			break // It goes alone, so that if NATS cannot carry it, the others do not fail with it.
+		}
 		st.queued[0], st.queued, st.bytes = nil, st.queued[1:], st.bytes-len(m.record)
 		if m.deadline < s.now && t.lastErr != nil && m.serial <= t.failedAt {
 			m.done(api.Published{}, api.Unavailable.Errorf("the message was not sent, because those before it took too long: %v", t.lastErr))
 		} else {
 			b.messages, records = append(b.messages, m), records.Append(m.record)
+		}
+		if len(m.record) >= s.cfg.BatchBytes/2 && len(b.messages) > 0 {
+			break
 		}
 	}
 	return b, records

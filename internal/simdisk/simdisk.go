@@ -5,14 +5,11 @@
 package simdisk
 
 import (
-	"errors"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
-
-	"github.com/detq/detq/internal/machine"
 )
 
 // A Disk is a [machine.Disk].
@@ -20,6 +17,11 @@ type Disk struct {
 	view
 	// Lying makes a file's Sync report success and do nothing.
 	Lying bool
+	// Failing makes a file's Sync fail as Linux's does: what was written stays
+	// readable, but counts as clean and never reaches the disk.
+	Failing bool
+	// Capacity, unless zero, is how many bytes all files may hold.
+	Capacity int64
 
 	sectorBytes int
 	rootSyncs   int
@@ -27,6 +29,7 @@ type Disk struct {
 
 type inode struct {
 	data, synced []byte
+	allocated    int64 // Bytes that it takes up besides.
 	dirty        []int // Sectors written since the last sync.
 
 	entries, durable map[string]*inode // Nil for a file.
@@ -100,8 +103,12 @@ func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
 }
 
 func (v view) Size(name string) (int64, error) {
-	data, err := v.content(name)
-	return int64(len(data)), err
+	file, err := v.find(name)
+	if err != nil {
+		return 0, err
+	}
+	data, _ := v.content(name)
+	return int64(len(data)) + file.allocated, nil
 }
 
 func (v view) List(name string) ([]string, error) {
@@ -133,6 +140,9 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 		dir.change(change{add: base, inode: &inode{}})
 	}
 	file, end := dir.entries[base], int(at)+len(data)
+	if err := d.take(int64(end - len(file.data))); err != nil {
+		return err
+	}
 	file.data = grow(file.data, end)
 	copy(file.data[at:], data)
 	for sector := int(at) / d.sectorBytes; sector*d.sectorBytes < end; sector++ {
@@ -154,6 +164,10 @@ func (d *Disk) Sync(name string) error {
 	file, err := d.find(name)
 	if err != nil || d.Lying {
 		return err
+	}
+	if d.Failing {
+		file.dirty = nil
+		return ErrSync
 	}
 	for _, sector := range file.dirty {
 		d.persist(file, sector, d.sectorBytes)
@@ -191,7 +205,16 @@ func (d *Disk) Rename(from, to string) error {
 		return err
 	}
 	dir, base, _ := d.parent(from)
-	dir.change(change{remove: base, add: to[strings.LastIndexByte(to, '/')+1:], inode: file})
+	toDir, toBase, err := d.parent(to)
+	switch {
+	case err != nil:
+		return err
+	case toDir == dir:
+		dir.change(change{remove: base, add: toBase, inode: file})
+	default: // A real one is atomic. Here the new name is durable at once, so a power cut may leave both.
+		dir.change(change{remove: base})
+		toDir.entries[toBase], toDir.durable[toBase] = file, file
+	}
 	return nil
 }
 
@@ -235,55 +258,3 @@ func (d *Disk) cut(at *inode, random *rand.Rand, keep float64) {
 
 // Epoch changes whenever the durable names at the top of the disk may have.
 func (d *Disk) Epoch() int { return d.rootSyncs }
-
-// Durable returns what the worst power cut would leave, for reading. It follows the disk.
-func (d *Disk) Durable() machine.Disk { return &Dying{reader: view{root: d.root, durable: true}} }
-
-// ErrDead is the error of a [Dying] disk whose process has ended.
-var ErrDead = errors.New("the process has ended")
-
-type reader interface {
-	ReadAt(name string, at int64, size int) ([]byte, error)
-	Size(name string) (int64, error)
-	List(name string) ([]string, error)
-}
-
-// Dying is a disk as seen by a process that ends after some number of changes.
-type Dying struct {
-	reader
-	disk *Disk
-	left int
-}
-
-// DyingAfter returns a view of the disk on which only the next n changes and syncs happen.
-func (d *Disk) DyingAfter(n int) *Dying { return &Dying{reader: d, disk: d, left: n} }
-
-func (d *Dying) do(op func() error) error {
-	if d.left == 0 {
-		return ErrDead
-	}
-	d.left--
-	return op()
-}
-
-// WriteAt implements [machine.Disk].
-func (d *Dying) WriteAt(name string, at int64, data []byte) error {
-	return d.do(func() error { return d.disk.WriteAt(name, at, data) })
-}
-
-// Sync implements [machine.Disk].
-func (d *Dying) Sync(name string) error { return d.do(func() error { return d.disk.Sync(name) }) }
-
-// SyncDir implements [machine.Disk].
-func (d *Dying) SyncDir(name string) error { return d.do(func() error { return d.disk.SyncDir(name) }) }
-
-// Mkdir implements [machine.Disk].
-func (d *Dying) Mkdir(name string) error { return d.do(func() error { return d.disk.Mkdir(name) }) }
-
-// Remove implements [machine.Disk].
-func (d *Dying) Remove(name string) error { return d.do(func() error { return d.disk.Remove(name) }) }
-
-// Rename implements [machine.Disk].
-func (d *Dying) Rename(from, to string) error {
-	return d.do(func() error { return d.disk.Rename(from, to) })
-}

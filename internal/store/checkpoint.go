@@ -1,7 +1,9 @@
 package store
 
 import (
-	"fmt"
+	"errors"
+	"hash/crc32"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -9,164 +11,94 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// maxStateFiles bounds the chain of state files. At the bound, or when the later
-// files outweigh the first, the next checkpoint merges them.
-const maxStateFiles = 16
-
-// A manifest is the content of the checkpoint file. Renaming it into place is
-// what makes a checkpoint count.
-type manifest struct {
-	Boot   wire.Boot
-	Serial uint64 // Counts checkpoints.
-	Start  cursor
-	Files  []stateFile // Oldest first; a later file's word on a shard holds.
-}
-
-func (m *manifest) Code(c *wire.Codec) {
-	wire.Uint(c, &m.Boot)
-	wire.Uint(c, &m.Serial)
-	m.Start.Code(c)
-	wire.Structs(c, &m.Files)
-}
-
-func readManifest(disk machine.Disk) (manifest, error) {
-	var m manifest
-	data, err := readFile(disk, manifestFile)
-	if err != nil {
-		return m, damagedIfMissing(manifestFile, err)
-	}
-	_, err = decodeSealed(data, &m, manifestFile, 0)
-	return m, err
-}
-
-type stateFile struct {
-	Serial uint64
-	Size   int64
-}
-
-func (f *stateFile) Code(c *wire.Codec) {
-	wire.Uint(c, &f.Serial)
-	wire.Int(c, &f.Size)
-}
-
-func (f stateFile) name() string { return fmt.Sprintf("%s/%012d.state", stateDir, f.Serial) }
-
-// A shardState is one block of a state file.
-type shardState struct {
-	shard    wire.Shard
-	dropped  bool
-	image    Image
-	first    wire.Offset
-	segments []segment
-}
-
-func (s *shardState) Code(c *wire.Codec) {
-	wire.Uint(c, &s.shard)
-	if wire.Bool(c, &s.dropped); !s.dropped {
-		s.image.Code(c)
-		wire.Uint(c, &s.first)
-		wire.Structs(c, &s.segments)
-	}
-}
-
-// readStates returns the shards that a chain of files holds, with newer states on top.
-func readStates(disk machine.Disk, files []stateFile, newer ...shardState) ([]shardState, error) {
-	latest := map[wire.Shard]shardState{}
-	for _, f := range files {
-		data, err := readFile(disk, f.name())
-		if err != nil {
-			return nil, damagedIfMissing(f.name(), err)
-		}
-		if int64(len(data)) != f.Size {
-			return nil, damaged(f.name(), int64(len(data)), fmt.Sprintf("the file should have %d bytes", f.Size))
-		}
-		for len(data) > 0 {
-			var st shardState
-			if data, err = decodeSealed(data, &st, f.name(), f.Size-int64(len(data))); err != nil {
-				return nil, err
-			}
-			latest[st.shard] = st
-		}
-	}
-	for _, st := range newer {
-		latest[st.shard] = st
-	}
-	var states []shardState
-	for _, id := range slices.Sorted(maps.Keys(latest)) {
-		if !latest[id].dropped {
-			states = append(states, latest[id])
-		}
-	}
-	return states, nil
-}
-
 // Checkpoints returns how many checkpoints the folder has completed.
 func (s *Store) Checkpoints() uint64 { return s.manifest.Serial }
 
 func (s *Store) startCheckpoint() {
-	job := &checkpointJob{limits: s.limits, manifest: s.manifest}
+	job := &checkpointJob{limits: s.limits, identity: s.identity, manifest: s.manifest, whole: s.whole}
 	job.manifest.Serial++
 	job.manifest.Start = s.head
+	if s.whole {
+		maps.Copy(s.dirty, s.shards)
+	}
 	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
-		st, tail := shardState{shard: id, dropped: true}, []wire.Batch(nil)
-		if sh := s.dirty[id]; sh != nil {
+		work := shardWork{shardState: shardState{shard: id, dropped: true}, of: s.dirty[id]}
+		if sh := work.of; sh != nil {
 			for _, seg := range sh.log.prune() {
 				job.trimmed = append(job.trimmed, seg.file(id))
 			}
-			st, tail = shardState{shard: id, image: sh.owner.Image(), first: sh.log.first, segments: sh.log.segments}, sh.log.tail
+			work.shardState = shardState{shard: id, image: sh.owner.Image(), first: sh.log.first, segments: sh.log.segments}
+			work.tail, work.mend = sh.log.tail, s.takeMend(id)
+			work.closed = len(work.segments) > 0 && s.isDamaged(id, work.segments[len(work.segments)-1])
 		}
-		job.states, job.tails = append(job.states, st), append(job.tails, tail)
+		job.work = append(job.work, work)
 	}
 	clear(s.dirty)
-	s.checkpointing, s.wanted, s.reclaimAt = true, false, 0
+	s.checkpointing, s.wanted, s.whole, s.reclaimAt, s.mends.ready = true, false, false, 0, nil
 	s.env.Submit(job)
 }
 
 func (s *Store) finishCheckpoint(job *checkpointJob) {
-	s.checkpointing, s.manifest = false, job.manifest
+	s.checkpointing, s.manifest, s.mends.writing = false, job.written, false
 	s.env.Counters.Checkpoints++
-	for i, st := range job.states {
-		if sh := s.shards[st.shard]; sh != nil {
-			sh.log.flushed(st.first, st.segments, len(job.tails[i]))
+	for i, work := range job.work {
+		if work.of != nil {
+			work.of.log.flushed(work.first, job.states[i].segments, len(work.tail))
+		}
+		if work.mend != nil {
+			s.env.Counters.FilesMended++
+			s.env.Notef(slog.LevelInfo, "mended %s", work.segments[work.mend.segment].file(work.shard))
 		}
 	}
+	if job.whole {
+		s.env.Counters.FilesMended++
+	}
+	maps.DeleteFunc(s.clearedBy, func(_ wire.Shard, serial uint64) bool { return serial <= s.manifest.Serial })
+	s.wanted = s.wanted || len(s.clearedBy) > 0
+	s.measure()
 }
 
-// A checkpointJob makes the WAL before manifest.Start needless.
+// A checkpointJob makes the WAL before manifest.Start needless. If the disk is full, it can be run again.
 type checkpointJob struct {
 	limits   machine.Limits
+	identity Identity
 	manifest manifest
-	states   []shardState
-	tails    [][]wire.Batch // For each state, the messages that its segments lack.
-	trimmed  []string       // Segments to remove.
+	whole    bool // It has every shard, and starts a new chain.
+	work     []shardWork
+	trimmed  []string // Segments to remove.
+
+	states  []shardState // What came of the work.
+	written manifest
+}
+
+// shardWork is what a checkpoint has to do for one shard.
+type shardWork struct {
+	shardState
+	of     *shard       // Not for Run to touch.
+	tail   []wire.Batch // The messages that its segments lack.
+	closed bool         // Its last segment is damaged, and takes no more.
+	mend   *mend
 }
 
 func (*checkpointJob) Lane() machine.Lane { return machine.CheckpointLane }
 
 func (j *checkpointJob) Run(disk machine.Disk) error {
-	w := segmentWriter{disk: disk, limits: j.limits}
-	for i := range j.states {
-		var err error
-		if j.states[i].segments, err = w.extend(j.states[i].shard, j.states[i].segments, j.tails[i]); err != nil {
-			return err
-		}
-	}
-	if err := w.syncDirs(); err != nil {
-		return err
-	}
-	obsolete, err := j.writeStates(disk)
+	j.states, j.written = nil, j.manifest
+	obsolete, err := j.writeSegments(disk)
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(disk, manifestFile, appendSealed(nil, &j.manifest)); err != nil {
+	merged, err := j.writeStates(disk)
+	if err != nil {
 		return err
 	}
-	for _, st := range j.states {
-		if st.dropped {
-			obsolete = append(obsolete, shardDir(st.shard))
-		}
+	if err := replaceFile(disk, manifestFile, appendSealed(nil, &j.written)); err != nil {
+		return err
 	}
-	for _, name := range slices.Concat(obsolete, j.trimmed) {
+	if j.whole {
+		return errors.Join(writeIdentity(disk, j.identity), sweep(disk, j.written, j.states))
+	}
+	for _, name := range slices.Concat(obsolete, merged, j.trimmed) {
 		if err := disk.Remove(name); err != nil {
 			return err
 		}
@@ -174,10 +106,36 @@ func (j *checkpointJob) Run(disk machine.Disk) error {
 	return nil
 }
 
+// writeSegments returns the names that are no longer needed once the checkpoint counts.
+func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err error) {
+	w := segmentWriter{disk: disk, limits: j.limits}
+	for _, work := range j.work {
+		st := work.shardState
+		if st.dropped {
+			obsolete = append(obsolete, shardDir(st.shard))
+		}
+		if st.segments, err = w.extend(st.shard, st.segments, work.tail, work.closed, 0); err != nil {
+			return nil, err
+		}
+		if m := work.mend; m != nil {
+			mended, err := w.extend(st.shard, nil, m.batches, false, j.manifest.Serial)
+			if err != nil {
+				return nil, err
+			}
+			obsolete = append(obsolete, st.segments[m.segment].file(st.shard))
+			st.segments = slices.Concat(st.segments[:m.segment], mended, st.segments[m.segment+1:])
+		}
+		j.states = append(j.states, st)
+	}
+	return obsolete, w.syncDirs()
+}
+
 // writeStates adds a file to the manifest's chain, and returns the files that it replaces.
 func (j *checkpointJob) writeStates(disk machine.Disk) (obsolete []string, err error) {
 	states, chain := j.states, j.manifest.Files
-	if needsMerge(chain) {
+	if j.whole {
+		chain = nil
+	} else if needsMerge(chain) {
 		if states, err = readStates(disk, chain, states...); err != nil {
 			return nil, err
 		}
@@ -190,21 +148,10 @@ func (j *checkpointJob) writeStates(disk machine.Disk) (obsolete []string, err e
 	for i := range states {
 		data = appendSealed(data, &states[i])
 	}
-	file := stateFile{Serial: j.manifest.Serial, Size: int64(len(data))}
-	j.manifest.Files = append(slices.Clip(chain), file)
+	file := stateFile{Serial: j.manifest.Serial, Size: int64(len(data)), Checksum: crc32.ChecksumIEEE(data)}
+	j.written.Files = append(slices.Clip(chain), file)
 	if err := writeFile(disk, file.name(), data); err != nil {
 		return nil, err
 	}
 	return obsolete, disk.SyncDir(stateDir)
-}
-
-func needsMerge(chain []stateFile) bool {
-	if len(chain) < 2 {
-		return false
-	}
-	var later int64
-	for _, f := range chain[1:] {
-		later += f.Size
-	}
-	return len(chain) >= maxStateFiles || later > 2*chain[0].Size
 }

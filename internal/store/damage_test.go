@@ -139,14 +139,11 @@ func TestAFlippedBitIsRefused(t *testing.T) {
 func TestAFlippedBitInTheIdentityIsRefusedOrHarmless(t *testing.T) {
 	r, _ := used(t)
 	f := contentOf(t, r.disk)
-	format := strings.Index(f[identityFile], `"format":`) + len(`"format":`)
 	node := strings.Index(f[identityFile], r.Identity().Node)
 	for i := range 8 * len(f[identityFile]) {
 		at, bit := i/8, i%8
 		bad, damage := f.flipped(identityFile, at, bit), fmt.Sprintf("bit %d of byte %d", bit, at)
-		switch c := bad[identityFile][at]; {
-		case at == format && c > '0'+Format && c <= '9':
-			bad.refused(t, damage, wire.ErrNewerVersion, "format") // The number is read before the checksum.
+		switch {
 		case at != node && strings.EqualFold(bad[identityFile], f[identityFile]):
 			// JSON ignores the case of a field's name.
 			if got := open(t, bad.disk(t)).Identity(); got != r.Identity() {
@@ -161,7 +158,7 @@ func TestAFlippedBitInTheIdentityIsRefusedOrHarmless(t *testing.T) {
 func TestAShortOrMissingFileIsRefused(t *testing.T) {
 	r, _ := used(t)
 	f := contentOf(t, r.disk)
-	for _, name := range slices.Concat(f.named(t, ".wal"), f.named(t, ".state"), f.named(t, ".seg"), []string{manifestFile, identityFile}) {
+	for _, name := range slices.Concat(f.named(t, ".wal"), f.named(t, ".state"), []string{manifestFile, identityFile}) {
 		f.without(name).refused(t, name+" deleted", ErrDamaged, name)
 		size := len(f[name])
 		switch {

@@ -22,6 +22,7 @@ const (
 	walDir       = "wal"
 	stateDir     = "state"
 	partDir      = "part"
+	reserveFile  = "reserve"
 )
 
 // ErrDamaged reports that something which was synced is missing or changed.
@@ -59,19 +60,25 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	// A later format may give the other fields any shape.
-	var version struct {
-		Format int `json:"format"`
-	}
-	if json.Unmarshal(data, &version) == nil && version.Format > Format {
-		return Identity{}, fmt.Errorf("its format %d was %w, and this one reads up to %d; "+
-			"run the newer release, or give --data another folder", version.Format, wire.ErrNewerVersion, Format)
-	}
 	var id Identity
-	if json.Unmarshal(data, &id) != nil || id.Checksum != id.checksum() || id.SectorBytes <= 0 {
+	readable := json.Unmarshal(data, &id) == nil && id.SectorBytes > 0
+	// A later format may give the other fields any shape. If they all fit this one, only the number has decayed.
+	found := id.Format
+	id.Format = Format
+	switch intact := readable && id.Checksum == id.checksum(); {
+	case found > Format && !intact:
+		return Identity{}, fmt.Errorf("its format %d was %w, and this one reads up to %d; "+
+			"run the newer release, or give --data another folder", found, wire.ErrNewerVersion, Format)
+	case found != Format || !intact:
 		return Identity{}, damaged(identityFile, 0, "it is not as detq wrote it")
+	default:
+		return id, nil
 	}
-	return id, nil
+}
+
+func writeIdentity(disk machine.Disk, id Identity) error {
+	id.Checksum = id.checksum()
+	return replaceFile(disk, identityFile, append(api.MustMarshal(id), '\n'))
 }
 
 // create lays out an empty folder. The identity comes last, so a folder without
@@ -97,8 +104,7 @@ func create(disk machine.Disk, id Identity) error {
 	if err := replaceFile(disk, manifestFile, appendSealed(nil, &first)); err != nil {
 		return err
 	}
-	id.Checksum = id.checksum()
-	return replaceFile(disk, identityFile, append(api.MustMarshal(id), '\n'))
+	return writeIdentity(disk, id)
 }
 
 func createWAL(disk machine.Disk, id Identity, at cursor) error {
@@ -129,10 +135,15 @@ func checkUnused(disk machine.Disk, id Identity) error {
 			used = true
 		}
 	}
-	if used {
+	switch {
+	case !used:
+		return nil
+	case m.Boot > 0 || exists(disk, walFiles[0]):
 		return fmt.Errorf("%w: %s is missing, though other files are there", ErrDamaged, identityFile)
+	default: // Not damaged, for then its files would be set aside, and in time deleted.
+		return fmt.Errorf("it is not detq's, but has files under one of the names %s, %s and %s; give --data another folder",
+			manifestFile, stateDir, partDir)
 	}
-	return nil
 }
 
 func exists(disk machine.Disk, name string) bool {

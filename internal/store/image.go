@@ -17,10 +17,11 @@ type Image struct {
 
 // Base is a state machine's state at an index.
 type Base struct {
-	Index            wire.Index
-	Term             wire.Term
-	Voters, Learners []wire.ReplicaID
-	State            [][]byte // One run of bytes, in pieces so that large tables need no copy. Read back as one piece.
+	Index   wire.Index
+	Term    wire.Term
+	Replica wire.ReplicaID // Whose promises these are.
+	Roster  wire.Roster
+	State   [][]byte // One run of bytes, in pieces so that large tables need no copy. Read back as one piece.
 	// Frozen, if set, gives the state in place of that. A checkpoint calls it in its job, off the node's step.
 	Frozen func() [][]byte
 }
@@ -75,8 +76,8 @@ func (im *Image) Code(c *wire.Codec) {
 func (b *Base) Code(c *wire.Codec) {
 	wire.Uint(c, &b.Index)
 	wire.Uint(c, &b.Term)
-	wire.List(c, &b.Voters, wire.Uint)
-	wire.List(c, &b.Learners, wire.Uint)
+	wire.Uint(c, &b.Replica)
+	b.Roster.Code(c)
 	if b.Frozen != nil {
 		wire.Pieces(c, new(b.Frozen()))
 	} else {

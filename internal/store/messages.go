@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -50,6 +51,15 @@ func (l *messageLog) skip(first wire.Offset) {
 	l.first, l.next, l.secured = max(l.first, first), max(l.next, first), max(l.secured, first)
 }
 
+// find returns the place of a segment that still holds wanted messages, or -1.
+func (l *messageLog) find(first wire.Offset, mended uint64) int {
+	i := sort.Search(len(l.segments), func(i int) bool { return l.segments[i].First >= first })
+	if i == len(l.segments) || l.segments[i].First != first || l.segments[i].Mended != mended || l.segments[i].Next <= l.first {
+		return -1
+	}
+	return i
+}
+
 // prune forgets the segments and batches that end before first, and returns those segments.
 func (l *messageLog) prune() (gone []segment) {
 	n := sort.Search(len(l.segments), func(i int) bool { return l.segments[i].Next > l.first })
@@ -85,6 +95,20 @@ func (s *Store) Backfill(id wire.Shard, b wire.Batch) (Ticket, error) {
 	return s.save(&record{kind: backfillRecord, shard: id, batch: b}), nil
 }
 
+// Secure saves the messages that so far depend on a shard's entries, so that those can be discarded.
+func (s *Store) Secure(id wire.Shard) {
+	l := &s.shards[id].log
+	if l.first > l.secured {
+		s.Skip(id, l.first)
+	}
+	for _, b := range l.tail {
+		if b = b.From(l.secured); b.Count > 0 {
+			l.secured = b.Next()
+			s.save(&record{kind: backfillRecord, shard: id, batch: b})
+		}
+	}
+}
+
 // Trim gives up the messages before an offset, because of an applied entry. A later checkpoint frees their space.
 func (s *Store) Trim(id wire.Shard, first wire.Offset) {
 	l := &s.shards[id].log
@@ -92,7 +116,10 @@ func (s *Store) Trim(id wire.Shard, first wire.Offset) {
 		panic(fmt.Sprintf("store: shard %s: cannot trim to %d, past the end at %d", id, first, l.next))
 	}
 	l.first = max(l.first, first)
-	if s.Touch(id); len(l.segments) > 0 && l.segments[0].Next <= l.first && s.reclaimAt == 0 {
+	if s.Touch(id); len(l.segments) == 0 || l.segments[0].Next > l.first {
+		return
+	}
+	if s.wanted = s.wanted || s.Room() != wire.Roomy; s.reclaimAt == 0 {
 		s.reclaimAt = s.env.Now.Add(reclaimDelay)
 	}
 }
@@ -136,7 +163,8 @@ func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 	i := sort.Search(len(l.segments), func(i int) bool { return q.wants(l.segments[i].Next, l.segments[i].LastStamp) })
 	if i < len(l.segments) {
 		s.env.Counters.SegmentReads++
-		s.env.Submit(&readJob{shard: id, segment: l.segments[i], query: q, done: done})
+		s.watch.reading++
+		s.env.Submit(&readJob{lane: machine.ReadLane, of: s.shards[id], shard: id, segment: l.segments[i], query: q, done: done})
 		return
 	}
 	i = sort.Search(len(l.tail), func(i int) bool { return q.wants(l.tail[i].Next(), l.tail[i].Stamp) })
@@ -150,12 +178,22 @@ func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 }
 
 func (s *Store) finishRead(job *readJob, err error) {
+	if job.lane == machine.ReadLane {
+		s.watch.reading, s.watch.reads = s.watch.reading-1, 0
+	}
+	// A checkpoint may have removed the file of a segment that is dropped, trimmed or mended.
+	current := s.shards[job.shard] == job.of && job.of.log.find(job.segment.First, job.segment.Mended) >= 0
+	if err != nil && current {
+		s.noteDamage(job.shard, job.segment, err)
+	}
 	switch {
-	case s.shards[job.shard] == nil:
-	case err != nil && job.segment.Next <= s.First(job.shard): // A checkpoint may have removed the file.
+	case job.lane == machine.ChoreLane:
+		s.finishScrubbing(job, err)
+	case s.shards[job.shard] != job.of:
+	case err != nil && !current:
 		s.Read(job.shard, job.query, job.done)
 	case err != nil:
-		job.done(nil, err)
+		job.done(nil, fmt.Errorf("%w (the file holds offsets %d to %d)", err, job.segment.First, job.segment.Next-1))
 	default:
 		job.done(job.batches, nil)
 	}

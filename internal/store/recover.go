@@ -12,9 +12,12 @@ import (
 )
 
 // Open recovers a data folder, or lays out an empty one for the named node. It
-// changes nothing in a folder that is damaged or of a newer format. When it
-// returns, all that it found is durable.
+// changes nothing in a folder that has lost promises or is of a newer format; a damaged
+// segment is only noted, to be mended. When it returns, all that it found is durable.
 func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
+	if err := checkCondemned(disk); err != nil {
+		return nil, err
+	}
 	if _, err := readIdentity(disk); errors.Is(err, fs.ErrNotExist) {
 		err = create(disk, Identity{
 			Format: Format, Node: node, Folder: wire.FolderID(env.Rand.Uint64()),
@@ -31,20 +34,31 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 	if err := r.verify(); err != nil {
 		return nil, err
 	}
-	if err := r.secure(); err != nil {
+	r.manifest.Boot++
+	if err = r.secure(); errors.Is(err, machine.ErrNoSpace) && disk.Remove(reserveFile) == nil {
+		err = r.secure()
+	}
+	if err != nil {
 		return nil, err
 	}
 	s := &Store{
 		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
 		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{},
-		head: r.head, durable: r.head.Ticket - 1,
+		head: r.head, durable: r.head.Ticket - 1, clearedBy: map[wire.Shard]uint64{}, asides: len(Asides(disk)),
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.shards)) {
-		s.shards[id] = &shard{owner: &r.shards[id].image, log: r.shards[id].log}
+		sh := r.shards[id]
+		s.shards[id] = &shard{owner: &sh.image, replica: sh.image.Base.Replica, log: sh.log}
+		for _, seg := range sh.log.segments {
+			if err := seg.checkSize(disk, id); err != nil {
+				s.noteDamage(id, seg, err)
+			}
+		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.changed)) {
-		s.Touch(id)
-		s.wanted = s.wanted || s.shards[id] == nil
+		if s.Touch(id); s.shards[id] == nil {
+			s.clear(id)
+		}
 	}
 	return s, nil
 }
@@ -57,7 +71,7 @@ type Replay struct {
 	manifest manifest
 	shards   map[wire.Shard]*replayed
 	changed  map[wire.Shard]bool
-	segments map[wire.Shard][]segment // As of the checkpoint.
+	states   []shardState // As of the checkpoint.
 
 	head, last cursor // The place after the last frame, and that frame's.
 	lastFrame  []byte
@@ -72,7 +86,7 @@ type replayed struct {
 func NewReplay(disk machine.Disk) (*Replay, error) {
 	r := &Replay{
 		disk: disk, shards: map[wire.Shard]*replayed{},
-		changed: map[wire.Shard]bool{}, segments: map[wire.Shard][]segment{},
+		changed: map[wire.Shard]bool{},
 	}
 	var err error
 	if r.identity, err = readIdentity(disk); err != nil {
@@ -81,13 +95,11 @@ func NewReplay(disk machine.Disk) (*Replay, error) {
 	if r.manifest, err = readManifest(disk); err != nil {
 		return nil, err
 	}
-	states, err := readStates(disk, r.manifest.Files)
-	if err != nil {
+	if r.states, err = readStates(disk, r.manifest.Files); err != nil {
 		return nil, err
 	}
-	for _, st := range states {
+	for _, st := range r.states {
 		r.shards[st.shard] = &replayed{image: st.image, log: newMessageLog(st.first, st.segments)}
-		r.segments[st.shard] = st.segments
 	}
 	r.head = r.manifest.Start
 	return r, r.Advance()
@@ -169,18 +181,6 @@ func (r *Replay) verify() error {
 			return damagedIfMissing(dir, err)
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(r.segments)) {
-		for _, seg := range r.segments[id] {
-			name := seg.file(id)
-			size, err := r.disk.Size(name)
-			if err != nil {
-				return damagedIfMissing(name, err)
-			}
-			if want := seg.Size + int64(seg.FooterBytes); size < want {
-				return damaged(name, size, fmt.Sprintf("the file should have %d bytes", want))
-			}
-		}
-	}
 	return nil
 }
 
@@ -200,38 +200,37 @@ func (r *Replay) secure() error {
 	if err := new(syncJob).Run(r.disk); err != nil {
 		return err
 	}
-	r.manifest.Boot++
 	if err := replaceFile(r.disk, manifestFile, appendSealed(nil, &r.manifest)); err != nil {
 		return err
 	}
-	return r.sweep()
+	return sweep(r.disk, r.manifest, r.states)
 }
 
 // sweep removes what an interrupted checkpoint left: files that it had begun,
 // which the WAL still covers, and files that it had already replaced.
-func (r *Replay) sweep() error {
+func sweep(disk machine.Disk, m manifest, states []shardState) error {
 	wanted := map[string]bool{}
 	dirs := []string{stateDir, partDir}
-	for _, f := range r.manifest.Files {
+	for _, f := range m.Files {
 		wanted[f.name()] = true
 	}
-	for _, id := range slices.Sorted(maps.Keys(r.segments)) {
-		for _, seg := range r.segments[id] {
-			wanted[seg.file(id)] = true
+	for _, st := range states {
+		for _, seg := range st.segments {
+			wanted[seg.file(st.shard)] = true
 		}
-		if len(r.segments[id]) > 0 {
-			wanted[shardDir(id)] = true
-			dirs = append(dirs, shardDir(id))
+		if len(st.segments) > 0 {
+			wanted[shardDir(st.shard)] = true
+			dirs = append(dirs, shardDir(st.shard))
 		}
 	}
 	for _, dir := range dirs {
-		names, err := r.disk.List(dir)
-		if err != nil {
-			return damagedIfMissing(dir, err)
+		names, err := disk.List(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 		for _, name := range names {
 			if path := dir + "/" + name; !wanted[path] {
-				if err := r.disk.Remove(path); err != nil {
+				if err := disk.Remove(path); err != nil {
 					return err
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // tiny makes a few dozen records fill a WAL file and several segments.
-var tiny = machine.Limits{SectorBytes: 64, WALBytes: 768, SegmentBytes: 250, IndexBytes: 70, BatchBytes: 128}
+var tiny = machine.Limits{SectorBytes: 64, WALBytes: 768, SegmentBytes: 250, IndexBytes: 70, BatchBytes: 128, ChunkBytes: 100, ScrubRate: 1 << 20, ScrubRest: time.Hour, StallAfter: time.Second}
 
 // tester is what testing.T and rapid.T have in common.
 type tester interface {
@@ -59,7 +60,7 @@ func (r *rig) rebase(id wire.Shard, state string) Ticket {
 		r.Adopt(id, r.images[id])
 	}
 	im := r.images[id]
-	im.Base = Base{Index: im.Last() + 1, Term: im.Hard.Term, Voters: []wire.ReplicaID{1, 2}, State: [][]byte{[]byte(state), {'|'}}}
+	im.Base = Base{Index: im.Last() + 1, Term: im.Hard.Term, Roster: wire.Roster{Voters: []wire.ReplicaID{1, 2}}, State: [][]byte{[]byte(state), {'|'}}}
 	im.Entries = nil
 	return r.SaveBase(id, im.Base)
 }
@@ -201,5 +202,5 @@ func checkAnswer(t tester, id wire.Shard, q Query, next wire.Offset, batches []w
 // describe spells an image in a way that folding entries into its base does not change.
 func describe(im *Image) string {
 	return fmt.Sprintf("last=%d %+v voters=%v %s%s",
-		im.Last(), im.Hard, im.Base.Voters, slices.Concat(im.Base.State...), slices.Concat(im.Data()...))
+		im.Last(), im.Hard, im.Base.Roster.Voters, slices.Concat(im.Base.State...), slices.Concat(im.Data()...))
 }

@@ -10,11 +10,14 @@
 //	wal/0.wal, wal/1.wal           used in turn
 //	state/<n>.state                the shards that changed before checkpoint n
 //	part/<shard>/<offset>.seg      messages
+//	reserve                        space that is given back when the disk is full
+//	damaged-<n>/                   an earlier folder, kept until its replicas are rebuilt
 //
 // Start at [Open], then [Store.Flush].
 package store
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -61,13 +64,22 @@ type Store struct {
 
 	dirty         map[wire.Shard]*shard // Changed since the last checkpoint began; nil if dropped.
 	checkpointing bool
-	wanted        bool            // A checkpoint is due although the WAL has room.
-	reclaimAt     machine.Instant // When one will be, for the sake of trimmed segments.
+	wanted        bool                  // A checkpoint is due although the WAL has room.
+	reclaimAt     machine.Instant       // When one will be, for the sake of trimmed segments.
+	whole         bool                  // The next one must not rely on any file but the segments.
+	clearedBy     map[wire.Shard]uint64 // The checkpoint that removes a dropped shard's files.
+	asides        int                   // Damaged folders that are kept.
+
+	space space
+	scrub scrub
+	mends mends
+	watch watchdog
 }
 
 type shard struct {
-	owner Owner
-	log   messageLog
+	owner   Owner
+	replica wire.ReplicaID
+	log     messageLog
 }
 
 // Identity returns what the folder says of itself.
@@ -94,6 +106,7 @@ func (s *Store) Adopt(id wire.Shard, owner Owner) (Image, bool) {
 
 // SaveBase replaces a shard's state, and discards its entries.
 func (s *Store) SaveBase(id wire.Shard, base Base) Ticket {
+	s.shards[id].replica = base.Replica
 	return s.save(&record{kind: baseRecord, shard: id, base: base})
 }
 
@@ -105,8 +118,27 @@ func (s *Store) Save(id wire.Shard, hard Hard, entries []*pb.Entry) Ticket {
 // Drop deletes a shard with its messages.
 func (s *Store) Drop(id wire.Shard) {
 	delete(s.shards, id)
+	s.clear(id)
 	s.save(&record{kind: dropRecord, shard: id})
-	s.wanted = true // Only a checkpoint gives the space back.
+}
+
+func (s *Store) clear(id wire.Shard) {
+	s.wanted, s.clearedBy[id] = true, s.manifest.Serial+1 // Only a checkpoint gives the space back.
+	if s.checkpointing {
+		s.clearedBy[id]++
+	}
+}
+
+// Clearing reports whether a dropped shard's files may still be there. Until they
+// have gone it must not be started again, for the new ones would have the same names.
+func (s *Store) Clearing(id wire.Shard) bool { return s.clearedBy[id] != 0 }
+
+// Replica returns whose promises a shard holds, or 0 if the store has no such shard.
+func (s *Store) Replica(id wire.Shard) wire.ReplicaID {
+	if sh := s.shards[id]; sh != nil {
+		return sh.replica
+	}
+	return 0
 }
 
 // Touch notes that a shard's image has changed without anything being saved.
@@ -136,6 +168,9 @@ func (s *Store) Flush() {
 	stalled := s.checkpointing && s.head.At >= 2*s.identity.WALBytes
 	switch {
 	case s.writing || stalled:
+	case s.scrub.brokenWAL != "":
+		s.env.Submit(&renewJob{s.identity, s.scrub.brokenWAL, s.durable})
+		s.writing, s.scrub.brokenWAL = true, ""
 	case len(s.pending) > 0:
 		s.writeFrame()
 	case s.markAt != 0 && s.env.Now >= s.markAt:
@@ -164,26 +199,57 @@ func (s *Store) writeFrame() {
 	s.env.Counters.LogBytes += uint64(len(frame))
 }
 
+// Tick does the chores: it measures the free space, scrubs, and watches for a stall.
+func (s *Store) Tick() {
+	s.tickSpace()
+	s.tickScrub()
+	s.tickWatchdog()
+}
+
 // Step takes the result of one of the store's jobs.
 func (s *Store) Step(done machine.JobDone) {
-	if read, ok := done.Job.(*readJob); ok {
-		s.finishRead(read, done.Err)
-		return
+	switch job := done.Job.(type) {
+	case *readJob:
+		s.finishRead(job, done.Err)
+	case *spaceJob:
+		s.finishMeasuring(job, done.Err)
+	case *inspectJob:
+		s.finishInspection(job, done.Err)
+	case *condemnJob:
+		s.env.Fail(job.cause)
+	case *discardJob:
+		s.finishDiscarding(done.Err)
+	default:
+		s.finishWrite(done)
 	}
-	if done.Err != nil {
+}
+
+func (s *Store) finishWrite(done machine.JobDone) {
+	_, checkpoint := done.Job.(*checkpointJob)
+	switch {
+	case errors.Is(done.Err, machine.ErrNoSpace):
+		s.starve(done.Job)
+		return
+	case checkpoint && errors.Is(done.Err, ErrDamaged): // It could not read the states that it was to merge.
+		s.checkpointing, s.mends.writing = false, false
+		s.rewrite(done.Err)
+		return
+	case done.Err != nil:
 		// After a failed sync the kernel may have dropped the data and yet report
 		// success the next time, so there is no retry.
-		s.env.Fail(fmt.Errorf("write to the data folder: %w; free space or repair the disk, then start the node again", done.Err))
+		s.env.Fail(fmt.Errorf("write to the data folder: %w; repair the disk, then start the node again", done.Err))
 		return
 	}
 	switch job := done.Job.(type) {
 	case *frameJob:
-		s.writing, s.durable, s.markAt = false, job.at.Ticket, s.env.Now.Add(markDelay)
+		s.writing, s.durable, s.markAt, s.watch.writes = false, job.at.Ticket, s.env.Now.Add(markDelay), 0
 		if cap(job.frame) <= 4*s.limits.BatchBytes {
 			s.spare = job.frame[:0]
 		}
 	case *syncJob:
-		s.writing = false
+		s.writing, s.watch.writes = false, 0
+	case *renewJob:
+		s.writing, s.wanted = false, true
 	case *checkpointJob:
 		s.finishCheckpoint(job)
 	default:

@@ -76,6 +76,7 @@ const (
 	DeadLettersFull
 	DelayPastTTL
 	StillLooking // A fetch has found only messages that must wait, and there are more to look at.
+	DiskFull
 )
 
 // Failed is a final answer that is not the one hoped for.

@@ -1,31 +1,59 @@
 package wire
 
-// Hello is how nodes find each other before they have a cluster.
+// Hello is how nodes find each other by name: before they have a cluster, when one
+// wants to join, and when a member's copy of the catalogue is too old to know its peers.
 type Hello struct {
-	Name    string
-	Address string // As it stands in --join.
-	Folder  FolderID
-	Charter []byte // The charter that the sender has durably accepted, if any, as JSON.
-	Founded bool
+	Name, Zone string
+	Address    string // As it stands in --join.
+	Roles      Roles
+	Folder     FolderID
+	Charter    []byte // The charter that the sender has durably accepted and not yet seen founded, as JSON.
+	Heir       bool   // Its folder has taken the place of a damaged one, so it must found nothing.
+
+	Cluster  ClusterID // The one that it belongs to, or has chosen to join.
+	Revision Revision  // Of its catalogue. Zero unless it is a member.
+	Asks     bool      // For a [Welcome].
 }
 
 // Code implements [Coder].
 func (m *Hello) Code(c *Codec) {
 	String(c, &m.Name)
+	String(c, &m.Zone)
 	String(c, &m.Address)
+	Uint(c, &m.Roles)
 	Fixed(c, &m.Folder)
 	Bytes(c, &m.Charter)
-	Bool(c, &m.Founded)
+	Bool(c, &m.Heir)
+	Fixed(c, &m.Cluster)
+	Uint(c, &m.Revision)
+	Bool(c, &m.Asks)
 }
+
+// Welcome answers a [Hello] with the whole catalogue, as JSON.
+type Welcome struct{ Catalog []byte }
+
+// Code implements [Coder].
+func (m *Welcome) Code(c *Codec) { Bytes(c, &m.Catalog) }
+
+// Room says how a node's disk stands.
+type Room uint8
+
+// Each is worse than the one before.
+const (
+	Roomy     Room = iota
+	Short          // Publishes are refused, and settled messages go early.
+	Exhausted      // The reserve is in use. Dead letters and forwards wait too.
+)
 
 // Presence is what a node says of its own plans.
 type Presence uint8
 
-// A node that stops cleanly passes through all three.
+// A node that stops cleanly passes through the first three.
 const (
 	Staying Presence = iota
 	Leaving          // Still votes and stores, but should not be made leader.
 	Gone
+	Stalled // Its disk does not answer, so it should not be made leader either.
 )
 
 // ClaimsVersion counts the changes to a node's claims during one boot.
@@ -37,6 +65,7 @@ type Beat struct {
 	Boot     Boot
 	Serial   uint64 // Rises within a boot, so that an overtaken beat is ignored.
 	Presence Presence
+	Room     Room
 	Wall     Stamp
 	Revision Revision // Of the catalogue that is on the sender's disk.
 
@@ -52,6 +81,7 @@ func (m *Beat) Code(c *Codec) {
 	Uint(c, &m.Boot)
 	Uint(c, &m.Serial)
 	Uint(c, &m.Presence)
+	Uint(c, &m.Room)
 	Int(c, &m.Wall)
 	Uint(c, &m.Revision)
 	Uint(c, &m.Since)

@@ -14,8 +14,8 @@ var ErrNewerVersion = errors.New("written by a newer detq")
 // A Frame is all that one node has for another at one moment. The network may
 // lose, repeat and reorder frames.
 type Frame struct {
-	Cluster  ClusterID // Zero on a Hello, which comes before there is a cluster.
-	From     NodeID
+	Cluster  ClusterID // Zero on a Hello and a Welcome, which go by name alone.
+	From, To NodeID    // Frames travel by name, and a name passes on when a node loses its disk.
 	Messages []Message
 }
 
@@ -41,6 +41,12 @@ var newMessage = []func() Message{
 	9:  func() Message { return new(Wake) },
 	10: func() Message { return new(MetadataPull) },
 	11: func() Message { return new(MetadataPush) },
+	12: func() Message { return new(Welcome) },
+	13: func() Message { return new(Arrived) },
+	14: func() Message { return new(Inquiry) },
+	15: func() Message { return new(Standing) },
+	16: func() Message { return new(MendPull) },
+	17: func() Message { return new(MendChunk) },
 }
 
 func (*Hello) messageKind() kind         { return 1 }
@@ -54,6 +60,12 @@ func (*Answer) messageKind() kind        { return 8 }
 func (*Wake) messageKind() kind          { return 9 }
 func (*MetadataPull) messageKind() kind  { return 10 }
 func (*MetadataPush) messageKind() kind  { return 11 }
+func (*Welcome) messageKind() kind       { return 12 }
+func (*Arrived) messageKind() kind       { return 13 }
+func (*Inquiry) messageKind() kind       { return 14 }
+func (*Standing) messageKind() kind      { return 15 }
+func (*MendPull) messageKind() kind      { return 16 }
+func (*MendChunk) messageKind() kind     { return 17 }
 
 // codeVariant codes one of several types behind the number of its kind.
 func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T) {
@@ -73,10 +85,11 @@ func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T
 }
 
 // StartFrame returns a frame without messages, ready for [AppendMessage].
-func StartFrame(cluster ClusterID, from NodeID) []byte {
+func StartFrame(cluster ClusterID, from, to NodeID) []byte {
 	c := Writer(append(make([]byte, 0, 128), Version))
 	Fixed(c, &cluster)
 	Uint(c, &from)
+	Uint(c, &to)
 	return c.buf
 }
 
@@ -100,6 +113,7 @@ func ParseFrame(data []byte) (Frame, error) {
 	c := Reader(data[1:])
 	Fixed(c, &f.Cluster)
 	Uint(c, &f.From)
+	Uint(c, &f.To)
 	for c.More() {
 		var m Message
 		codeVariant(c, &m, Message.messageKind, newMessage)

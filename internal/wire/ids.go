@@ -18,7 +18,7 @@ type (
 	ClusterID uint64
 	// FolderID is random. It tells a data folder from a later one under the same node name.
 	FolderID uint64
-	// NodeID numbers a member of the cluster, from 1.
+	// NodeID numbers a member of the cluster, from 1. It stands for one data folder, and is never used again.
 	NodeID uint32
 	// Boot counts the starts of a node.
 	Boot uint64
@@ -83,8 +83,8 @@ func (s Shard) Partition() Partition { return Partition(s) }
 func (s Shard) String() string { return fmt.Sprintf("%d-%d", s.Topic(), s.Partition()) }
 
 // ReplicaID is a replica's id in Raft. It holds the node's id, so a message can
-// be routed without a table, and a serial number, so that a node that lost a
-// replica's promises can host a new one.
+// be routed without a table, and a serial number, so that a shard can come back
+// to a node that has deleted it, and with it the old replica's promises.
 type ReplicaID uint64
 
 // ReplicaOn returns the id of a shard's replica on a node.

@@ -8,13 +8,16 @@ import pb "go.etcd.io/raft/v3/raftpb"
 type Raft struct {
 	Shard  Shard
 	Commit Index // The sender's own, so that both sides know when they may rest.
-	Msg    *pb.Message
+	// CommitTerm is the term at Commit. Only votes, and requests for them, have it.
+	CommitTerm Term
+	Msg        *pb.Message
 }
 
 // Code implements [Coder].
 func (m *Raft) Code(c *Codec) {
 	Uint(c, &m.Shard)
 	Uint(c, &m.Commit)
+	Uint(c, &m.CommitTerm)
 	msg := m.Msg
 	// One allocation holds every field that pb.Message points at.
 	f := &struct {
@@ -77,12 +80,14 @@ func codeSnapshot(c *Codec, s **pb.Snapshot) {
 type SnapshotOffer struct {
 	Next       Offset // It needs every message before this offset.
 	StateBytes int
+	Roster     Roster
 }
 
 // Code implements [Coder].
 func (m *SnapshotOffer) Code(c *Codec) {
 	Uint(c, &m.Next)
 	Count(c, &m.StateBytes)
+	m.Roster.Code(c)
 }
 
 // SnapshotPull asks for the next part of the snapshot at an index: messages if

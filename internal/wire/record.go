@@ -125,6 +125,13 @@ func (b Batch) From(offset Offset) Batch {
 	return b
 }
 
+// Until returns the part of the batch before an offset.
+func (b Batch) Until(offset Offset) Batch {
+	rest := b.From(offset)
+	b.Count, b.Records = b.Count-rest.Count, b.Records[:len(b.Records)-len(rest.Records)]
+	return b
+}
+
 // All yields each record with its offset.
 func (b Batch) All() iter.Seq2[Offset, RawRecord] {
 	return func(yield func(Offset, RawRecord) bool) {

@@ -9,6 +9,7 @@ const MaxListed = 20
 type Stats struct {
 	Leader      NodeID
 	InSync      []NodeID
+	Copies      []Copy
 	First, Next Offset
 	Bytes       uint64
 
@@ -25,6 +26,7 @@ type Stats struct {
 func (m *Stats) Code(c *Codec) {
 	Uint(c, &m.Leader)
 	List(c, &m.InSync, Uint)
+	Structs(c, &m.Copies)
 	Uint(c, &m.First)
 	Uint(c, &m.Next)
 	Uint(c, &m.Bytes)
@@ -34,6 +36,18 @@ func (m *Stats) Code(c *Codec) {
 	Uint(c, &m.Outbox)
 	Uint(c, &m.Abandoned)
 	m.Group.Code(c)
+}
+
+// A Copy is a new replica that is still catching up.
+type Copy struct {
+	Node NodeID
+	Next Offset // It is known to have the messages before this.
+}
+
+// Code implements [Coder].
+func (m *Copy) Code(c *Codec) {
+	Uint(c, &m.Node)
+	Uint(c, &m.Next)
 }
 
 // GroupStats describes a group in one partition.

@@ -36,6 +36,8 @@ var newCommand = []func() Command{
 	8:  func() Command { return new(wire.Seek) },
 	9:  func() Command { return new(wire.Purge) },
 	10: func() Command { return new(Requeue) },
+	11: func() Command { return new(Refuse) },
+	12: func() Command { return new(Shed) },
 }
 
 var commandKinds = func() map[reflect.Type]uint8 {

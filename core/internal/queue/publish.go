@@ -103,10 +103,32 @@ func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
 	return append(out, Answered{RequestOf(batch), result})
 }
 
+// Refuse stands for a batch that a replica's disk has no room for. It has to be logged:
+// an earlier copy of the batch may be stored already, and a later one must not be.
+type Refuse struct {
+	Producer        wire.ProducerID
+	Sequence, Floor wire.Sequence
+	Count           int
+}
+
+// Code implements [wire.Coder].
+func (m *Refuse) Code(c *wire.Codec) {
+	wire.Fixed(c, &m.Producer)
+	wire.Uint(c, &m.Sequence)
+	wire.Uint(c, &m.Floor)
+	wire.Count(c, &m.Count)
+}
+
 // accept gives offsets to the records that are neither duplicates nor refused. They are
 // passed on as slices of the entry: a run of them ends only where another is cut out.
 func (q *Queue) accept(batch *wire.Publish, out []Effect) (wire.Result, []Effect) {
 	result := &wire.Published{First: q.next}
+	if batch.Records == nil { // It comes from a [Refuse].
+		for position := range batch.Count {
+			result.Exceptions = append(result.Exceptions, wire.Exception{Position: position, Cause: wire.DiskFull})
+		}
+		return result, out
+	}
 	run := wire.Batch{First: q.next, Stamp: q.now, Records: batch.Records}
 	rest := batch.Records
 	for position := range batch.Count {

@@ -88,6 +88,11 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return out
 	case *wire.Publish:
 		return q.publish(cmd, out)
+	case *Refuse:
+		return q.publish(&wire.Publish{Producer: cmd.Producer, Sequence: cmd.Sequence, Floor: cmd.Floor, Count: cmd.Count}, out)
+	case *Shed:
+		q.shed()
+		return out
 	case *Deal:
 		return append(out, q.deal(cmd))
 	case *wire.Settle:

@@ -154,6 +154,20 @@ func (q *Queue) isFull(more int) bool {
 	return over()
 }
 
+// Shed gives up the older half of the settled messages early, because a replica's disk is full.
+type Shed struct{}
+
+// Code implements [wire.Coder].
+func (*Shed) Code(*wire.Codec) {}
+
+// CanShed reports whether a [Shed] would drop anything.
+func (q *Queue) CanShed() bool { return q.timeline.settled > 0 }
+
+func (q *Queue) shed() {
+	q.markSettled() // A seek in this very entry may want them again.
+	q.dropSpans((q.timeline.settled + 1) / 2)
+}
+
 // dropExpired settles what the partition's first offset has passed, except what is leased.
 func (g *group) dropExpired() {
 	first, before := g.queue.first, g.settled

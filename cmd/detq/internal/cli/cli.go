@@ -80,7 +80,7 @@ func newRoot() *cobra.Command {
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON; streams are JSON Lines")
 	root.AddCommand(serveCommand(), clusterCommand(), topicCommand(), groupCommand(),
-		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), simCommand(), versionCommand())
+		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), verifyCommand(), simCommand(), versionCommand())
 	return root
 }
 
@@ -120,7 +120,7 @@ func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
 // operands requires the arguments that a command's usage line names. Those in brackets are optional.
 func operands(cmd *cobra.Command, args []string) error {
 	names := strings.Fields(cmd.Use)[1:]
-	if len(args) > len(names) || len(args) < len(names)-strings.Count(cmd.Use, "[") {
+	if len(args) > len(names) && !strings.Contains(cmd.Use, "...") || len(args) < len(names)-strings.Count(cmd.Use, "[") {
 		return fmt.Errorf("wrong number of arguments; write: %s", strings.TrimSpace(cmd.CommandPath()+" "+strings.Join(names, " ")))
 	}
 	return nil

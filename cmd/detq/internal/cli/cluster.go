@@ -2,18 +2,21 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
 )
 
 func clusterCommand() *cobra.Command {
 	found := &cobra.Command{Use: "init", Short: "Found a cluster of the nodes in --join, once all are running"}
 	status := &cobra.Command{Use: "status", Short: "Show the nodes, as the one that answers sees them"}
-	return noun("cluster", "Found and inspect the cluster",
-		adminCommand(found, api.ClusterInit, nil, describeFounding), adminCommand(status, api.ClusterStatus, nil, describeCluster))
+	return noun("cluster", "Found, inspect and reshape the cluster",
+		adminCommand(found, api.ClusterInit, nil, describeFounding), adminCommand(status, api.ClusterStatus, nil, describeCluster),
+		drainCommand(), resumeCommand(), removeCommand(), rebalanceCommand(), recoverCommand())
 }
 
 func describeFounding(t *table, info *api.ClusterInfo) {
@@ -26,20 +29,60 @@ func describeFounding(t *table, info *api.ClusterInfo) {
 }
 
 func describeCluster(t *table, info *api.ClusterInfo) {
-	t.linef("NODE\tSTATE\tADDRESS\tLEADS\tNODE MANAGER")
+	t.linef("NODE\tSTATE\tADDRESS\tZONE\tROLES\tREPLICAS\tLEADS\tNODE MANAGER")
 	for _, n := range info.Nodes {
-		state, manager := "down", "-"
-		if n.Live {
-			state = "live"
-		}
+		manager, roles := "-", list(n.Roles)
 		if n.Name == info.ManagerLeader {
 			manager = "leader"
 		} else if slices.Contains(info.ManagerVoters, n.Name) {
 			manager = "voter"
 		}
-		t.linef("%s\t%s\t%s\t%d\t%s", n.Name, state, cmp.Or(n.Address, "-"), n.Leads, manager)
+		if slices.Equal(n.Roles, wire.Roles(0).Names()) {
+			roles = "all"
+		}
+		t.linef("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", n.Name, stateOf(n), cmp.Or(n.Address, "-"), cmp.Or(n.Zone, "-"), roles, n.Replicas, n.Leads, manager)
 	}
 	if info.ManagerLeader == "" {
 		t.linef("\nThe node manager has no leader, so topics and groups cannot be created or deleted.")
+	}
+	if info.Moving > 0 {
+		t.linef("\nMOVING\tFROM\tTO\tMESSAGES COPIED")
+	}
+	for _, m := range info.Moves {
+		t.linef("%s\t%s\t%s\t%d of %d", m.ShardName, list(m.From), list(m.To), m.Copied, m.Messages)
+	}
+	if more := info.Moving - len(info.Moves); more > 0 {
+		t.linef("and %d more", more)
+	}
+	if info.Degraded > 0 {
+		t.linef("\nWith a replica down, and still serving: %s.", plural(info.Degraded, "shard"))
+	}
+	if len(info.Stopped) > 0 {
+		describeOutages(t, "STOPPED", info.Stopped)
+		t.linef("\nThese have no majority. Start the missing nodes; if they are lost for good, see: detq cluster recover --help")
+	}
+}
+
+func stateOf(n api.NodeInfo) string {
+	state := "down"
+	if n.Live {
+		state = "live"
+	}
+	if n.State != api.Active {
+		state += ", " + string(n.State)
+	}
+	if n.Disk != "" {
+		state += ", disk " + n.Disk
+	}
+	if n.Rebuilding > 0 {
+		state += fmt.Sprintf(", %d to rebuild", n.Rebuilding)
+	}
+	return state
+}
+
+func describeOutages(t *table, title string, outages []api.Outage) {
+	t.linef("\n%s\tMISSING\tSURVIVORS", title)
+	for _, o := range outages {
+		t.linef("%s\t%s\t%s", o.ShardName, list(o.Missing), list(o.Survivors))
 	}
 }

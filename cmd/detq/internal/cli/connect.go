@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,15 +28,7 @@ func clientCommand(cmd *cobra.Command, run func(cmd *cobra.Command, l *link.Link
 	fromEnvironment(cmd.Flags(), "server", "prefix")
 	cmd.Args = operands
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// Names always come in this order. A bad one is bad usage, with or without a server.
-		var refusal *api.Error
-		if len(args) > 0 {
-			refusal = api.CheckTopicName(args[0])
-		}
-		if len(args) > 1 && cmd.Name() != "pub" {
-			refusal = cmp.Or(refusal, api.CheckName("group", args[1]))
-		}
-		if refusal != nil {
+		if refusal := checkNames(cmd, args); refusal != nil {
 			return refusal
 		}
 		conn, err := link.Dial(cmp.Or(servers, os.Getenv("NATS_URL"), "nats://"+defaultAddress), nats.Name("detq "+cmd.Name()),
@@ -52,6 +45,22 @@ func clientCommand(cmd *cobra.Command, run func(cmd *cobra.Command, l *link.Link
 		return run(cmd, l, args)
 	}
 	return cmd
+}
+
+// checkNames makes a bad name bad usage, with or without a server.
+func checkNames(cmd *cobra.Command, args []string) (refusal *api.Error) {
+	operands := strings.Fields(cmd.Use)[1:]
+	for i, arg := range args {
+		switch strings.Trim(operands[min(i, len(operands)-1)], "[].") {
+		case "TOPIC":
+			refusal = cmp.Or(refusal, api.CheckTopicName(arg))
+		case "GROUP":
+			refusal = cmp.Or(refusal, api.CheckName("group", arg))
+		case "NODE":
+			refusal = cmp.Or(refusal, api.CheckName("node", arg))
+		}
+	}
+	return refusal
 }
 
 // admin sends an administrative request, and prints its result. It makes one try:

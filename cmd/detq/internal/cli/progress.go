@@ -37,7 +37,9 @@ func newProgress(wanted bool, total int64) *progress {
 		progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionSpinnerType(14))}
 }
 
-func (p *progress) set(done int64, messages int) {
+func (p *progress) set(done int64, messages int) { p.show(done, plural(messages, "message")) }
+
+func (p *progress) show(done int64, text string) {
 	if p == nil {
 		return
 	}
@@ -45,7 +47,7 @@ func (p *progress) set(done int64, messages int) {
 	defer p.mu.Unlock()
 	if !p.midLine && time.Since(p.drawnAt) >= redrawAfter {
 		p.drawnAt, p.shown = time.Now(), true
-		p.bar.Describe(plural(messages, "message"))
+		p.bar.Describe(text)
 		_ = p.bar.Set64(done) // A bar that cannot be drawn does no harm.
 	}
 }

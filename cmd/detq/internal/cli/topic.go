@@ -54,7 +54,11 @@ func describeTopic(t *table, info *api.TopicInfo) {
 		if outbox, abandoned = outbox+p.Outbox, abandoned+p.Abandoned; p.Leader != "" {
 			size = fmt.Sprintf("%d\t%d", p.Next-p.First, p.Bytes)
 		}
-		t.linef("%d\t%s\t%s\t%s\t%s", p.ID, cmp.Or(p.Leader, "none"), list(p.Replicas), list(p.InSync), size)
+		replicas := list(p.Replicas)
+		if p.MovingTo != nil {
+			replicas += " -> " + list(p.MovingTo)
+		}
+		t.linef("%d\t%s\t%s\t%s\t%s", p.ID, cmp.Or(p.Leader, "none"), replicas, list(p.InSync), size)
 	}
 	if outbox > 0 {
 		t.linef("\nOn their way to other topics: %s.", plural(outbox, "message"))

@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/osdisk"
+	"github.com/detq/detq/internal/store"
+)
+
+// A verdict is what "detq verify" prints.
+type verdict struct {
+	OK         bool     `json:"ok"`
+	Node       string   `json:"node"`
+	Segments   int      `json:"segments"`
+	Messages   uint64   `json:"messages"` // In the segments.
+	Bytes      int64    `json:"bytes"`
+	CanRun     bool     `json:"can_run"` // No promise is lost.
+	Problems   []string `json:"problems"`
+	Salvaged   bool     `json:"salvaged,omitempty"`
+	FramesLost uint64   `json:"frames_lost,omitempty"`
+}
+
+func verifyCommand() *cobra.Command {
+	var data string
+	var salvage bool
+	cmd := &cobra.Command{
+		Use: "verify", Short: "Check every file in a stopped node's data folder", Args: operands,
+		Long: `Check every file in a stopped node's data folder. It exits with 1 if any is damaged.
+
+A node with peers heals when it is started. A lone node has none: for it, --salvage cuts
+a damaged WAL off before the damage. That loses all that was confirmed after it, at most
+since the last checkpoint, and those offsets are used again. Copy the folder first.`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v, err := verify(data, salvage)
+			if err != nil {
+				return fmt.Errorf("data folder %s: %w", data, err)
+			}
+			if err := show(cmd, v, func(t *table) { describeVerdict(t, v) }); err != nil || v.OK {
+				return err
+			}
+			return fmt.Errorf("data folder %s is damaged", data)
+		},
+	}
+	cmd.Flags().StringVar(&data, "data", "detq-data", "data folder")
+	cmd.Flags().BoolVar(&salvage, "salvage", false, "make a lone node's damaged WAL usable, and lose what follows the damage")
+	fromEnvironment(cmd.Flags(), "data")
+	return cmd
+}
+
+func verify(data string, salvage bool) (v verdict, err error) {
+	// Opening would make the folder, or leave a lock file in one that is not a node's.
+	entries, err := os.ReadDir(data)
+	if err == nil && !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return store.Owns(e.Name()) }) {
+		err = store.ErrEmpty
+	}
+	if err != nil {
+		return v, fmt.Errorf("%w; give --data the folder that the node was started with", err)
+	}
+	disk, err := osdisk.Open(data)
+	if err != nil {
+		return v, err
+	}
+	defer func() { err = errors.Join(err, disk.Close()) }()
+	report, err := check(disk)
+	if err == nil && salvage && report.Promises != nil {
+		if v.FramesLost, err = store.Salvage(disk, checkLone); err != nil {
+			return v, fmt.Errorf("it cannot be salvaged: %w", err)
+		}
+		v.Salvaged = true
+		report, err = check(disk)
+	}
+	v.Node, v.Segments, v.Messages, v.Bytes = report.Node, report.Segments, report.Messages, report.Bytes
+	v.CanRun, v.Problems = report.Promises == nil, []string{}
+	for _, problem := range append([]error{report.Promises}, report.Damaged...) {
+		if problem != nil {
+			v.Problems = append(v.Problems, strings.TrimPrefix(problem.Error(), store.ErrDamaged.Error()+": "))
+		}
+	}
+	v.OK = len(v.Problems) == 0
+	return v, err
+}
+
+func check(disk *osdisk.Disk) (store.Report, error) {
+	var bar *progress
+	defer func() { bar.close() }()
+	return store.Verify(disk, func(done, total int64) {
+		if bar == nil {
+			bar = newProgress(true, total)
+		}
+		bar.show(done, "reading")
+	})
+}
+
+func checkLone(image *store.Image) error {
+	if image == nil {
+		return errors.New("nothing is intact from before the damage; put the files back from a copy, or empty the folder to begin again")
+	}
+	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	if err == nil && len(cat.Members) > 1 {
+		return errors.New("the node has made promises to peers, which that would break; start it as before, and it heals from them")
+	}
+	return err
+}
+
+func describeVerdict(t *table, v verdict) {
+	if v.Salvaged {
+		t.linef("Salvaged: the WAL now ends before the damage. Lost: at least %s.", plural(v.FramesLost, "synced frame"))
+	}
+	if v.Node != "" {
+		t.linef("Node %s: read the WAL, the checkpoint and %s, with %s in %d bytes.", v.Node, plural(v.Segments, "segment"), plural(v.Messages, "message"), v.Bytes)
+	}
+	for _, problem := range v.Problems {
+		t.linef("  %s", problem)
+	}
+	switch {
+	case v.OK:
+		t.linef("No damage.")
+	case v.CanRun:
+		t.linef("The node can run, and fetches those segments from other replicas. If it has none, their messages cannot be read.")
+	default:
+		t.linef("The node has lost promises. With peers, start it as before: it sets these files aside and rejoins.\n" +
+			"For a lone node, put the files back from a copy, or see: detq verify --help")
+	}
+}

@@ -1,0 +1,85 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A transfer holds up its partition for a round trip or two, so only a few go at a time.
+const (
+	returnInterval = 250 * time.Millisecond
+	maxReturns     = 16
+)
+
+// canDoWithoutUs reports whether the other live voters are a majority, with one that could lead.
+func (r *Replica) canDoWithoutUs() bool {
+	alive, staying := 0, false
+	for _, v := range r.roster.Voters {
+		if v != r.id && r.host.pulse.Alive(v.Node()) {
+			alive++
+			staying = staying || r.host.pulse.Staying(v.Node())
+		}
+	}
+	return staying && alive >= catalog.Majority(len(r.roster.Voters))
+}
+
+// handOver passes the lead to one of some voters that is up to date, or else to the one nearest to it.
+func (r *Replica) handOver(among []wire.ReplicaID) {
+	if r.raft.BasicStatus().LeadTransferee != raft.None || r.host.yielding && !r.canDoWithoutUs() {
+		return
+	}
+	var heirs []uint64
+	var best wire.Index
+	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		match := min(wire.Index(p.Match), r.applied)
+		if v := wire.ReplicaID(id); v == r.id || !slices.Contains(among, v) || !r.host.pulse.Staying(v.Node()) || match < best {
+			return
+		}
+		if match > best {
+			heirs, best = heirs[:0], match
+		}
+		heirs = append(heirs, id)
+	})
+	if len(heirs) > 0 {
+		r.raft.TransferLeader(heirs[r.host.env.Rand.IntN(len(heirs))]) // At random, so that they spread.
+	}
+}
+
+// returnLeads gives partitions back to their preferred leaders, once those have been up for a while.
+func (h *Host) returnLeads() {
+	if h.env.Now < h.returnAt {
+		return
+	}
+	h.returnAt = h.env.Now.Add(returnInterval)
+	returned := 0
+	h.replicas.Scan(func(_ wire.Shard, r *Replica) bool {
+		if r.owesLead() {
+			r.returnAt = h.env.Now.Add(3 * h.limits.SteadyAfter) // If it fails.
+			r.handOver(r.layout.Replicas[:1])
+			r.touch()
+			h.env.Counters.LeadsReturned++
+			returned++
+		}
+		return returned < maxReturns
+	})
+}
+
+func (r *Replica) owesLead() bool {
+	h, preferred := r.host, r.layout.Replicas[0]
+	return r.serving != 0 && preferred != r.id && r.shard != wire.ManagerShard && r.layout.Move == nil && h.env.Now >= r.returnAt &&
+		h.pulse.Steady(preferred.Node()) >= h.limits.SteadyAfter && r.isVoter(preferred) && r.keepsUp(preferred)
+}
+
+// keepsUp reports whether a replica is alive, and holds all that was applied two ticks ago.
+func (r *Replica) keepsUp(replica wire.ReplicaID) (yes bool) {
+	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		yes = yes || id == uint64(replica) && p.State == tracker.StateReplicate && wire.Index(p.Match) >= max(r.recent[0], 1)
+	})
+	return yes && r.host.pulse.Alive(replica.Node())
+}

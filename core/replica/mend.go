@@ -1,0 +1,125 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	mendRounds = 3 // How often each other replica is asked for one chunk, before the next damage gets its turn.
+	mendRest   = time.Second
+)
+
+// A mender gathers the messages of one damaged segment at a time, in memory. It takes each
+// chunk from the segment itself if it can, so replicas that are damaged in different
+// places can mend each other.
+type mender struct {
+	current *mending
+	turn    int
+	restAt  machine.Instant // No mending starts before then.
+}
+
+type mending struct {
+	store.Damage
+	replica *Replica
+	next    wire.Offset
+	batches []wire.Batch
+
+	asked   wire.MendPull // Zero while the segment itself is being read.
+	askedAt machine.Instant
+	tries   int
+	damaged []wire.ReplicaID // Those that cannot read it either.
+}
+
+// Unmendable reports whether what this replica cannot read is beyond the others' help too.
+func (r *Replica) Unmendable() bool { return r.unmendable || len(r.roster.All()) == 1 }
+
+func (h *Host) tickMender() {
+	md := &h.mender
+	if m := md.current; m != nil {
+		if m.replica.dropped || m.asked.Of != 0 && h.env.Now.Sub(m.askedAt) >= pullRetry {
+			h.askPeer(m)
+		}
+		return
+	}
+	damages := h.store.Damages()
+	if len(damages) == 0 || h.store.Mending() || h.env.Now < md.restAt {
+		return
+	}
+	md.turn++
+	damage := damages[md.turn%len(damages)]
+	if r, open := h.replicas.Get(damage.Shard); open {
+		md.current = &mending{Damage: damage, replica: r, next: damage.From}
+		h.continueMending(md.current, nil)
+	}
+}
+
+// continueMending takes the next batches, and reads on.
+func (h *Host) continueMending(m *mending, batches []wire.Batch) {
+	for _, b := range batches {
+		if b = b.Until(m.Until); b.First == m.next && b.Count > 0 {
+			m.batches, m.next = append(m.batches, b), b.Next()
+		}
+	}
+	m.asked, m.tries, m.damaged = wire.MendPull{}, 0, nil
+	switch {
+	case m.replica.dropped || h.store.First(m.Shard) > m.next: // What is still wanted of it is for another time.
+		h.mender.current = nil
+	case m.next == m.Until:
+		h.store.Mend(m.Damage, m.batches)
+		h.mender.current, m.replica.unmendable = nil, false
+	default:
+		h.store.Read(m.Shard, h.mendQuery(m.next, m.Until), func(batches []wire.Batch, err error) {
+			if h.mender.current != m {
+				return
+			}
+			if err != nil {
+				h.askPeer(m)
+			} else {
+				h.continueMending(m, batches)
+			}
+		})
+	}
+}
+
+func (h *Host) mendQuery(from, until wire.Offset) store.Query {
+	return store.Query{From: from, Count: int(until - from), Bytes: h.limits.ChunkBytes}
+}
+
+func (h *Host) askPeer(m *mending) {
+	r := m.replica
+	peers := without(r.roster.All(), append(m.damaged, r.id)...)
+	r.unmendable = r.unmendable || len(peers) == 0
+	peers = slices.DeleteFunc(peers, func(p wire.ReplicaID) bool { return !h.pulse.Alive(p.Node()) })
+	if r.dropped || m.tries >= mendRounds*len(peers) {
+		h.mender.current, h.mender.restAt = nil, h.env.Now.Add(mendRest)
+		return
+	}
+	m.asked, m.askedAt = wire.MendPull{Shard: m.Shard, Of: peers[m.tries%len(peers)], From: m.next, Until: m.Until}, h.env.Now
+	m.tries++
+	h.env.Send(m.asked.Of.Node(), new(m.asked))
+}
+
+func (h *Host) takeMend(chunk *wire.MendChunk) {
+	switch m := h.mender.current; {
+	case m == nil || chunk.Pull != m.asked || m.asked.Of == 0:
+	case len(chunk.Batches) > 0 && chunk.Batches[0].First == m.next:
+		h.continueMending(m, chunk.Batches)
+	default:
+		if chunk.Damaged {
+			m.damaged = append(m.damaged, chunk.Pull.Of)
+		}
+		h.askPeer(m)
+	}
+}
+
+func (r *Replica) serveMend(from wire.NodeID, pull *wire.MendPull) {
+	h := r.host
+	h.store.Read(r.shard, h.mendQuery(pull.From, pull.Until), func(batches []wire.Batch, err error) {
+		h.env.Send(from, &wire.MendChunk{Pull: *pull, Batches: batches, Damaged: err != nil})
+	})
+}

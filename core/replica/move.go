@@ -1,0 +1,193 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// reportInterval spaces a leader's reports that a move is done, until the catalogue shows it.
+const reportInterval = 250 * time.Millisecond
+
+// A move is carried out by whoever leads, from the difference between its roster and the
+// order in its catalogue. Both are on disk, so a move resumes after any crash. It adds
+// learners, promotes them once all have caught up, and only then removes voters, so the
+// shard never has fewer copies than at either end.
+type mover struct {
+	changing wire.Index // The last change's entry. Raft drops another without a word until that is applied.
+	reportAt machine.Instant
+	copied   map[wire.ReplicaID]wire.Offset // How far snapshots have got.
+}
+
+// Follow takes the shard's newest layout.
+func (r *Replica) Follow(layout catalog.Layout) {
+	before := r.layout
+	r.layout = layout
+	if m := layout.Move; m != nil && m.Forced && m.To[0] == r.id && r.roster.Forced < m.Epoch {
+		r.force(m.Epoch)
+	}
+	if layout.Move != nil || before.Move != nil {
+		r.touch()
+	}
+}
+
+// advanceMove takes a move's next step if it can, and reports whether there is a move to finish.
+func (r *Replica) advanceMove() bool {
+	m := r.layout.Move
+	switch {
+	case m == nil || r.serving == 0 || m.Epoch < r.roster.Epoch || m.Forced && r.roster.Forced != m.Epoch:
+		return false
+	case r.applied < r.changing:
+	case r.roster.Epoch == m.Epoch && r.roster.Arrived:
+		r.reportArrival()
+	default:
+		r.stepToward(m.To)
+	}
+	return true
+}
+
+func (r *Replica) stepToward(to []wire.ReplicaID) {
+	learners := r.roster.Learners
+	unwanted, missing, leaving := without(learners, to...), without(to, r.roster.All()...), without(r.roster.Voters, to...)
+	switch {
+	case len(unwanted) > 0:
+		r.proposeChange(pb.ConfChangeRemoveNode, unwanted[0])
+	case len(missing) > 0:
+		r.proposeChange(pb.ConfChangeAddLearnerNode, missing[0])
+	case slices.ContainsFunc(learners, func(l wire.ReplicaID) bool { return !r.keepsUp(l) }):
+	case len(learners) > 0:
+		r.proposeChange(pb.ConfChangeAddNode, learners[0])
+	case len(leaving) > 0:
+		r.removeOne(leaving, to)
+	default:
+		r.proposeChange(pb.ConfChangeUpdateNode, 0)
+	}
+}
+
+// removeOne removes a voter, one that lags if there is any, unless too few of the rest keep up.
+func (r *Replica) removeOne(leaving, to []wire.ReplicaID) {
+	others := without(leaving, r.id)
+	if len(others) == 0 {
+		r.handOver(to) // The next leader removes us.
+		return
+	}
+	lags := func(v wire.ReplicaID) bool { return v != r.id && !r.keepsUp(v) }
+	next := others[max(slices.IndexFunc(others, lags), 0)]
+	rest := without(r.roster.Voters, next)
+	if majority := catalog.Majority(len(rest)); len(slices.DeleteFunc(rest, lags)) >= majority {
+		r.proposeChange(pb.ConfChangeRemoveNode, next)
+	}
+}
+
+func without(replicas []wire.ReplicaID, some ...wire.ReplicaID) []wire.ReplicaID {
+	return slices.DeleteFunc(slices.Clone(replicas), func(r wire.ReplicaID) bool { return slices.Contains(some, r) })
+}
+
+// proposeChange logs one change, with the roster that results. An update of nobody ends the move.
+func (r *Replica) proposeChange(kind pb.ConfChangeType, id wire.ReplicaID) {
+	next := wire.Roster{
+		Voters: without(r.roster.Voters, id), Learners: without(r.roster.Learners, id),
+		Epoch: r.layout.Move.Epoch, Arrived: id == 0, Forced: r.roster.Forced,
+	}
+	switch kind {
+	case pb.ConfChangeAddNode:
+		next.Voters = slices.Sorted(slices.Values(append(next.Voters, id)))
+	case pb.ConfChangeAddLearnerNode:
+		next.Learners = slices.Sorted(slices.Values(append(next.Learners, id)))
+	default:
+	}
+	if r.raft.ProposeConfChange(&pb.ConfChange{Type: kind.Enum(), NodeId: new(uint64(id)), Context: wire.Encode(nil, &next)}) == nil {
+		r.changing = r.log.Last() + 1 // At least. Should it be further on, a second proposal only becomes an empty entry.
+	}
+}
+
+func (r *Replica) changeRoster(data []byte) error {
+	var change pb.ConfChange
+	var roster wire.Roster
+	if err := proto.Unmarshal(data, &change); err != nil {
+		return err
+	}
+	if err := wire.Decode(change.GetContext(), &roster); err != nil {
+		return err
+	}
+	r.roster = roster
+	r.raft.ApplyConfChange(&change)
+	r.askAgain()
+	delete(r.knows, wire.ReplicaID(change.GetNodeId()))
+	return nil
+}
+
+func (r *Replica) reportArrival() {
+	env := r.host.env
+	if manager, _ := r.host.pulse.Leader(wire.ManagerShard); manager != 0 && env.Now >= r.reportAt {
+		r.reportAt = env.Now.Add(reportInterval)
+		env.Send(manager, &wire.Arrived{Shard: r.shard, Epoch: r.roster.Epoch})
+	}
+}
+
+// Copies returns how far the learners have got. Only a leader knows.
+func (r *Replica) Copies() (copies []wire.Copy) {
+	for _, id := range without(r.layout.Goal(), r.roster.Voters...) {
+		c := wire.Copy{Node: id.Node(), Next: r.copied[id]}
+		if r.keepsUp(id) {
+			c.Next = r.host.store.Next(r.shard)
+		}
+		copies = append(copies, c)
+	}
+	return copies
+}
+
+// learnCommit takes a commit index from a vote, or from a request for one, if that settles a
+// change of the roster. Otherwise the longest log could belong to a replica that does not
+// know that it has been made a voter: it would never campaign, nor vote for anyone else.
+func (r *Replica) learnCommit(envelope *wire.Raft) {
+	if envelope.CommitTerm == 0 {
+		return
+	}
+	status, base := r.raft.BasicStatus(), r.log.Base.Index
+	have, commit := wire.Index(status.GetCommit()), envelope.Commit
+	if commit <= have || commit > r.log.Last() || r.termAt(commit) != envelope.CommitTerm || r.isLeader() || r.reviewLeader() {
+		return
+	}
+	if slices.ContainsFunc(r.log.Entries[have-base:commit-base], func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }) {
+		// Raft takes a commit index only from a leader. The answer goes to nobody's node.
+		const nobody = uint64(1) << 32
+		r.step(&pb.Message{Type: pb.MsgHeartbeat.Enum(), From: new(nobody), To: new(uint64(r.id)), Term: new(status.GetTerm()), Commit: new(uint64(commit))})
+		_ = r.raft.ForgetLeader() // It fails only on a leader.
+	}
+}
+
+// force makes this replica the whole shard, on an operator's word that a majority is lost.
+// It takes all of its log for committed, since any of it may have been confirmed.
+func (r *Replica) force(epoch wire.Revision) {
+	h := r.host
+	r.stopServing()
+	r.endPull()
+	for _, e := range r.log.Entries[r.applied-r.log.Base.Index:] {
+		if e.GetType() != pb.EntryNormal {
+			continue
+		}
+		if err := r.applyEntry(e); err != nil {
+			h.env.Fail(err)
+			return
+		}
+	}
+	r.sm.Recover(epoch)
+	hard := store.Hard{Term: r.log.Hard.Term + 1}
+	base := store.Base{
+		Index: r.log.Last() + 1, Term: hard.Term, Replica: r.id, State: r.sm.Freeze()(),
+		Roster: wire.Roster{Voters: []wire.ReplicaID{r.id}, Epoch: epoch, Arrived: true, Forced: epoch},
+	}
+	h.store.Secure(r.shard)
+	h.store.SaveBase(r.shard, base)
+	h.store.Save(r.shard, hard, nil)
+	r.unsynced, r.compactTo, r.follower, r.leader = nil, 0, follower{campaignAt: h.env.Now}, leader{}
+	r.start(store.Image{Base: base, Hard: hard})
+}

@@ -1,0 +1,151 @@
+package replica
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A pull is a follower's side of a transfer.
+type pull struct {
+	wire.SnapshotOffer
+	message *pb.Message
+	state   []byte
+
+	asked      wire.SnapshotPull // Zero while a chunk is on its way to the disk.
+	askedAt    machine.Instant
+	ticket     store.Ticket
+	dueAt      machine.Instant // The next chunk waits until then.
+	progressAt machine.Instant
+}
+
+func (p *pull) index() wire.Index {
+	return wire.Index(p.message.GetSnapshot().GetMetadata().GetIndex())
+}
+func (p *pull) leader() wire.NodeID { return wire.ReplicaID(p.message.GetFrom()).Node() }
+
+func (r *Replica) startPull(m *pb.Message) {
+	p := &pull{message: m, progressAt: r.host.env.Now}
+	if wire.Decode(m.GetSnapshot().GetData(), &p.SnapshotOffer) != nil {
+		return
+	}
+	if old := r.pull; old != nil && (m.GetTerm() < old.message.GetTerm() || m.GetTerm() == old.message.GetTerm() && p.index() <= old.index()) {
+		return
+	}
+	if r.endPull(); r.host.pulls < maxPulls && r.hasRoom() {
+		r.pull, r.backlog = p, cmp.Or(r.backlog, p.Next)
+		r.host.pulls++
+		r.touch()
+		r.continuePull()
+	}
+}
+
+// hasRoom reports whether the disk can take more of a snapshot. A voter's may use the
+// margin, since its shard may need it for a majority.
+func (r *Replica) hasRoom() bool {
+	room := r.host.store.Room()
+	return room == wire.Roomy || room == wire.Short && slices.Contains(r.layout.Replicas, r.id)
+}
+
+// pace makes a new replica's backlog come no faster than the node's rate. What is
+// published meanwhile is not held back, or a busy partition would never finish.
+func (r *Replica) pace(p *pull, b wire.Batch) {
+	if h := r.host; b.First < r.backlog && !slices.Contains(r.layout.Replicas, r.id) {
+		h.copyAt = max(h.copyAt, h.env.Now).Add(time.Duration(len(b.Records)) * time.Second / time.Duration(h.limits.MoveRate))
+		p.dueAt = h.copyAt.Add(-machine.TickInterval) // It is looked at only once a tick.
+	}
+}
+
+func (r *Replica) endPull() {
+	if r.pull != nil {
+		r.pull = nil
+		r.host.pulls--
+	}
+}
+
+// continuePull asks for the next chunk, or finishes.
+func (r *Replica) continuePull() {
+	p, h := r.pull, r.host
+	if p == nil || p.asked.Index != 0 || p.ticket > h.durable || h.env.Now < p.dueAt {
+		return
+	}
+	ask := wire.SnapshotPull{Shard: r.shard, Index: p.index()}
+	if have := h.store.Secured(r.shard); have < p.Next {
+		ask.From = have
+	} else if ask.At = len(p.state); ask.At >= p.StateBytes {
+		r.endPull()
+		m := p.message
+		if p.index() > wire.Index(r.raft.BasicStatus().GetCommit()) { // Otherwise Raft ignores it.
+			r.arriving = p.Roster
+		}
+		r.step(&pb.Message{
+			Type: m.Type, From: m.From, To: m.To, Term: m.Term,
+			Snapshot: &pb.Snapshot{Metadata: m.GetSnapshot().GetMetadata(), Data: p.state},
+		})
+		return
+	}
+	p.asked, p.askedAt = ask, h.env.Now
+	h.env.Send(p.leader(), &ask)
+}
+
+func (r *Replica) takeChunk(from wire.NodeID, m *wire.SnapshotChunk) {
+	p := r.pull
+	if p == nil || from != p.leader() || m.Pull != p.asked || len(m.State)+len(m.Batches) == 0 && m.First <= m.Pull.From {
+		return
+	}
+	p.asked, p.progressAt, p.state = wire.SnapshotPull{}, r.host.env.Now, append(p.state, m.State...)
+	// A trim is committed, so this replica will have applied it before it can serve anyone.
+	if m.First > r.host.store.Secured(r.shard) {
+		p.ticket = r.host.store.Skip(r.shard, m.First)
+		r.host.syncing.Add(r)
+	}
+	for _, b := range m.Batches {
+		var err error
+		if p.ticket, err = r.host.store.Backfill(r.shard, b); err != nil {
+			r.endPull()
+			return
+		}
+		r.pace(p, b)
+		r.host.syncing.Add(r)
+	}
+	r.continuePull()
+}
+
+func (r *Replica) tickPull() {
+	switch p, now := r.pull, r.host.env.Now; {
+	case p == nil:
+	case now.Sub(p.progressAt) >= pullLapse || !r.hasRoom():
+		r.endPull()
+	case now < p.dueAt:
+		if p.progressAt = now; now.Sub(p.askedAt) >= pullRetry { // It asks for nothing, to keep the offer open.
+			p.askedAt = now
+			r.host.env.Send(p.leader(), &wire.SnapshotPull{Shard: r.shard, Index: p.index(), At: p.StateBytes})
+		}
+	case p.asked.Index != 0 && now.Sub(p.askedAt) >= pullRetry:
+		p.askedAt = now
+		r.host.env.Send(p.leader(), new(p.asked))
+	default:
+		r.continuePull()
+	}
+}
+
+// install replaces the replica's state and log with a snapshot that Raft has accepted.
+func (r *Replica) install(snapshot *pb.Snapshot) {
+	meta := snapshot.GetMetadata()
+	if err := r.sm.Restore(snapshot.GetData()); err != nil {
+		r.host.env.Fail(fmt.Errorf("install a snapshot of shard %s: %w", r.shard, err))
+	}
+	r.applied, r.roster = wire.Index(meta.GetIndex()), r.arriving
+	r.log.Base, r.log.Entries = store.Base{Index: r.applied, Term: wire.Term(meta.GetTerm()), Replica: r.id, Roster: r.roster}, nil
+	base := r.log.Base
+	base.State = [][]byte{snapshot.GetData()}
+	r.host.store.SaveBase(r.shard, base)
+	r.host.env.Counters.SnapshotsInstalled++
+}

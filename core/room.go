@@ -1,0 +1,49 @@
+package core
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/wire"
+)
+
+// shedInterval gives a checkpoint time to free what was shed, before more goes.
+const shedInterval = 500 * time.Millisecond
+
+// lacks reports whether the disk of some voter stands at least as badly as room.
+func (l *leader) lacks(room wire.Room) bool {
+	return l.replica.AnyVoter(func(node wire.NodeID) bool { return l.broker.cfg.Pulse.Room(node) >= room })
+}
+
+func (l *leader) publish(c caller, op *wire.Publish) {
+	var cmd queue.Command = op
+	if l.lacks(wire.Short) {
+		cmd = &queue.Refuse{Producer: op.Producer, Sequence: op.Sequence, Floor: op.Floor, Count: op.Count}
+	}
+	l.submit(c, queue.RequestOf(op), l.queue.Published(op), cmd)
+}
+
+// receive takes forwards and dead letters for longer than publishes, since consumers need them to drain.
+func (l *leader) receive(c caller, op *wire.Ship) {
+	if l.lacks(wire.Exhausted) {
+		l.broker.answer(c, &wire.Failed{Cause: wire.DiskFull})
+	} else {
+		l.submit(c, queue.RequestOfShip(op), nil, op)
+	}
+}
+
+// makeRoom drops settled messages early, in the partitions that have a replica on a full disk.
+func (b *Broker) makeRoom() {
+	if b.env.Now < b.shedAt || !b.cfg.Pulse.Cramped() {
+		return
+	}
+	b.shedAt = b.env.Now.Add(shedInterval)
+	for _, shard := range slices.Sorted(maps.Keys(b.partitions)) {
+		if l := b.partitions[shard].leader; l != nil && l.queue.CanShed() && l.lacks(wire.Short) {
+			l.commands = append(l.commands, &queue.Shed{})
+			b.busy.Add(l)
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package frontend
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// progressWait is how long a cluster's status waits for the leaders of moving partitions.
+const progressWait = 300 * time.Millisecond
+
+func (f *Frontend) clusterInfo() *api.ClusterInfo {
+	cat := f.meta.Catalog()
+	info := cat.Describe(func(m catalog.Member) bool { return f.pulse.Alive(m.ID) })
+	leader, _ := f.meta.Leader(wire.ManagerShard)
+	info.ManagerLeader, info.Rebalancing = cat.Member(leader).Name, cat.Rebalancing
+	held := cat.Holdings()
+	for i := range info.Nodes {
+		n, m := &info.Nodes[i], cat.Named(info.Nodes[i].Name)
+		n.Leads, n.Replicas = f.pulse.Load(m.ID), held[m.ID]
+		for _, old := range cat.Predecessors(m) {
+			n.Rebuilding += held[old.ID]
+		}
+		if f.pulse.Stalled(m.ID) {
+			n.Disk = "stalled"
+		} else if f.pulse.Room(m.ID) != wire.Roomy {
+			n.Disk = "full"
+		}
+	}
+	for shard, layout := range cat.Layouts() {
+		f.addShard(info, shard, layout)
+	}
+	return info
+}
+
+func (f *Frontend) addShard(info *api.ClusterInfo, shard wire.Shard, layout catalog.Layout) {
+	cat := f.meta.Catalog()
+	if layout.Move != nil {
+		if info.Moving++; len(info.Moves) < api.MaxListed {
+			info.Moves = append(info.Moves, api.MoveInfo{ShardName: cat.NameOf(shard), From: cat.Hosts(layout.Replicas), To: cat.Hosts(layout.Move.To)})
+		}
+	}
+	if !slices.ContainsFunc(layout.Replicas, func(r wire.ReplicaID) bool { return !f.pulse.Alive(r.Node()) }) {
+		return
+	}
+	leader, _ := f.meta.Leader(shard) // In mid-move it may have other voters than the layout's.
+	if outage, stopped := cat.Outage(shard, layout, f.pulse.Alive); !stopped || leader != 0 && layout.Move != nil {
+		info.Degraded++
+	} else if len(info.Stopped) < api.MaxListed {
+		info.Stopped = append(info.Stopped, outage)
+	}
+}
+
+// showCluster answers from this node's own view, and asks only how far the moves have got.
+func (f *Frontend) showCluster(r request) {
+	info, open := f.clusterInfo(), 1
+	answered := func() {
+		if open--; open == 0 {
+			f.finish(r, info)
+		}
+	}
+	for i := range info.Moves {
+		move := &info.Moves[i]
+		topic := f.meta.Catalog().Topic(move.Topic)
+		if topic == nil {
+			continue
+		}
+		open++
+		f.start(&call{topic: topic, partition: move.Partition, op: always(&wire.Stat{}), deadline: f.env.Now.Add(progressWait), done: func(result wire.Result, err *api.Error) {
+			if stats, err := expect[*wire.Stats](result, err); err == nil {
+				least := stats.Next
+				for _, c := range stats.Copies {
+					least = min(least, max(c.Next, stats.First))
+				}
+				move.Copied, move.Messages = uint64(least-stats.First), uint64(stats.Next-stats.First)
+			}
+			answered()
+		}})
+	}
+	answered()
+}
+
+// order has the node manager, or else one node, commit a change to the members, and waits until this node's catalogue shows it.
+func (f *Frontend) order(r request, req *api.Admin, node wire.NodeID, cmd catalog.Command, then func()) {
+	op := &wire.Admin{Request: f.adminID(req), Command: api.MustMarshal(cmd)}
+	f.start(&call{node: node, op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
+		done, err := verdict(result, err)
+		if err != nil {
+			f.finish(r, err)
+			return
+		}
+		f.await(done.Revision, r.deadline, func(reached bool) {
+			if reached {
+				then()
+			} else {
+				f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but has not reached this node; see: detq cluster status"))
+			}
+		})
+	}})
+}
+
+// A pendingInit is a "cluster init" that waits for the cluster to be of use.
+type pendingInit struct {
+	request
+	existed bool
+}
+
+// Founded takes over a "cluster init" that has waited for this node to found the cluster, or to join it.
+func (f *Frontend) Founded(caller machine.Caller, existed bool) {
+	if r, admitted := f.admit(caller, others, 0); admitted {
+		f.inits = append(f.inits, &pendingInit{r, existed})
+	}
+}
+
+func (f *Frontend) tickInits() {
+	f.inits = slices.DeleteFunc(f.inits, func(init *pendingInit) bool {
+		info := f.clusterInfo()
+		info.Existed = init.existed
+		whole := info.ManagerLeader != "" && !slices.ContainsFunc(info.Nodes, func(n api.NodeInfo) bool { return !n.Live })
+		if !whole && init.deadline.Sub(f.env.Now) > f.limits.Patience/2 {
+			return false
+		}
+		f.finish(init.request, info)
+		return true
+	})
+}

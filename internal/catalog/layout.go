@@ -1,0 +1,132 @@
+package catalog
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A Layout says where a shard's replicas are, and where they are going. A node has at
+// most one of them, and deletes it only when a committed layout no longer names it.
+type Layout struct {
+	// Replicas are the voters as of the last finished move, the preferred leader first.
+	Replicas []wire.ReplicaID `json:"replicas"`
+	Moved    bool             `json:"moved,omitempty"` // They are no longer those that the shard began with.
+	Move     *Move            `json:"move,omitempty"`
+}
+
+// A Move is the node manager's order to a shard. Its leader carries it out, one replica at a time.
+type Move struct {
+	Epoch wire.Revision    `json:"epoch"`
+	To    []wire.ReplicaID `json:"to"`
+	// Strays come from orders that this one has overruled. The shard may have taken them in.
+	Strays []wire.ReplicaID `json:"strays,omitempty"`
+	Fewest int              `json:"fewest"` // Voters that the shard can have had since the last finished move.
+	// Forced tells the one replica in To to go on alone, with whatever it has.
+	Forced bool `json:"forced,omitempty"`
+}
+
+// Goal returns the voters that the shard will have.
+func (l Layout) Goal() []wire.ReplicaID {
+	if l.Move != nil {
+		return l.Move.To
+	}
+	return l.Replicas
+}
+
+// All returns every replica that the shard may have. Callers must not change it.
+func (l Layout) All() []wire.ReplicaID {
+	if l.Move == nil {
+		return l.Replicas
+	}
+	all := slices.Concat(l.Replicas, l.Move.To, l.Move.Strays)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// On returns the replica on a node, or 0.
+func (l Layout) On(node wire.NodeID) wire.ReplicaID { return wire.Among(l.All(), node) }
+
+// Toward returns the layout with an order to go to other voters.
+func (l Layout) Toward(to []wire.ReplicaID, epoch wire.Revision) Layout {
+	move := &Move{Epoch: epoch, To: to, Fewest: min(l.Fewest(), len(to))}
+	for _, r := range l.All() {
+		if !slices.Contains(l.Replicas, r) && !slices.Contains(to, r) {
+			move.Strays = append(move.Strays, r)
+		}
+	}
+	l.Move = move
+	return l
+}
+
+// Fewest returns the fewest voters that the shard can have.
+func (l Layout) Fewest() int {
+	if l.Move != nil {
+		return l.Move.Fewest
+	}
+	return len(l.Replicas)
+}
+
+// Layouts yields the layout of the node manager, then of each partition that is not deleted.
+func (c *Catalog) Layouts() iter.Seq2[wire.Shard, Layout] {
+	return func(yield func(wire.Shard, Layout) bool) {
+		if !yield(wire.ManagerShard, c.Managers) {
+			return
+		}
+		for _, t := range c.Topics() {
+			for p := 0; p < len(t.Placement) && !t.Deleted; p++ {
+				if !yield(wire.ShardOf(t.ID, wire.Partition(p)), t.Placement[p]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Holdings counts the replicas that each node may have.
+func (c *Catalog) Holdings() map[wire.NodeID]int {
+	held := map[wire.NodeID]int{}
+	for _, l := range c.Layouts() {
+		for _, r := range l.All() {
+			held[r.Node()]++
+		}
+	}
+	return held
+}
+
+// NameOf returns what users call a shard that [Catalog.Layouts] has yielded.
+func (c *Catalog) NameOf(shard wire.Shard) api.ShardName {
+	if shard == wire.ManagerShard {
+		return api.ShardName{}
+	}
+	return api.ShardName{Topic: c.byID[shard.Topic()].Name, Partition: shard.Partition()}
+}
+
+// Outage describes a shard, and reports whether too few of its voters are there.
+func (c *Catalog) Outage(shard wire.Shard, l Layout, there func(wire.NodeID) bool) (api.Outage, bool) {
+	var survivors, missing []wire.ReplicaID
+	for _, r := range l.Replicas {
+		if there(r.Node()) {
+			survivors = append(survivors, r)
+		} else {
+			missing = append(missing, r)
+		}
+	}
+	if len(survivors) >= Majority(len(l.Replicas)) {
+		return api.Outage{}, false
+	}
+	return api.Outage{ShardName: c.NameOf(shard), Survivors: c.Hosts(survivors), Missing: c.Hosts(missing)}, true
+}
+
+// Names reports whether any layout has a replica on a node, even that of a topic which is being deleted.
+func (c *Catalog) Names(node wire.NodeID) bool {
+	there := func(l Layout) bool { return l.On(node) != 0 }
+	return there(c.Managers) || slices.ContainsFunc(c.Topics(), func(t *Topic) bool { return slices.ContainsFunc(t.Placement, there) })
+}
+
+// Predecessors returns the members whose place another has taken.
+func (c *Charter) Predecessors(of Member) []Member {
+	return slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return m.Present() || !m.Rivals(of) })
+}

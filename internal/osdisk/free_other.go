@@ -1,0 +1,8 @@
+//go:build !linux && !darwin && !freebsd
+
+package osdisk
+
+import "math"
+
+// Here a full disk shows only when a write fails. The store then uses its reserve.
+func free(string) (int64, error) { return math.MaxInt64 / 2, nil }

@@ -1,0 +1,69 @@
+package simdisk
+
+import (
+	"errors"
+
+	"github.com/detq/detq/internal/machine"
+)
+
+// Durable returns what the worst power cut would leave, for reading. It follows the disk.
+func (d *Disk) Durable() machine.Disk {
+	return &Dying{reader: view{root: d.root, durable: true}, disk: d}
+}
+
+// ErrDead is the error of a [Dying] disk whose process has ended.
+var ErrDead = errors.New("the process has ended")
+
+type reader interface {
+	ReadAt(name string, at int64, size int) ([]byte, error)
+	Size(name string) (int64, error)
+	List(name string) ([]string, error)
+}
+
+// Dying is a disk as seen by a process that ends after some number of changes.
+type Dying struct {
+	reader
+	disk *Disk
+	left int
+}
+
+// DyingAfter returns a view of the disk on which only the next n changes and syncs happen.
+func (d *Disk) DyingAfter(n int) *Dying { return &Dying{reader: d, disk: d, left: n} }
+
+func (d *Dying) do(op func() error) error {
+	if d.left == 0 {
+		return ErrDead
+	}
+	d.left--
+	return op()
+}
+
+// WriteAt implements [machine.Disk].
+func (d *Dying) WriteAt(name string, at int64, data []byte) error {
+	return d.do(func() error { return d.disk.WriteAt(name, at, data) })
+}
+
+// Allocate implements [machine.Disk].
+func (d *Dying) Allocate(name string, size int64) error {
+	return d.do(func() error { return d.disk.Allocate(name, size) })
+}
+
+// Free implements [machine.Disk].
+func (d *Dying) Free() (int64, error) { return d.disk.Free() }
+
+// Sync implements [machine.Disk].
+func (d *Dying) Sync(name string) error { return d.do(func() error { return d.disk.Sync(name) }) }
+
+// SyncDir implements [machine.Disk].
+func (d *Dying) SyncDir(name string) error { return d.do(func() error { return d.disk.SyncDir(name) }) }
+
+// Mkdir implements [machine.Disk].
+func (d *Dying) Mkdir(name string) error { return d.do(func() error { return d.disk.Mkdir(name) }) }
+
+// Remove implements [machine.Disk].
+func (d *Dying) Remove(name string) error { return d.do(func() error { return d.disk.Remove(name) }) }
+
+// Rename implements [machine.Disk].
+func (d *Dying) Rename(from, to string) error {
+	return d.do(func() error { return d.disk.Rename(from, to) })
+}

@@ -1,0 +1,120 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// ErrEmpty reports that no node has used a folder.
+var ErrEmpty = errors.New("it holds no node's data")
+
+// Owns reports whether a name at the top of a folder suggests that it is a node's.
+func Owns(name string) bool { return name == identityFile || name == walDir || name == condemnedDir }
+
+// A Report is what [Verify] has found.
+type Report struct {
+	Node     string
+	Segments int
+	Messages uint64 // In the segments. The newest are in the WAL.
+	Bytes    int64
+	// Promises is why a node cannot run on the folder, if it cannot.
+	Promises error
+	Damaged  []error // One for each segment that is.
+}
+
+// Verify reads every byte that a node would rely on, and changes nothing. It calls
+// progress with the bytes of segments that it has read, and that there are.
+func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error) {
+	r, err := NewReplay(disk)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = checkUnused(disk, Identity{}); err == nil {
+			err = ErrEmpty
+		}
+	} else if err == nil {
+		err = r.verify()
+	}
+	report := Report{Promises: errors.Join(checkCondemned(disk), err)}
+	switch {
+	case report.Promises != nil && !errors.Is(report.Promises, ErrDamaged):
+		return Report{}, err
+	case r == nil:
+		return report, nil
+	}
+	var jobs []readJob
+	var total int64
+	for _, id := range slices.Sorted(maps.Keys(r.shards)) {
+		l := &r.shards[id].log
+		l.prune()
+		for _, seg := range l.segments {
+			jobs = append(jobs, readJob{shard: id, segment: seg, query: Query{From: max(seg.First, l.first), Count: math.MaxInt32, Bytes: 1 << 20}})
+			total += seg.Size
+		}
+	}
+	report.Node, report.Segments = r.identity.Node, len(jobs)
+	for _, job := range jobs {
+		report.read(disk, job)
+		progress(report.Bytes, total)
+	}
+	return report, nil
+}
+
+func (report *Report) read(disk machine.Disk, job readJob) {
+	report.Bytes += job.segment.Size
+	for job.query.From < job.segment.Next {
+		if err := job.Run(disk); err != nil {
+			report.Damaged = append(report.Damaged, err)
+			return
+		}
+		next := job.batches[len(job.batches)-1].Next()
+		report.Messages += uint64(next - job.query.From)
+		job.query.From, job.batches = next, nil
+	}
+}
+
+// Salvage makes a folder with a damaged WAL usable, by cutting the WAL off before the damage.
+// That breaks whatever was promised after it, so approve is first shown what would be left
+// of the catalogue. It returns how many synced frames are lost, or 0 if that is not known.
+func Salvage(disk machine.Disk, approve func(catalogue *Image) error) (lost uint64, err error) {
+	r, err := NewReplay(disk)
+	if r == nil {
+		return 0, err
+	}
+	if err := errors.Join(checkCondemned(disk), approve(r.Image(wire.MetadataShard))); err != nil {
+		return 0, err
+	}
+	for _, dir := range []string{walDir, stateDir, partDir} {
+		if err := disk.Mkdir(dir); err != nil {
+			return 0, err
+		}
+	}
+	last := r.head.Ticket - 1
+	for _, at := range []cursor{r.head.nextLap(r.identity), r.head} {
+		mark, _ := readMark(disk, r.identity, at.file()) // It may be what is damaged.
+		if lost = max(lost, uint64(max(mark, last)-last)); at != r.head && r.manifest.Start.Lap < r.head.Lap {
+			at.At = math.MaxInt64 // Its frames come before the head.
+		}
+		if err := cutWAL(disk, r.identity, at, last); err != nil {
+			return 0, err
+		}
+	}
+	return lost, errors.Join(disk.SyncDir(walDir), disk.SyncDir("."))
+}
+
+// cutWAL zeroes a file from a place on, so that no frame after the damage can be taken up again. The marks go last.
+func cutWAL(disk machine.Disk, id Identity, from cursor, last Ticket) error {
+	name := from.file()
+	size, _ := disk.Size(name) // A missing one is made.
+	zeros := make([]byte, id.SectorBytes)
+	for at := min(from.At, size); at < max(size, id.WALBytes); at += int64(len(zeros)) {
+		if err := disk.WriteAt(name, at, zeros); err != nil {
+			return err
+		}
+	}
+	return errors.Join(disk.Sync(name), writeSlot(disk, id, name, 0, last), writeSlot(disk, id, name, 1, last), disk.Sync(name))
+}

@@ -1,0 +1,118 @@
+package node
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/nodemgr"
+)
+
+// ErrRemoved ends a node that its cluster no longer counts as a member.
+var ErrRemoved = errors.New("its node is no longer a member: it was removed, declared lost, or replaced by another folder. " +
+	"To join again, empty the folder")
+
+// shape is what the catalogue says of this node.
+type shape struct {
+	peers    []string // The members' addresses.
+	released bool     // It is leaving, and nothing needs it any more.
+	stalled  bool
+}
+
+// followShape acts on a change of the members or the layouts.
+func (n *Node) followShape() {
+	cat := n.meta.Catalog()
+	self := cat.Member(n.env.Self)
+	if (self.ID == 0 || self.Lost) && n.life.phase < handingOver {
+		n.env.Fail(ErrRemoved)
+	}
+	n.shape.released = self.State == api.Leaving && !cat.Names(self.ID)
+	peers := []string{}
+	for _, m := range cat.Members {
+		if m.Present() && m.Address != "" {
+			peers = append(peers, m.Address)
+		}
+	}
+	if !slices.Equal(peers, n.shape.peers) {
+		n.shape.peers, n.env.Out.Peers = peers, peers
+	}
+	n.followManager()
+}
+
+// followManager opens, updates or deletes this node's replica of the node manager.
+func (n *Node) followManager() {
+	layout := n.meta.Catalog().Managers
+	if n.host.Evict(wire.ManagerShard, layout) {
+		n.manager = nil
+	}
+	if n.manager == nil && layout.On(n.env.Self) != 0 && !n.store.Clearing(wire.ManagerShard) {
+		manager, err := nodemgr.New(nodemgr.Config{
+			Env: n.env, Limits: n.limits, Pulse: n.pulse, Host: n.host, Metadata: n.meta, Charter: n.founder.Charter(),
+		})
+		if err != nil {
+			n.env.Fail(err)
+			return
+		}
+		n.manager = manager
+	}
+	if n.manager != nil {
+		n.manager.Follow()
+	}
+}
+
+// inheritance counts the replicas of this node's earlier folders that have yet to be
+// rebuilt: those whose shards have a leader, and those that wait for an operator.
+func (n *Node) inheritance() (rebuilding, stranded int) {
+	cat := n.meta.Catalog()
+	before := cat.Predecessors(n.self)
+	if len(before) == 0 {
+		return 0, 0
+	}
+	for shard, layout := range cat.Layouts() {
+		if !slices.ContainsFunc(before, func(m catalog.Member) bool { return layout.On(m.ID) != 0 }) {
+			continue
+		}
+		if leader, _ := n.pulse.Leader(shard); leader != 0 {
+			rebuilding++
+		} else {
+			stranded++
+		}
+	}
+	return rebuilding, stranded
+}
+
+// tickDisk lets the store do its chores, and acts on how the disk stands.
+func (n *Node) tickDisk() {
+	n.store.Tick()
+	if n.store.Heir() {
+		// The damaged files are kept until they are rebuilt, unless they are what leaves no room for that.
+		if rebuilding, stranded := n.inheritance(); stranded == 0 && (rebuilding == 0 || n.store.Room() != wire.Roomy) {
+			n.store.Discard()
+		}
+	}
+	stalled := n.store.Stalled()
+	if stalled == n.shape.stalled || n.life.phase >= handingOver {
+		return
+	}
+	n.shape.stalled = stalled
+	n.host.Yield(stalled)
+	if stalled {
+		n.env.Counters.DiskStalls++
+		n.env.Notef(slog.LevelError, "the disk has not answered for %s; this node gives up its leaderships until it does", n.limits.StallAfter)
+		n.pulse.SetPresence(wire.Stalled)
+	} else {
+		n.env.Notef(slog.LevelInfo, "the disk answers again")
+		n.pulse.SetPresence(wire.Staying)
+	}
+}
+
+// Closed reports whether clients that can choose their node should choose another.
+func (n *Node) Closed() bool {
+	if !n.member() {
+		return n.founder.Joining() || n.store.Heir()
+	}
+	return !n.self.Roles.Has(wire.FrontendRole) || n.life.phase >= handingOver
+}

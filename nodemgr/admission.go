@@ -1,0 +1,79 @@
+package nodemgr
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	maxMembers    = 256 // Every node beats to every other. Past it, nodes wait to be let in.
+	maxApplicants = 64  // Hellos kept for the next round. Further ones come again.
+	// successorTime is how long a node's new folder must have run before the old one is
+	// forgotten. Until then, the hello that it came by may have been a stray from long ago.
+	successorTime = 2 * time.Second
+)
+
+// Hello takes the hello of a node that wants to join, to come back, or to have its settings noted.
+func (m *Manager) Hello(hello *wire.Hello) {
+	l := m.leading
+	if l != nil && hello.Cluster == m.state.catalog.Cluster && len(l.applicants) < maxApplicants && m.admit(hello) != nil {
+		l.applicants, l.replan = append(l.applicants, hello), true
+	}
+}
+
+// admit returns the members that a hello changes. A folder that is new to the cluster is a new
+// member, even under a name that it knows, and so it can never be held to the old one's promises.
+func (m *Manager) admit(hello *wire.Hello) []catalog.Member {
+	cat, applicant := m.state.catalog, memberOf(hello)
+	known := cat.Owning(hello.Folder)
+	switch {
+	case api.CheckName("node", hello.Name) != nil || known.Lost || known.Present() && sameSettings(known, applicant):
+		return nil
+	case known.Present():
+		known.Address, known.Zone, known.Roles = hello.Address, hello.Zone, hello.Roles
+		return []catalog.Member{known}
+	case known.Replaced && hello.Revision == cat.Revision: // It knows of every deletion, so it cannot revive a topic.
+		applicant.ID, applicant.State = known.ID, known.State
+	case known.ID == 0 && hello.Revision == 0 && len(cat.Members) < maxMembers:
+		applicant.ID = cat.LastNode + 1
+	default:
+		return nil
+	}
+	var changed []catalog.Member
+	for _, rival := range cat.Members {
+		if !rival.Present() || !rival.Rivals(applicant) {
+			continue
+		}
+		if m.pulse.Silence(rival.ID) < pulse.DeadAfter {
+			return nil
+		}
+		rival.Replaced, applicant.State = true, rival.State
+		changed = append(changed, rival)
+	}
+	return append(changed, applicant)
+}
+
+// dismissals returns the members that are gone, and that nothing needs any more.
+func (m *Manager) dismissals() (ids []wire.NodeID) {
+	cat := m.state.catalog
+	if !slices.ContainsFunc(cat.Members, func(m catalog.Member) bool { return !m.Present() || m.State == api.Leaving }) {
+		return nil
+	}
+	held := cat.Holdings()
+	for _, member := range cat.Members {
+		successor := cat.Named(member.Name).ID
+		switch {
+		case held[member.ID] > 0:
+		case member.Lost,
+			member.Replaced && (successor == 0 || m.pulse.Steady(successor) >= successorTime),
+			member.Present() && member.State == api.Leaving && !m.pulse.Alive(member.ID) && !cat.Names(member.ID):
+			ids = append(ids, member.ID)
+		}
+	}
+	return ids
+}

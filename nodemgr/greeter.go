@@ -1,0 +1,75 @@
+package nodemgr
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/metasvc"
+	"github.com/detq/detq/transport"
+)
+
+const (
+	greetInterval = 500 * time.Millisecond
+	askInterval   = 200 * time.Millisecond // Between requests for the whole catalogue.
+)
+
+// A Greeter answers hellos for a member. It also says hello itself when ids are of no use:
+// when all the peers that it knows may have been replaced, or it may have been itself.
+type Greeter struct {
+	env      *machine.Env
+	meta     *metasvc.Service
+	self     catalog.Member
+	stranger bool
+	greetAt  machine.Instant
+	askAt    machine.Instant
+}
+
+// NewGreeter returns a Greeter for a node, which is described as it was started.
+func NewGreeter(env *machine.Env, meta *metasvc.Service, self catalog.Member) *Greeter {
+	return &Greeter{env: env, meta: meta, self: self}
+}
+
+func (g *Greeter) hello(asks bool) *wire.Hello {
+	cat, hello := g.meta.Catalog(), helloOf(g.self)
+	hello.Cluster, hello.Revision, hello.Asks = cat.Cluster, cat.Revision, asks
+	return hello
+}
+
+// Step takes a hello.
+func (g *Greeter) Step(hello *wire.Hello) {
+	switch cat := g.meta.Catalog(); {
+	case hello.Folder == g.self.Folder || api.CheckName("node", hello.Name) != nil || hello.Cluster != 0 && hello.Cluster != cat.Cluster:
+	case hello.Revision > cat.Revision && g.env.Now >= g.askAt:
+		g.askAt = g.env.Now.Add(askInterval)
+		g.env.SendByName(hello.Name, transport.Beat, g.hello(true))
+	case hello.Revision >= cat.Revision:
+	case !hello.Asks:
+		g.env.SendByName(hello.Name, transport.Beat, g.hello(false))
+	case hello.Revision > 0 || cat.Owning(hello.Folder).ID != 0:
+		g.env.SendByName(hello.Name, transport.Data, &wire.Welcome{Catalog: cat.Encode()})
+	}
+}
+
+// Stranger notes a frame from a member that this node's catalogue lacks.
+func (g *Greeter) Stranger() { g.stranger = true }
+
+// Tick says hello if there is reason to. That is also how the node manager learns of a new address, zone or role.
+func (g *Greeter) Tick() {
+	if g.env.Now < g.greetAt {
+		return
+	}
+	known := g.meta.Catalog().Member(g.env.Self)
+	manager, _ := g.meta.Leader(wire.ManagerShard)
+	if g.stranger || manager == 0 || known.Replaced || !sameSettings(known, g.self) {
+		g.stranger, g.greetAt = false, g.env.Now.Add(greetInterval)
+		g.env.SendByName(transport.Everyone, transport.Beat, g.hello(false))
+		g.env.Send(g.env.Self, g.hello(false))
+	}
+}
+
+func sameSettings(a, b catalog.Member) bool {
+	return a.Address == b.Address && a.Zone == b.Zone && a.Roles == b.Roles
+}

@@ -1,0 +1,88 @@
+package nodemgr
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A round walks every shard, so rounds are spaced. They also come unprompted, since time alone makes a node's death count.
+const (
+	roundGap      = 100 * time.Millisecond
+	roundInterval = time.Second
+)
+
+// rounds is how the leader keeps the cluster in shape: it proposes one reshape at a time.
+type rounds struct {
+	replan     bool // Something has happened since the last round.
+	proposed   bool
+	roundAt    machine.Instant
+	applicants []*wire.Hello
+	arrivals   map[wire.Shard]wire.Revision
+	inquests   map[wire.Shard]*inquest
+}
+
+// Report takes what a replica says of itself.
+func (m *Manager) Report(msg wire.Message) {
+	l := m.leading
+	if l == nil {
+		return
+	}
+	switch msg := msg.(type) {
+	case *wire.Arrived:
+		l.arrivals[msg.Shard], l.replan = max(l.arrivals[msg.Shard], msg.Epoch), true
+	case *wire.Standing:
+		if q := l.inquests[msg.Shard]; q != nil {
+			q.standings[msg.Replica], l.replan = msg, true
+		}
+	}
+}
+
+func (m *Manager) doRound() {
+	l, since := m.leading, m.env.Now.Sub(m.leading.roundAt)
+	if l.proposed || since < roundGap || !l.replan && since < roundInterval {
+		return
+	}
+	l.replan, l.roundAt = false, m.env.Now
+	if reshape := m.nextReshape(); !reshape.Empty() {
+		l.proposed = m.replica.Propose(api.MustMarshal(entry{Reshape: &reshape, Shape: m.state.catalog.Shape}))
+	}
+}
+
+func (m *Manager) nextReshape() catalog.Reshape {
+	l := m.leading
+	for len(l.applicants) > 0 {
+		members := m.admit(l.applicants[0])
+		if l.applicants = l.applicants[1:]; members != nil {
+			return catalog.Reshape{Members: members}
+		}
+	}
+	if finished := m.finishedMoves(); finished != nil {
+		return catalog.Reshape{Layouts: finished}
+	}
+	if forced := m.forcedMoves(); forced != nil {
+		return catalog.Reshape{Layouts: forced}
+	}
+	reshape := plan(m.state.catalog, m.pulse, m.limits.RebuildAfter)
+	reshape.Dismiss = m.dismissals()
+	return reshape
+}
+
+func (m *Manager) finishedMoves() (finished []catalog.Relayout) {
+	arrivals := m.leading.arrivals
+	if len(arrivals) == 0 {
+		return nil
+	}
+	for shard, layout := range m.state.catalog.Layouts() {
+		if layout.Move != nil && arrivals[shard] == layout.Move.Epoch && len(finished) < maxRelayouts {
+			finished = append(finished, catalog.Relayout{Shard: shard, Layout: catalog.Layout{Replicas: layout.Move.To, Moved: true}})
+		}
+	}
+	clear(arrivals) // Any that are left come again.
+	m.leading.replan = true
+	m.env.Counters.MovesFinished += uint64(len(finished))
+	return finished
+}

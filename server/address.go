@@ -1,0 +1,117 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+)
+
+func (c *settings) completePeers() error {
+	c.Join = slices.Clone(c.Join)
+	for i := range c.Join {
+		c.Join[i] = strings.TrimSpace(c.Join[i])
+		if _, err := checkAddress("--join", c.Join[i], false); err != nil {
+			return err
+		}
+	}
+	if c.Advertise == "" {
+		c.Advertise = c.ownEntry()
+	}
+	host, err := checkAddress("--advertise", c.Advertise, false)
+	if ip := net.ParseIP(host); err == nil && (host == "" || ip != nil && ip.IsUnspecified()) {
+		return fmt.Errorf("peers cannot reach this node at %s; give --advertise its address as it stands in --join", c.Advertise)
+	}
+	return err
+}
+
+// ownEntry returns the entry of Join that means this node, or else Cluster.
+func (c *settings) ownEntry() string {
+	if slices.Contains(c.Join, c.Cluster) {
+		return c.Cluster
+	}
+	host, port, _ := net.SplitHostPort(c.Cluster)
+	own := lookup(host)
+	if host == "" || len(own) > 0 && own[0].IsUnspecified() {
+		addresses, _ := net.InterfaceAddrs() // Without them, --advertise is asked for.
+		for _, a := range addresses {
+			if network, ok := a.(*net.IPNet); ok {
+				own = append(own, network.IP)
+			}
+		}
+	}
+	for _, entry := range c.Join {
+		entryHost, entryPort, _ := net.SplitHostPort(entry)
+		if entryPort == port && slices.ContainsFunc(lookup(entryHost), func(ip net.IP) bool { return slices.ContainsFunc(own, ip.Equal) }) {
+			return entry
+		}
+	}
+	return c.Cluster
+}
+
+// lookup returns a host's addresses, or none if it has none for now.
+func lookup(host string) []net.IP {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	ips, _ := net.DefaultResolver.LookupIP(ctx, "ip", host)
+	return ips
+}
+
+func isLoopback(host string) bool {
+	ips := lookup(host)
+	return len(ips) > 0 && !slices.ContainsFunc(ips, func(ip net.IP) bool { return !ip.IsLoopback() })
+}
+
+func checkAddress(flag, address string, anyPort bool) (host string, err error) {
+	host, portText, err := net.SplitHostPort(address)
+	if port, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil || port == 0 && !anyPort {
+		return "", fmt.Errorf("%s %q is not an address; write HOST:PORT, such as 127.0.0.1:6222", flag, address)
+	}
+	return host, nil
+}
+
+// checkPorts tries each address, so that a taken port is reported by its flag, and
+// before a data folder is made under a name that comes from it.
+func (c *settings) checkPorts() error {
+	for _, l := range c.listeners() {
+		socket, err := listen(l)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = socket.Close() }() // Held until all are tried, which catches two flags with one port.
+	}
+	return nil
+}
+
+func listen(l listener) (net.Listener, error) {
+	socket, err := new(net.ListenConfig).Listen(context.Background(), "tcp", l.address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("cannot listen on %s: the port is in use; stop what uses it, or give %s another address", l.address, l.flag)
+	case err != nil:
+		return nil, fmt.Errorf("%w; give %s an address of this machine", err, l.flag)
+	default:
+		return socket, nil
+	}
+}
+
+// newName returns the name for a new data folder. One made from the address for peers is unique.
+func (c *settings) newName() string {
+	if c.Node != "" || c.Cluster == "" {
+		return cmp.Or(c.Node, "node1")
+	}
+	words := strings.FieldsFunc(c.Advertise, func(r rune) bool { return api.CheckName("node", string(r)) != nil })
+	name := strings.Join(words, "-")
+	if port := "-" + words[len(words)-1]; len(name) > api.MaxNameBytes {
+		name = name[:api.MaxNameBytes-len(port)] + port
+	}
+	return name
+}

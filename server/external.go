@@ -1,0 +1,117 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	gonats "github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/transport/nats"
+)
+
+const (
+	// frontendQueue is the queue group in which the nodes share the requests.
+	frontendQueue = "detq"
+	leastPayload  = 64 << 10
+)
+
+// completeNames takes Join for the names of nodes, which have no addresses on an external NATS.
+func (c *settings) completeNames() error {
+	if len(c.Join) == 0 {
+		return nil
+	}
+	if c.Node == "" {
+		return errors.New("with --nats, nodes find each other by name; give --node, and list the names of all nodes in --join")
+	}
+	c.Join, c.Advertise = slices.Clone(c.Join), c.Node
+	for i := range c.Join {
+		if c.Join[i] = strings.TrimSpace(c.Join[i]); api.CheckName("node", c.Join[i]) != nil {
+			return fmt.Errorf("with --nats, --join lists the names of nodes: %w", api.CheckName("node", c.Join[i]))
+		}
+	}
+	return nil
+}
+
+func (c *settings) checkExternal() error {
+	if c.NATS == "" && c.NATSCreds != "" {
+		return errors.New("--nats-creds needs --nats; give the URL of the server")
+	}
+	if c.NATS == "" || len(c.Join) == 0 || c.key != nil || c.Insecure {
+		return nil
+	}
+	for address := range strings.SplitSeq(c.NATS, ",") {
+		if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
+			address = "nats://" + address
+		}
+		if u, err := url.Parse(address); err == nil && !isLoopback(u.Hostname()) { // Dialling reports a bad URL.
+			return errors.New("--nats is not on loopback, and without a key any of its users can read and forge what the nodes send each other; " +
+				"give all nodes the same --cluster-key-file, or add --insecure")
+		}
+	}
+	return nil
+}
+
+func (s *Server) dialExternal(name string) (*nats.External, error) {
+	cfg := s.cfg
+	return nats.DialExternal(nats.ExternalConfig{URL: cfg.NATS, Name: name, Prefix: cfg.Prefix, Key: cfg.key, Credentials: cfg.NATSCreds, Logger: cfg.Logger})
+}
+
+// measureExternal fits the node's replies to what the server carries.
+func (s *Server) measureExternal() error {
+	if s.cfg.NATS == "" {
+		return nil
+	}
+	external, err := s.dialExternal(s.cfg.newName())
+	if err != nil {
+		return err
+	}
+	defer external.Shutdown()
+	l := &s.cfg.limits
+	if l.PayloadBytes = external.MaxPayload(); l.PayloadBytes < leastPayload {
+		return fmt.Errorf("the NATS server carries only %d bytes in a message; raise its max_payload to at least %s", l.PayloadBytes, api.Size(leastPayload))
+	}
+	l.ReplyBytes = min(l.ReplyBytes, l.PayloadBytes/api.JSONGrowth)
+	return nil
+}
+
+func (s *Server) openExternal() error {
+	external, err := s.dialExternal(s.name)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, external.Shutdown)
+	conn, err := external.ConnectAsFrontend()
+	if err != nil {
+		return err
+	}
+	if err := s.checkPrefixFree(conn); err != nil {
+		conn.Close()
+		return err
+	}
+	if len(s.cfg.Join) > 0 && s.cfg.key == nil {
+		s.cfg.Logger.Warn("without --cluster-key-file, any user of the NATS server can read and forge what the nodes send each other")
+	}
+	s.url = conn.ConnectedUrlRedacted()
+	return s.attach(conn, frontendQueue, external.Endpoint)
+}
+
+// checkPrefixFree refuses to share the subjects with another cluster: each would get some of the other's messages.
+func (s *Server) checkPrefixFree(conn *gonats.Conn) error {
+	own := s.node.Catalog()
+	if own == nil {
+		return nil // It joins the one that it finds.
+	}
+	var other api.ClusterInfo
+	reply, err := conn.Request(s.cfg.Prefix+".admin."+string(api.ClusterStatus), nil, time.Second)
+	if err == nil && json.Unmarshal(reply.Data, &other) == nil && other.ID != "" && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
+		return fmt.Errorf("another cluster already serves %s.> on that NATS; give this one another --prefix, "+
+			"or to join that one, empty --data and add --join with the name of one of its nodes", s.cfg.Prefix)
+	}
+	return nil
+}
