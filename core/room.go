@@ -36,12 +36,15 @@ func (l *leader) receive(c caller, op *wire.Ship) {
 
 // makeRoom drops settled messages early, in the partitions that have a replica on a full disk.
 func (b *Broker) makeRoom() {
-	if b.env.Now < b.shedAt || !b.cfg.Pulse.Cramped() {
+	if !b.cfg.Pulse.Cramped() {
 		return
 	}
-	b.shedAt = b.env.Now.Add(shedInterval)
+	worrying := wire.Exhausted // That cannot wait: once the WAL is full, nothing can be logged.
+	if b.env.Now >= b.shedAt {
+		worrying, b.shedAt = wire.Short, b.env.Now.Add(shedInterval)
+	}
 	for _, shard := range slices.Sorted(maps.Keys(b.partitions)) {
-		if l := b.partitions[shard].leader; l != nil && l.queue.CanShed() && l.lacks(wire.Short) {
+		if l := b.partitions[shard].leader; l != nil && l.queue.CanShed() && l.lacks(worrying) && l.proposed <= l.queue.Now() {
 			l.commands = append(l.commands, &queue.Shed{})
 			b.busy.Add(l)
 		}

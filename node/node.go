@@ -202,6 +202,7 @@ func (n *Node) request(r machine.Request) {
 }
 
 func (n *Node) tick() {
+	n.store.Tick()
 	if n.member() && n.env.Out.Fatal == nil {
 		n.pulse.Tick()
 		n.tickDisk()

@@ -84,9 +84,8 @@ func (n *Node) inheritance() (rebuilding, stranded int) {
 	return rebuilding, stranded
 }
 
-// tickDisk lets the store do its chores, and acts on how the disk stands.
+// tickDisk acts on how the disk stands.
 func (n *Node) tickDisk() {
-	n.store.Tick()
 	if n.store.Heir() {
 		// The damaged files are kept until they are rebuilt, unless they are what leaves no room for that.
 		if rebuilding, stranded := n.inheritance(); stranded == 0 && (rebuilding == 0 || n.store.Room() != wire.Roomy) {

@@ -16,6 +16,8 @@ const (
 	// successorTime is how long a node's new folder must have run before the old one is
 	// forgotten. Until then, the hello that it came by may have been a stray from long ago.
 	successorTime = 2 * time.Second
+	// welcomeTime is how long a member that is to leave gets to learn that it is one. Forgotten sooner, it would apply again.
+	welcomeTime = 10 * time.Second
 )
 
 // Hello takes the hello of a node that wants to join, to come back, or to have its settings noted.
@@ -67,11 +69,12 @@ func (m *Manager) dismissals() (ids []wire.NodeID) {
 	held := cat.Holdings()
 	for _, member := range cat.Members {
 		successor := cat.Named(member.Name).ID
+		stopped := !m.pulse.Alive(member.ID) && (m.pulse.Revision(member.ID) > 0 || m.pulse.Silence(member.ID) >= welcomeTime)
 		switch {
 		case held[member.ID] > 0:
 		case member.Lost,
 			member.Replaced && (successor == 0 || m.pulse.Steady(successor) >= successorTime),
-			member.Present() && member.State == api.Leaving && !m.pulse.Alive(member.ID) && !cat.Names(member.ID):
+			member.Present() && member.State == api.Leaving && stopped && !cat.Names(member.ID):
 			ids = append(ids, member.ID)
 		}
 	}

@@ -108,7 +108,11 @@ func (p *planner) order(shard wire.Shard, l catalog.Layout, to []wire.ReplicaID)
 
 func (p *planner) needs(shard wire.Shard, l catalog.Layout) (role wire.Roles, count int) {
 	if shard == wire.ManagerShard {
-		return wire.ManagerRole, max(catalog.ManagerVoters(len(p.cat.Keepers(wire.ManagerRole))), 1)
+		// A node that is down counts only if it is a voter already, or five would wait for it where three would do.
+		willing := slices.DeleteFunc(p.cat.Keepers(wire.ManagerRole), func(m catalog.Member) bool {
+			return !p.view.Alive(m.ID) && wire.Among(l.Replicas, m.ID) == 0
+		})
+		return wire.ManagerRole, max(catalog.ManagerVoters(len(willing)), min(len(p.cat.Keepers(wire.ManagerRole)), 3), 1)
 	}
 	return wire.BrokerRole, copies(p.cat.TopicByID(shard.Topic()).Settings, len(l.Replicas), p.brokers)
 }

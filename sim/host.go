@@ -92,7 +92,8 @@ func (h *host) failed(how string, err error) {
 	switch {
 	case errors.Is(err, node.ErrRemoved) && h.removable:
 		w.retire(h)
-	case errors.Is(err, simdisk.ErrSync), errors.Is(err, machine.ErrNoSpace), w.hurt == h && errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, simdisk.ErrSync), errors.Is(err, machine.ErrNoSpace),
+		w.audit.excused[h.member] && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrDamaged)):
 		w.clock.After(h.dice.between(0, 500*time.Millisecond), h.boot)
 	default:
 		w.fail("durable", "%s %s: %v", h.name, how, err)
@@ -167,6 +168,8 @@ func (p *process) step() {
 			w.audit.sent(h, s.Frame)
 		}
 		w.trace(s.To, s.Frame)
+		w.traffic[s.Class].frames++
+		w.traffic[s.Class].bytes += len(s.Frame)
 		p.endpoint.Send(s.To, s.Class, s.Frame)
 	}
 	for _, job := range out.Jobs {

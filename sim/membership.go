@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -131,28 +132,27 @@ func (w *world) whyUnsettled() string {
 	if len(cat.Members) != len(w.hosts) || cat.Rebalancing {
 		return fmt.Sprintf("the cluster is rebalancing, or %v are not the members %+v", w.names(), cat.Members)
 	}
+	managers, brokers := cat.Keepers(wire.ManagerRole), cat.Keepers(wire.BrokerRole)
 	for shard, layout := range cat.Layouts() {
-		if why := whyMisplaced(cat, shard, layout); why != "" {
+		keepers, want := managers, catalog.ManagerVoters(len(managers))
+		if shard != wire.ManagerShard {
+			keepers, want = brokers, cmp.Or(int(cat.TopicByID(shard.Topic()).Settings.Replicas), 3)
+		}
+		if why := whyMisplaced(layout, keepers, want); why != "" {
 			return fmt.Sprintf("%s %s: %+v %+v", cat.NameOf(shard), why, layout, layout.Move)
 		}
 	}
 	return ""
 }
 
-func whyMisplaced(cat *catalog.Catalog, shard wire.Shard, layout catalog.Layout) string {
-	role, want := wire.ManagerRole, catalog.ManagerVoters(len(cat.Keepers(wire.ManagerRole)))
-	if shard != wire.ManagerShard {
-		if role, want = wire.BrokerRole, int(cat.TopicByID(shard.Topic()).Settings.Replicas); want == 0 {
-			want = min(len(cat.Keepers(role)), 3)
-		}
-	}
+func whyMisplaced(layout catalog.Layout, keepers []catalog.Member, want int) string {
 	kept, zones, offered := 0, map[string]bool{}, map[string]bool{}
-	for _, m := range cat.Keepers(role) {
+	for _, m := range keepers {
 		if offered[m.Zone] = true; layout.On(m.ID) != 0 {
 			kept, zones[m.Zone] = kept+1, true
 		}
 	}
-	switch room := len(cat.Keepers(role)); {
+	switch room := len(keepers); {
 	case layout.Move != nil:
 		return "is still moving"
 	case kept != min(want, room) || kept < room && kept < len(layout.Replicas):

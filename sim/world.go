@@ -40,7 +40,8 @@ type world struct {
 	pipeline    *pipeline // Nil if none runs.
 
 	history   linearizability.History
-	eventOf   []uint64 // The scheduler's event, by the history's.
+	eventOf   []uint64                       // The scheduler's event, by the history's.
+	traffic   [2]struct{ frames, bytes int } // By class.
 	hash      *xxhash.Digest
 	injected  map[Fault]int
 	violation *Violation

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os/exec"
@@ -23,13 +24,14 @@ const patience = time.Minute
 type cluster struct {
 	t     *testing.T
 	nodes []*process
+	dir   string
 }
 
 type process struct {
-	name, listen, http, peers string
-	args                      []string
-	cmd                       *exec.Cmd
-	log                       bytes.Buffer
+	name, listen, http, peers, data string
+	args                            []string
+	cmd                             *exec.Cmd
+	log                             bytes.Buffer
 }
 
 func freeAddresses(t *testing.T, n int) (addresses []string) {
@@ -45,9 +47,9 @@ func freeAddresses(t *testing.T, n int) (addresses []string) {
 	return addresses
 }
 
-func startCluster(t *testing.T) *cluster {
+func newCluster(t *testing.T) *cluster {
 	t.Helper()
-	c, dir, free := &cluster{t: t}, t.TempDir(), freeAddresses(t, 9)
+	c := &cluster{t: t, dir: t.TempDir()}
 	t.Cleanup(func() {
 		_ = c.signal(syscall.SIGKILL, c.nodes...)
 		for _, p := range c.nodes {
@@ -56,20 +58,41 @@ func startCluster(t *testing.T) *cluster {
 			}
 		}
 	})
-	for i, name := range []string{"a", "b", "c"} {
-		p := &process{name: name, peers: free[i], listen: free[3+i], http: free[6+i]}
-		p.args = []string{
-			"serve", "--node", name, "--data", filepath.Join(dir, name), "--listen", p.listen, "--http", p.http,
-			"--cluster", p.peers, "--join", strings.Join(free[:3], ","),
-		}
-		c.nodes = append(c.nodes, p)
+	return c
+}
+
+// add describes more nodes, each of which lists all so far in --join.
+func (c *cluster) add(names ...string) (added []*process) {
+	free := freeAddresses(c.t, 3*len(names))
+	for i, name := range names {
+		added = append(added, &process{name: name, peers: free[3*i], listen: free[3*i+1], http: free[3*i+2], data: filepath.Join(c.dir, name)})
 	}
-	c.start(c.nodes...)
+	c.nodes = append(c.nodes, added...)
+	var join []string
+	for _, p := range c.nodes {
+		join = append(join, p.peers)
+	}
+	for _, p := range added {
+		p.args = []string{
+			"serve", "--node", p.name, "--data", p.data, "--listen", p.listen, "--http", p.http, "--cluster", p.peers, "--join", strings.Join(join, ","),
+		}
+	}
+	return added
+}
+
+func startCluster(t *testing.T) *cluster {
+	t.Helper()
+	c := newCluster(t)
+	c.start(c.add("a", "b", "c")...)
+	c.found()
+	return c
+}
+
+func (c *cluster) found() {
 	c.run("cluster", "init")
 	c.awaitReady()
 	c.run("topic", "create", "orders")
 	c.run("group", "create", "orders", "billing", "--lease", "2s")
-	return c
 }
 
 func (c *cluster) start(nodes ...*process) {
@@ -110,21 +133,41 @@ func (c *cluster) eventually(try func() error) {
 	}
 }
 
+func fetchPage(p *process, path string) (string, error) {
+	response, err := http.Get("http://" + p.http + path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = response.Body.Close() }()
+	page, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("node %s: %s says %s", p.name, path, page)
+	}
+	return string(page), err
+}
+
+// get asks for a page until it is there.
+func (c *cluster) get(p *process, path string) (page string) {
+	c.t.Helper()
+	c.eventually(func() (err error) {
+		page, err = fetchPage(p, path)
+		return err
+	})
+	return page
+}
+
 func (c *cluster) awaitReady() {
 	c.t.Helper()
 	for _, p := range c.nodes {
-		c.eventually(func() error {
-			response, err := http.Get("http://" + p.http + "/readyz")
-			if err != nil {
-				return err
-			}
-			defer func() { _ = response.Body.Close() }()
-			if response.StatusCode != http.StatusOK {
-				return fmt.Errorf("node %s: /readyz says %s", p.name, response.Status)
-			}
-			return nil
-		})
+		c.get(p, "/readyz")
 	}
+}
+
+func verifies(p *process) error {
+	if out, err := exec.Command("detq", "verify", "--data", p.data).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
+	return nil
 }
 
 func urls(nodes []*process) string {

@@ -180,7 +180,7 @@ func (r *Replica) force(epoch wire.Revision) {
 		}
 	}
 	r.sm.Recover(epoch)
-	hard := store.Hard{Term: r.log.Hard.Term + 1}
+	hard := store.Hard{Term: max(r.log.Hard.Term, wire.Term(epoch)<<24) + 1} // Beyond any that only the lost knew of.
 	base := store.Base{
 		Index: r.log.Last() + 1, Term: hard.Term, Replica: r.id, State: r.sm.Freeze()(),
 		Roster: wire.Roster{Voters: []wire.ReplicaID{r.id}, Epoch: epoch, Arrived: true, Forced: epoch},

@@ -25,13 +25,14 @@ type space struct {
 // Room returns how the disk stands.
 func (s *Store) Room() wire.Room { return s.space.room }
 
-// margin returns the space for the messages of both WAL files, for one of those to grow, and for a merge of the states.
-func (s *Store) margin() int64 {
-	margin := 3 * s.identity.WALBytes
+// reserve returns the space for the messages of both WAL files, and for a merge of the states.
+func (s *Store) reserve() int64 {
+	var states int64
 	for _, f := range s.manifest.Files {
-		margin += 2 * f.Size
+		states += f.Size
 	}
-	return margin
+	wal := s.identity.WALBytes
+	return 2*wal + (2*states+wal/2)/wal*wal // In steps, so that the file seldom has to grow.
 }
 
 func (s *Store) tickSpace() {
@@ -41,10 +42,33 @@ func (s *Store) tickSpace() {
 }
 
 func (s *Store) measure() {
-	if sp := &s.space; !sp.measuring {
-		sp.measuring, sp.measureAt = true, s.env.Now.Add(measureInterval)
-		s.env.Submit(&spaceJob{reserve: 2 * s.identity.WALBytes, margin: s.margin(), release: len(sp.starved) > 0})
+	sp := &s.space
+	if sp.measuring {
+		return
 	}
+	sp.measuring, sp.measureAt = true, s.env.Now.Add(measureInterval)
+	job := &spaceJob{reserve: s.reserve(), margin: s.reserve() + s.identity.WALBytes} // A WAL file may grow, too.
+	if len(sp.starved) > 0 {
+		job.release, job.trimmed = true, s.trimmedFiles()
+	}
+	s.env.Submit(job)
+}
+
+// trimmedFiles returns the segments that only a checkpoint which cannot finish keeps on the disk. If they
+// go early, recovery takes them for damaged until it has applied the trim again, and no more comes of it.
+func (s *Store) trimmedFiles() (names []string) {
+	for _, job := range s.space.starved {
+		if checkpoint, ok := job.(*checkpointJob); ok {
+			names = append(names, checkpoint.trimmed...)
+		}
+	}
+	for _, id := range s.Shards() {
+		l := &s.shards[id].log
+		for i := 0; i < len(l.segments)-1 && l.segments[i].Next <= l.first; i++ { // The last may be growing.
+			names = append(names, l.segments[i].file(id))
+		}
+	}
+	return names
 }
 
 // starve keeps a job until the space has been measured again. A write that was refused has changed nothing that counts.
@@ -83,6 +107,7 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 type spaceJob struct {
 	reserve, margin int64
 	release         bool
+	trimmed         []string // To go with the reserve.
 
 	free     int64
 	reserved bool
@@ -91,15 +116,18 @@ type spaceJob struct {
 func (*spaceJob) Lane() machine.Lane { return machine.ChoreLane }
 
 func (j *spaceJob) Run(disk machine.Disk) (err error) {
-	size, _ := disk.Size(reserveFile) // One that cannot be seen is made anew.
-	if j.reserved = size == j.reserve && !j.release; !j.reserved {
-		if err := disk.Remove(reserveFile); err != nil {
-			return err
+	if j.release {
+		for _, name := range append(j.trimmed, reserveFile) {
+			if err := disk.Remove(name); err != nil {
+				return err
+			}
 		}
 	}
-	if j.free, err = disk.Free(); err != nil || j.reserved || j.release || j.free < j.reserve+j.margin {
+	size, _ := disk.Size(reserveFile) // One that cannot be seen is made anew.
+	j.reserved = size > 0
+	if j.free, err = disk.Free(); err != nil || j.release || size >= j.reserve || j.free < j.reserve-size+j.margin {
 		return err
 	}
-	j.reserved, j.free = true, j.free-j.reserve
+	j.reserved, j.free = true, j.free-(j.reserve-size)
 	return disk.Allocate(reserveFile, j.reserve)
 }

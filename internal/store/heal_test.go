@@ -1,0 +1,169 @@
+package store
+
+import (
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+func verify(t *testing.T, disk machine.Disk) Report {
+	t.Helper()
+	report, err := Verify(disk, func(int64, int64) {})
+	must(t, err)
+	return report
+}
+
+func TestADamagedSegmentIsFoundAndMended(t *testing.T) {
+	r, _ := used(t)
+	f := contentOf(t, r.disk)
+	for _, name := range f.named(t, ".seg") {
+		for _, bad := range []folder{f.without(name), f.with(name, f[name][:20]), f.flipped(name, 30, 1)} {
+			r := open(t, bad.disk(t))
+			if report := verify(t, r.disk); report.Promises != nil || len(report.Damaged) != 1 || !strings.Contains(report.Damaged[0].Error(), name) {
+				t.Fatalf("%s: got %+v", name, report)
+			}
+			for r.env.Counters.ScrubPasses == 0 {
+				r.Tick()
+				r.finish(machine.ChoreLane)
+				r.finish(machine.CheckpointLane)
+				r.env.Now = r.env.Now.Add(machine.TickInterval)
+			}
+			r.publish(1, 2) // They must not go into the damaged file.
+			r.checkpoint(1)
+			damage := r.Damages()[0]
+			var batches []wire.Batch
+			for next := damage.From; next < damage.Until; next = batchAt(1, next).Next() {
+				batches = append(batches, batchAt(1, next))
+			}
+			r.Mend(damage, batches)
+			r.settle()
+			must(t, r.scan(1))
+			must(t, open(t, r.disk).scan(1))
+			if _, kept := contentOf(t, r.disk)[name]; kept || len(r.Damages())+len(verify(t, r.disk).Damaged) > 0 {
+				t.Fatalf("%s is still there, or damaged", name)
+			}
+		}
+	}
+}
+
+func TestAWholeBlockFromAnotherShardIsDamage(t *testing.T) {
+	r := openEmpty(t)
+	for _, id := range []wire.Shard{1, 2} {
+		r.rebase(id, "state")
+		r.publish(id, 3)
+	}
+	r.checkpoint(1)
+	f := contentOf(t, r.disk)
+	names := f.named(t, ".seg")
+	if err := open(t, f.with(names[0], f[names[1]]).disk(t)).scan(1); !errors.Is(err, ErrDamaged) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestADamagedStateFileIsWrittenAgainWhenAMergeMeetsIt(t *testing.T) {
+	r, _ := used(t)
+	r.rebase(2, "untouched from here on")
+	r.checkpoint(1)
+	r.disk.Lose(r.manifest.Files[len(r.manifest.Files)-1].name())
+	for r.env.Counters.FilesMended == 0 {
+		r.checkpoint(1)
+	}
+	if got := describe(open(t, r.disk).images[2]); got != describe(r.images[2]) {
+		t.Fatalf("got %s", got)
+	}
+}
+
+func TestSettingAsideSurvivesAPowerCutAtAnyPoint(t *testing.T) {
+	r, _ := used(t)
+	f := contentOf(t, r.disk).without(manifestFile)
+	for steps, finished := 0, false; !finished; steps++ {
+		disk := f.disk(t)
+		for _, name := range append([]string{"./"}, slices.Sorted(maps.Keys(f))...) {
+			if dir, ok := strings.CutSuffix(name, "/"); ok {
+				must(t, disk.SyncDir(dir))
+			} else {
+				must(t, disk.Sync(name))
+			}
+		}
+		_, err := SetAside(disk.DyingAfter(steps))
+		finished = err == nil
+		disk.PowerCut(rand.New(rand.NewPCG(1, uint64(steps))))
+		if _, err := tryOpen(disk); errors.Is(err, ErrDamaged) {
+			_, err = SetAside(disk)
+			must(t, err)
+		}
+		if s := open(t, disk); len(s.Shards()) > 0 || !s.Heir() || len(Asides(disk)) != 1 {
+			t.Fatalf("after %d steps: shards %v, asides %v", steps, s.Shards(), Asides(disk))
+		}
+		for name, want := range f {
+			if got, err := readFile(disk, asidePrefix+"1/"+name); !strings.HasSuffix(name, "/") && (err != nil || string(got) != want) {
+				t.Fatalf("after %d steps, %s is not kept: %v", steps, name, err)
+			}
+		}
+	}
+}
+
+// Were it taken for damaged, its files would be set aside and in time deleted.
+func TestAFolderThatIsNotOursIsNotDamaged(t *testing.T) {
+	for _, f := range []folder{{"state/": "", "state/notes": "mine"}, {manifestFile: "mine"}} {
+		if _, err := tryOpen(f.disk(t)); err == nil || errors.Is(err, ErrDamaged) {
+			t.Fatalf("%v: got %v", f, err)
+		}
+	}
+}
+
+func TestSalvageKeepsWhatCameBeforeTheDamage(t *testing.T) {
+	r, frames := used(t)
+	f := contentOf(t, r.disk)
+	bad := f.flipped(frames[1].file(), int(frames[1].At)+frameHeaderBytes, 0)
+	disk, refusal := bad.disk(t), errors.New("no")
+	if _, err := Salvage(disk, func(*Image) error { return refusal }); !errors.Is(err, refusal) || !maps.Equal(contentOf(t, disk), bad) {
+		t.Fatalf("a refused salvage gave %v, or changed the folder", err)
+	}
+	if lost, err := Salvage(disk, func(*Image) error { return nil }); err != nil || lost != 2 {
+		t.Fatalf("lost %d frames, error %v", lost, err)
+	}
+	r = open(t, disk)
+	r.write(1, 0, strings.Repeat("anew", 30)) // As long as the damaged frame, so that the one after it would line up.
+	r.settle()
+	if got := describe(open(t, disk).images[1]); !strings.HasSuffix(got, "short"+strings.Repeat("anew", 30)) {
+		t.Fatalf("got %s", got)
+	}
+}
+
+func TestAFullDiskUsesTheReserveAndLosesNothing(t *testing.T) {
+	r, _ := used(t)
+	chores := func() {
+		r.env.Now = r.env.Now.Add(measureInterval)
+		r.tickSpace()
+		r.finish(machine.ChoreLane)
+	}
+	chores()
+	r.disk.Capacity = r.disk.Used()
+	if chores(); r.Room() != wire.Short {
+		t.Fatalf("the room is %d", r.Room())
+	}
+	r.publish(1, 10)
+	r.wanted = true
+	before := r.Checkpoints()
+	r.Flush()
+	if r.finish(machine.CheckpointLane); r.Checkpoints() != before {
+		t.Fatal("a checkpoint needed no space")
+	}
+	chores()
+	if r.settle(); r.Checkpoints() == before || r.Room() != wire.Exhausted {
+		t.Fatalf("no checkpoint followed, or the room is %d", r.Room())
+	}
+	must(t, r.scan(1))
+	r.disk.Capacity = 0
+	chores()
+	if chores(); r.Room() != wire.Roomy {
+		t.Fatalf("the room is %d", r.Room())
+	}
+}
