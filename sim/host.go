@@ -170,7 +170,9 @@ func (p *process) step() {
 		w.trace(s.To, s.Frame)
 		w.traffic[s.Class].frames++
 		w.traffic[s.Class].bytes += len(s.Frame)
-		p.endpoint.Send(s.To, s.Class, s.Frame)
+		if w.lose == nil || !w.lose(h, s) {
+			p.endpoint.Send(s.To, s.Class, s.Frame)
+		}
 	}
 	for _, job := range out.Jobs {
 		lane := job.Lane()

@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/simdisk"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/linearizability"
@@ -38,6 +39,9 @@ type world struct {
 	reshaping   bool      // An operator's request to change the members is under way.
 	finished    bool      // Consumers stop too.
 	pipeline    *pipeline // Nil if none runs.
+
+	// lose, if a script sets it, picks the frames that the network drops.
+	lose func(from *host, s machine.Send) bool
 
 	history   linearizability.History
 	eventOf   []uint64                       // The scheduler's event, by the history's.

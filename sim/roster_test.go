@@ -1,0 +1,133 @@
+package sim
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+	lin "github.com/detq/detq/linearizability"
+	"github.com/detq/detq/transport"
+)
+
+// loseRaft drops each frame in which some Raft message of a partition is picked.
+func (s *script) loseRaft(picks func(from, to *host, m *pb.Message) bool) {
+	s.lose = func(from *host, send machine.Send) bool {
+		frame, _ := wire.ParseFrame(send.Frame) // The audit objects to one that cannot be read.
+		return slices.ContainsFunc(frame.Messages, func(msg wire.Message) bool {
+			raft, ok := msg.(*wire.Raft)
+			return ok && raft.Shard != wire.ManagerShard && picks(from, s.host(send.To), raft.Msg)
+		})
+	}
+}
+
+// promotionIn returns the index of an entry that makes a learner a voter, or 0.
+func promotionIn(m *pb.Message) uint64 {
+	for _, e := range m.GetEntries() {
+		var change pb.ConfChange
+		if e.GetType() == pb.EntryConfChange && proto.Unmarshal(e.GetData(), &change) == nil && change.GetType() == pb.ConfChangeAddNode {
+			return e.GetIndex()
+		}
+	}
+	return 0
+}
+
+// The old voters need the new one's vote, and its log is longer than theirs. It takes itself for a learner.
+func TestALearnerThatMissedItsPromotionStillTakesPartInTheElection(t *testing.T) {
+	play(t, 4, nil, func(s *script) {
+		a := s.leader()
+		voters := s.partitions(orders)[0].Replicas
+		learner := s.hosts[slices.IndexFunc(s.hosts, func(h *host) bool { return !slices.Contains(voters, h.name) })]
+		var promotion uint64
+		ahead := false // The learner has an entry after it.
+		s.loseRaft(func(from, to *host, m *pb.Message) bool {
+			promotion = max(promotion, promotionIn(m))
+			ahead = ahead || promotion != 0 && from == learner && m.GetType() == pb.MsgAppResp && m.GetIndex() > promotion
+			switch {
+			case promotion == 0 || from == learner:
+				return false
+			case to == learner:
+				return ahead
+			case to == a:
+				return !ahead
+			default:
+				return m.GetIndex()+uint64(len(m.GetEntries())) > promotion
+			}
+		})
+		picked := s.lose
+		s.lose = func(from *host, send machine.Send) bool {
+			lost := picked(from, send)
+			if lost && send.To == a.name { // The old voters' acks are only late.
+				s.clock.After(200*time.Millisecond, func() { from.process.endpoint.Send(send.To, send.Class, send.Frame) })
+			}
+			return lost
+		}
+		s.via(a)
+		s.insist(s.proc, &api.Admin{Action: api.TopicUpdate, Topic: orders, Settings: api.Settings{"replicas": "4"}})
+		for promotion == 0 {
+			s.sleep(time.Millisecond)
+		}
+		published := s.meanwhile(func(s *script) { s.confirm(1) })
+		s.await("it to be committed", func() bool { return len(s.audit.rosters[wire.ShardOf(1, 0)][1]) == 4 })
+		s.sleep(300 * time.Millisecond)
+		start := a.takeDown(true)
+		s.lose = nil
+		s.via(learner)
+		s.confirm(1)
+		start()
+		published()
+	})
+}
+
+// Raft looks at a pending read only when an answer comes, and the last voter gets none.
+func TestReadsGoOnAfterShrinkingToOneReplica(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		s.via(s.leader())
+		s.loseRaft(func(_, _ *host, m *pb.Message) bool { return m.GetType() == pb.MsgHeartbeatResp })
+		s.setReplicas(orders, "1")
+		s.require(s.read(s.proc, orders, 0, 1, 1).Outcome == lin.Done, "got %v", s.last)
+	})
+}
+
+func TestANodeThatIsWipedWhileItLeavesDoesNotJoinAgain(t *testing.T) {
+	play(t, 4, nil, func(s *script) {
+		h := s.hosts[3]
+		s.via(s.hosts[0])
+		start := h.takeDown(true)
+		s.sleep(2 * time.Second)
+		// Its replica cannot move yet, and it is sent no catalogue.
+		s.loseRaft(func(*host, *host, *pb.Message) bool { return true })
+		frozen, unwelcome := s.lose, func(_ *host, send machine.Send) bool { return send.To == h.name && send.Class == transport.Data }
+		s.lose = func(from *host, send machine.Send) bool { return frozen(from, send) || unwelcome(from, send) }
+		s.order(api.ClusterRemove, h)
+		h.wipe()
+		start()
+		s.await("its new folder to be let in", func() bool { return s.newest.LastNode > 4 })
+		s.lose = unwelcome
+		s.sleep(5 * time.Second)
+		s.lose = nil
+		s.await("its removal", func() bool { return h.retired })
+	})
+}
+
+func TestADiskThatIsFullDuringTheFoundingOnlyDelaysIt(t *testing.T) {
+	p := quietPlan(1, 3)
+	p.limits.WALBytes = 256 // The charter does not fit.
+	w := newWorld(p)
+	w.run(func(p *proc) {
+		p.sleep(time.Second)
+		disk := w.hosts[0].disk
+		disk.Capacity = 1
+		w.clock.After(3*time.Second, func() { disk.Capacity = 0 })
+		w.setUp(p, w.newClient("script"))
+		w.awaitShape(p)
+	})
+	if w.violation != nil {
+		t.Fatalf("%+v", w.violation)
+	}
+}
