@@ -86,8 +86,9 @@ func (n *Node) inheritance() (rebuilding, stranded int) {
 
 // tickDisk acts on how the disk stands.
 func (n *Node) tickDisk() {
-	if n.store.Heir() {
-		// The damaged files are kept until they are rebuilt, unless they are what leaves no room for that.
+	// The damaged files are kept until they are rebuilt, unless they are what leaves no room for that.
+	// If this node has taken nobody's place, they are not this cluster's, and may be the only copy.
+	if n.store.Heir() && n.Catalog().Member(n.env.Self).Successor {
 		if rebuilding, stranded := n.inheritance(); stranded == 0 && (rebuilding == 0 || n.store.Room() != wire.Roomy) {
 			n.store.Discard()
 		}

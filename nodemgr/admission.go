@@ -54,7 +54,7 @@ func (m *Manager) admit(hello *wire.Hello) []catalog.Member {
 		if m.pulse.Silence(rival.ID) < pulse.DeadAfter {
 			return nil
 		}
-		rival.Replaced, applicant.State = true, rival.State
+		rival.Replaced, applicant.Successor, applicant.State = true, true, rival.State
 		changed = append(changed, rival)
 	}
 	return append(changed, applicant)

@@ -23,7 +23,7 @@ func emptyCluster(size int) (*catalog.Catalog, []wire.NodeID) {
 
 func placeTopic(cat *catalog.Catalog, partitions, replicas int, live []wire.NodeID) *catalog.Topic {
 	id, settings := cat.LastTopic+1, api.TopicSettings{Partitions: partitions, Replicas: api.Replicas(replicas)}
-	topic := &catalog.Topic{ID: id, Name: fmt.Sprint("t", id), Placement: place(cat, settings, live)}
+	topic := &catalog.Topic{ID: id, Name: fmt.Sprint("t", id), Settings: settings, Placement: place(cat, settings, live)}
 	cat.Apply(catalog.Change{Revision: cat.Revision + 1, Put: topic})
 	return topic
 }

@@ -104,7 +104,8 @@ func (w *world) whyHurt() string {
 		return "the replicas that " + h.name + " has lost are not all rebuilt"
 	}
 	if !h.retired {
-		if h.process == nil || !w.newest.Member(h.process.self).Present() || len(store.Asides(h.disk)) > 0 {
+		self := w.newest.Member(h.member)
+		if h.process == nil || h.process.self == 0 || !self.Present() || self.Successor && len(store.Asides(h.disk)) > 0 {
 			return h.name + " has not rejoined, or still keeps its damaged files"
 		}
 		for _, view := range []machine.Disk{h.disk, h.disk.Durable()} {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/simdisk"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
@@ -177,6 +178,22 @@ func TestDamagedNodesFoundNoNewCluster(t *testing.T) {
 	if w.violation != nil {
 		t.Fatalf("%+v", w.violation)
 	}
+}
+
+func TestDamagedFilesOfAnotherClusterAreNotDeleted(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		s.via(s.hosts[0])
+		stranger := s.addHost(0)
+		start := stranger.takeDown(false)
+		if _, err := store.Open(&machine.Env{Rand: s.Rand}, stranger.disk, s.plan.limits, stranger.name); err != nil {
+			panic(err)
+		}
+		stranger.damage(BitFlip, "checkpoint", s.dice)
+		start()
+		s.awaitShape(s.proc)
+		s.sleep(5 * time.Second)
+		s.require(len(store.Asides(stranger.disk)) == 1, "they are gone")
+	})
 }
 
 // etcd 13509.

@@ -13,9 +13,9 @@ import (
 	lin "github.com/detq/detq/linearizability"
 )
 
-func (s *script) order(action api.Action, h *host) {
-	h.removable = h.removable || action == api.ClusterRemove
-	s.insist(s.proc, &api.Admin{Action: action, Node: h.name})
+func (s *script) remove(h *host) {
+	h.removable = true
+	s.insist(s.proc, &api.Admin{Action: api.ClusterRemove, Node: h.name})
 }
 
 func (s *script) setReplicas(topic string, replicas api.SettingValue) {
@@ -23,12 +23,11 @@ func (s *script) setReplicas(topic string, replicas api.SettingValue) {
 	s.awaitShape(s.proc)
 }
 
-func (s *script) grow(n int) (added []*host) {
+func (s *script) grow(n int) {
 	for range n {
-		added = append(added, s.addHost(0))
+		s.addHost(0)
 	}
 	s.awaitShape(s.proc)
-	return added
 }
 
 // underLoad runs a story while an SDK publishes to the topic aside. No publish may fail, and each must be stored once.
@@ -69,7 +68,7 @@ func TestFromThreeNodesToFiveAndBackToThreeOthers(t *testing.T) {
 			s.awaitShape(s.proc)
 			s.grow(1)
 			for _, h := range first {
-				s.order(api.ClusterRemove, h)
+				s.remove(h)
 			}
 			s.awaitShape(s.proc)
 		})
@@ -166,7 +165,7 @@ func TestARemovalWaitsForAMajority(t *testing.T) {
 		_, failed := s.last.(*api.Error)
 		s.require(failed && s.publish(s.proc, s.message(), 2).Outcome != lin.Done, "a minority has acted: %v", s.last)
 		start()
-		s.order(api.ClusterRemove, holders[3])
+		s.remove(holders[3])
 		s.confirm(5)
 	})
 }
@@ -209,7 +208,7 @@ func TestAFrontEndWithOldMetadataFindsAMovedPartition(t *testing.T) {
 		s.addHost(0)
 		s.await("the new nodes", func() bool { return len(s.status().Nodes) == 7 })
 		for _, h := range s.except(append(slices.Clone(s.hosts[5:]), stale)...)[:3] {
-			s.order(api.ClusterRemove, h)
+			s.remove(h)
 			s.await("its removal", func() bool { return h.retired })
 		}
 		heal()
@@ -227,7 +226,7 @@ func TestANodeFindsItsClusterAfterAllThatItKnewHaveLeft(t *testing.T) {
 		s.addHost(0)
 		s.await("the new nodes", func() bool { return len(s.status().Nodes) == 7 })
 		for _, h := range old {
-			s.order(api.ClusterRemove, h)
+			s.remove(h)
 			s.await("its removal", func() bool { return h.retired })
 		}
 		start()
@@ -259,7 +258,7 @@ func TestADeadNodeCanBeRemovedAndIsToldSoWhenItReturns(t *testing.T) {
 		s.confirm(10)
 		start := a.takeDown(true)
 		s.sleep(2 * time.Second)
-		s.order(api.ClusterRemove, a)
+		s.remove(a)
 		s.await("its removal", func() bool { return len(s.status().Nodes) == 3 })
 		start()
 		s.await("it to stop", func() bool { return a.retired })

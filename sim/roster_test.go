@@ -104,7 +104,7 @@ func TestANodeThatIsWipedWhileItLeavesDoesNotJoinAgain(t *testing.T) {
 		s.loseRaft(func(*host, *host, *pb.Message) bool { return true })
 		frozen, unwelcome := s.lose, func(_ *host, send machine.Send) bool { return send.To == h.name && send.Class == transport.Data }
 		s.lose = func(from *host, send machine.Send) bool { return frozen(from, send) || unwelcome(from, send) }
-		s.order(api.ClusterRemove, h)
+		s.remove(h)
 		h.wipe()
 		start()
 		s.await("its new folder to be let in", func() bool { return s.newest.LastNode > 4 })

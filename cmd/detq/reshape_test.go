@@ -211,6 +211,38 @@ func TestAHarmedNodeHealsAndThenStandsInForAnother(t *testing.T) {
 	}
 }
 
+func TestTheWayBackFromALostMajority(t *testing.T) {
+	c := startCluster(t)
+	c.run("pub", "orders", "1")
+	c.awaitInSync("a", "b", "c")
+	c.run("topic", "update", "orders", "--confirm", "every-replica")
+	c.run("pub", "orders", "2", "--id", "2") // So the survivor has both.
+	c.run("topic", "update", "orders", "--confirm", "majority")
+	lost := c.nodes[:2]
+	_ = c.signal(syscall.SIGKILL, lost...)
+	if preview := string(c.run("cluster", "recover", "a", "b")); !strings.Contains(preview, `partition 0 of topic "orders"`) ||
+		!strings.Contains(preview, "the newest messages") || !strings.Contains(string(c.run("cluster", "status")), "no majority") {
+		t.Fatalf("got %s", preview)
+	}
+	c.run("cluster", "recover", "a", "b", "--accept-loss")
+	c.run("pub", "orders", "3", "--id", "3")
+
+	c.start(lost[0])
+	if err := lost[0].cmd.Wait(); err == nil || !strings.Contains(lost[0].log.String(), "no longer a member") {
+		t.Fatalf("a lost node's folder ran, and ended with %v", err)
+	}
+	for _, p := range lost {
+		if err := os.RemoveAll(p.data); err != nil {
+			t.Fatal(err)
+		}
+	}
+	c.start(lost...)
+	c.awaitInSync("a", "b", "c")
+	if got := c.stored(); !slices.Equal(got, numbers(1, 3)) {
+		t.Fatalf("got %q", got)
+	}
+}
+
 func startNATS(t *testing.T, port int) *natsserver.Server {
 	t.Helper()
 	s, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: port, NoSigs: true, NoLog: true})

@@ -81,6 +81,8 @@ func responseFor(request api.Request) api.Response {
 
 func adminResponse(action api.Action) api.Response {
 	switch noun, verb, _ := strings.Cut(string(action), "."); {
+	case action == api.ClusterRecover:
+		return new(api.Recovery)
 	case noun == "cluster":
 		return new(api.ClusterInfo)
 	case verb == "delete":

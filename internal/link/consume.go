@@ -12,8 +12,8 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// MaxWorkers bounds a consumer's workers.
-const MaxWorkers = api.MaxMessages
+// maxWorkers bounds a consumer's workers.
+const maxWorkers = api.MaxMessages
 
 // ProcessName returns a name for this process as a consumer.
 func ProcessName() string {
@@ -36,8 +36,8 @@ func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	if err := checkNames(&api.Fetch{Topic: cfg.Topic, Group: cfg.Group}); err != nil {
 		return err
 	}
-	if cfg.Workers < 1 || cfg.Workers > MaxWorkers {
-		return api.BadRequest.Errorf("there are %d workers; give 1 to %d", cfg.Workers, MaxWorkers)
+	if cfg.Workers < 1 || cfg.Workers > maxWorkers {
+		return api.BadRequest.Errorf("there are %d workers; give 1 to %d", cfg.Workers, maxWorkers)
 	}
 	// The session starts no more jobs than there are workers, so these never make it wait.
 	tasks, done, troubles := make(chan task, cfg.Workers), make(chan *api.Error, 1), make(chan *api.Error, 16)

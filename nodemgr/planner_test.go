@@ -1,0 +1,81 @@
+package nodemgr
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/seeded"
+	"github.com/detq/detq/internal/wire"
+)
+
+// allWell is a view in which every node is up and has room.
+type allWell struct{}
+
+func (allWell) Alive(wire.NodeID) bool              { return true }
+func (allWell) Staying(wire.NodeID) bool            { return true }
+func (allWell) Silence(wire.NodeID) time.Duration   { return 0 }
+func (allWell) Room(wire.NodeID) wire.Room          { return wire.Roomy }
+func (allWell) MajorityAlive([]wire.ReplicaID) bool { return true }
+
+func reshape(cat *catalog.Catalog, r catalog.Reshape) {
+	cat.Apply(catalog.Change{Revision: cat.Revision + 1, Reshape: r})
+}
+
+// carryOut finishes each round's moves, until the planner wants no more. It returns how many replicas were copied.
+func carryOut(t *rapid.T, cat *catalog.Catalog) (copied int) {
+	for range 1000 {
+		r := plan(cat, allWell{}, time.Hour)
+		if r.Empty() {
+			return copied
+		}
+		incoming := map[wire.NodeID]int{}
+		for i, l := range r.Layouts {
+			for _, id := range l.Goal() {
+				if slices.Contains(l.Replicas, id) {
+					continue
+				}
+				if copied, incoming[id.Node()] = copied+1, incoming[id.Node()]+1; incoming[id.Node()] > maxIncoming {
+					t.Fatalf("node %d is to copy too many at once", id.Node())
+				}
+			}
+			r.Layouts[i].Layout = catalog.Layout{Replicas: l.Goal()}
+		}
+		reshape(cat, r)
+	}
+	t.Fatalf("the planner never comes to rest")
+	return copied
+}
+
+func TestARebalanceEndsEvenAndCopiesLittleMoreThanItMust(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		cat, first := emptyCluster(rapid.IntRange(3, 6).Draw(t, "nodes"))
+		partitions, added := rapid.IntRange(1, 100).Draw(t, "partitions"), rapid.IntRange(1, 4).Draw(t, "added")
+		placeTopic(cat, partitions, 3, first)
+		for range added {
+			reshape(cat, catalog.Reshape{Members: []catalog.Member{{ID: cat.LastNode + 1, Name: fmt.Sprint("new", cat.LastNode)}}})
+		}
+		carryOut(t, cat) // The node manager's own voters.
+		reshape(cat, catalog.Reshape{Rebalancing: new(true)})
+		copied := carryOut(t, cat)
+		ss := survey(cat, allWell{}.Alive)
+		holds, leads, least := map[int]bool{}, map[int]bool{}, 0
+		for _, s := range ss.all {
+			if holds[s.replicas], leads[s.leads] = true, true; int(s.ID) > len(first) {
+				least += s.replicas
+			}
+		}
+		spread := func(counts map[int]bool) int {
+			sorted := slices.Sorted(maps.Keys(counts))
+			return sorted[len(sorted)-1] - sorted[0]
+		}
+		if cat.Rebalancing || spread(holds) > 1 || spread(leads) > 2 || copied > least+least/4+2 {
+			t.Fatalf("the nodes hold %v and lead %v; %d were copied where %d had to be", holds, leads, copied, least)
+		}
+	})
+}
