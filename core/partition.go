@@ -52,10 +52,15 @@ func (p *partition) Freeze() func() [][]byte { return p.queue.Freeze() }
 
 func (p *partition) Restore(state []byte) error {
 	restored, err := queue.Restore(p.broker.cfg.Limits, state)
-	if err == nil {
-		p.queue = restored
+	if err != nil {
+		return err
 	}
-	return err
+	// A snapshot stands for entries that were never applied here, and so for their trims.
+	if store := p.broker.cfg.Store; restored.Kept() > store.First(p.shard) {
+		store.Trim(p.shard, restored.Kept())
+	}
+	p.queue = restored
+	return nil
 }
 
 func (p *partition) Recover(epoch wire.Revision) {

@@ -70,6 +70,9 @@ func (l *leader) stat(c caller, op *wire.Stat) {
 	now, _ := l.now()
 	stats := l.queue.Stats(op.Group, now)
 	stats.Leader, stats.InSync, stats.Copies = l.broker.env.Self, l.replica.InSync(), l.replica.Copies()
+	if damage, found := l.replica.Damage(); found && l.replica.Unmendable() {
+		stats.LostUntil = damage.Until
+	}
 	var wanted []wire.Offset
 	if oldest := stats.Group.Oldest; op.Group != 0 && oldest < stats.Next {
 		wanted = append(wanted, oldest)

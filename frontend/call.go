@@ -167,11 +167,15 @@ func (f *Frontend) unavailable(topic *catalog.Topic, p wire.Partition) *api.Erro
 // health says which nodes a shard needs, and which of them are down.
 func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
 	cat := f.meta.Catalog()
-	voters := cat.Managers.Replicas
+	layout := cat.Managers
 	if topic != nil {
-		voters = cmp.Or(cat.TopicByID(topic.ID), topic).Placement[p].Replicas
+		layout = cmp.Or(cat.TopicByID(topic.ID), topic).Placement[p]
 	}
+	voters := layout.All()
 	text := fmt.Sprintf("it needs %d of the nodes %s", catalog.Majority(len(voters)), strings.Join(cat.Hosts(voters), ", "))
+	if layout.Move != nil {
+		text = "it is moving, and may need any of the nodes " + strings.Join(cat.Hosts(voters), ", ")
+	}
 	if down := f.down(voters); len(down) > 0 {
 		text += "; down: " + strings.Join(down, ", ")
 	}

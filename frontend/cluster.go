@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -27,8 +28,10 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 		}
 		if f.pulse.Stalled(m.ID) {
 			n.Disk = "stalled"
-		} else if f.pulse.Room(m.ID) != wire.Roomy {
+		} else if room := f.pulse.Room(m.ID); room >= wire.Short {
 			n.Disk = "full"
+		} else if room == wire.Snug {
+			n.Disk = "low"
 		}
 	}
 	for shard, layout := range cat.Layouts() {
@@ -44,15 +47,19 @@ func (f *Frontend) addShard(info *api.ClusterInfo, shard wire.Shard, layout cata
 			info.Moves = append(info.Moves, api.MoveInfo{ShardName: cat.NameOf(shard), From: cat.Hosts(layout.Replicas), To: cat.Hosts(layout.Move.To)})
 		}
 	}
-	if !slices.ContainsFunc(layout.Replicas, func(r wire.ReplicaID) bool { return !f.pulse.Alive(r.Node()) }) {
+	if !slices.ContainsFunc(layout.All(), func(r wire.ReplicaID) bool { return !f.pulse.Alive(r.Node()) }) {
 		return
 	}
-	leader, _ := f.meta.Leader(shard) // In mid-move it may have other voters than the layout's.
-	if outage, stopped := cat.Outage(shard, layout, f.pulse.Alive); !stopped || leader != 0 && layout.Move != nil {
+	if outage, stopped := f.outage(shard, layout, f.pulse.Alive); !stopped {
 		info.Degraded++
 	} else if len(info.Stopped) < api.MaxListed {
 		info.Stopped = append(info.Stopped, outage)
 	}
+}
+
+func (f *Frontend) outage(shard wire.Shard, layout catalog.Layout, there func(wire.NodeID) bool) (api.Outage, bool) {
+	leader, _ := f.meta.Leader(shard)
+	return f.meta.Catalog().Outage(shard, layout, there, leader != 0)
 }
 
 // showCluster answers from this node's own view, and asks only how far the moves have got.
@@ -77,6 +84,11 @@ func (f *Frontend) showCluster(r request) {
 					least = min(least, max(c.Next, stats.First))
 				}
 				move.Copied, move.Messages = uint64(least-stats.First), uint64(stats.Next-stats.First)
+				if stats.LostUntil != 0 {
+					move.Blocked = fmt.Sprintf("%s cannot be copied, since no replica can read a file with offsets before %d (see the log of node %s). "+
+						"Put the file back from a copy; or seek every group past it and set --retain 0s; or purge the topic",
+						move.ShardName, stats.LostUntil, f.meta.Catalog().Member(stats.Leader).Name)
+				}
 			}
 			answered()
 		}})

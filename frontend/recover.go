@@ -22,7 +22,7 @@ func (f *Frontend) recover(r request, req *api.Admin) {
 	}
 	remains := func(id wire.NodeID) bool { return !slices.Contains(lost, id) }
 	for shard, layout := range cat.Layouts() {
-		if outage, affected := cat.Outage(shard, layout, remains); affected {
+		if outage, affected := f.outage(shard, layout, remains); affected {
 			if report.Affected++; len(report.Shards) < api.MaxListed {
 				report.Shards = append(report.Shards, outage)
 			}
@@ -54,7 +54,7 @@ func (f *Frontend) lostMembers(names []string) (lost []wire.NodeID, err *api.Err
 			return nil, api.ChangeRefused.Errorf("node %s is running, so it is not lost; nothing was changed. Leave it out", m.Name)
 		case !alive:
 			return nil, api.ChangeRefused.Errorf("node %s is down, and may have what the others lack; nothing was changed. "+
-				"Start it, or name it as lost too", m.Name)
+				"Start it; if it is gone for good, or runs on an emptied or damaged folder, name it as lost too", m.Name)
 		}
 	}
 	return lost, nil
@@ -64,9 +64,7 @@ func (f *Frontend) lostMembers(names []string) (lost []wire.NodeID, err *api.Err
 // Every front end picks the same one, so two operators at once cannot start two.
 func (f *Frontend) rescuer(remains func(wire.NodeID) bool) wire.NodeID {
 	cat := f.meta.Catalog()
-	_, stopped := cat.Outage(wire.ManagerShard, cat.Managers, remains)
-	_, stoppedLater := cat.Outage(wire.ManagerShard, catalog.Layout{Replicas: cat.Managers.Goal()}, remains)
-	if leader, _ := f.meta.Leader(wire.ManagerShard); leader != 0 || !stopped && !stoppedLater {
+	if _, stopped := f.outage(wire.ManagerShard, cat.Managers, remains); !stopped {
 		return 0
 	}
 	for _, m := range cat.Members {

@@ -109,10 +109,7 @@ func (n *Node) tickDisk() {
 	}
 }
 
-// Closed reports whether clients that can choose their node should choose another.
-func (n *Node) Closed() bool {
-	if !n.member() {
-		return n.founder.Joining() || n.store.Heir()
-	}
-	return !n.self.Roles.Has(wire.FrontendRole) || n.life.phase >= handingOver
+// Serves reports whether clients that can choose their node should choose this one.
+func (n *Node) Serves() bool {
+	return n.member() && n.self.Roles.Has(wire.FrontendRole) && n.life.phase < handingOver
 }

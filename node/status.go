@@ -38,7 +38,7 @@ func (n *Node) Status() Status {
 		s.NotReady = "this node is stopping"
 	}
 	s.Revision, s.Self, s.Removed, s.Leads = n.Catalog().Revision, n.env.Self, n.shape.released, n.pulse.Load(n.env.Self)
-	s.DiskFull, s.DiskStalled, s.DamagedSegments = n.store.Room() != wire.Roomy, n.shape.stalled, len(n.store.Damages())
+	s.DiskFull, s.DiskStalled, s.DamagedSegments = n.store.Room() >= wire.Short, n.shape.stalled, len(n.store.Damages())
 	for _, m := range n.Catalog().Members {
 		if m.Present() {
 			s.Members++

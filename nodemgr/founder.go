@@ -24,6 +24,8 @@ const (
 	maxInits      = 64          // Requests waiting. Further ones are refused.
 )
 
+const loneAdvice = "If it was a lone node, the folder damaged-1 inside its own is the only copy: give that to detq verify --data"
+
 // FounderConfig is what a [Founder] works with.
 type FounderConfig struct {
 	Env    *machine.Env
@@ -52,6 +54,7 @@ type Founder struct {
 	heard   []greeting
 	helloAt machine.Instant
 	inits   []pendingInit
+	life    wire.Life
 	joiner
 }
 
@@ -74,7 +77,7 @@ type pendingInit struct {
 
 // NewFounder returns a Founder that goes on from what the store holds.
 func NewFounder(cfg FounderConfig) (*Founder, error) {
-	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self}
+	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self, life: wire.Life(cfg.Env.Rand.Uint64())}
 	if image, found := cfg.Store.Adopt(wire.CharterShard, pledgeOwner{f}); found {
 		if err := json.Unmarshal(image.Base.State[0], &f.pledge); err != nil {
 			return nil, fmt.Errorf("%w: the charter: %w", store.ErrDamaged, err)
@@ -84,7 +87,9 @@ func NewFounder(cfg FounderConfig) (*Founder, error) {
 	}
 	switch {
 	case len(cfg.Join) > 0 || f.pledge.Founded:
-	case f.pledge.Charter != nil || cfg.Store.Heir():
+	case cfg.Store.Heir():
+		return nil, errors.New("it has set its damaged files aside to rejoin a cluster; start it with --cluster and --join, as before. " + loneAdvice)
+	case f.pledge.Charter != nil:
 		return nil, errors.New("it was on its way into a cluster; start it with --cluster and --join, as before")
 	default:
 		f.store(pledge{Charter: new(catalog.NewCharter([]catalog.Member{f.self})), Founded: true, Self: 1})
@@ -148,15 +153,19 @@ func (f *Founder) Why() string {
 	case f.otherCluster() != nil:
 		return "this node is pledged to a founding that never finished, and has found another cluster; empty its data folder, and it will join"
 	case f.cfg.Store.Heir():
-		return "this node has set its damaged files aside, and waits for its cluster; start the other nodes"
+		return "this node has set its damaged files aside, and waits for its cluster; start the other nodes. " + loneAdvice
 	default:
-		return "this node is not in a cluster yet; once all nodes are running, run: detq cluster init"
+		return "this node is not in a cluster yet; once all nodes are running, life: detq cluster init"
 	}
 }
 
 // Step takes a hello.
 func (f *Founder) Step(hello *wire.Hello) {
 	if hello.Folder == f.self.Folder || f.pledge.Founded {
+		return
+	}
+	if hello.Echo == f.life && hello.Name == f.self.Name { // Waiting, it would take the name at that node's next restart.
+		f.env.Fail(fmt.Errorf("a running member is already named %q; empty this folder, and start the node with another --node", hello.Name))
 		return
 	}
 	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return g.Folder == hello.Folder || g.Address == hello.Address })
@@ -178,6 +187,7 @@ func charterOf(hello *wire.Hello) *catalog.Charter {
 
 func (f *Founder) hello() *wire.Hello {
 	hello := helloOf(f.self)
+	hello.Life = f.life
 	if hello.Cluster, hello.Heir = f.joining, f.cfg.Store.Heir(); f.pledge.Charter != nil {
 		hello.Charter = api.MustMarshal(f.pledge.Charter)
 	}
@@ -266,7 +276,7 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 	if len(silent) > 0 {
 		slices.Sort(answered)
 		return nil, api.Unavailable.Errorf("founding needs every node in --join, and %s did not answer (heard from: %q); "+
-			"start it under a name of its own, or give it that address as --advertise", strings.Join(silent, ", "), answered)
+			"start it under a name of its own, with the same --cluster-key-file, and with that address as its --advertise if it has one", strings.Join(silent, ", "), answered)
 	}
 	if f.cfg.Store.Heir() || slices.ContainsFunc(f.heard, func(g greeting) bool { return g.Heir && slices.Contains(f.cfg.Join, g.Address) }) {
 		return nil, api.InitRefused.Errorf("a node keeps the damaged files of an earlier cluster; start that cluster's other nodes, " +

@@ -1,6 +1,7 @@
 package nodemgr
 
 import (
+	"errors"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -13,6 +14,7 @@ import (
 
 const (
 	greetInterval = 500 * time.Millisecond
+	twinWatch     = 3 * time.Second        // For how long after its start a node says hello, in case it has a twin.
 	askInterval   = 200 * time.Millisecond // Between requests for the whole catalogue.
 )
 
@@ -22,6 +24,8 @@ type Greeter struct {
 	env      *machine.Env
 	meta     *metasvc.Service
 	self     catalog.Member
+	life     wire.Life
+	started  machine.Instant
 	stranger bool
 	greetAt  machine.Instant
 	askAt    machine.Instant
@@ -29,27 +33,48 @@ type Greeter struct {
 
 // NewGreeter returns a Greeter for a node, which is described as it was started.
 func NewGreeter(env *machine.Env, meta *metasvc.Service, self catalog.Member) *Greeter {
-	return &Greeter{env: env, meta: meta, self: self}
+	return &Greeter{env: env, meta: meta, self: self, life: wire.Life(env.Rand.Uint64()), started: env.Now}
 }
 
 func (g *Greeter) hello(asks bool) *wire.Hello {
 	cat, hello := g.meta.Catalog(), helloOf(g.self)
 	hello.Cluster, hello.Revision, hello.Asks = cat.Cluster, cat.Revision, asks
+	hello.Life, hello.Uptime = g.life, g.env.Now.Sub(g.started)
 	return hello
 }
 
 // Step takes a hello.
 func (g *Greeter) Step(hello *wire.Hello) {
 	switch cat := g.meta.Catalog(); {
-	case hello.Folder == g.self.Folder || api.CheckName("node", hello.Name) != nil || hello.Cluster != 0 && hello.Cluster != cat.Cluster:
+	case hello.Folder == g.self.Folder:
+		g.meetTwin(hello)
+	case api.CheckName("node", hello.Name) != nil || hello.Cluster != 0 && hello.Cluster != cat.Cluster:
 	case hello.Revision > cat.Revision && g.env.Now >= g.askAt:
 		g.askAt = g.env.Now.Add(askInterval)
 		g.env.SendByName(hello.Name, transport.Beat, g.hello(true))
 	case hello.Revision >= cat.Revision:
 	case !hello.Asks:
-		g.env.SendByName(hello.Name, transport.Beat, g.hello(false))
+		g.answer(hello)
 	case hello.Revision > 0 || cat.Owning(hello.Folder).ID != 0:
 		g.env.SendByName(hello.Name, transport.Data, &wire.Welcome{Catalog: cat.Encode()})
+	}
+}
+
+func (g *Greeter) answer(hello *wire.Hello) {
+	answer := g.hello(false)
+	answer.Echo = hello.Life
+	g.env.SendByName(hello.Name, transport.Beat, answer)
+}
+
+// meetTwin stops the younger of two processes that run on copies of one folder. Both would make its promises.
+func (g *Greeter) meetTwin(hello *wire.Hello) {
+	switch younger := g.env.Now.Sub(g.started) <= hello.Uptime; {
+	case hello.Life == g.life:
+	case hello.Echo == g.life && younger:
+		g.env.Fail(errors.New("another process runs on a copy of it, or on the folder that it was copied from; " +
+			"run only the one that is up to date, and start a further node on an empty folder"))
+	case hello.Echo == 0 || hello.Echo == g.life:
+		g.answer(hello)
 	}
 }
 
@@ -63,7 +88,7 @@ func (g *Greeter) Tick() {
 	}
 	known := g.meta.Catalog().Member(g.env.Self)
 	manager, _ := g.meta.Leader(wire.ManagerShard)
-	if g.stranger || manager == 0 || known.Replaced || !sameSettings(known, g.self) {
+	if g.stranger || g.env.Now.Sub(g.started) < twinWatch || manager == 0 || known.Replaced || !sameSettings(known, g.self) {
 		g.stranger, g.greetAt = false, g.env.Now.Add(greetInterval)
 		g.env.SendByName(transport.Everyone, transport.Beat, g.hello(false))
 		g.env.Send(g.env.Self, g.hello(false))

@@ -55,6 +55,12 @@ func (s *state) checkDeparture(m catalog.Member, e *entry) *api.Error {
 	if managers == 0 {
 		return api.ChangeRefused.Errorf("without node %s, no node could run the node manager; join one with that role first", m.Name)
 	}
+	serves := func(other catalog.Member) bool {
+		return other.ID != m.ID && other.Present() && other.State != api.Leaving && other.Roles.Has(wire.FrontendRole)
+	}
+	if e.Command.Action == api.ClusterRemove && m.Roles.Has(wire.FrontendRole) && !slices.ContainsFunc(cat.Members, serves) {
+		return api.ChangeRefused.Errorf("without node %s, no node could serve clients; join one with the role frontend first", m.Name)
+	}
 	for shard, layout := range cat.Layouts() {
 		name, need, live := cat.NameOf(shard), catalog.ManagerVoters(managers), liveManagers
 		if shard != wire.ManagerShard {
@@ -78,7 +84,7 @@ func (s *state) checkDeparture(m catalog.Member, e *entry) *api.Error {
 }
 
 func (s *state) checkMajority(shard wire.Shard, l catalog.Layout, e *entry) *api.Error {
-	outage, stopped := s.catalog.Outage(shard, l, e.isLive)
+	outage, stopped := s.catalog.Outage(shard, catalog.Layout{Replicas: l.Replicas}, e.isLive, false)
 	if !stopped {
 		return nil
 	}

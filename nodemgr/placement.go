@@ -63,10 +63,10 @@ func (ss sites) crowd(s *site, replicas []wire.ReplicaID) (n int) {
 }
 
 // best returns the site for one more replica beside some, or nil: a fit one, in the emptiest zone, with the fewest.
-func (ss sites) best(role wire.Roles, beside []wire.ReplicaID) (best *site) {
+func (ss sites) best(beside []wire.ReplicaID, eligible func(*site) bool) (best *site) {
 	var bestCrowd int
 	for _, s := range ss.all {
-		if !s.Keeps(role) || wire.Among(beside, s.ID) != 0 {
+		if !eligible(s) || wire.Among(beside, s.ID) != 0 {
 			continue
 		}
 		// Among equals, take those that will not lead soon: the others get a replica by leading.
@@ -88,7 +88,7 @@ func place(cat *catalog.Catalog, settings api.TopicSettings, fit []wire.NodeID) 
 		leader.leads, leader.replicas = leader.leads+1, leader.replicas+1
 		replicas := []wire.ReplicaID{wire.ReplicaOn(leader.ID, 0)}
 		for len(replicas) < copies(settings, 0, len(brokers)) {
-			follower := ss.best(wire.BrokerRole, replicas)
+			follower := ss.best(replicas, func(s *site) bool { return s.Keeps(wire.BrokerRole) })
 			follower.replicas++
 			replicas = append(replicas, wire.ReplicaOn(follower.ID, 0))
 		}

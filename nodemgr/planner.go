@@ -26,13 +26,14 @@ type view interface {
 }
 
 // A planner compares where shards are with where they should be, and orders the next moves.
-// It remembers nothing, so whoever leads the node manager carries on where the last one stopped.
+// It needs no memory, so whoever leads the node manager carries on where the last one stopped.
 type planner struct {
 	sites
 	cat          *catalog.Catalog
 	view         view
 	rebuildAfter time.Duration
 	brokers      int
+	misfits      *misfits
 
 	orders []catalog.Relayout
 	busy   bool // Some move is under way, or waits for its turn.
@@ -40,10 +41,10 @@ type planner struct {
 
 func isFit(v view, id wire.NodeID) bool { return v.Staying(id) && v.Room(id) == wire.Roomy }
 
-func plan(cat *catalog.Catalog, v view, rebuildAfter time.Duration) catalog.Reshape {
+func plan(cat *catalog.Catalog, v view, rebuildAfter time.Duration, misfits *misfits) catalog.Reshape {
 	p := &planner{
 		sites: survey(cat, func(id wire.NodeID) bool { return isFit(v, id) }),
-		cat:   cat, view: v, rebuildAfter: rebuildAfter, brokers: len(cat.Keepers(wire.BrokerRole)),
+		cat:   cat, view: v, rebuildAfter: rebuildAfter, misfits: misfits, brokers: len(cat.Keepers(wire.BrokerRole)),
 	}
 	for _, layout := range cat.Layouts() {
 		if layout.Move != nil && p.movable(layout) {
@@ -99,6 +100,11 @@ func (p *planner) order(shard wire.Shard, l catalog.Layout, to []wire.ReplicaID)
 	if slices.ContainsFunc(to, func(r wire.ReplicaID) bool { return l.On(r.Node()) == 0 && p.of(r).incoming >= maxIncoming }) {
 		return
 	}
+	for _, r := range goal {
+		if !slices.Contains(to, r) && !slices.Contains(l.Replicas, r) && p.view.Room(r.Node()) != wire.Roomy {
+			p.misfits.add(shard, r.Node())
+		}
+	}
 	p.count(shard, goal, -1)
 	p.count(shard, to, 1)
 	p.expect(l, goal, -1)
@@ -115,6 +121,11 @@ func (p *planner) needs(shard wire.Shard, l catalog.Layout) (role wire.Roles, co
 		return wire.ManagerRole, max(catalog.ManagerVoters(len(willing)), min(len(p.cat.Keepers(wire.ManagerRole)), 3), 1)
 	}
 	return wire.BrokerRole, copies(p.cat.TopicByID(shard.Topic()).Settings, len(l.Replicas), p.brokers)
+}
+
+// target returns the site for one more replica beside some, or nil if none is fit for it now.
+func (p *planner) target(shard wire.Shard, role wire.Roles, beside []wire.ReplicaID) *site {
+	return p.best(beside, func(s *site) bool { return s.Keeps(role) && s.unfit == 0 && !p.misfits.has(shard, s.ID) })
 }
 
 // replicaOn returns the shard's replica on a site, or an id that has never been used.
@@ -138,7 +149,7 @@ func (p *planner) complete(shard wire.Shard, l catalog.Layout) []wire.ReplicaID 
 		worst := p.worst(to)
 		to = slices.DeleteFunc(to, func(r wire.ReplicaID) bool { return r == worst })
 	}
-	for s := p.best(role, to); len(to) < count && s != nil && s.unfit == 0; s = p.best(role, to) {
+	for s := p.target(shard, role, to); len(to) < count && s != nil; s = p.target(shard, role, to) {
 		to = append(to, p.replicaOn(s, l))
 	}
 	// Without a better place a replica stays where it is, a live one first.
@@ -175,8 +186,8 @@ func (p *planner) spread(shard wire.Shard, l catalog.Layout) []wire.ReplicaID {
 	byLoad := slices.SortedStableFunc(slices.Values(l.Replicas), func(a, b wire.ReplicaID) int { return p.of(b).replicas - p.of(a).replicas })
 	for _, r := range byLoad {
 		rest := slices.DeleteFunc(slices.Clone(l.Replicas), func(other wire.ReplicaID) bool { return other == r })
-		from, to := p.of(r), p.best(role, rest)
-		if to == nil || to.unfit > 0 {
+		from, to := p.of(r), p.target(shard, role, rest)
+		if to == nil {
 			continue
 		}
 		if gain := p.crowd(from, rest) - p.crowd(to, rest); gain > 0 || gain == 0 && rebalancing && to.replicas+1 < from.replicas {

@@ -30,7 +30,7 @@ func reshape(cat *catalog.Catalog, r catalog.Reshape) {
 // carryOut finishes each round's moves, until the planner wants no more. It returns how many replicas were copied.
 func carryOut(t *rapid.T, cat *catalog.Catalog) (copied int) {
 	for range 1000 {
-		r := plan(cat, allWell{}, time.Hour)
+		r := plan(cat, allWell{}, time.Hour, &misfits{})
 		if r.Empty() {
 			return copied
 		}

@@ -73,7 +73,7 @@ func (m *Manager) inquire(shard wire.Shard, q *inquest, survivors []wire.Replica
 			delete(q.standings, r)
 			complete, q.since = false, m.env.Now
 		case s == nil:
-			m.env.Send(r.Node(), &wire.Inquiry{Shard: shard})
+			m.env.Send(r.Node(), &wire.Inquiry{Shard: shard, Mend: len(survivors) > 1})
 			complete = false
 		case cmp.Or(cmp.Compare(s.Term, best.Term), cmp.Compare(s.Index, best.Index)) > 0:
 			best = *s
@@ -113,6 +113,13 @@ func declareLost(cat *catalog.Catalog, lost []wire.NodeID, alive func(wire.NodeI
 			return nil, api.ChangeRefused.Errorf("node %s is running, so it is not lost; nothing was changed. Leave it out", m.Name)
 		case m.ID != 0 && !m.Lost:
 			m.Lost = true
+			members = append(members, m)
+		}
+	}
+	// What a successor keeps of a lost folder may be the last copy of something, so it must not be deleted.
+	for _, m := range cat.Members {
+		if m.Successor && !slices.Contains(lost, m.ID) && slices.ContainsFunc(members, m.Rivals) {
+			m.Successor = false
 			members = append(members, m)
 		}
 	}

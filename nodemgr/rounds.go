@@ -23,6 +23,7 @@ type rounds struct {
 	applicants []*wire.Hello
 	arrivals   map[wire.Shard]wire.Revision
 	inquests   map[wire.Shard]*inquest
+	misfits    misfits
 }
 
 // Report takes what a replica says of itself.
@@ -66,7 +67,7 @@ func (m *Manager) nextReshape() catalog.Reshape {
 	if forced := m.forcedMoves(); forced != nil {
 		return catalog.Reshape{Layouts: forced}
 	}
-	reshape := plan(m.state.catalog, m.pulse, m.limits.RebuildAfter)
+	reshape := plan(m.state.catalog, m.pulse, m.limits.RebuildAfter, l.misfits.advance(m.env.Now))
 	reshape.Dismiss = m.dismissals()
 	return reshape
 }

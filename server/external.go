@@ -1,15 +1,11 @@
 package server
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
-
-	gonats "github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/transport/nats"
@@ -90,28 +86,62 @@ func (s *Server) openExternal() error {
 	if err != nil {
 		return err
 	}
-	if err := s.checkPrefixFree(conn); err != nil {
-		conn.Close()
+	s.openEdge(conn)
+	if err := s.checkPrefixFree(); err != nil {
 		return err
 	}
 	if len(s.cfg.Join) > 0 && s.cfg.key == nil {
 		s.cfg.Logger.Warn("without --cluster-key-file, any user of the NATS server can read and forge what the nodes send each other")
 	}
 	s.url = conn.ConnectedUrlRedacted()
-	return s.attach(conn, frontendQueue, external.Endpoint)
+	s.door = s.wantedDoor()
+	if err := s.setDoor(s.door); err != nil {
+		return fmt.Errorf("subscribe to the subjects: %w", err)
+	}
+	return s.attach(external.Endpoint)
 }
 
 // checkPrefixFree refuses to share the subjects with another cluster: each would get some of the other's messages.
-func (s *Server) checkPrefixFree(conn *gonats.Conn) error {
+func (s *Server) checkPrefixFree() error {
 	own := s.node.Catalog()
 	if own == nil {
 		return nil // It joins the one that it finds.
 	}
-	var other api.ClusterInfo
-	reply, err := conn.Request(s.cfg.Prefix+".admin."+string(api.ClusterStatus), nil, time.Second)
-	if err == nil && json.Unmarshal(reply.Data, &other) == nil && other.ID != "" && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
+	if other := s.edge.Incumbent(); other != nil && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
 		return fmt.Errorf("another cluster already serves %s.> on that NATS; give this one another --prefix, "+
 			"or to join that one, empty --data and add --join with the name of one of its nodes", s.cfg.Prefix)
 	}
 	return nil
+}
+
+// A door says which requests a node takes from a server that it shares.
+type door uint8
+
+const (
+	doorShut door = iota
+	doorAjar      // Only "cluster init".
+	doorOpen
+)
+
+func (s *Server) wantedDoor() door {
+	switch {
+	case s.node.Serves():
+		return doorOpen
+	case s.node.Catalog() == nil:
+		return doorAjar
+	default:
+		return doorShut
+	}
+}
+
+func (s *Server) setDoor(d door) error {
+	switch d {
+	case doorOpen:
+		return s.edge.Open(frontendQueue)
+	case doorAjar:
+		return s.edge.AwaitInit(frontendQueue)
+	default:
+		s.edge.Shut()
+		return nil
+	}
 }

@@ -63,12 +63,9 @@ func (s *Server) carryOut(out *machine.Effects) {
 	if peers := out.Peers; peers != nil && s.hub != nil {
 		s.sendOnErrand("cannot keep a route to every member", func() error { return s.hub.SetPeers(peers) })
 	}
-	if s.hub == nil && s.node.Closed() != s.closed {
-		if s.closed = !s.closed; s.closed {
-			s.errands.Put(s.edge.Shut, 0)
-		} else {
-			s.sendOnErrand("cannot confirm the subscription to the subjects", func() error { return s.edge.Open(frontendQueue) })
-		}
+	if door := s.wantedDoor(); s.hub == nil && door != s.door {
+		s.door = door
+		s.sendOnErrand("cannot confirm the subscription to the subjects", func() error { return s.setDoor(door) })
 	}
 }
 

@@ -46,7 +46,7 @@ type Server struct {
 	node     *node.Node // Only the loop touches it.
 	disk     *osdisk.Disk
 	hub      *nats.Hub            // Nil on an external NATS.
-	closed   bool                 // To clients, as the node last said.
+	door     door                 // On an external NATS.
 	errands  *chute.Chute[func()] // What the loop must not wait for. The node makes few.
 	edge     *natsapi.Edge
 	endpoint transport.Endpoint
@@ -147,18 +147,20 @@ func (s *Server) openNATS() (err error) {
 	if err != nil {
 		return err
 	}
-	return s.attach(conn, "", s.hub.Endpoint)
+	s.openEdge(conn)
+	if err := s.edge.Open(""); err != nil {
+		return fmt.Errorf("subscribe to the subjects: %w", err)
+	}
+	return s.attach(s.hub.Endpoint)
 }
 
-// attach connects the node to its clients and its peers.
-func (s *Server) attach(conn *gonats.Conn, queue string, endpoint func(transport.Receiver) (transport.Endpoint, error)) (err error) {
+func (s *Server) openEdge(conn *gonats.Conn) {
 	s.edge = natsapi.New(conn, s.cfg.Prefix, func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) })
 	s.closers = append(s.closers, s.edge.Close)
-	if s.closed = s.hub == nil && s.node.Closed(); !s.closed {
-		if err := s.edge.Open(queue); err != nil {
-			return fmt.Errorf("subscribe to the subjects: %w", err)
-		}
-	}
+}
+
+// attach connects the node to its peers.
+func (s *Server) attach(endpoint func(transport.Receiver) (transport.Endpoint, error)) (err error) {
 	if s.endpoint, err = endpoint(receiver{s.others}); err != nil {
 		return fmt.Errorf("subscribe to the peers: %w", err)
 	}

@@ -70,8 +70,10 @@ func (h *host) hurt(promises bool) {
 	h.world.audit.excused[h.member] = promises
 }
 
+func holdsPromises(file string) bool { return !strings.HasSuffix(file, ".seg") && file != "identity" }
+
 func (h *host) damage(kind Fault, file string, d dice) {
-	h.hurt(!strings.HasSuffix(file, ".seg"))
+	h.hurt(holdsPromises(file))
 	sector := h.world.plan.limits.SectorBytes
 	if kind == Truncate && d.oneIn(3) {
 		h.disk.Lose(file)

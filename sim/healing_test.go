@@ -65,7 +65,7 @@ func TestAnyOneFileOfAStoppedNodeMayBeHarmed(t *testing.T) {
 				start := s.stop(b)
 				files, name = len(b.disk.Files()), b.disk.Files()[file]
 				if kind == "delete" {
-					b.hurt(!strings.HasSuffix(name, ".seg"))
+					b.hurt(holdsPromises(name))
 					b.disk.Lose(name)
 				} else {
 					b.damage(kind, name, s.plan.dice("harm %s", name))
@@ -356,4 +356,35 @@ func TestAFullDiskRefusesPublishesUntilConsumersHaveDrained(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestFewerReplicasKeepAWholeCopy(t *testing.T) {
+	for damaged := range 3 {
+		play(t, 3, smallFiles, func(s *script) {
+			s.createAside(nil, nil)
+			s.put(aside, 100)
+			s.sleep(time.Second)
+			s.flip(s.hosts[damaged], "m50")
+			s.setReplicas(aside, "1")
+			s.require(len(s.scan(s.proc, aside, 0)) == 100, "some are missing")
+		})
+	}
+}
+
+// Otherwise it would keep what its peers no longer have, and could never mend that.
+func TestASnapshotBringsTheTrimsThatItStandsFor(t *testing.T) {
+	play(t, 3, func(p *plan) { smallFiles(p); p.limits.ScrubRest = 300 * time.Millisecond }, func(s *script) {
+		s.createAside(api.Settings{"retain": "0s"}, nil)
+		s.put(aside, 100)
+		a, _, c := s.cast()
+		s.via(a)
+		s.sleep(time.Second)
+		start := s.stop(c)
+		s.flip(c, "m50")
+		for left := 100; left > 0; left-- {
+			s.settleAside(wire.Ack, s.takeAside(1)...)
+		}
+		start()
+		s.sleep(10 * time.Second)
+	})
 }

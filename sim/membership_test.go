@@ -282,6 +282,10 @@ func TestRolesApart(t *testing.T) {
 		s.insist(s.proc, &api.Admin{Action: api.TopicCreate, Topic: aside}) // The front end hears of it without a meta node.
 		start()
 
+		s.remove(s.hosts[8])
+		s.try(&api.Admin{Action: api.ClusterRemove, Node: s.hosts[7].name})
+		s.require(strings.Contains(s.failure(api.ChangeRefused), "no node could serve clients"), "got %v", s.last)
+
 		// A node that has lost a role hands back what went with it.
 		s.addHost(broker)
 		s.hosts[3].roles = wire.FrontendRole

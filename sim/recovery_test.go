@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -148,5 +149,57 @@ func TestTwoWipedNodesOfThreeWaitForTheOperator(t *testing.T) {
 		s.require(a.process.self == 0 && len(s.status().Stopped) == 2, "got %+v", s.status())
 		s.insist(s.proc, &api.Admin{Action: api.ClusterRecover, Lost: []string{a.name, b.name}, AcceptLoss: true})
 		s.awaitShape(s.proc)
+	})
+}
+
+func TestTheChosenSurvivorIsMendedBeforeTheOtherGoes(t *testing.T) {
+	for damaged := range 2 {
+		play(t, 5, func(p *plan) { smallFiles(p); p.topics[0].replicas = 5 }, func(s *script) {
+			s.confirm(100)
+			s.sleep(time.Second)
+			s.via(s.hosts[3])
+			s.flip(s.hosts[3+damaged], "m50")
+			lost := s.hosts[:3]
+			for _, h := range lost {
+				h.takeDown(true)
+			}
+			s.giveUp(lost...)
+		})
+	}
+}
+
+func TestTheDamagedFilesOfAReplicaThatIsGivenUpAreKept(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		s.createAside(api.Settings{"replicas": "1"}, nil)
+		s.put(aside, 3)
+		h := s.host(s.partitions(aside)[0].Leader)
+		s.via(s.except(h)[0])
+		start := s.stop(h)
+		h.damage(BitFlip, "checkpoint", s.dice)
+		start()
+		s.sleep(5 * time.Second)
+		s.require(s.giveUp().Affected == 1, "the lone replica is not given up")
+		s.awaitShape(s.proc)
+		s.sleep(time.Second)
+		s.require(len(store.Asides(h.disk)) == 1, "they are gone")
+	})
+}
+
+func TestAnOutageInMidMoveIsShown(t *testing.T) {
+	play(t, 4, nil, func(s *script) {
+		s.createAside(api.Settings{"replicas": "1"}, nil)
+		s.put(aside, 5)
+		s.via(s.host(s.partitions(aside)[0].Leader))
+		s.insist(s.proc, &api.Admin{Action: api.TopicUpdate, Topic: aside, Settings: api.Settings{"replicas": "2"}})
+		for len(s.partitions(aside)[0].InSync) < 2 {
+			s.sleep(time.Millisecond)
+		}
+		b := s.host(s.newest.Hosts(s.newest.Topic(aside).Placement[0].Move.To)[1])
+		b.takeDown(true)
+		s.sleep(10 * time.Second)
+		stopped := s.status().Stopped
+		s.require(len(stopped) == 1 && slices.Equal(stopped[0].Missing, []string{b.name}), "got %+v", stopped)
+		s.require(s.giveUp(b).Affected == 1, "the risk is denied")
+		s.require(len(s.scan(s.proc, aside, 0)) == 5, "some are missing")
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/client"
 )
@@ -243,6 +244,33 @@ func TestTheWayBackFromALostMajority(t *testing.T) {
 	}
 }
 
+func TestASecondProcessForOneNodeStops(t *testing.T) {
+	c := startCluster(t)
+	original := c.add("d")[0] // It has no replica, whose leader might notice first that the copy is old.
+	c.start(original)
+	c.awaitReady()
+	_ = c.signal(syscall.SIGTERM, original)
+	twins := c.add("twin", "namesake")
+	if err := os.CopyFS(twins[0].data, os.DirFS(original.data)); err != nil {
+		t.Fatal(err)
+	}
+	c.nodes = c.nodes[:4]
+	c.start(original)
+	c.awaitReady()
+	for i, want := range []string{"another process runs on a copy of it", "a running member is already named"} {
+		twin := twins[i]
+		twin.args[slices.Index(twin.args, "--node")+1] = original.name
+		c.start(twin)
+		timer := time.AfterFunc(patience, func() { _ = twin.cmd.Process.Kill() })
+		err := twin.cmd.Wait()
+		if timer.Stop(); err == nil || !strings.Contains(twin.log.String(), want) {
+			t.Fatalf("it ended with %v:\n%s", err, &twin.log)
+		}
+	}
+	c.run("pub", "orders", "1")
+	c.awaitInSync("a", "b", "c")
+}
+
 func startNATS(t *testing.T, port int) *natsserver.Server {
 	t.Helper()
 	s, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: port, NoSigs: true, NoLog: true})
@@ -268,9 +296,25 @@ func TestOverAnExternalNATSThatRestarts(t *testing.T) {
 		p.listen = address
 		p.args = []string{"serve", "--node", p.name, "--data", p.data, "--http", p.http, "--nats", address, "--join", "a,b,c", "--cluster-key-file", key}
 	}
-	c.nodes = all[:3]
+	c.nodes = all[:3:3]
 	c.start(c.nodes...)
 	c.found()
+
+	// A node with another key cannot join. It must neither take requests nor found a second cluster.
+	outsider := c.add("x")[0]
+	outsider.args = []string{"serve", "--node", "x", "--data", outsider.data, "--http", outsider.http, "--nats", address, "--join", "x"}
+	outsider.listen = address
+	c.start(outsider)
+	c.get(outsider, "/healthz")
+	conn := c.connect(all[0])
+	for range 30 {
+		founding, err := request[struct{ Existed bool }](conn, &nats.Msg{Subject: "detq.admin.cluster.init"})
+		if _, showErr := request[struct{}](conn, &nats.Msg{Subject: "detq.admin.topic.list"}); err != nil || showErr != nil || !founding.Existed {
+			t.Fatalf("got %+v, and the errors %v and %v", founding, err, showErr)
+		}
+	}
+	_ = c.signal(syscall.SIGTERM, outsider)
+
 	l := c.startLoad("nats://"+address, 32<<10) // The backlog takes many frames that are larger than max_payload.
 	l.await(300)
 	restart := func() {

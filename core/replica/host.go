@@ -41,13 +41,13 @@ type Host struct {
 	awake    machine.Worklist[*Replica] // Not at rest.
 	syncing  machine.Worklist[*Replica] // Waiting for the WAL.
 
-	durable     store.Ticket
-	checkpoints uint64
-	pulls       int             // Snapshots on their way here.
-	copyAt      machine.Instant // When the backlogs copied so far are paid for.
-	yielding    bool
-	returnAt    machine.Instant
-	mender      mender
+	durable       store.Ticket
+	checkpoints   uint64
+	pulls, copies int             // Snapshots on their way here, for voters and for new replicas.
+	copyAt        machine.Instant // When the backlogs copied so far are paid for.
+	yielding      bool
+	returnAt      machine.Instant
+	mender        mender
 }
 
 // New returns a Host without replicas.
@@ -123,7 +123,7 @@ func (h *Host) Step(from wire.NodeID, msg wire.Message) {
 			r.takeChunk(from, m)
 		}
 	case *wire.Inquiry:
-		if r, ok := h.replicas.Get(m.Shard); ok {
+		if r, ok := h.replicas.Get(m.Shard); ok && (!m.Mend || r.isAsWholeAsCanBe()) {
 			h.env.Send(from, &wire.Standing{Shard: m.Shard, Replica: r.id, Term: r.termAt(r.log.Last()), Index: r.log.Last()})
 		}
 	case *wire.MendPull:

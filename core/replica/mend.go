@@ -29,14 +29,36 @@ type mending struct {
 	next    wire.Offset
 	batches []wire.Batch
 
-	asked   wire.MendPull // Zero while the segment itself is being read.
-	askedAt machine.Instant
-	tries   int
-	damaged []wire.ReplicaID // Those that cannot read it either.
+	asked    wire.MendPull // Zero while the segment itself is being read.
+	askedAt  machine.Instant
+	tries    int
+	damaged  []wire.ReplicaID // Those that cannot read it either.
+	helpless []wire.ReplicaID // Those, and the ones that do not have it.
 }
 
-// Unmendable reports whether what this replica cannot read is beyond the others' help too.
-func (r *Replica) Unmendable() bool { return r.unmendable || len(r.roster.All()) == 1 }
+// Unmendable reports whether what this replica cannot read is beyond the other voters' help too.
+func (r *Replica) Unmendable() bool { return r.unmendable || len(r.roster.Voters) == 1 }
+
+// Damage returns the first of the replica's segments that is known to be damaged, if any is.
+func (r *Replica) Damage() (store.Damage, bool) {
+	damages := r.host.store.Damages()
+	if i := slices.IndexFunc(damages, func(d store.Damage) bool { return d.Shard == r.shard }); i >= 0 {
+		return damages[i], true
+	}
+	return store.Damage{}, false
+}
+
+// isAsWholeAsCanBe reports whether the replica has read all of its segments, and mended what the
+// live replicas can help with. Asking sets that going. Others may be deleted only once it holds.
+func (r *Replica) isAsWholeAsCanBe() bool {
+	if !r.host.store.Examined(r.shard) {
+		return false
+	}
+	peers := slices.DeleteFunc(without(r.roster.Voters, r.id), func(v wire.ReplicaID) bool { return !r.host.pulse.Alive(v.Node()) })
+	return !slices.ContainsFunc(r.host.store.Damages(), func(d store.Damage) bool {
+		return d.Shard == r.shard && len(without(peers, r.helpless[d.Until]...)) > 0
+	})
+}
 
 func (h *Host) tickMender() {
 	md := &h.mender
@@ -65,13 +87,14 @@ func (h *Host) continueMending(m *mending, batches []wire.Batch) {
 			m.batches, m.next = append(m.batches, b), b.Next()
 		}
 	}
-	m.asked, m.tries, m.damaged = wire.MendPull{}, 0, nil
+	m.asked, m.tries, m.damaged, m.helpless = wire.MendPull{}, 0, nil, nil
 	switch {
 	case m.replica.dropped || h.store.First(m.Shard) > m.next: // What is still wanted of it is for another time.
 		h.mender.current = nil
 	case m.next == m.Until:
 		h.store.Mend(m.Damage, m.batches)
 		h.mender.current, m.replica.unmendable = nil, false
+		delete(m.replica.helpless, m.Until)
 	default:
 		h.store.Read(m.Shard, h.mendQuery(m.next, m.Until), func(batches []wire.Batch, err error) {
 			if h.mender.current != m {
@@ -92,11 +115,15 @@ func (h *Host) mendQuery(from, until wire.Offset) store.Query {
 
 func (h *Host) askPeer(m *mending) {
 	r := m.replica
-	peers := without(r.roster.All(), append(m.damaged, r.id)...)
+	peers := without(r.roster.Voters, append(m.damaged, r.id)...)
 	r.unmendable = r.unmendable || len(peers) == 0
 	peers = slices.DeleteFunc(peers, func(p wire.ReplicaID) bool { return !h.pulse.Alive(p.Node()) })
 	if r.dropped || m.tries >= mendRounds*len(peers) {
 		h.mender.current, h.mender.restAt = nil, h.env.Now.Add(mendRest)
+		if r.helpless == nil {
+			r.helpless = map[wire.Offset][]wire.ReplicaID{}
+		}
+		r.helpless[m.Until] = m.helpless
 		return
 	}
 	m.asked, m.askedAt = wire.MendPull{Shard: m.Shard, Of: peers[m.tries%len(peers)], From: m.next, Until: m.Until}, h.env.Now
@@ -110,7 +137,7 @@ func (h *Host) takeMend(chunk *wire.MendChunk) {
 	case len(chunk.Batches) > 0 && chunk.Batches[0].First == m.next:
 		h.continueMending(m, chunk.Batches)
 	default:
-		if chunk.Damaged {
+		if m.helpless = append(m.helpless, chunk.Pull.Of); chunk.Damaged {
 			m.damaged = append(m.damaged, chunk.Pull.Of)
 		}
 		h.askPeer(m)

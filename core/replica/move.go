@@ -73,13 +73,16 @@ func (r *Replica) stepToward(to []wire.ReplicaID) {
 
 // removeOne removes a voter, one that lags if there is any, unless too few of the rest keep up.
 func (r *Replica) removeOne(leaving, to []wire.ReplicaID) {
-	others := without(leaving, r.id)
-	if len(others) == 0 {
+	if slices.Contains(leaving, r.id) {
 		r.handOver(to) // The next leader removes us.
 		return
 	}
+	// Without a new copy, nothing has shown that those who stay can read all that they have.
+	if len(without(to, r.layout.Replicas...)) == 0 && !r.isAsWholeAsCanBe() {
+		return
+	}
 	lags := func(v wire.ReplicaID) bool { return v != r.id && !r.keepsUp(v) }
-	next := others[max(slices.IndexFunc(others, lags), 0)]
+	next := leaving[max(slices.IndexFunc(leaving, lags), 0)]
 	rest := without(r.roster.Voters, next)
 	if majority := catalog.Majority(len(rest)); len(slices.DeleteFunc(rest, lags)) >= majority {
 		r.proposeChange(pb.ConfChangeRemoveNode, next)

@@ -18,6 +18,7 @@ type pull struct {
 	wire.SnapshotOffer
 	message *pb.Message
 	state   []byte
+	slots   *int // The count that it is in.
 
 	asked      wire.SnapshotPull // Zero while a chunk is on its way to the disk.
 	askedAt    machine.Instant
@@ -39,9 +40,12 @@ func (r *Replica) startPull(m *pb.Message) {
 	if old := r.pull; old != nil && (m.GetTerm() < old.message.GetTerm() || m.GetTerm() == old.message.GetTerm() && p.index() <= old.index()) {
 		return
 	}
-	if r.endPull(); r.host.pulls < maxPulls && r.hasRoom() {
+	if p.slots = &r.host.pulls; r.isNew() { // Those are throttled, and must not keep a voter waiting.
+		p.slots = &r.host.copies
+	}
+	if r.endPull(); *p.slots < maxPulls && r.hasRoom() {
 		r.pull, r.backlog = p, cmp.Or(r.backlog, p.Next)
-		r.host.pulls++
+		*p.slots++
 		r.touch()
 		r.continuePull()
 	}
@@ -51,13 +55,15 @@ func (r *Replica) startPull(m *pb.Message) {
 // margin, since its shard may need it for a majority.
 func (r *Replica) hasRoom() bool {
 	room := r.host.store.Room()
-	return room == wire.Roomy || room == wire.Short && slices.Contains(r.layout.Replicas, r.id)
+	return room == wire.Roomy || room <= wire.Short && !r.isNew()
 }
+
+func (r *Replica) isNew() bool { return !slices.Contains(r.layout.Replicas, r.id) }
 
 // pace makes a new replica's backlog come no faster than the node's rate. What is
 // published meanwhile is not held back, or a busy partition would never finish.
 func (r *Replica) pace(p *pull, b wire.Batch) {
-	if h := r.host; b.First < r.backlog && !slices.Contains(r.layout.Replicas, r.id) {
+	if h := r.host; b.First < r.backlog && r.isNew() {
 		h.copyAt = max(h.copyAt, h.env.Now).Add(time.Duration(len(b.Records)) * time.Second / time.Duration(h.limits.MoveRate))
 		p.dueAt = h.copyAt.Add(-machine.TickInterval) // It is looked at only once a tick.
 	}
@@ -65,8 +71,8 @@ func (r *Replica) pace(p *pull, b wire.Batch) {
 
 func (r *Replica) endPull() {
 	if r.pull != nil {
+		*r.pull.slots--
 		r.pull = nil
-		r.host.pulls--
 	}
 }
 

@@ -52,9 +52,10 @@ type Replica struct {
 	applied    wire.Index
 	compactTo  wire.Index // At the next checkpoint.
 	unsynced   []unsynced
-	arriving   wire.Roster // Of the last snapshot that Raft was shown.
-	backlog    wire.Offset // Where the messages ended when this replica was first offered them.
-	unmendable bool        // No other replica could read what this one cannot.
+	arriving   wire.Roster                      // Of the last snapshot that Raft was shown.
+	backlog    wire.Offset                      // Where the messages ended when this replica was first offered them.
+	unmendable bool                             // No other replica could read what this one cannot.
+	helpless   map[wire.Offset][]wire.ReplicaID // By where a damage ends: who could not help at the last try.
 
 	follower
 	leader

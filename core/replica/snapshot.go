@@ -18,7 +18,7 @@ import (
 // Raft the message when it has all. Its own disk sets the pace, and messages that
 // arrived are kept if the transfer breaks off.
 const (
-	maxPulls  = 4 // At once, per node. Further offers are ignored, and come again.
+	maxPulls  = 4 // At once per node, for voters, and as many for new replicas. Further offers are ignored, and come again.
 	pullRetry = 300 * time.Millisecond
 	pullLapse = 2 * time.Second // Either side gives up after this long without progress.
 )

@@ -5,6 +5,7 @@
 package natsapi
 
 import (
+	"encoding/json"
 	"errors"
 	"sync/atomic"
 	"time"
@@ -29,19 +30,19 @@ const (
 
 // An Edge is one node's subscription to the subjects.
 type Edge struct {
-	conn     *nats.Conn
-	subjects string
-	handle   nats.MsgHandler
-	sub      atomic.Pointer[nats.Subscription] // Nil while it takes no requests.
-	replies  *chute.Chute[machine.Reply]
-	dropped  atomic.Uint64
-	done     chan struct{}
-	scratch  []byte
+	conn    *nats.Conn
+	prefix  string
+	handle  nats.MsgHandler
+	sub     atomic.Pointer[nats.Subscription] // Nil while it takes no requests.
+	replies *chute.Chute[machine.Reply]
+	dropped atomic.Uint64
+	done    chan struct{}
+	scratch []byte
 }
 
 // New takes over a connection. Once it is open, it passes each request under the prefix to submit, with its size.
 func New(conn *nats.Conn, prefix string, submit func(request machine.Request, bytes int)) *Edge {
-	e := &Edge{conn: conn, subjects: prefix + ".>", replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
+	e := &Edge{conn: conn, prefix: prefix, replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
 	e.handle = func(m *nats.Msg) {
 		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
 			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: refusal})
@@ -58,11 +59,37 @@ func New(conn *nats.Conn, prefix string, submit func(request machine.Request, by
 
 // Open begins to take requests. One subscription serves all subjects, so a client's order is kept.
 // Edges that give the same queue share the requests between them; with "" an edge gets all.
-func (e *Edge) Open(queue string) error {
-	sub, err := e.conn.QueueSubscribe(e.subjects, queue, e.handle)
+func (e *Edge) Open(queue string) error { return e.subscribe(e.prefix+".>", queue, e.handle) }
+
+// AwaitInit takes only "cluster init", for a node that shares a server and is in no cluster. If
+// one already serves the prefix, its status is the answer: a second would get some of its messages.
+func (e *Edge) AwaitInit(queue string) error {
+	return e.subscribe(e.prefix+".admin."+string(api.ClusterInit), queue, func(m *nats.Msg) {
+		if other := e.Incumbent(); other != nil {
+			other.Existed = true
+			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: other})
+		} else {
+			e.handle(m)
+		}
+	})
+}
+
+// Incumbent describes the cluster that serves the prefix, or returns nil. The edge must not be open.
+func (e *Edge) Incumbent() *api.ClusterInfo {
+	var info api.ClusterInfo
+	reply, err := e.conn.Request(e.prefix+".admin."+string(api.ClusterStatus), nil, time.Second)
+	if err != nil || json.Unmarshal(reply.Data, &info) != nil || info.ID == "" {
+		return nil
+	}
+	return &info
+}
+
+func (e *Edge) subscribe(subject, queue string, handle nats.MsgHandler) error {
+	sub, err := e.conn.QueueSubscribe(subject, queue, handle)
 	if err != nil {
 		return err
 	}
+	e.Shut()
 	e.sub.Store(sub)
 	return errors.Join(sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), e.conn.Flush())
 }

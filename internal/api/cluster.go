@@ -42,7 +42,7 @@ type NodeInfo struct {
 	Live     bool      `json:"live"`
 	Roles    []string  `json:"roles"`
 	State    NodeState `json:"state"`
-	Disk     string    `json:"disk,omitempty"` // "full" or "stalled", if so.
+	Disk     string    `json:"disk,omitempty"` // "low", "full" or "stalled", if so.
 	Leads    int       `json:"leads"`          // Partitions.
 	Replicas int       `json:"replicas"`       // The node manager's among them.
 	// Rebuilding counts the replicas that were on a disk which the node has lost, and have no successor yet.
@@ -69,6 +69,7 @@ type MoveInfo struct {
 	To       []string `json:"to"`
 	Copied   uint64   `json:"copied"` // Messages, by the new replica that has the fewest.
 	Messages uint64   `json:"messages"`
+	Blocked  string   `json:"blocked,omitempty"` // Why it cannot finish without an operator.
 }
 
 // An Outage is a shard without a majority.

@@ -21,7 +21,7 @@ type Member struct {
 	Folder  wire.FolderID `json:"folder"`
 	State   api.NodeState `json:"state,omitempty"` // Empty while it is active.
 
-	Successor bool `json:"successor,omitempty"` // It came in place of another folder.
+	Successor bool `json:"successor,omitempty"` // It came in place of another folder, which has not been given up.
 	// Replaced is set when the node has come back with another folder, as another
 	// member. While shards still name this one, its folder may return and take the name back.
 	Replaced bool `json:"replaced,omitempty"`

@@ -104,17 +104,18 @@ func (c *Catalog) NameOf(shard wire.Shard) api.ShardName {
 	return api.ShardName{Topic: c.byID[shard.Topic()].Name, Partition: shard.Partition()}
 }
 
-// Outage describes a shard, and reports whether too few of its voters are there.
-func (c *Catalog) Outage(shard wire.Shard, l Layout, there func(wire.NodeID) bool) (api.Outage, bool) {
+// Outage describes a shard, and reports whether too few of its voters are there. In mid-move the
+// layout cannot tell who they are, so it goes by whether one of the nodes that are there leads it.
+func (c *Catalog) Outage(shard wire.Shard, l Layout, there func(wire.NodeID) bool, led bool) (api.Outage, bool) {
 	var survivors, missing []wire.ReplicaID
-	for _, r := range l.Replicas {
+	for _, r := range l.All() {
 		if there(r.Node()) {
 			survivors = append(survivors, r)
 		} else {
 			missing = append(missing, r)
 		}
 	}
-	if len(survivors) >= Majority(len(l.Replicas)) {
+	if l.Move == nil && len(survivors) >= Majority(len(l.Replicas)) || l.Move != nil && (led || len(missing) == 0) {
 		return api.Outage{}, false
 	}
 	return api.Outage{ShardName: c.NameOf(shard), Survivors: c.Hosts(survivors), Missing: c.Hosts(missing)}, true

@@ -51,7 +51,8 @@ func encode(request api.Request) (subject string, body []byte) {
 
 func (l *Link) decode(request api.Request, msg *nats.Msg) api.Response {
 	if msg.Header.Get("Status") == "503" {
-		return api.Unavailable.Errorf("the NATS server has no detq behind the prefix %q; check the server's address and the prefix", l.cfg.Prefix)
+		return api.Unavailable.Errorf("the NATS server has no detq behind the prefix %q; check the server's address and the prefix, and that a front end is running. "+
+			"A new cluster needs: detq cluster init", l.cfg.Prefix)
 	}
 	var failure api.ErrorReply
 	if msg.Header.Get("Nats-Service-Error-Code") != "" && json.Unmarshal(msg.Data, &failure) == nil && failure.Error != nil {

@@ -21,6 +21,8 @@ const (
 	Interval = 100 * time.Millisecond
 	// DeadAfter is how long a node may be silent before it counts as dead.
 	DeadAfter = 900 * time.Millisecond
+
+	twinSilence = 2 * DeadAfter
 )
 
 // News is what has changed since it was last taken.
@@ -143,7 +145,7 @@ func (p *Pulse) Room(id wire.NodeID) wire.Room {
 
 // Cramped reports whether any live node is short of room.
 func (p *Pulse) Cramped() bool {
-	return slices.ContainsFunc(p.peers, func(q *peer) bool { return q.alive && q.room != wire.Roomy })
+	return slices.ContainsFunc(p.peers, func(q *peer) bool { return q.alive && q.room >= wire.Short })
 }
 
 // SetRoom sets what this node says of its disk.
@@ -191,13 +193,14 @@ func (p *Pulse) TakeNews() News {
 // Step takes a beat.
 func (p *Pulse) Step(from wire.NodeID, beat *wire.Beat) {
 	q := p.peer(from)
-	if q == p.self || q.ID == 0 || beat.Boot < q.boot || beat.Boot == q.boot && beat.Serial <= q.serial {
+	// An earlier boot counts again once the later has long been silent: that may have run on a copy of the folder.
+	if q == p.self || q.ID == 0 || beat.Boot < q.boot && p.Silence(from) < twinSilence || beat.Boot == q.boot && beat.Serial <= q.serial {
 		return
 	}
-	if !q.alive || beat.Boot > q.boot || beat.Presence != q.presence {
+	if !q.alive || beat.Boot != q.boot || beat.Presence != q.presence {
 		q.steadyAt = p.env.Now
 	}
-	if beat.Boot > q.boot {
+	if beat.Boot != q.boot {
 		q.boot, q.have, q.owed, p.owed = beat.Boot, 0, true, true
 		clear(q.claims)
 		p.news.Nodes = append(p.news.Nodes, from)

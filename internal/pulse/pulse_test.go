@@ -123,3 +123,14 @@ func TestALostNodeLeadsNothingUntilItsNextBeat(t *testing.T) {
 	run(Interval, a, b, c)
 	want(2)
 }
+
+func TestANodeCountsAgainAfterItsTwinHasGone(t *testing.T) {
+	a, original, twin := start(1, 1), start(2, 1), start(2, 5)
+	run(time.Second, a, twin)
+	if run(time.Second, a, original); a.Alive(2) {
+		t.Fatal("a beat from an earlier boot has counted at once")
+	}
+	if run(time.Second, a, original); !a.Alive(2) {
+		t.Fatal("it is ignored for good")
+	}
+}

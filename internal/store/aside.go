@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/detq/detq/internal/machine"
@@ -14,7 +15,8 @@ const (
 	// condemnedDir marks a folder that must not run again, and takes in its files while they are set aside.
 	condemnedDir = "condemned"
 	asidePrefix  = "damaged-"
-	maxAsides    = 4 // Past it, the node does not start: its disk is failing.
+	asideMark    = "set-aside" // A folder in each.
+	maxAsides    = 4           // Past it, the node does not start: its disk is failing.
 )
 
 func checkCondemned(disk machine.Disk) error {
@@ -27,7 +29,11 @@ func checkCondemned(disk machine.Disk) error {
 // Asides returns the names of the damaged folders that are kept inside this one.
 func Asides(disk machine.Disk) []string {
 	names, _ := disk.List(".") // A folder that cannot be listed fails elsewhere.
-	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, asidePrefix) })
+	return slices.DeleteFunc(names, func(name string) bool {
+		number, ours := strings.CutPrefix(name, asidePrefix)
+		_, err := strconv.Atoi(number)
+		return !ours || err != nil || !exists(disk, name+"/"+asideMark) // A user's copy is not ours to delete.
+	})
 }
 
 // SetAside moves a damaged folder's files into a folder of their own, and returns its name.
@@ -35,7 +41,7 @@ func Asides(disk machine.Disk) []string {
 func SetAside(disk machine.Disk) (string, error) {
 	kept := Asides(disk)
 	if len(kept) >= maxAsides {
-		return "", fmt.Errorf("it already keeps %d damaged copies; replace the disk, or delete the folders %s*", len(kept), asidePrefix)
+		return "", fmt.Errorf("it already keeps %d damaged copies; replace the disk, or delete %s", len(kept), strings.Join(kept, ", "))
 	}
 	if err := errors.Join(disk.Remove(reserveFile), new(condemnJob).Run(disk)); err != nil {
 		return "", err
@@ -48,11 +54,11 @@ func SetAside(disk machine.Disk) (string, error) {
 			return "", err
 		}
 	}
-	if err := errors.Join(disk.SyncDir(condemnedDir), disk.SyncDir(".")); err != nil {
+	if err := errors.Join(disk.Mkdir(condemnedDir+"/"+asideMark), disk.SyncDir(condemnedDir), disk.SyncDir(".")); err != nil {
 		return "", err
 	}
 	name := asidePrefix + "1"
-	for n := 2; slices.Contains(kept, name); n++ {
+	for n := 2; exists(disk, name); n++ {
 		name = fmt.Sprint(asidePrefix, n)
 	}
 	return name, errors.Join(disk.Rename(condemnedDir, name), disk.SyncDir("."))
@@ -80,7 +86,7 @@ func (s *Store) Discard() {
 
 func (s *Store) finishDiscarding(err error) {
 	if err != nil {
-		s.env.Notef(slog.LevelWarn, "cannot delete the folders %s*, which are no longer needed: %v", asidePrefix, err)
+		s.env.Notef(slog.LevelWarn, "cannot delete the damaged files, which are no longer needed: %v", err)
 	} else {
 		s.env.Notef(slog.LevelInfo, "deleted the damaged files; other nodes have all that they held")
 	}

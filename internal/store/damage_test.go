@@ -136,35 +136,30 @@ func TestAFlippedBitIsRefused(t *testing.T) {
 	}
 }
 
-func TestAFlippedBitInTheIdentityIsRefusedOrHarmless(t *testing.T) {
+func TestADamagedIdentityIsWrittenAgain(t *testing.T) {
 	r, _ := used(t)
 	f := contentOf(t, r.disk)
-	node := strings.Index(f[identityFile], r.Identity().Node)
+	folders := []folder{f.without(identityFile), f.with(identityFile, "")}
 	for i := range 8 * len(f[identityFile]) {
-		at, bit := i/8, i%8
-		bad, damage := f.flipped(identityFile, at, bit), fmt.Sprintf("bit %d of byte %d", bit, at)
-		switch {
-		case at != node && strings.EqualFold(bad[identityFile], f[identityFile]):
-			// JSON ignores the case of a field's name.
-			if got := open(t, bad.disk(t)).Identity(); got != r.Identity() {
-				t.Fatalf("%s: the identity became %+v", damage, got)
-			}
-		default:
-			bad.refused(t, damage, ErrDamaged, identityFile)
+		folders = append(folders, f.flipped(identityFile, i/8, i%8))
+	}
+	for _, bad := range folders {
+		got := open(t, bad.disk(t))
+		got.settle()
+		if id, err := readIdentity(got.disk); err != nil || id != r.Identity() || describe(got.images[1]) != describe(r.images[1]) {
+			t.Fatalf("%s became %+v, error %v", bad[identityFile], id, err)
 		}
 	}
+	f.without(identityFile).without(manifestFile).refused(t, "both copies deleted", ErrDamaged, identityFile)
 }
 
 func TestAShortOrMissingFileIsRefused(t *testing.T) {
 	r, _ := used(t)
 	f := contentOf(t, r.disk)
-	for _, name := range slices.Concat(f.named(t, ".wal"), f.named(t, ".state"), []string{manifestFile, identityFile}) {
+	for _, name := range slices.Concat(f.named(t, ".wal"), f.named(t, ".state"), []string{manifestFile}) {
 		f.without(name).refused(t, name+" deleted", ErrDamaged, name)
 		size := len(f[name])
-		switch {
-		case name == identityFile:
-			size-- // Its last byte is only a line end.
-		case strings.HasSuffix(name, ".wal"):
+		if strings.HasSuffix(name, ".wal") {
 			size = tiny.WALBytes
 		}
 		for _, keep := range []int{0, 1, size / 2, size - 1} {

@@ -50,6 +50,17 @@ type Identity struct {
 	Checksum    uint32        `json:"checksum"`
 }
 
+// Code implements [wire.Coder], for the copy in the checkpoint.
+func (id *Identity) Code(c *wire.Codec) {
+	if wire.Count(c, &id.Format); id.Format != Format {
+		c.Fail("format %d", id.Format)
+	}
+	wire.String(c, &id.Node)
+	wire.Fixed(c, &id.Folder)
+	wire.Count(c, &id.SectorBytes)
+	wire.Int(c, &id.WALBytes)
+}
+
 func (id Identity) checksum() uint32 {
 	id.Checksum = 0
 	return crc32.Checksum(api.MustMarshal(id), castagnoli)
@@ -72,8 +83,20 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 	case found != Format || !intact:
 		return Identity{}, damaged(identityFile, 0, "it is not as detq wrote it")
 	default:
+		id.Checksum = 0
 		return id, nil
 	}
+}
+
+// findIdentity returns the folder's identity, from the checkpoint if its own file has a flaw.
+func findIdentity(disk machine.Disk) (id Identity, flaw, err error) {
+	if id, err = readIdentity(disk); !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
+		return id, nil, err
+	}
+	if m, manifestErr := readManifest(disk); manifestErr == nil && m.Boot > 0 {
+		return m.Identity, damagedIfMissing(identityFile, err), nil
+	}
+	return id, nil, err
 }
 
 func writeIdentity(disk machine.Disk, id Identity) error {
@@ -100,7 +123,7 @@ func create(disk machine.Disk, id Identity) error {
 	if err := disk.SyncDir(walDir); err != nil {
 		return err
 	}
-	first := manifest{Start: cursor{At: 2 * int64(id.SectorBytes), Ticket: 1}}
+	first := manifest{Identity: id, Start: cursor{At: 2 * int64(id.SectorBytes), Ticket: 1}}
 	if err := replaceFile(disk, manifestFile, appendSealed(nil, &first)); err != nil {
 		return err
 	}

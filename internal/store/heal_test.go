@@ -109,6 +109,21 @@ func TestSettingAsideSurvivesAPowerCutAtAnyPoint(t *testing.T) {
 	}
 }
 
+func TestOnlyWhatWasSetAsideIsDiscarded(t *testing.T) {
+	r, _ := used(t)
+	_, err := SetAside(r.disk)
+	must(t, err)
+	for _, dir := range []string{"damaged-1.copy", "damaged-1.copy/" + asideMark, "damaged-2"} {
+		must(t, r.disk.Mkdir(dir))
+	}
+	r = open(t, r.disk)
+	r.Discard()
+	r.finish(machine.ChoreLane)
+	if exists(r.disk, "damaged-1") || !exists(r.disk, "damaged-1.copy") || !exists(r.disk, "damaged-2") {
+		t.Fatal("the wrong folders are left")
+	}
+}
+
 // Were it taken for damaged, its files would be set aside and in time deleted.
 func TestAFolderThatIsNotOursIsNotDamaged(t *testing.T) {
 	for _, f := range []folder{{"state/": "", "state/notes": "mine"}, {manifestFile: "mine"}} {

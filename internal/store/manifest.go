@@ -17,13 +17,15 @@ const maxStateFiles = 16
 // A manifest is the content of the checkpoint file. Renaming it into place is
 // what makes a checkpoint count.
 type manifest struct {
-	Boot   wire.Boot
-	Serial uint64 // Counts checkpoints.
-	Start  cursor
-	Files  []stateFile // Oldest first; a later file's word on a shard holds.
+	Identity Identity // A second copy: damage to that file breaks no promise, so it should cost none.
+	Boot     wire.Boot
+	Serial   uint64 // Counts checkpoints.
+	Start    cursor
+	Files    []stateFile // Oldest first; a later file's word on a shard holds.
 }
 
 func (m *manifest) Code(c *wire.Codec) {
+	m.Identity.Code(c)
 	wire.Uint(c, &m.Boot)
 	wire.Uint(c, &m.Serial)
 	m.Start.Code(c)

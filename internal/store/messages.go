@@ -119,7 +119,7 @@ func (s *Store) Trim(id wire.Shard, first wire.Offset) {
 	if s.Touch(id); len(l.segments) == 0 || l.segments[0].Next > l.first {
 		return
 	}
-	if s.wanted = s.wanted || s.Room() != wire.Roomy; s.reclaimAt == 0 {
+	if s.wanted = s.wanted || s.Room() >= wire.Short; s.reclaimAt == 0 {
 		s.reclaimAt = s.env.Now.Add(reclaimDelay)
 	}
 }
@@ -188,7 +188,7 @@ func (s *Store) finishRead(job *readJob, err error) {
 	}
 	switch {
 	case job.lane == machine.ChoreLane:
-		s.finishScrubbing(job, err)
+		job.done(job.batches, err)
 	case s.shards[job.shard] != job.of:
 	case err != nil && !current:
 		s.Read(job.shard, job.query, job.done)

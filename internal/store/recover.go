@@ -18,7 +18,7 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 	if err := checkCondemned(disk); err != nil {
 		return nil, err
 	}
-	if _, err := readIdentity(disk); errors.Is(err, fs.ErrNotExist) {
+	if _, _, err := findIdentity(disk); errors.Is(err, fs.ErrNotExist) {
 		err = create(disk, Identity{
 			Format: Format, Node: node, Folder: wire.FolderID(env.Rand.Uint64()),
 			SectorBytes: limits.SectorBytes, WALBytes: int64(limits.WALBytes),
@@ -60,6 +60,9 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 			s.clear(id)
 		}
 	}
+	if r.flaw != nil {
+		s.rewrite(r.flaw)
+	}
 	return s, nil
 }
 
@@ -68,6 +71,7 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 type Replay struct {
 	disk     machine.Disk
 	identity Identity
+	flaw     error // In the identity's file.
 	manifest manifest
 	shards   map[wire.Shard]*replayed
 	changed  map[wire.Shard]bool
@@ -89,7 +93,7 @@ func NewReplay(disk machine.Disk) (*Replay, error) {
 		changed: map[wire.Shard]bool{},
 	}
 	var err error
-	if r.identity, err = readIdentity(disk); err != nil {
+	if r.identity, r.flaw, err = findIdentity(disk); err != nil {
 		return nil, err
 	}
 	if r.manifest, err = readManifest(disk); err != nil {

@@ -36,17 +36,7 @@ func (s *Store) tickScrub() {
 func (s *Store) scrubSegments() {
 	sc := &s.scrub
 	for ; len(sc.shards) > 0; sc.shards, sc.from = sc.shards[1:], 0 {
-		sh := s.shards[sc.shards[0]]
-		if sh == nil {
-			continue
-		}
-		segments, from := sh.log.segments, max(sc.from, sh.log.first)
-		if i := sort.Search(len(segments), func(i int) bool { return segments[i].Next > from }); i < len(segments) {
-			sc.busy = true
-			s.env.Submit(&readJob{
-				lane: machine.ChoreLane, of: sh, shard: sc.shards[0], segment: segments[i],
-				query: Query{From: from, Count: math.MaxInt32, Bytes: s.limits.ChunkBytes},
-			})
+		if sc.busy = s.check(sc.shards[0], sc.from, s.scrubbed); sc.busy {
 			return
 		}
 	}
@@ -54,18 +44,36 @@ func (s *Store) scrubSegments() {
 	s.env.Counters.ScrubPasses++
 }
 
-func (s *Store) finishScrubbing(job *readJob, err error) {
-	sc, bytes := &s.scrub, s.limits.SectorBytes // What even the least read costs.
-	if sc.from = job.segment.Next; err == nil {
-		sc.from = job.batches[len(job.batches)-1].Next()
+// check reads a chunk of a shard's segments, only to find damage, and tells done where to go on. It reports false at their end.
+func (s *Store) check(id wire.Shard, from wire.Offset, done func(next wire.Offset, bytes int)) bool {
+	sh := s.shards[id]
+	if sh == nil {
+		return false
 	}
-	for _, b := range job.batches {
-		bytes += len(b.Records)
+	segments, from := sh.log.segments, max(from, sh.log.first)
+	i := sort.Search(len(segments), func(i int) bool { return segments[i].Next > from })
+	if i == len(segments) {
+		return false
 	}
+	s.env.Submit(&readJob{
+		lane: machine.ChoreLane, of: sh, shard: id, segment: segments[i], query: Query{From: from, Count: math.MaxInt32, Bytes: s.limits.ChunkBytes},
+		done: func(batches []wire.Batch, _ error) {
+			next, bytes := segments[i].Next, s.limits.SectorBytes // What even the least read costs.
+			for _, b := range batches {
+				next, bytes = b.Next(), bytes+len(b.Records)
+			}
+			done(next, bytes)
+		},
+	})
+	return true
+}
+
+func (s *Store) scrubbed(next wire.Offset, bytes int) {
+	sc := &s.scrub
 	s.env.Counters.ScrubBytes += uint64(bytes)
 	// What a tick has left unused may be made up for, so that small reads need not wait for one each.
 	sc.nextAt = max(sc.nextAt, s.env.Now.Add(-machine.TickInterval)).Add(time.Duration(bytes) * time.Second / time.Duration(s.limits.ScrubRate))
-	sc.busy = false
+	sc.busy, sc.from = false, next
 	s.tickScrub()
 }
 

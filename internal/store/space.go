@@ -92,12 +92,14 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 		room = wire.Exhausted
 	case tight || !job.reserved:
 		room = wire.Short
+	case job.free < job.margin+2*job.reserve:
+		room = wire.Snug
 	}
-	if room != wire.Roomy && sp.room == wire.Roomy {
+	if room >= wire.Short && sp.room < wire.Short {
 		s.wanted = s.wanted || s.reclaimAt != 0
 		s.env.Notef(slog.LevelError, "the disk is full: %d bytes are free, and this node needs %d, besides a reserve of %d. "+
 			"Its partitions refuse publishes until consumers have drained them, or you free space", job.free, job.margin, job.reserve)
-	} else if room == wire.Roomy && sp.room != wire.Roomy {
+	} else if room < wire.Short && sp.room >= wire.Short {
 		s.env.Notef(slog.LevelInfo, "the disk has room again")
 	}
 	sp.room, sp.reserved = room, job.reserved

@@ -72,6 +72,7 @@ type Store struct {
 
 	space space
 	scrub scrub
+	exams exams
 	mends mends
 	watch watchdog
 }

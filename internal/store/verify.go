@@ -25,7 +25,7 @@ type Report struct {
 	Bytes    int64
 	// Promises is why a node cannot run on the folder, if it cannot.
 	Promises error
-	Damaged  []error // One for each segment that is.
+	Damaged  []error // One for each file that can be mended.
 }
 
 // Verify reads every byte that a node would rely on, and changes nothing. It calls
@@ -45,6 +45,9 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 		return Report{}, err
 	case r == nil:
 		return report, nil
+	}
+	if r.flaw != nil {
+		report.Damaged = append(report.Damaged, r.flaw)
 	}
 	var jobs []readJob
 	var total int64

@@ -1,5 +1,7 @@
 package wire
 
+import "time"
+
 // Hello is how nodes find each other by name: before they have a cluster, when one
 // wants to join, and when a member's copy of the catalogue is too old to know its peers.
 type Hello struct {
@@ -13,6 +15,11 @@ type Hello struct {
 	Cluster  ClusterID // The one that it belongs to, or has chosen to join.
 	Revision Revision  // Of its catalogue. Zero unless it is a member.
 	Asks     bool      // For a [Welcome].
+
+	// Life is random, and names one start of a node. An answer has the asker's in Echo, which
+	// proves that both run at once: a hello alone may be from before a restart.
+	Life, Echo Life
+	Uptime     time.Duration
 }
 
 // Code implements [Coder].
@@ -27,6 +34,9 @@ func (m *Hello) Code(c *Codec) {
 	Fixed(c, &m.Cluster)
 	Uint(c, &m.Revision)
 	Bool(c, &m.Asks)
+	Fixed(c, &m.Life)
+	Fixed(c, &m.Echo)
+	Int(c, &m.Uptime)
 }
 
 // Welcome answers a [Hello] with the whole catalogue, as JSON.
@@ -41,6 +51,7 @@ type Room uint8
 // Each is worse than the one before.
 const (
 	Roomy     Room = iota
+	Snug           // It takes in no new replicas, so that copying one never costs the others their room.
 	Short          // Publishes are refused, and settled messages go early.
 	Exhausted      // The reserve is in use. Dead letters and forwards wait too.
 )

@@ -22,6 +22,8 @@ type (
 	NodeID uint32
 	// Boot counts the starts of a node.
 	Boot uint64
+	// Life is random. It tells apart two processes on copies of one folder, whose boots may be equal.
+	Life uint64
 	// TopicID numbers a topic, from 1. It is never used again.
 	TopicID uint32
 	// Partition numbers a partition of a topic, from 0.

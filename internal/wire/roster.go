@@ -55,10 +55,16 @@ func (m *Arrived) Code(c *Codec) {
 }
 
 // An Inquiry asks a replica for its [Standing], when its shard has lost its majority for good.
-type Inquiry struct{ Shard Shard }
+type Inquiry struct {
+	Shard Shard
+	Mend  bool // First, from the other survivors: only one will be kept.
+}
 
 // Code implements [Coder].
-func (m *Inquiry) Code(c *Codec) { Uint(c, &m.Shard) }
+func (m *Inquiry) Code(c *Codec) {
+	Uint(c, &m.Shard)
+	Bool(c, &m.Mend)
+}
 
 // Standing says where a replica's log ends.
 type Standing struct {

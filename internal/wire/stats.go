@@ -11,6 +11,7 @@ type Stats struct {
 	InSync      []NodeID
 	Copies      []Copy
 	First, Next Offset
+	LostUntil   Offset // If set, some messages before it can be read on no replica.
 	Bytes       uint64
 
 	PinnedBy  GroupID // The group with the oldest unsettled message, if any has one.
@@ -27,6 +28,7 @@ func (m *Stats) Code(c *Codec) {
 	Uint(c, &m.Leader)
 	List(c, &m.InSync, Uint)
 	Structs(c, &m.Copies)
+	Uint(c, &m.LostUntil)
 	Uint(c, &m.First)
 	Uint(c, &m.Next)
 	Uint(c, &m.Bytes)

@@ -61,6 +61,8 @@ type Hub struct {
 	server        *server.Server
 	cfg           HubConfig
 	routePassword string
+	// serverName is unique. Servers of one name do not connect, and two processes for one node must meet to find that out.
+	serverName string
 	// By account. They must differ: the server fills in that of clients for anyone who
 	// gives none, and keeps it if they then name another user.
 	passwords map[string]string
@@ -79,7 +81,7 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	}
 	cfg.Join = slices.Clone(cfg.Join)
 	h := &Hub{
-		cfg: cfg, routePassword: hex.EncodeToString(routeKey),
+		cfg: cfg, routePassword: hex.EncodeToString(routeKey), serverName: cfg.Name + "-" + rand.Text()[:6],
 		passwords: map[string]string{clientAccount: rand.Text(), dataAccount: rand.Text(), beatAccount: rand.Text()},
 	}
 	h.routes = h.routesWith(nil)
@@ -111,7 +113,7 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 
 func (h *Hub) options(routes []string) (*server.Options, error) {
 	opts := &server.Options{
-		ServerName: h.cfg.Name, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
+		ServerName: h.serverName, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
 	}
 	for _, name := range []string{clientAccount, dataAccount, beatAccount} {
 		account := server.NewAccount(name)

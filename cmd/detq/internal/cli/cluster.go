@@ -54,6 +54,11 @@ func describeCluster(t *table, info *api.ClusterInfo) {
 	if more := info.Moving - len(info.Moves); more > 0 {
 		t.linef("and %d more", more)
 	}
+	for _, m := range info.Moves {
+		if m.Blocked != "" {
+			t.linef("\nBlocked: %s.", m.Blocked)
+		}
+	}
 	if info.Degraded > 0 {
 		t.linef("\nWith a replica down, and still serving: %s.", plural(info.Degraded, "shard"))
 	}

@@ -58,6 +58,9 @@ func await(cmd *cobra.Command, l *link.Link, info *api.ClusterInfo, left func(*a
 		if what == "" || err != nil {
 			return info, err
 		}
+		if i := slices.IndexFunc(info.Moves, func(m api.MoveInfo) bool { return m.Blocked != "" }); i >= 0 {
+			return nil, fmt.Errorf("%s. The change then goes on", info.Moves[i].Blocked)
+		}
 		if bar.show(step, what+copying(info)); bar == nil && time.Since(notedAt) >= noteInterval {
 			notedAt = time.Now()
 			notef("%s%s", what, copying(info))

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/server"
 )
 
@@ -34,6 +36,9 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 			cfg.RebuildAfter, cfg.MoveRate, cfg.ScrubRate = time.Duration(rebuildAfter), int64(moveRate), int64(scrubRate)
 			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate) <= 0 {
 				return usagef("--rebuild-after, --move-rate and --scrub-rate cannot be turned off; give each a value above zero")
+			}
+			if cfg.NATS != "" && cmd.Flags().Changed("listen") {
+				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server")
 			}
 			return serve(cmd, cfg)
 		},
@@ -64,8 +69,14 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 
 type sizeFlag struct{ *api.Size }
 
-func (f sizeFlag) Set(text string) error { return f.UnmarshalText([]byte(text)) }
-func (sizeFlag) Type() string            { return "size" }
+func (f sizeFlag) Set(text string) error {
+	if f.UnmarshalText([]byte(text)) != nil {
+		return errors.New("give bytes a second, such as 64MiB or 100MB")
+	}
+	return nil
+}
+
+func (sizeFlag) Type() string { return "size" }
 
 func newLogger(asJSON, verbose bool) *slog.Logger {
 	opts := &slog.HandlerOptions{}
@@ -113,6 +124,9 @@ func greet(cmd *cobra.Command, cfg server.Config, s *server.Server) error {
 			t.linef("  peers\t%s", where.Cluster)
 		}
 		t.linef("  data\t%s", where.Data)
+		if roles, _ := wire.ParseRoles(cfg.Roles); !roles.Has(wire.FrontendRole) { // The server has checked them.
+			return
+		}
 		t.linef("\nNext, in another terminal:")
 		if where.URL != "nats://"+defaultAddress {
 			t.linef("  export NATS_URL=%s", where.URL)
@@ -121,7 +135,7 @@ func greet(cmd *cobra.Command, cfg server.Config, s *server.Server) error {
 			t.linef("  export DETQ_PREFIX=%s", cfg.Prefix)
 		}
 		if s.NeedsInit() {
-			t.linef("  detq cluster init    # for a new cluster: once, when all nodes are running")
+			t.linef("  detq cluster init    # only to found a new cluster, once all its nodes are running")
 		}
 		t.linef("  detq topic create orders --group billing\n  detq pub orders hello\n  detq consume orders billing")
 	})

@@ -23,6 +23,7 @@ type verdict struct {
 	Bytes      int64    `json:"bytes"`
 	CanRun     bool     `json:"can_run"` // No promise is lost.
 	Problems   []string `json:"problems"`
+	Kept       []string `json:"kept,omitempty"` // Folders with files that were damaged before.
 	Salvaged   bool     `json:"salvaged,omitempty"`
 	FramesLost uint64   `json:"frames_lost,omitempty"`
 }
@@ -71,6 +72,9 @@ func verify(data string, salvage bool) (v verdict, err error) {
 	report, err := check(disk)
 	if err == nil && salvage && report.Promises != nil {
 		if v.FramesLost, err = store.Salvage(disk, checkLone); err != nil {
+			if errors.Is(err, store.ErrDamaged) {
+				err = fmt.Errorf("%w; only a WAL can be cut short, so put the files back from a copy", err)
+			}
 			return v, fmt.Errorf("it cannot be salvaged: %w", err)
 		}
 		v.Salvaged = true
@@ -83,6 +87,7 @@ func verify(data string, salvage bool) (v verdict, err error) {
 			v.Problems = append(v.Problems, strings.TrimPrefix(problem.Error(), store.ErrDamaged.Error()+": "))
 		}
 	}
+	v.Kept = store.Asides(disk)
 	v.OK = len(v.Problems) == 0
 	return v, err
 }
@@ -110,11 +115,17 @@ func checkLone(image *store.Image) error {
 }
 
 func describeVerdict(t *table, v verdict) {
-	if v.Salvaged {
+	if v.Salvaged && v.FramesLost > 0 {
 		t.linef("Salvaged: the WAL now ends before the damage. Lost: at least %s.", plural(v.FramesLost, "synced frame"))
+	} else if v.Salvaged {
+		t.linef("Salvaged: the WAL now ends before the damage. How much was lost is not known.")
 	}
 	if v.Node != "" {
-		t.linef("Node %s: read the WAL, the checkpoint and %s, with %s in %d bytes.", v.Node, plural(v.Segments, "segment"), plural(v.Messages, "message"), v.Bytes)
+		t.linef("Node %s: read the checkpoint, the WAL with the newest messages, and %s with %s in %d bytes.",
+			v.Node, plural(v.Segments, "segment"), plural(v.Messages, "message"), v.Bytes)
+	}
+	if len(v.Kept) > 0 {
+		t.linef("It also keeps files that were damaged before, which were not read: %s.", list(v.Kept))
 	}
 	for _, problem := range v.Problems {
 		t.linef("  %s", problem)
@@ -123,7 +134,7 @@ func describeVerdict(t *table, v verdict) {
 	case v.OK:
 		t.linef("No damage.")
 	case v.CanRun:
-		t.linef("The node can run, and fetches those segments from other replicas. If it has none, their messages cannot be read.")
+		t.linef("The node can run, and mends these. A segment needs another replica; without one, its messages cannot be read.")
 	default:
 		t.linef("The node has lost promises. With peers, start it as before: it sets these files aside and rejoins.\n" +
 			"For a lone node, put the files back from a copy, or see: detq verify --help")
