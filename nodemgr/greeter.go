@@ -73,7 +73,10 @@ func (g *Greeter) meetTwin(hello *wire.Hello) {
 	case hello.Echo == g.life && younger:
 		g.env.Fail(errors.New("another process runs on a copy of it, or on the folder that it was copied from; " +
 			"run only the one that is up to date, and start a further node on an empty folder"))
-	case hello.Echo == 0 || hello.Echo == g.life:
+	case hello.Echo == 0:
+		g.answer(hello)
+	case hello.Echo == g.life && g.env.Now >= g.askAt: // Each may take itself for the older, so not every time.
+		g.askAt = g.env.Now.Add(askInterval)
 		g.answer(hello)
 	}
 }

@@ -59,8 +59,6 @@ func TestAnAlteredMessageDeliversNothing(t *testing.T) {
 	overheard := subscribe(t, client, "_DETQ.detq.beat.*.whole.a")
 	c.a.Send("d", transport.Beat, []byte("for d"))
 	m := must(overheard.NextMsg(patience))(t)
-	c.a.Send(transport.Everyone, transport.Beat, []byte("marker for everyone"))
-	broadcast := must(overheard.NextMsg(patience))(t)
 	d := c.attach("d")
 
 	for i := range m.Data {
@@ -78,14 +76,6 @@ func TestAnAlteredMessageDeliversNothing(t *testing.T) {
 	}
 	if d.got(func(frame []byte) bool { return !isMarker(frame) }) {
 		t.Error("an altered message was delivered")
-	}
-
-	check(t, client.Publish(broadcast.Subject, broadcast.Data))
-	check(t, client.Flush())
-	c.b.Send(transport.Everyone, transport.Beat, []byte("after the echo"))
-	c.until("a later broadcast arrives", func() bool { return c.a.has([]byte("after the echo")) })
-	if c.a.has([]byte("marker for everyone")) {
-		t.Error("a got its own broadcast back")
 	}
 }
 

@@ -48,15 +48,12 @@ func (e *endpoint) listen(conn *nats.Conn, r root, to string) error {
 }
 
 func (e *endpoint) receive(m *nats.Msg, r root, parts *assembler) {
-	to, kind, from := r.parse(m.Subject)
+	_, kind, from := r.parse(m.Subject)
 	data, ok := e.sealer.open(m.Subject, m.Data)
 	if !ok {
 		e.cannotOpen.warn("dropping messages that the cluster key does not open: the nodes' --cluster-key-file differ, "+
 			"or something else publishes on their subjects; give every node the same key", "subject", m.Subject)
 		return
-	}
-	if to == everyone && from == e.name {
-		return // The server does not echo, but another of its clients may.
 	}
 	switch kind {
 	case wholeKind:
