@@ -203,3 +203,21 @@ func TestAnOutageInMidMoveIsShown(t *testing.T) {
 		s.require(len(s.scan(s.proc, aside, 0)) == 5, "some are missing")
 	})
 }
+
+// They were only in entries, which going on alone discards.
+func TestTheSurvivorsNewestMessagesOutliveAPowerCut(t *testing.T) {
+	play(t, 4, func(p *plan) { p.topics[0].replicas = 2 }, func(s *script) {
+		s.confirm(10)
+		names := s.partitions(orders)[0].Replicas
+		survivor, lost := s.host(names[0]), s.host(names[1])
+		s.via(survivor)
+		lost.takeDown(true)
+		s.sleep(5 * time.Second)
+		s.giveUp(lost)
+		for survivor.process.node.Status().ReplicasBehind > 0 {
+			s.sleep(time.Millisecond)
+		}
+		survivor.takeDown(true)()
+		s.await("the restart", func() bool { return survivor.process != nil })
+	})
+}

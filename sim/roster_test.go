@@ -131,3 +131,30 @@ func TestADiskThatIsFullDuringTheFoundingOnlyDelaysIt(t *testing.T) {
 		t.Fatalf("%+v", w.violation)
 	}
 }
+
+func TestALeaderWithAnOldOrderUndoesNoLaterMove(t *testing.T) {
+	const broker = wire.BrokerRole
+	roles := []wire.Roles{wire.FrontendRole | wire.ManagerRole | wire.MetaRole, broker, broker, broker, broker, broker}
+	play(t, len(roles), func(p *plan) { p.roles = roles }, func(s *script) {
+		got := s.partitions(orders)[0]
+		stale := s.host(got.Replicas[slices.IndexFunc(got.Replicas, func(name string) bool { return name != got.Leader })])
+		s.lose = func(_ *host, send machine.Send) bool {
+			frame, _ := wire.ParseFrame(send.Frame) // The audit objects to one that cannot be read.
+			return send.To == stale.name && stale.process.node.Catalog().Topic(orders).Placement[0].Move != nil &&
+				slices.ContainsFunc(frame.Messages, func(m wire.Message) bool {
+					_, push := m.(*wire.MetadataPush)
+					_, welcome := m.(*wire.Welcome)
+					return push || welcome
+				})
+		}
+		s.setReplicas(orders, "4")
+		s.setReplicas(orders, "5")
+		for leader := s.leader(); leader != stale; leader = s.leader() {
+			s.stop(leader)()
+			s.sleep(time.Second)
+		}
+		s.sleep(2 * time.Second)
+		s.require(len(s.partitions(orders)[0].InSync) == 5, "got %+v", s.partitions(orders))
+		s.lose = nil
+	})
+}

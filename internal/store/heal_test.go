@@ -182,3 +182,21 @@ func TestAFullDiskUsesTheReserveAndLosesNothing(t *testing.T) {
 		t.Fatalf("the room is %d", r.Room())
 	}
 }
+
+func TestWithoutAReserveTrimmedSegmentsGoBeforeTheCheckpoint(t *testing.T) {
+	r, _ := used(t)
+	r.publish(1, 60)
+	r.checkpoint(1)
+	r.finish(machine.ChoreLane)
+	must(t, r.disk.Remove(reserveFile))
+	r.disk.Capacity = r.disk.Used()
+	r.Trim(1, r.Next(1)-1)
+	r.wanted = true
+	r.Flush()
+	r.finish(machine.CheckpointLane)
+	r.finish(machine.ChoreLane)
+	r.measure()
+	r.finish(machine.ChoreLane)
+	r.settle()
+	must(t, open(t, r.disk).scan(1))
+}
