@@ -208,3 +208,23 @@ func TestAProducerThatNeverRetriesGoesOnAfterAFailure(t *testing.T) {
 		s.require(s.pour(k, 1, keys(0))[0].err == nil, "it has not found the new topic")
 	})
 }
+
+func TestAKeyGoesOnOnlyOnceItsRejectHasLanded(t *testing.T) {
+	play(t, 1, nil, func(s *script) {
+		s.createAside(nil, nil)
+		s.pour(s.newSDK(s.newClient("producer"), time.Minute), 2, func(int) string { return "k" })
+		var resume func()
+		c := s.hire("one", 2, func(job *session.Job) (time.Duration, wire.Verb) {
+			if job.Offset > 1 {
+				return 0, wire.Ack
+			}
+			resume = s.hosts[0].pause()
+			return 0, wire.Reject
+		})
+		s.sleep(500 * time.Millisecond)
+		s.require(len(c.started) == 1, "it has started %v", c.started)
+		resume()
+		s.await("the second", func() bool { return len(c.started) == 2 })
+		s.require(c.started[1] == wire.Delivery{Offset: 2, Attempt: 1}, "it has started %v", c.started)
+	})
+}

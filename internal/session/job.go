@@ -189,7 +189,8 @@ func (j *Job) Finish(outcome Outcome) {
 	if outcome.Verb != 0 && j.grant.lease > 0 {
 		c.post(j, outcome)
 	}
-	if outcome.Verb == wire.Nack || outcome.Verb == wire.Release {
+	// A reject too: if it is lost the message comes again, and must not find later ones of its key done.
+	if outcome.Verb == wire.Nack || outcome.Verb == wire.Release || outcome.Verb == wire.Reject {
 		j.abandonLane()
 	}
 	c.end(j)
