@@ -155,7 +155,7 @@ func (f *Founder) Why() string {
 	case f.cfg.Store.Heir():
 		return "this node has set its damaged files aside, and waits for its cluster; start the other nodes. " + loneAdvice
 	default:
-		return "this node is not in a cluster yet; once all nodes are running, life: detq cluster init"
+		return "this node is not in a cluster yet; once all nodes are running, run: detq cluster init"
 	}
 }
 
