@@ -119,7 +119,7 @@ func (h *Host) askPeer(m *mending) {
 	r.unmendable = r.unmendable || len(peers) == 0
 	peers = slices.DeleteFunc(peers, func(p wire.ReplicaID) bool { return !h.pulse.Alive(p.Node()) })
 	if r.dropped || m.tries >= mendRounds*len(peers) {
-		h.mender.current, h.mender.restAt = nil, h.env.Now.Add(mendRest)
+		h.mender.current, h.mender.restAt = nil, h.env.Now.Add(h.restAfter(m))
 		if r.helpless == nil {
 			r.helpless = map[wire.Offset][]wire.ReplicaID{}
 		}
@@ -129,6 +129,15 @@ func (h *Host) askPeer(m *mending) {
 	m.asked, m.askedAt = wire.MendPull{Shard: m.Shard, Of: peers[m.tries%len(peers)], From: m.next, Until: m.Until}, h.env.Now
 	m.tries++
 	h.env.Send(m.asked.Of.Node(), new(m.asked))
+}
+
+// restAfter spaces the tries at damage that cannot be mended, so that they read no faster than the scrub.
+func (h *Host) restAfter(m *mending) time.Duration {
+	bytes := 0
+	for _, b := range m.batches {
+		bytes += len(b.Records)
+	}
+	return max(mendRest, time.Duration(bytes)*time.Second/time.Duration(h.limits.ScrubRate))
 }
 
 func (h *Host) takeMend(chunk *wire.MendChunk) {
