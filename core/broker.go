@@ -94,6 +94,7 @@ func (b *Broker) follow(id wire.TopicID) {
 			continue
 		default:
 			p = &partition{broker: b, shard: shard, topic: topic, queue: queue.New(b.cfg.Limits)}
+			p.queue.Marks = b.env.Watcher
 			var err error
 			if p.replica, err = b.cfg.Host.Open(shard, layout, p); err != nil {
 				b.env.Fail(err)

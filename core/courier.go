@@ -10,6 +10,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -82,6 +83,7 @@ func (c *courier) setOut(letters []queue.Letter) {
 	case topic != nil:
 		c.send(letters, func(e queue.Letter) wire.RawRecord { return e.Record })
 	case c.route.DLQ != "":
+		l.broker.env.Reach(mark.DLQRequested)
 		settings, _ := api.TopicSchema.Parse(nil) // The defaults are sound.
 		settings.Replicas = l.topic.Settings.Replicas
 		c.start(&wire.Call{Shard: wire.ManagerShard, Op: &wire.Admin{
@@ -144,6 +146,7 @@ func (c *courier) send(letters []queue.Letter, recordOf func(queue.Letter) wire.
 		c.rest()
 		return false
 	}
+	c.leader.broker.env.Reach(mark.Shipped)
 	c.start(&wire.Call{Shard: shard, Version: topic.Version, Op: ship})
 	return true
 }
@@ -192,6 +195,7 @@ func (b *Broker) Answered(answer *wire.Answer) {
 	switch answer.Result.(type) {
 	case *wire.Published:
 		if ship, ok := e.call.Op.(*wire.Ship); ok {
+			b.env.Reach(mark.ShipmentConfirmed)
 			b.errands.Delete(answer.ID)
 			e.clear(ship.Serials[len(ship.Serials)-1], false)
 			e.rest()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -27,12 +28,14 @@ func (l *leader) fetch(f *fetch) {
 	case f.Max > 0 && f.Term != l.replica.Redirect().Term:
 		l.broker.answer(f.caller, l.replica.Redirect())
 	case emptied && logged == nil:
+		l.broker.env.Reach(mark.EmptyRepeated)
 		l.broker.answer(f.caller, &wire.Messages{Term: f.Term, Full: full})
 	case f.Max == 0 && (logged != nil || earlier >= 0):
 		l.broker.answer(f.caller, &wire.Messages{Ready: true, Logged: true})
 	case earlier >= 0:
 		d.fetches[earlier].caller = f.caller
 	case logged != nil:
+		l.broker.env.Reach(mark.FetchRepeated)
 		l.answerLeased(f.caller, logged, nil)
 	case len(candidates) == 0 && !l.overdue():
 		l.empty(d, f, limit)

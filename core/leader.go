@@ -9,6 +9,7 @@ import (
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -78,6 +79,7 @@ func (l *leader) serve(c caller, call *wire.Call) {
 		return
 	}
 	if l.queue.Version() < max(call.Version, 1) {
+		l.broker.env.Reach(mark.CallParked)
 		l.parked = append(l.parked, parkedCall{c, call})
 		return
 	}
@@ -202,7 +204,9 @@ func (l *leader) unpark() {
 
 func (l *leader) propose(now wire.Stamp) {
 	b, commands := l.broker, l.commands
-	l.commands, l.proposed = nil, now
+	if l.commands, l.proposed = nil, now; b.env.Stamped != nil {
+		b.env.Stamped(now)
+	}
 	for first := true; first || len(commands) > 0; first = false {
 		n := 0
 		for size := 0; n < len(commands) && size < maxEntryBytes; n++ {
@@ -211,6 +215,7 @@ func (l *leader) propose(now wire.Stamp) {
 		// Raft copies what it is given, so the buffer can serve again.
 		b.encoded = wire.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
 		if !l.replica.Propose(b.encoded) {
+			b.env.Reach(mark.ProposalDropped)
 			// The lead is passing on, or too much is uncommitted. Start afresh at the next tick.
 			l.leader = newLeader(l.partition)
 			l.leader.wakeIn(0)

@@ -59,7 +59,7 @@ func (p *partition) Restore(state []byte) error {
 	if store := p.broker.cfg.Store; restored.Kept() > store.First(p.shard) {
 		store.Trim(p.shard, restored.Kept())
 	}
-	p.queue = restored
+	p.queue, restored.Marks = restored, p.queue.Marks
 	return nil
 }
 

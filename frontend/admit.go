@@ -3,6 +3,7 @@ package frontend
 import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 )
 
 // A pool counts some of the requests that have no response yet. Each has its own share
@@ -61,6 +62,7 @@ func (f *Frontend) admit(caller machine.Caller, id poolID, cost int) (request, b
 	case f.draining:
 		f.env.Reply(caller, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back"))
 	case p.bytes+cost > room && p.open > 0:
+		f.env.Reach(mark.Overloaded)
 		f.env.Reply(caller, api.TooManyRequests.Errorf(
 			"this node already holds %d %s, which fill their %d bytes; wait for replies, then send again", p.open, share.noun, room))
 	default:

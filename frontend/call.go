@@ -9,6 +9,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -112,6 +113,7 @@ func (f *Frontend) answered(answer *wire.Answer) {
 	switch result := answer.Result.(type) {
 	case *wire.Retry:
 		if result.Term > c.term && f.meta.Catalog().Member(result.Leader).Present() {
+			f.env.Reach(mark.Redirected)
 			f.send(c, result.Leader, result.Term)
 		} else {
 			c.resendAt = min(c.resendAt, f.env.Now.Add(machine.TickInterval/2))

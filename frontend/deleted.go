@@ -4,6 +4,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -59,6 +60,7 @@ func (f *Frontend) abandon(id wire.TopicID, err *api.Error) {
 		}
 		_, forward := c.op().(*wire.Forward)
 		if _, publish := c.op().(*wire.Publish); (publish || forward) && c.sends > 0 {
+			f.env.Reach(mark.DeletedInFlight)
 			f.end(c, nil, api.OutcomeUnknown.Errorf("topic %q was deleted while the message was on its way; %s", c.topic.Name, retryAdvice))
 		} else {
 			f.end(c, nil, err)

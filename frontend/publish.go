@@ -6,6 +6,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -28,6 +29,7 @@ func (f *Frontend) publish(r request, req *api.Publish) {
 		f.enqueue(r, req, topic)
 		return
 	}
+	f.env.Reach(mark.PublishHeld)
 	h := &heldPublish{request: r, publish: req}
 	held, _ := f.held.Get(req.Topic)
 	f.held.Set(req.Topic, append(held, h))

@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -96,6 +97,7 @@ func (s *Service) replace(data []byte) {
 		return
 	}
 	s.catalog, s.recent = whole, nil
+	s.cfg.Env.Reach(mark.CatalogueReplaced)
 	s.saved(s.cfg.Store.SaveBase(wire.MetadataShard, s.base()))
 	s.news = News{Changed: true, Topics: whole.Topics(), Deletions: true, Reshaped: true}
 	s.cfg.Pulse.SetMembers(whole.Members)

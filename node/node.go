@@ -16,6 +16,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
@@ -25,14 +26,14 @@ import (
 
 // Config describes a node.
 type Config struct {
-	Name    string   // For a new data folder. One that exists keeps its own.
-	Address string   // Where peers reach it, as it stands in Join.
-	Join    []string // The nodes to found a cluster with. Empty for a lone node.
-	Zone    string
-	Roles   wire.Roles
-	Limits  machine.Limits
-	Seed    [32]byte // Must differ from start to start, and from node to node.
-	Observe func(machine.Applied)
+	Name     string   // For a new data folder. One that exists keeps its own.
+	Address  string   // Where peers reach it, as it stands in Join.
+	Join     []string // The nodes to found a cluster with. Empty for a lone node.
+	Zone     string
+	Roles    wire.Roles
+	Limits   machine.Limits
+	Seed     [32]byte // Must differ from start to start, and from node to node.
+	Observer machine.Observer
 }
 
 // A Node is one member of a cluster, or one that waits to be.
@@ -64,7 +65,7 @@ type Node struct {
 // it sets the files aside and starts empty: it will rejoin as a new member.
 func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
 	random := rand.New(rand.NewChaCha8(cfg.Seed))
-	n, damage := open(cfg, disk, &machine.Env{Time: now, Rand: random, Observe: cfg.Observe})
+	n, damage := open(cfg, disk, &machine.Env{Time: now, Rand: random, Observer: cfg.Observer})
 	if !errors.Is(damage, store.ErrDamaged) || len(cfg.Join) == 0 {
 		return n, damage
 	}
@@ -72,7 +73,8 @@ func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%v, and it cannot be set aside: %w", damage, err) //nolint:errorlint // The second error is the one to act on.
 	}
-	env := &machine.Env{Time: now, Rand: random, Observe: cfg.Observe}
+	env := &machine.Env{Time: now, Rand: random, Observer: cfg.Observer}
+	env.Reach(mark.SetAside)
 	env.Notef(slog.LevelError, "%v. Its files are kept in %s/, and this node rejoins with new replicas", damage, aside)
 	return open(cfg, disk, env)
 }

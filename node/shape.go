@@ -7,6 +7,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/nodemgr"
 )
@@ -101,6 +102,7 @@ func (n *Node) tickDisk() {
 	n.host.Yield(stalled)
 	if stalled {
 		n.env.Counters.DiskStalls++
+		n.env.Reach(mark.DiskStalled)
 		n.env.Notef(slog.LevelError, "the disk has not answered for %s; this node gives up its leaderships until it does", n.limits.StallAfter)
 		n.pulse.SetPresence(wire.Stalled)
 	} else {

@@ -12,6 +12,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/transport"
@@ -173,6 +174,7 @@ func (f *Founder) Step(hello *wire.Hello) {
 		f.heard = append(f.heard, greeting{hello, f.env.Now})
 	}
 	if c := charterOf(hello); f.pledge.Charter == nil && c != nil && c.Named(f.self.Name).Folder == f.self.Folder {
+		f.env.Reach(mark.Pledged)
 		f.store(pledge{Charter: c})
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
@@ -173,6 +174,7 @@ func (m *Manager) forgetDeleted() {
 		}
 		l.deleting = true
 		if !l.forgetting[t.ID] && m.fenced(t) {
+			m.env.Reach(mark.TopicForgotten)
 			l.forgetting[t.ID] = m.replica.Propose(api.MustMarshal(entry{Forget: t.ID}))
 		}
 	}

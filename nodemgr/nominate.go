@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -37,6 +38,7 @@ func (m *Manager) nominate() {
 				nominated[nominee]++
 				m.env.Send(nominee, &wire.Nominate{Shard: shard})
 				m.env.Counters.Nominations++
+				m.env.ReachIf(v.tries > 0, mark.Renominated)
 				v = vacancy{tries: v.tries + 1, retryAt: m.env.Now.Add(renominateAfter << min(v.tries, 2))}
 			}
 			l.vacancies[shard] = v

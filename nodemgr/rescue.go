@@ -10,6 +10,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
@@ -148,6 +149,7 @@ func Rescue(env *machine.Env, p *pulse.Pulse, meta *metasvc.Service, from wire.N
 	default:
 		rescued, _ := catalog.Decode(cat.Encode()) // It is our own.
 		rescued.Revision += rescueGap
+		env.Reach(mark.ManagerRescued)
 		done.Revision = rescued.Revision + 1
 		rescued.Apply(catalog.Change{Revision: done.Revision, Reshape: catalog.Reshape{
 			Members: members, Layouts: []catalog.Relayout{afresh(wire.ManagerShard, env.Self, done.Revision)},

@@ -6,6 +6,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -58,6 +59,7 @@ func (m *Manager) nextReshape() catalog.Reshape {
 	for len(l.applicants) > 0 {
 		members := m.admit(l.applicants[0])
 		if l.applicants = l.applicants[1:]; members != nil {
+			m.env.ReachIf(len(members) > 1, mark.Succeeded)
 			return catalog.Reshape{Members: members}
 		}
 	}

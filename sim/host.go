@@ -62,7 +62,7 @@ func (h *host) boot() {
 	cfg := node.Config{
 		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles,
 		Limits: w.plan.limits, Seed: w.plan.key("boot %s %d", h.name, h.boots),
-		Observe: func(a machine.Applied) { w.audit.applied(h, a) },
+		Observer: machine.Observer{Applied: func(a machine.Applied) { w.audit.applied(h, a) }},
 	}
 	var disk machine.Disk = h.disk
 	if w.plan.has(PowerCut) && !w.calm && h.dice.oneIn(8) {

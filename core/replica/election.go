@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
@@ -117,6 +118,7 @@ func (r *Replica) noteElection() {
 		r.quietUntil = r.host.env.Now.Add(wait + r.host.env.Jitter(wait))
 		r.votedIn = term
 		r.elections++
+		r.host.env.Reach(mark.Voted)
 	}
 }
 

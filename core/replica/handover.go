@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -64,6 +65,7 @@ func (h *Host) returnLeads() {
 			r.handOver(r.layout.Replicas[:1])
 			r.touch()
 			h.env.Counters.LeadsReturned++
+			h.env.Reach(mark.LeadReturned)
 			returned++
 		}
 		return returned < maxReturns

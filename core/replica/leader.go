@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -88,6 +89,7 @@ func (r *Replica) checkServing() {
 		r.mover, r.returnAt = mover{}, r.host.env.Now.Add(r.host.limits.SteadyAfter)
 		r.endPull()
 		r.host.env.Counters.ElectionsWon++
+		r.host.env.Reach(mark.Elected)
 		r.host.pulse.Claim(r.shard, term)
 		r.sm.Serve(true)
 	}
@@ -111,6 +113,7 @@ func (r *Replica) askBarrier() {
 
 // askAgain repeats the open barriers. Raft looks at one only when an answer comes, and a lone voter gets none.
 func (r *Replica) askAgain() {
+	r.host.env.ReachIf(len(r.barriers) > 0, mark.BarrierRepeated)
 	for _, b := range slices.Backward(r.barriers) {
 		r.unasked = slices.Concat(b.passed, r.unasked)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -146,6 +147,7 @@ func (h *Host) takeMend(chunk *wire.MendChunk) {
 	case len(chunk.Batches) > 0 && chunk.Batches[0].First == m.next:
 		h.continueMending(m, chunk.Batches)
 	default:
+		h.env.Reach(mark.MendRefused)
 		if m.helpless = append(m.helpless, chunk.Pull.Of); chunk.Damaged {
 			m.damaged = append(m.damaged, chunk.Pull.Of)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -121,6 +122,7 @@ func (r *Replica) changeRoster(data []byte) error {
 		return err
 	}
 	r.roster = roster
+	r.host.env.Reach(mark.RosterChanged)
 	r.raft.ApplyConfChange(&change)
 	r.askAgain()
 	delete(r.knows, wire.ReplicaID(change.GetNodeId()))
@@ -160,6 +162,7 @@ func (r *Replica) learnCommit(envelope *wire.Raft) {
 		return
 	}
 	if slices.ContainsFunc(r.log.Entries[have-base:commit-base], func(e *pb.Entry) bool { return e.GetType() == pb.EntryConfChange }) {
+		r.host.env.Reach(mark.CommitFromVote)
 		// Raft takes a commit index only from a leader. The answer goes to nobody's node.
 		const nobody = uint64(1) << 32
 		r.step(&pb.Message{Type: pb.MsgHeartbeat.Enum(), From: new(nobody), To: new(uint64(r.id)), Term: new(status.GetTerm()), Commit: new(uint64(commit))})
@@ -171,6 +174,7 @@ func (r *Replica) learnCommit(envelope *wire.Raft) {
 // It takes all of its log for committed, since any of it may have been confirmed.
 func (r *Replica) force(epoch wire.Revision) {
 	h := r.host
+	h.env.Reach(mark.Forced)
 	r.stopServing()
 	r.endPull()
 	for _, e := range r.log.Entries[r.applied-r.log.Base.Index:] {

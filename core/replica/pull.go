@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -109,6 +110,7 @@ func (r *Replica) takeChunk(from wire.NodeID, m *wire.SnapshotChunk) {
 	p.asked, p.progressAt, p.state = wire.SnapshotPull{}, r.host.env.Now, append(p.state, m.State...)
 	// A trim is committed, so this replica will have applied it before it can serve anyone.
 	if m.First > r.host.store.Secured(r.shard) {
+		r.host.env.Reach(mark.SnapshotSkipped)
 		p.ticket = r.host.store.Skip(r.shard, m.First)
 		r.host.syncing.Add(r)
 	}
@@ -154,4 +156,5 @@ func (r *Replica) install(snapshot *pb.Snapshot) {
 	base.State = [][]byte{snapshot.GetData()}
 	r.host.store.SaveBase(r.shard, base)
 	r.host.env.Counters.SnapshotsInstalled++
+	r.host.env.Reach(mark.SnapshotInstalled)
 }

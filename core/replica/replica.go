@@ -9,6 +9,7 @@ import (
 
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -199,6 +200,7 @@ func (r *Replica) save(m *pb.Message) {
 	if m.GetSnapshot() != nil {
 		r.install(m.GetSnapshot())
 	}
+	r.host.env.ReachIf(len(entries) > 0 && wire.Index(entries[0].GetIndex()) <= r.log.Last(), mark.LogOverwritten)
 	if err := r.log.Append(entries); err != nil {
 		panic(fmt.Sprintf("replica: shard %s: %v", r.shard, err))
 	}
@@ -243,8 +245,8 @@ func (r *Replica) apply(m *pb.Message) {
 			env.Fail(fmt.Errorf("apply entry %d of shard %s: %w", r.applied, r.shard, err))
 			return
 		}
-		if env.Observe != nil {
-			env.Observe(machine.Applied{
+		if env.Applied != nil {
+			env.Applied(machine.Applied{
 				Shard: r.shard, Index: r.applied, Term: wire.Term(e.GetTerm()),
 				Roster: r.roster, Data: e.GetData(), State: func() [][]byte { return r.sm.Freeze()() },
 			})

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -48,6 +49,7 @@ func (r *Replica) offerSnapshot() *pb.Snapshot {
 			},
 		}
 		r.offer = o
+		r.host.env.Reach(mark.SnapshotOffered)
 	}
 	return r.offer.snapshot
 }
@@ -74,6 +76,7 @@ func (r *Replica) tickOffer() {
 		}
 	})
 	for _, id := range stalled {
+		r.host.env.Reach(mark.SnapshotStalled)
 		r.raft.ReportSnapshot(id, raft.SnapshotFailure)
 	}
 	if !wanted {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/transport"
 )
@@ -20,9 +21,14 @@ type Env struct {
 	Counters Counters
 	Out      Effects
 	Mail     []Mail // Not yet delivered, or packed into frames.
+	Observer
+}
 
-	// Observe, if set, lets the simulator's checkers look inside. It changes nothing.
-	Observe func(Applied)
+// An Observer lets the simulator look inside a node. It changes nothing, and any part may be nil.
+type Observer struct {
+	Applied func(Applied)
+	Stamped func(wire.Stamp) // A partition's leader has put that time on an entry.
+	mark.Watcher
 }
 
 // Mail is a message on its way to a node, which may be this one.

@@ -16,14 +16,15 @@ type clock struct {
 }
 
 // observe takes a reading. A slow beat can only make a clock seem behind, so the
-// estimate falls by little at a time, unless the clock has plainly been set back.
-func (c *clock) observe(wall wire.Stamp, now machine.Instant) {
-	const slip, setBack = time.Millisecond, time.Minute
+// estimate falls by little at a time, unless the clock has plainly been set back, which it reports.
+func (c *clock) observe(wall wire.Stamp, now machine.Instant) (setBack bool) {
+	const slip, plainly = time.Millisecond, time.Minute
 	ahead := time.Duration(int64(wall) - int64(now))
-	if c.known && ahead > c.ahead-setBack {
+	if setBack = c.known && ahead <= c.ahead-plainly; c.known && !setBack {
 		ahead = max(ahead, c.ahead-slip)
 	}
 	c.known, c.ahead = true, ahead
+	return setBack
 }
 
 // AgreedTime returns the latest time that most voters' clocks have reached, so one

@@ -13,6 +13,7 @@ import (
 
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -206,7 +207,9 @@ func (p *Pulse) Step(from wire.NodeID, beat *wire.Beat) {
 		p.news.Nodes = append(p.news.Nodes, from)
 	}
 	q.serial, q.heardAt, q.presence, q.room, q.revision = beat.Serial, p.env.Now, beat.Presence, beat.Room, beat.Revision
-	q.clock.observe(beat.Wall, p.env.Now)
+	if q.clock.observe(beat.Wall, p.env.Now) {
+		p.env.Reach(mark.ClockSetBack)
+	}
 	if q.confirmed = 0; beat.SeenBoot == p.self.boot {
 		q.confirmed = beat.SeenClaims
 	}

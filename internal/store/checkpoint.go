@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -35,6 +36,7 @@ func (s *Store) startCheckpoint() {
 	}
 	clear(s.dirty)
 	s.checkpointing, s.wanted, s.whole, s.reclaimAt, s.mends.ready = true, false, false, 0, nil
+	s.env.Reach(mark.CheckpointBegun)
 	s.env.Submit(job)
 }
 
@@ -47,6 +49,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 		}
 		if work.mend != nil {
 			s.env.Counters.FilesMended++
+			s.env.Reach(mark.SegmentMended)
 			s.env.Notef(slog.LevelInfo, "mended %s", work.segments[work.mend.segment].file(work.shard))
 		}
 	}
@@ -96,7 +99,9 @@ func (j *checkpointJob) Run(disk machine.Disk) error {
 		return err
 	}
 	if j.whole {
-		return errors.Join(writeIdentity(disk, j.identity), sweep(disk, j.written, j.states))
+		identityErr := writeIdentity(disk, j.identity)
+		_, err := sweep(disk, j.written, j.states)
+		return errors.Join(identityErr, err)
 	}
 	for _, name := range slices.Concat(obsolete, merged, j.trimmed) {
 		if err := disk.Remove(name); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -34,6 +35,7 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 	if err := r.verify(); err != nil {
 		return nil, err
 	}
+	env.ReachIf(r.endsTorn(), mark.TornTail)
 	r.manifest.Boot++
 	if err = r.secure(); errors.Is(err, machine.ErrNoSpace) && disk.Remove(reserveFile) == nil {
 		err = r.secure()
@@ -41,6 +43,7 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 	if err != nil {
 		return nil, err
 	}
+	env.ReachIf(r.swept > 0, mark.Swept)
 	s := &Store{
 		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
 		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{},
@@ -79,6 +82,7 @@ type Replay struct {
 
 	head, last cursor // The place after the last frame, and that frame's.
 	lastFrame  []byte
+	swept      int
 }
 
 type replayed struct {
@@ -172,11 +176,11 @@ func (r *Replay) apply(rec *record) error {
 func (r *Replay) verify() error {
 	// The next frame belongs at the head or at the start of the next lap, and its mark is in the same file.
 	for _, at := range []cursor{r.head, r.head.nextLap(r.identity)} {
-		mark, err := readMark(r.disk, r.identity, at.file())
+		synced, err := readMark(r.disk, r.identity, at.file())
 		if err != nil {
 			return err
 		}
-		if mark >= at.Ticket {
+		if synced >= at.Ticket {
 			return damaged(at.file(), at.At, fmt.Sprintf("frame %d was synced and is no longer intact", at.Ticket))
 		}
 	}
@@ -186,6 +190,13 @@ func (r *Replay) verify() error {
 		}
 	}
 	return nil
+}
+
+// endsTorn reports whether a frame was begun at the head.
+func (r *Replay) endsTorn() bool {
+	header, _ := r.disk.ReadAt(r.head.file(), r.head.At, frameHeaderBytes) // Advance has just read it.
+	label := r.head.label(r.identity)
+	return len(header) == frameHeaderBytes && string(header[sealBytes:]) == string(label[:])
 }
 
 // secure makes durable what may so far be only in the page cache: the last frame
@@ -207,12 +218,14 @@ func (r *Replay) secure() error {
 	if err := replaceFile(r.disk, manifestFile, appendSealed(nil, &r.manifest)); err != nil {
 		return err
 	}
-	return sweep(r.disk, r.manifest, r.states)
+	var err error
+	r.swept, err = sweep(r.disk, r.manifest, r.states)
+	return err
 }
 
 // sweep removes what an interrupted checkpoint left: files that it had begun,
 // which the WAL still covers, and files that it had already replaced.
-func sweep(disk machine.Disk, m manifest, states []shardState) error {
+func sweep(disk machine.Disk, m manifest, states []shardState) (removed int, err error) {
 	wanted := map[string]bool{}
 	dirs := []string{stateDir, partDir}
 	for _, f := range m.Files {
@@ -230,15 +243,16 @@ func sweep(disk machine.Disk, m manifest, states []shardState) error {
 	for _, dir := range dirs {
 		names, err := disk.List(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+			return removed, err
 		}
 		for _, name := range names {
 			if path := dir + "/" + name; !wanted[path] {
 				if err := disk.Remove(path); err != nil {
-					return err
+					return removed, err
 				}
+				removed++
 			}
 		}
 	}
-	return nil
+	return removed, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -88,6 +89,7 @@ func (s *Store) finishInspection(job *inspectJob, err error) {
 
 func (s *Store) rewrite(cause error) {
 	s.wanted, s.whole = true, true
+	s.env.Reach(mark.Rewritten)
 	s.env.Counters.FilesDamaged++
 	s.env.Notef(slog.LevelError, "%v; writing it again from memory", cause)
 }

@@ -26,6 +26,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -168,8 +169,11 @@ func (s *Store) Flush() {
 	// A slow checkpoint lets the WAL file grow to twice its size; then writes wait.
 	stalled := s.checkpointing && s.head.At >= 2*s.identity.WALBytes
 	switch {
-	case s.writing || stalled:
+	case s.writing:
+	case stalled:
+		s.env.Reach(mark.WALStalled)
 	case s.scrub.brokenWAL != "":
+		s.env.Reach(mark.WALRenewed)
 		s.env.Submit(&renewJob{s.identity, s.scrub.brokenWAL, s.durable})
 		s.writing, s.scrub.brokenWAL = true, ""
 	case len(s.pending) > 0:
@@ -229,10 +233,12 @@ func (s *Store) finishWrite(done machine.JobDone) {
 	_, checkpoint := done.Job.(*checkpointJob)
 	switch {
 	case errors.Is(done.Err, machine.ErrNoSpace):
+		s.env.Reach(mark.Starved)
 		s.starve(done.Job)
 		return
 	case checkpoint && errors.Is(done.Err, ErrDamaged): // It could not read the states that it was to merge.
 		s.checkpointing, s.mends.writing = false, false
+		s.env.Reach(mark.MergeUnreadable)
 		s.rewrite(done.Err)
 		return
 	case done.Err != nil:

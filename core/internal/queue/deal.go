@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -98,6 +99,7 @@ func (d *dealer) nextHand() {
 		if d.result.Hands[d.hand], _ = q.Answer(d.Hands[d.hand].Request).(*wire.Leased); d.result.Hands[d.hand] == nil {
 			return
 		}
+		q.Marks.Reach(mark.DealRepeated)
 	}
 }
 
@@ -159,6 +161,7 @@ func (d *dealer) look(f *Fact) bool {
 		d.delay(at, f, it)
 	default:
 		d.give(at, f, it)
+		d.queue.Marks.ReachIf(alone, mark.LastAttemptAlone)
 		if alone || d.count >= d.Hands[d.hand].Max {
 			d.nextHand()
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -142,6 +143,7 @@ func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 		_, verdict := g.judge(cmd.Hold)
 		if verdict == wire.OK {
 			if len(cmd.Parcels) > 0 && q.outboxFull() {
+				q.Marks.Reach(mark.OutboxFull)
 				return &wire.Failed{Cause: wire.OutboxFull}
 			}
 			g.remove(cmd.Hold.Offset)
@@ -189,6 +191,7 @@ func RequestOfShip(cmd *wire.Ship) wire.RequestID {
 func (q *Queue) receive(cmd *wire.Ship, out []Effect) []Effect {
 	from := q.inbox.sender(cmd)
 	known, _ := slices.BinarySearch(cmd.Serials, from.highest+1)
+	q.Marks.ReachIf(known > 0, mark.ShipmentRepeated)
 	batch := wire.Batch{Count: len(cmd.Serials), Records: cmd.Records}.From(wire.Offset(known))
 	batch.First, batch.Stamp = q.next, q.now
 	for _, record := range batch.All() {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -93,7 +94,9 @@ func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
 	result := p.result(batch.Sequence)
 	switch {
 	case result != nil:
+		q.Marks.Reach(mark.BatchRepeated)
 	case batch.Sequence != p.Floor+wire.Sequence(len(p.Results)) || len(p.Results) == maxUnresolved:
+		q.Marks.Reach(mark.BatchOvertook)
 		result = &wire.Retry{} // It has overtaken another, or its producer has given it up.
 	default:
 		// Refusals are part of the result, so a late copy is refused too.
@@ -153,10 +156,12 @@ func (q *Queue) consider(head wire.Head, after int) (wire.Exception, bool) {
 	if named {
 		key = keyOfID(head.ID)
 		if value, found := q.ids.get(key, q.now.Add(-q.settings.DedupWindow)); found {
+			q.Marks.Reach(mark.DuplicateID)
 			offset, _ := binary.Uvarint(value)
 			return wire.Exception{Offset: wire.Offset(offset)}, true
 		}
 		if q.ids.count >= q.limits.DedupIDs {
+			q.Marks.Reach(mark.DedupFull)
 			return wire.Exception{Cause: wire.DedupFull}, true
 		}
 	}

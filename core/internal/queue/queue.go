@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -44,6 +45,7 @@ func (Trimmed) effect()  {}
 //
 // Between kept and first are only bodies that a lease or a dead letter still needs.
 type Queue struct {
+	Marks  mark.Watcher
 	limits machine.Limits
 
 	now               wire.Stamp

@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -164,6 +165,7 @@ func (*Shed) Code(*wire.Codec) {}
 func (q *Queue) CanShed() bool { return q.timeline.settled > 0 }
 
 func (q *Queue) shed() {
+	q.Marks.Reach(mark.Shed)
 	q.markSettled() // A seek in this very entry may want them again.
 	q.dropSpans((q.timeline.settled + 1) / 2)
 }

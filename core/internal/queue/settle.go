@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -17,6 +18,7 @@ const (
 
 func (q *Queue) settle(cmd *wire.Settle) wire.Result {
 	if result := q.Answer(cmd.Request); result != nil {
+		q.Marks.Reach(mark.SettleRepeated)
 		return result
 	}
 	g := q.group(cmd.Group)
@@ -48,6 +50,7 @@ func (g *group) judge(hold wire.Hold) (item, wire.Verdict) {
 
 func (g *group) settle(cmd *wire.Settle, hold wire.Hold) wire.Verdict {
 	it, verdict := g.judge(hold)
+	g.queue.Marks.ReachIf(verdict == wire.OK && it.phase == lapsed, mark.LateSettle)
 	switch {
 	case verdict != wire.OK:
 	case cmd.Verb == wire.Ack:
@@ -73,7 +76,8 @@ func (g *group) prolong(offset wire.Offset, it item, lease time.Duration) wire.V
 	}
 	if l, found := g.lanes.Get(it.key); found && it.phase == lapsed {
 		if head, _ := g.open.Get(l.open[0]); head.lease != it.lease {
-			return wire.LeaseLost // The key has moved on.
+			g.queue.Marks.Reach(mark.KeyMovedOn)
+			return wire.LeaseLost
 		}
 	}
 	if lease <= 0 {
@@ -128,6 +132,7 @@ func (g *group) putBack(offset wire.Offset, it item, to phase, due wire.Stamp) {
 	if offset < g.queue.first {
 		g.remove(offset)
 		g.expired++
+		g.queue.Marks.Reach(mark.ExpiredWhileLeased)
 		return
 	}
 	it.phase, it.due = to, due
@@ -156,6 +161,7 @@ func (g *group) expire() {
 func (g *group) deadLetter(offset wire.Offset, it item, reason string) {
 	g.remove(offset)
 	g.deadLettered++
+	g.queue.Marks.Reach(mark.DeadLettered)
 	route := Route{DLQ: g.config.DLQ, Group: g.config.ID, GroupName: g.config.Name}
 	g.queue.outbox.add(route, Letter{Delivery: wire.Delivery{Offset: offset, Attempt: it.attempt}, Reason: reason})
 }

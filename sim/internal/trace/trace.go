@@ -1,0 +1,80 @@
+// Package trace is the file that a run of the simulator leaves: what was to
+// happen, and what did.
+//
+// A trace needs nothing else to be replayed, and no simulator at all to be looked
+// at. Start at [Trace].
+package trace
+
+import (
+	"time"
+
+	"github.com/detq/detq/linearizability"
+)
+
+// Version is the version of the format. It covers the language of the configuration and the schedule.
+const Version = 1
+
+// A Trace is one run.
+type Trace struct {
+	Release  string `json:"release"`            // Of the build that recorded it.
+	Seed     uint64 `json:"seed"`               // It decides what the schedule leaves open, such as the time that each frame takes.
+	Scenario string `json:"scenario,omitempty"` // If the run was one, its name.
+	Test     string `json:"test,omitempty"`     // If a service's own code took part, the Go test that has it.
+
+	// Configuration and Schedule are lines in the language of scenarios.
+	Configuration []string `json:"configuration"`
+	Schedule      []string `json:"schedule"`
+
+	Hash      string     `json:"trace_hash"`
+	Violation *Violation `json:"violation,omitempty"`
+
+	// The recording. It is empty if the run brought its process down.
+	Events  []Event                 `json:"-"`
+	History linearizability.History `json:"-"`
+}
+
+// A Violation is why a run failed.
+type Violation struct {
+	Checker     string `json:"checker"`
+	Event       Number `json:"event"`
+	Description string `json:"description"`
+	Undecided   bool   `json:"undecided,omitempty"`
+}
+
+// A Number counts a run's events, from 1.
+type Number uint64
+
+// An Event is one thing that happened.
+type Event struct {
+	Number Number        `json:"event"`
+	At     time.Duration `json:"at_ns"` // Simulated time since the run began.
+	Kind   Kind          `json:"kind"`
+	Node   string        `json:"node,omitempty"`
+	Peer   string        `json:"peer,omitempty"`   // Frame: whom it is for, or "*" for all.
+	Client string        `json:"client,omitempty"` // Call, Return.
+	Name   string        `json:"name,omitempty"`   // See the kinds.
+	Cause  Number        `json:"cause,omitempty"`  // Return: its call. Heal: its fault.
+	Step   int           `json:"step,omitempty"`   // The line of the schedule that it belongs to, from 1.
+	Text   string        `json:"text,omitempty"`   // For people. It may hold any bytes that users have sent.
+	Hash   uint32        `json:"hash"`             // Of the run up to and with this event.
+}
+
+// A Kind is a kind of event.
+type Kind string
+
+// The kinds of event.
+const (
+	Phase  Kind = "phase"  // Name is "set-up", "schedule", "drain" or "ruin".
+	Boot   Kind = "boot"   // Node's process has started.
+	Stop   Kind = "stop"   // Node's process has ended.
+	Frame  Kind = "frame"  // Node has sent one. Name is "beat" or "data".
+	Disk   Kind = "disk"   // A job has run on Node's disk.
+	Lead   Kind = "lead"   // Node has begun to lead the shard in Name.
+	Yield  Kind = "yield"  // It has ceased to. A Stop ends all its leads too.
+	Mark   Kind = "mark"   // Node has reached the mark in Name.
+	Note   Kind = "note"   // Node has logged a line.
+	Call   Kind = "call"   // Client has sent a request to Node. Name is its verb.
+	Return Kind = "return" // Client has its answer. Name is "ok", "no reply" or the error's name.
+	Fault  Kind = "fault"  // A fault of the kind in Name has struck Node, Client or, with neither, the network. There is one for each node.
+	Heal   Kind = "heal"   // That fault has ended. Some kinds have no end.
+)
