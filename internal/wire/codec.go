@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
 // ErrMalformed reports bytes that no encoder of this version wrote.
@@ -29,19 +30,28 @@ func Writer(buf []byte) *Codec { return &Codec{buf: buf} }
 func Reader(buf []byte) *Codec { return &Codec{buf: buf, reading: true} }
 
 // Encode appends v to buf.
-func Encode(buf []byte, v Coder) []byte {
-	c := Writer(buf)
-	v.Code(c)
-	return c.buf
-}
+func Encode(buf []byte, v Coder) []byte { return new(Codec).Encode(buf, v) }
 
 // Decode reads v, which must take up all of buf.
-func Decode(buf []byte, v Coder) error {
-	c := Reader(buf)
+func Decode(buf []byte, v Coder) error { return new(Codec).Decode(buf, v) }
+
+// Encode is [Encode] for a hot path, which keeps a Codec to save allocating one each time.
+// The Codec holds on to nothing afterwards.
+func (c *Codec) Encode(buf []byte, v Coder) []byte {
+	*c = Codec{buf: buf}
+	v.Code(c)
+	buf, c.buf = c.buf, nil
+	return buf
+}
+
+// Decode is to [Decode] what [Codec.Encode] is to [Encode].
+func (c *Codec) Decode(buf []byte, v Coder) error {
+	*c = Codec{buf: buf, reading: true}
 	v.Code(c)
 	if c.More() {
 		c.Fail("%d bytes are left over", len(c.buf))
 	}
+	c.buf = nil
 	return c.err
 }
 
@@ -69,6 +79,10 @@ func (c *Codec) Fail(format string, args ...any) {
 func Uint[T ~uint8 | ~uint16 | ~uint32 | ~uint64](c *Codec, v *T) {
 	if !c.reading {
 		c.buf = binary.AppendUvarint(c.buf, uint64(*v))
+		return
+	}
+	if len(c.buf) > 0 && c.buf[0] < 0x80 { // Most numbers take one byte.
+		*v, c.buf = T(c.buf[0]), c.buf[1:]
 		return
 	}
 	x, n := binary.Uvarint(c.buf)
@@ -149,6 +163,7 @@ func Pieces(c *Codec, v *[][]byte) {
 		n += len(piece)
 	}
 	Count(c, &n)
+	c.buf = slices.Grow(c.buf, n)
 	for _, piece := range *v {
 		c.buf = append(c.buf, piece...)
 	}
@@ -165,11 +180,17 @@ func String[T ~string](c *Codec, v *T) {
 	*v = T(b)
 }
 
-// List codes a slice whose items each take at least one byte. Memory grows with
-// the items that are really there, not with the count that the input claims.
+// trustedItems is for how many items a list makes room on the word of its count.
+const trustedItems = 64
+
+// List codes a slice whose items each take at least one byte. Past [trustedItems], memory
+// grows with the items that are really there, not with the count that the input claims.
 func List[T any](c *Codec, v *[]T, item func(*Codec, *T)) {
 	n := len(*v)
 	Count(c, &n)
+	if c.reading && n > 0 && *v == nil {
+		*v = make([]T, 0, min(n, len(c.buf), trustedItems))
+	}
 	for i := 0; i < n && c.err == nil; i++ {
 		if c.reading {
 			var zero T

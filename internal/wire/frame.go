@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 )
@@ -94,14 +95,24 @@ func StartFrame(cluster ClusterID, from, to NodeID) []byte {
 }
 
 // AppendMessage adds a message to a frame.
-func AppendMessage(frame []byte, m Message) []byte {
-	c := Writer(frame)
-	codeVariant(c, &m, Message.messageKind, newMessage)
-	return c.buf
+func AppendMessage(frame []byte, m Message) []byte { return new(Codec).AppendMessage(frame, m) }
+
+// AppendMessage is to [AppendMessage] what [Codec.Encode] is to [Encode].
+func (c *Codec) AppendMessage(frame []byte, m Message) []byte {
+	return c.Encode(binary.AppendUvarint(frame, uint64(m.messageKind())), m)
 }
 
 // ParseFrame decodes a frame whole, or not at all.
-func ParseFrame(data []byte) (Frame, error) {
+func ParseFrame(data []byte) (Frame, error) { return new(Parser).Parse(data) }
+
+// A Parser decodes one frame after another, and allocates only their messages.
+type Parser struct {
+	codec    Codec
+	messages [8]Message // A frame with more gets a slice of its own.
+}
+
+// Parse is [ParseFrame], except that the next call reuses the slice of messages.
+func (p *Parser) Parse(data []byte) (Frame, error) {
 	var f Frame
 	if len(data) == 0 || data[0] == 0 {
 		return f, fmt.Errorf("%w: a frame has no version", ErrMalformed)
@@ -110,10 +121,14 @@ func ParseFrame(data []byte) (Frame, error) {
 		return f, fmt.Errorf("frame format %d was %w, and this one reads up to %d; upgrade this node",
 			data[0], ErrNewerVersion, Version)
 	}
-	c := Reader(data[1:])
+	*p = Parser{codec: Codec{buf: data[1:], reading: true}}
+	c := &p.codec
 	Fixed(c, &f.Cluster)
 	Uint(c, &f.From)
 	Uint(c, &f.To)
+	if c.More() {
+		f.Messages = p.messages[:0]
+	}
 	for c.More() {
 		var m Message
 		codeVariant(c, &m, Message.messageKind, newMessage)

@@ -9,7 +9,7 @@ package wire
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
+	"strconv"
 	"time"
 )
 
@@ -82,7 +82,9 @@ func (s Shard) Topic() TopicID { return TopicID(s >> 16) }
 // Partition returns the shard's partition.
 func (s Shard) Partition() Partition { return Partition(s) }
 
-func (s Shard) String() string { return fmt.Sprintf("%d-%d", s.Topic(), s.Partition()) }
+func (s Shard) String() string {
+	return strconv.FormatUint(uint64(s.Topic()), 10) + "-" + strconv.FormatUint(uint64(s.Partition()), 10)
+}
 
 // ReplicaID is a replica's id in Raft. It holds the node's id, so a message can
 // be routed without a table, and a serial number, so that a shard can come back

@@ -18,33 +18,57 @@ func (m *Raft) Code(c *Codec) {
 	Uint(c, &m.Shard)
 	Uint(c, &m.Commit)
 	Uint(c, &m.CommitTerm)
-	msg := m.Msg
-	// One allocation holds every field that pb.Message points at.
-	f := &struct {
-		from, to, term, logTerm, index, commit, hint uint64
-		reject                                       bool
-	}{
-		msg.GetFrom(), msg.GetTo(), msg.GetTerm(), msg.GetLogTerm(),
-		msg.GetIndex(), msg.GetCommit(), msg.GetRejectHint(), msg.GetReject(),
+	if c.reading {
+		// One allocation holds the message and every field that it points at.
+		whole := new(struct {
+			msg    pb.Message
+			fields raftFields
+		})
+		whole.fields.Code(c)
+		whole.fields.lendTo(&whole.msg)
+		m.Msg = &whole.msg
+	} else {
+		fields := fieldsOf(m.Msg)
+		fields.Code(c)
 	}
-	msgType, context, entries, snapshot := uint8(msg.GetType()), msg.GetContext(), msg.GetEntries(), msg.GetSnapshot()
+	context, entries, snapshot := m.Msg.GetContext(), m.Msg.GetEntries(), m.Msg.GetSnapshot()
+	Bytes(c, &context)
+	List(c, &entries, Entry)
+	if m.Msg.GetType() == pb.MsgSnap {
+		codeSnapshot(c, &snapshot)
+	}
+	if c.reading {
+		m.Msg.Context, m.Msg.Entries, m.Msg.Snapshot = context, entries, snapshot
+	}
+}
+
+// raftFields are the numbers and flags of a pb.Message, which holds each behind a pointer.
+type raftFields struct {
+	from, to, term, logTerm, index, commit, hint uint64
+	msgType                                      pb.MessageType
+	reject                                       bool
+}
+
+func fieldsOf(m *pb.Message) raftFields {
+	return raftFields{
+		m.GetFrom(), m.GetTo(), m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(), m.GetRejectHint(),
+		m.GetType(), m.GetReject(),
+	}
+}
+
+func (f *raftFields) lendTo(m *pb.Message) {
+	m.From, m.To, m.Term, m.LogTerm, m.Index, m.Commit, m.RejectHint = &f.from, &f.to, &f.term, &f.logTerm, &f.index, &f.commit, &f.hint
+	m.Type, m.Reject = &f.msgType, &f.reject
+}
+
+func (f *raftFields) Code(c *Codec) {
+	msgType := uint8(f.msgType)
 	Uint(c, &msgType)
+	f.msgType = pb.MessageType(msgType)
 	for _, v := range [...]*uint64{&f.from, &f.to, &f.term, &f.logTerm, &f.index, &f.commit, &f.hint} {
 		Uint(c, v)
 	}
 	Bool(c, &f.reject)
-	Bytes(c, &context)
-	List(c, &entries, Entry)
-	if pb.MessageType(msgType) == pb.MsgSnap {
-		codeSnapshot(c, &snapshot)
-	}
-	if c.reading {
-		m.Msg = &pb.Message{
-			Type: pb.MessageType(msgType).Enum(), From: &f.from, To: &f.to, Term: &f.term,
-			LogTerm: &f.logTerm, Index: &f.index, Commit: &f.commit, RejectHint: &f.hint,
-			Reject: &f.reject, Context: context, Entries: entries, Snapshot: snapshot,
-		}
-	}
 }
 
 // Entry codes one entry of a Raft log.
@@ -55,7 +79,14 @@ func Entry(c *Codec, e **pb.Entry) {
 	Uint(c, &entryType)
 	Bytes(c, &data)
 	if c.reading {
-		*e = &pb.Entry{Term: new(term), Index: new(index), Type: pb.EntryType(entryType).Enum(), Data: data}
+		// One allocation holds the entry and every field that it points at.
+		whole := &struct {
+			entry       pb.Entry
+			term, index uint64
+			entryType   pb.EntryType
+		}{term: term, index: index, entryType: pb.EntryType(entryType)}
+		*e = &whole.entry
+		(*e).Term, (*e).Index, (*e).Type, (*e).Data = &whole.term, &whole.index, &whole.entryType, data
 	}
 }
 
