@@ -1,30 +1,44 @@
 package machine
 
+import "slices"
+
+// shortList is the length up to which searching a list costs less than keeping a map.
+const shortList = 16
+
 // A Worklist is a set that keeps the order of arrival, so that working through it
 // is deterministic. The zero Worklist is empty.
 type Worklist[T comparable] struct {
 	items []T
-	has   map[T]struct{}
+	later map[T]struct{} // The items after the first shortList.
+	taken []T            // What Take last returned. The two slices are used in turn.
 }
 
 // Add puts an item on the list, unless it is there.
 func (w *Worklist[T]) Add(item T) {
-	if _, ok := w.has[item]; ok {
+	if slices.Contains(w.items[:min(len(w.items), shortList)], item) {
 		return
 	}
-	if w.has == nil {
-		w.has = map[T]struct{}{}
+	if len(w.items) >= shortList {
+		if _, ok := w.later[item]; ok {
+			return
+		}
+		if w.later == nil {
+			w.later = map[T]struct{}{}
+		}
+		w.later[item] = struct{}{}
 	}
-	w.has[item] = struct{}{}
 	w.items = append(w.items, item)
 }
 
-// Take empties the list and returns what was on it.
+// Take empties the list and returns what was on it, which is valid until the next Take.
 func (w *Worklist[T]) Take() []T {
-	items := w.items
-	w.items = nil
-	for _, item := range items {
-		delete(w.has, item) // Unlike clear, this does not cost as much as the map once held.
+	if len(w.items)+len(w.taken) == 0 {
+		return nil
 	}
-	return items
+	for _, item := range w.items[min(len(w.items), shortList):] {
+		delete(w.later, item) // Unlike clear, this does not cost as much as the map once held.
+	}
+	clear(w.taken)
+	w.items, w.taken = w.taken[:0], w.items
+	return w.taken
 }
