@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/machine"
@@ -15,7 +16,7 @@ import (
 const maxFrameBytes = 1 << 20
 
 func (n *Node) receive(data machine.Frame) {
-	frame, err := wire.ParseFrame(data)
+	frame, err := n.parser.Parse(data)
 	switch {
 	case err != nil:
 		n.reject(err)
@@ -128,8 +129,13 @@ func (n *Node) sortMail() bool {
 
 // An outbox gathers one step's messages into a frame for each peer.
 type outbox struct {
-	frames map[peer][]byte
-	peers  machine.Worklist[peer]
+	codec  wire.Codec
+	drafts []draft // In the order of their first messages.
+}
+
+type draft struct {
+	to    peer
+	frame []byte // Nil if it has filled up and left.
 }
 
 type peer struct {
@@ -139,31 +145,32 @@ type peer struct {
 
 func (o *outbox) add(env *machine.Env, cluster wire.ClusterID, to peer, msg wire.Message) {
 	_, beat := msg.(*wire.Beat)
-	frame := o.frames[to]
-	if frame == nil || beat {
+	i := slices.IndexFunc(o.drafts, func(d draft) bool { return d.to == to })
+	var frame []byte
+	if i >= 0 && !beat {
+		frame, o.drafts[i].frame = o.drafts[i].frame, nil
+	}
+	if frame == nil {
 		frame = wire.StartFrame(cluster, env.Self, to.id)
 	}
-	frame = wire.AppendMessage(frame, msg)
+	frame = o.codec.AppendMessage(frame, msg)
 	switch {
 	case beat:
 		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Class: transport.Beat, Frame: frame})
 	case len(frame) >= maxFrameBytes:
-		delete(o.frames, to)
 		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Frame: frame})
+	case i >= 0:
+		o.drafts[i].frame = frame
 	default:
-		if o.frames == nil {
-			o.frames = map[peer][]byte{}
-		}
-		o.frames[to] = frame
-		o.peers.Add(to)
+		o.drafts = append(o.drafts, draft{to, frame})
 	}
 }
 
 func (o *outbox) flush(env *machine.Env) {
-	for _, to := range o.peers.Take() {
-		if frame := o.frames[to]; frame != nil {
-			delete(o.frames, to)
-			env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Frame: frame})
+	for _, d := range o.drafts {
+		if d.frame != nil {
+			env.Out.Sends = append(env.Out.Sends, machine.Send{To: d.to.name, Frame: d.frame})
 		}
 	}
+	o.drafts = reuse(o.drafts)
 }

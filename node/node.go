@@ -45,6 +45,7 @@ type Node struct {
 	founder *nodemgr.Founder
 	tickAt  machine.Instant
 	noteAt  machine.Instant // Before then, rejected frames are only counted.
+	parser  wire.Parser
 	out     outbox
 	life    lifecycle
 	shape   shape
