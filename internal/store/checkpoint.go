@@ -22,6 +22,7 @@ func (s *Store) startCheckpoint() {
 	if s.whole {
 		maps.Copy(s.dirty, s.shards)
 	}
+	job.work = make([]shardWork, 0, len(s.dirty))
 	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
 		work := shardWork{shardState: shardState{shard: id, dropped: true}, of: s.dirty[id]}
 		if sh := work.of; sh != nil {
@@ -86,7 +87,7 @@ type shardWork struct {
 func (*checkpointJob) Lane() machine.Lane { return machine.CheckpointLane }
 
 func (j *checkpointJob) Run(disk machine.Disk) error {
-	j.states, j.written = nil, j.manifest
+	j.states, j.written = make([]shardState, 0, len(j.work)), j.manifest
 	obsolete, err := j.writeSegments(disk)
 	if err != nil {
 		return err
@@ -95,7 +96,7 @@ func (j *checkpointJob) Run(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(disk, manifestFile, appendSealed(nil, &j.written)); err != nil {
+	if err := replaceFile(disk, manifestFile, appendSealed(new(wire.Codec), nil, &j.written)); err != nil {
 		return err
 	}
 	if j.whole {
@@ -137,22 +138,24 @@ func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err
 
 // writeStates adds a file to the manifest's chain, and returns the files that it replaces.
 func (j *checkpointJob) writeStates(disk machine.Disk) (obsolete []string, err error) {
-	states, chain := j.states, j.manifest.Files
+	states, chain := slices.Clone(j.states), j.manifest.Files
+	var merged map[wire.Shard]stateBlock
 	if j.whole {
 		chain = nil
 	} else if needsMerge(chain) {
-		if states, err = readStates(disk, chain, states...); err != nil {
+		if merged, err = readBlocks(disk, chain); err != nil {
 			return nil, err
 		}
+		for _, st := range states {
+			delete(merged, st.shard)
+		}
+		states = slices.DeleteFunc(states, func(st shardState) bool { return st.dropped })
 		for _, f := range chain {
 			obsolete = append(obsolete, f.name())
 		}
 		chain = nil
 	}
-	var data []byte
-	for i := range states {
-		data = appendSealed(data, &states[i])
-	}
+	data := encodeStates(states, merged)
 	file := stateFile{Serial: j.manifest.Serial, Size: int64(len(data)), Checksum: crc32.ChecksumIEEE(data)}
 	j.written.Files = append(slices.Clip(chain), file)
 	if err := writeFile(disk, file.name(), data); err != nil {

@@ -124,7 +124,7 @@ func create(disk machine.Disk, id Identity) error {
 		return err
 	}
 	first := manifest{Identity: id, Start: cursor{At: 2 * int64(id.SectorBytes), Ticket: 1}}
-	if err := replaceFile(disk, manifestFile, appendSealed(nil, &first)); err != nil {
+	if err := replaceFile(disk, manifestFile, appendSealed(new(wire.Codec), nil, &first)); err != nil {
 		return err
 	}
 	return writeIdentity(disk, id)

@@ -26,6 +26,13 @@ type Base struct {
 	Frozen func() [][]byte
 }
 
+// thaw replaces Frozen by the state that it gives.
+func (b *Base) thaw() {
+	if b.Frozen != nil {
+		b.State, b.Frozen = b.Frozen(), nil
+	}
+}
+
 // Hard is what Raft has promised.
 type Hard struct {
 	Term   wire.Term

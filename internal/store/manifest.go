@@ -38,7 +38,7 @@ func readManifest(disk machine.Disk) (manifest, error) {
 	if err != nil {
 		return m, damagedIfMissing(manifestFile, err)
 	}
-	_, err = decodeSealed(data, &m, manifestFile, 0)
+	_, err = decodeSealed(new(wire.Codec), data, &m, manifestFile, 0)
 	return m, err
 }
 
@@ -54,17 +54,18 @@ func (f *stateFile) Code(c *wire.Codec) {
 	wire.Uint(c, &f.Checksum)
 }
 
-func (f stateFile) name() string { return fmt.Sprintf("%s/%012d.state", stateDir, f.Serial) }
+func (f stateFile) name() string { return stateDir + "/" + zeroPadded(f.Serial, 12) + ".state" }
 
 func (f stateFile) read(disk machine.Disk) ([]byte, error) {
-	data, err := readFile(disk, f.name())
+	name := f.name()
+	data, err := readFile(disk, name)
 	switch {
 	case err != nil:
-		return nil, damagedIfMissing(f.name(), err)
+		return nil, damagedIfMissing(name, err)
 	case int64(len(data)) != f.Size:
-		return nil, damaged(f.name(), int64(len(data)), fmt.Sprintf("the file should have %d bytes", f.Size))
+		return nil, damaged(name, int64(len(data)), fmt.Sprintf("the file should have %d bytes", f.Size))
 	case crc32.ChecksumIEEE(data) != f.Checksum: // Not the blocks' polynomial, under which any intact block sums up alike.
-		return nil, damaged(f.name(), 0, "the file fails its checksum")
+		return nil, damaged(name, 0, "the file fails its checksum")
 	default:
 		return data, nil
 	}
@@ -79,41 +80,109 @@ type shardState struct {
 	segments []segment
 }
 
-func (s *shardState) Code(c *wire.Codec) {
+func (s *shardState) codeHead(c *wire.Codec) {
 	wire.Uint(c, &s.shard)
-	if wire.Bool(c, &s.dropped); !s.dropped {
+	wire.Bool(c, &s.dropped)
+}
+
+func (s *shardState) Code(c *wire.Codec) {
+	if s.codeHead(c); !s.dropped {
 		s.image.Code(c)
 		wire.Uint(c, &s.first)
 		wire.Structs(c, &s.segments)
 	}
 }
 
-// readStates returns the shards that a chain of files holds, with newer states on top.
-func readStates(disk machine.Disk, files []stateFile, newer ...shardState) ([]shardState, error) {
-	latest := map[wire.Shard]shardState{}
+// sizeHint returns about how many bytes the state's block takes. It must not be frozen.
+func (s *shardState) sizeHint() int {
+	const fixedBytes, entryBytes, segmentBytes, indexBytes = 128, 12, 32, 16
+	size := fixedBytes
+	for _, piece := range s.image.Base.State {
+		size += len(piece)
+	}
+	for _, e := range s.image.Entries {
+		size += entryBytes + len(e.GetData())
+	}
+	for _, seg := range s.segments {
+		size += segmentBytes + indexBytes*len(seg.Index)
+	}
+	return size
+}
+
+// A stateBlock is a shardState as it stands in a file: intact, but not decoded.
+type stateBlock struct {
+	sealed []byte
+	file   string
+	at     int64
+}
+
+// readBlocks returns the last block of each shard that a chain of files holds and does not drop.
+func readBlocks(disk machine.Disk, files []stateFile) (map[wire.Shard]stateBlock, error) {
+	latest := map[wire.Shard]stateBlock{}
 	for _, f := range files {
 		data, err := f.read(disk)
 		if err != nil {
 			return nil, err
 		}
-		for len(data) > 0 {
-			var st shardState
-			if data, err = decodeSealed(data, &st, f.name(), f.Size-int64(len(data))); err != nil {
-				return nil, err
+		for name := f.name(); len(data) > 0; {
+			at := f.Size - int64(len(data))
+			content, rest, ok := unseal(data)
+			if !ok {
+				return nil, damaged(name, at, brokenBlock)
 			}
-			latest[st.shard] = st
+			var st shardState
+			c := wire.Reader(content)
+			switch st.codeHead(c); {
+			case c.Err() != nil:
+				return nil, damaged(name, at, c.Err().Error())
+			case st.dropped:
+				delete(latest, st.shard)
+			default:
+				latest[st.shard] = stateBlock{data[:len(data)-len(rest)], name, at}
+			}
+			data = rest
 		}
 	}
-	for _, st := range newer {
-		latest[st.shard] = st
+	return latest, nil
+}
+
+// readStates returns the shards that a chain of files holds.
+func readStates(disk machine.Disk, files []stateFile) ([]shardState, error) {
+	blocks, err := readBlocks(disk, files)
+	if err != nil {
+		return nil, err
 	}
-	var states []shardState
-	for _, id := range slices.Sorted(maps.Keys(latest)) {
-		if !latest[id].dropped {
-			states = append(states, latest[id])
+	var c wire.Codec
+	states := make([]shardState, len(blocks))
+	for i, id := range slices.Sorted(maps.Keys(blocks)) {
+		b := blocks[id]
+		if err := c.Decode(b.sealed[sealBytes:], &states[i]); err != nil {
+			return nil, damaged(b.file, b.at, err.Error())
 		}
 	}
 	return states, nil
+}
+
+// encodeStates returns a state file that holds states, and the blocks of other shards as they are.
+func encodeStates(states []shardState, blocks map[wire.Shard]stateBlock) []byte {
+	kept, size := slices.Sorted(maps.Keys(blocks)), 0
+	for _, id := range kept {
+		size += len(blocks[id].sealed)
+	}
+	for i := range states {
+		states[i].image.Base.thaw()
+		size += states[i].sizeHint()
+	}
+	var c wire.Codec
+	data := make([]byte, 0, size)
+	for len(states)+len(kept) > 0 { // Both are sorted by shard, and so is the file.
+		if len(kept) == 0 || len(states) > 0 && states[0].shard < kept[0] {
+			data, states = appendSealed(&c, data, &states[0]), states[1:]
+		} else {
+			data, kept = append(data, blocks[kept[0]].sealed...), kept[1:]
+		}
+	}
+	return data
 }
 
 func needsMerge(chain []stateFile) bool {

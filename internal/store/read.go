@@ -18,6 +18,7 @@ type readJob struct {
 	query   Query
 	done    func([]wire.Batch, error) // Called by the store, not by Run.
 	batches []wire.Batch
+	codec   wire.Codec
 }
 
 func (j *readJob) Lane() machine.Lane { return j.lane }
@@ -61,7 +62,7 @@ func (j *readJob) index(disk machine.Disk, name string) (segmentIndex, error) {
 		return nil, damagedIfMissing(name, err)
 	}
 	var index segmentIndex
-	_, err = decodeSealed(footer, &index, name, j.segment.Size)
+	_, err = decodeSealed(&j.codec, footer, &index, name, j.segment.Size)
 	return index, err
 }
 
@@ -71,9 +72,10 @@ func (j *readJob) readSpan(disk machine.Disk, name string, from indexEntry, end 
 	if err != nil {
 		return damagedIfMissing(name, err)
 	}
+	var b block // Shared, so that it is allocated once.
 	for at, next := from.At, from.First; at < end; {
-		var b block
-		rest, err := decodeSealed(data, &b, name, at)
+		b = block{}
+		rest, err := decodeSealed(&j.codec, data, &b, name, at)
 		if err != nil {
 			return err
 		}

@@ -215,7 +215,7 @@ func (r *Replay) secure() error {
 	if err := new(syncJob).Run(r.disk); err != nil {
 		return err
 	}
-	if err := replaceFile(r.disk, manifestFile, appendSealed(nil, &r.manifest)); err != nil {
+	if err := replaceFile(r.disk, manifestFile, appendSealed(new(wire.Codec), nil, &r.manifest)); err != nil {
 		return err
 	}
 	var err error

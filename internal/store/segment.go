@@ -3,6 +3,8 @@ package store
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
@@ -44,10 +46,17 @@ func (b *block) Code(c *wire.Codec) {
 func shardDir(id wire.Shard) string { return partDir + "/" + id.String() }
 
 func (s *segment) file(id wire.Shard) string {
+	mended := ""
 	if s.Mended != 0 {
-		return fmt.Sprintf("%s/%020d.%d.seg", shardDir(id), s.First, s.Mended)
+		mended = "." + strconv.FormatUint(s.Mended, 10)
 	}
-	return fmt.Sprintf("%s/%020d.seg", shardDir(id), s.First)
+	return shardDir(id) + "/" + zeroPadded(uint64(s.First), 20) + mended + ".seg"
+}
+
+// zeroPadded is the verb %0*d at a fraction of the cost. Every read names its file.
+func zeroPadded(n uint64, width int) string {
+	digits := strconv.FormatUint(n, 10)
+	return strings.Repeat("0", max(width-len(digits), 0)) + digits
 }
 
 func (s *segment) checkSize(disk machine.Disk, id wire.Shard) error {
@@ -79,6 +88,7 @@ func (x *segmentIndex) Code(c *wire.Codec) {
 type segmentWriter struct {
 	disk   machine.Disk
 	limits machine.Limits
+	codec  wire.Codec
 	buf    []byte
 	dirs   []string // With new entries.
 }
@@ -124,12 +134,12 @@ func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) 
 			if n := len(seg.Index); n == 0 || seg.Size-seg.Index[n-1].At >= int64(w.limits.IndexBytes) {
 				seg.Index = append(seg.Index, indexEntry{b.First, b.Stamp, seg.Size})
 			}
-			w.buf = appendSealed(w.buf, &block{id, *b})
+			w.buf = appendSealed(&w.codec, w.buf, &block{id, *b})
 			seg.Next, seg.LastStamp, seg.Size = b.Next(), b.Stamp, start+int64(len(w.buf))
 			batches = batches[1:]
 		}
 		if seg.Size >= int64(w.limits.SegmentBytes) {
-			w.buf = appendSealed(w.buf, &seg.Index)
+			w.buf = appendSealed(&w.codec, w.buf, &seg.Index)
 			seg.FooterBytes, seg.Index = len(w.buf)-int(seg.Size-start), nil
 		}
 		if err := w.disk.WriteAt(name, start, w.buf); err != nil {

@@ -59,6 +59,7 @@ type Store struct {
 	head    cursor // Where the next frame goes.
 	pending []byte // The next frame: room for its header, then records. Raft's flow control bounds it.
 	spare   []byte
+	codec   wire.Codec
 	writing bool
 	durable Ticket
 	markAt  machine.Instant // When to sync the last mark, if it needs that.
@@ -150,7 +151,7 @@ func (s *Store) save(r *record) Ticket {
 	if len(s.pending) == 0 {
 		s.pending = append(s.pending, make([]byte, frameHeaderBytes)...)
 	}
-	s.pending = wire.Encode(s.pending, r)
+	s.pending = s.codec.Encode(s.pending, r)
 	s.Touch(r.shard)
 	return s.head.Ticket
 }

@@ -170,6 +170,8 @@ func readFrame(disk machine.Disk, id Identity, at cursor) ([]byte, error) {
 // follows it, a size, and that many bytes.
 const sealBytes = 8
 
+const brokenBlock = "a block is cut off or fails its checksum"
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // seal fills in the first sealBytes of a block.
@@ -180,9 +182,9 @@ func seal(block []byte) []byte {
 }
 
 // appendSealed adds v to buf as a block.
-func appendSealed(buf []byte, v wire.Coder) []byte {
+func appendSealed(c *wire.Codec, buf []byte, v wire.Coder) []byte {
 	start := len(buf)
-	buf = wire.Encode(append(buf, make([]byte, sealBytes)...), v)
+	buf = c.Encode(append(buf, make([]byte, sealBytes)...), v)
 	seal(buf[start:])
 	return buf
 }
@@ -200,12 +202,12 @@ func unseal(data []byte) (content, rest []byte, ok bool) {
 }
 
 // decodeSealed reads the first block of data into v. The block stood at a place in a file.
-func decodeSealed(data []byte, v wire.Coder, name string, at int64) (rest []byte, err error) {
+func decodeSealed(c *wire.Codec, data []byte, v wire.Coder, name string, at int64) (rest []byte, err error) {
 	content, rest, ok := unseal(data)
 	if !ok {
-		return nil, damaged(name, at, "a block is cut off or fails its checksum")
+		return nil, damaged(name, at, brokenBlock)
 	}
-	if err := wire.Decode(content, v); err != nil {
+	if err := c.Decode(content, v); err != nil {
 		return nil, damaged(name, at, err.Error())
 	}
 	return rest, nil
