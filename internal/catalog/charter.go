@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
@@ -83,8 +84,8 @@ func (c *Charter) Keepers(role wire.Roles) []Member {
 
 // Member returns the member with an id, or the zero Member.
 func (c *Charter) Member(id wire.NodeID) Member {
-	i, found := slices.BinarySearchFunc(c.Members, id, func(m Member, id wire.NodeID) int { return cmp.Compare(m.ID, id) })
-	if !found {
+	i := sort.Search(len(c.Members), func(i int) bool { return c.Members[i].ID >= id }) // By index, not to copy each.
+	if i == len(c.Members) || c.Members[i].ID != id {
 		return Member{}
 	}
 	return c.Members[i]

@@ -9,6 +9,7 @@ package pulse
 import (
 	"log/slog"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/detq/detq/internal/catalog"
@@ -97,8 +98,8 @@ func (p *Pulse) SetMembers(members []catalog.Member) {
 }
 
 func (p *Pulse) peer(id wire.NodeID) *peer {
-	i, found := slices.BinarySearchFunc(p.peers, id, func(q *peer, id wire.NodeID) int { return int(q.ID) - int(id) })
-	if !found {
+	i := sort.Search(len(p.peers), func(i int) bool { return p.peers[i].ID >= id }) // Inlined, unlike the search in slices.
+	if i == len(p.peers) || p.peers[i].ID != id {
 		return &peer{}
 	}
 	return p.peers[i]
