@@ -28,6 +28,7 @@ type Config struct {
 type Service struct {
 	cfg     Config
 	catalog *catalog.Catalog
+	encoder catalog.Encoder
 	news    News
 
 	recent   [][]byte // The changes that led to the present revision, for peers that pull.
@@ -85,7 +86,7 @@ func (s *Service) TakeNews() News {
 }
 
 func (s *Service) base() store.Base {
-	return store.Base{Index: wire.Index(s.catalog.Revision), State: [][]byte{s.catalog.Encode()}}
+	return store.Base{Index: wire.Index(s.catalog.Revision), State: [][]byte{s.encoder.Encode(s.catalog)}}
 }
 
 func (s *Service) saved(ticket store.Ticket) {

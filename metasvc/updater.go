@@ -1,6 +1,7 @@
 package metasvc
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"time"
@@ -71,11 +72,14 @@ func (s *Service) servePull(from wire.NodeID, have wire.Revision) {
 	case missing <= wire.Revision(len(s.recent)):
 		s.cfg.Env.Send(from, &wire.MetadataPush{Changes: s.recent[len(s.recent)-int(missing):]})
 	default:
-		s.cfg.Env.Send(from, &wire.MetadataPush{Whole: s.catalog.Encode()})
+		s.cfg.Env.Send(from, &wire.MetadataPush{Whole: s.encoder.Encode(s.catalog)})
 	}
 }
 
 func (s *Service) apply(data []byte) {
+	if slices.ContainsFunc(s.recent, func(known []byte) bool { return bytes.Equal(known, data) }) {
+		return // Most changes come twice, and comparing costs far less than decoding.
+	}
 	var change catalog.Change
 	if json.Unmarshal(data, &change) != nil || change.Revision != s.catalog.Revision+1 {
 		return // An old one, or one after a gap that a pull will fill.

@@ -151,7 +151,7 @@ func (m *Manager) React(news pulse.News) {
 // Tick does the leader's rounds, and repairs this node's own copy of the catalogue.
 func (m *Manager) Tick() {
 	if m.meta.Catalog().Revision < m.state.catalog.Revision {
-		m.env.Send(m.env.Self, &wire.MetadataPush{Whole: m.state.catalog.Encode()})
+		m.env.Send(m.env.Self, &wire.MetadataPush{Whole: m.state.encoder.Encode(m.state.catalog)})
 	}
 	if m.leading == nil {
 		return

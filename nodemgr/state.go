@@ -1,6 +1,7 @@
 package nodemgr
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -32,12 +33,15 @@ type outcome struct {
 	Topic    wire.TopicID   `json:"topic,omitempty"`
 	Deletion bool           `json:"deletion,omitempty"`
 	Refusal  *api.Error     `json:"refusal,omitempty"`
+
+	encoded []byte // As JSON, once a checkpoint has needed that.
 }
 
 // state is what the node manager replicates.
 type state struct {
 	catalog  *catalog.Catalog
 	outcomes []outcome
+	encoder  catalog.Encoder
 }
 
 type stateDocument struct {
@@ -47,8 +51,21 @@ type stateDocument struct {
 
 func newState(charter catalog.Charter) *state { return &state{catalog: catalog.New(charter)} }
 
+// encode returns a [stateDocument]. It is put together from parts, since few of them change between two checkpoints.
 func (s *state) encode() []byte {
-	return api.MustMarshal(stateDocument{s.catalog.Encode(), s.outcomes})
+	cat := s.encoder.Encode(s.catalog)
+	if len(s.outcomes) == 0 {
+		return slices.Concat([]byte(`{"catalog":`), cat, []byte("}"))
+	}
+	outcomes := make([][]byte, len(s.outcomes))
+	for i := range s.outcomes {
+		o := &s.outcomes[i]
+		if o.encoded == nil {
+			o.encoded = api.MustMarshal(o)
+		}
+		outcomes[i] = o.encoded
+	}
+	return slices.Concat([]byte(`{"catalog":`), cat, []byte(`,"outcomes":[`), bytes.Join(outcomes, []byte(",")), []byte("]}"))
 }
 
 func decodeState(data []byte) (*state, error) {

@@ -59,6 +59,19 @@ func drawChange(t *rapid.T, c *Catalog) Change {
 	return change
 }
 
+func TestAnEncoderGivesWhatEncodeGives(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		c := New(NewCharter(nodes(3)))
+		var e Encoder
+		for range rapid.IntRange(1, 20).Draw(t, "changes") {
+			if got, want := e.Encode(c), c.Encode(); !bytes.Equal(got, want) {
+				t.Fatalf("got %s, want %s", got, want)
+			}
+			c.Apply(drawChange(t, c))
+		}
+	})
+}
+
 func TestRestoreFromAnyRevisionGivesTheSameCatalogue(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		c := New(NewCharter(nodes(3)))
