@@ -43,7 +43,9 @@ type Broker struct {
 	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
 	timed   btree.Map[wire.Shard, *leader] // Have a deadline.
 	effects []queue.Effect                 // Scratch space.
+	entry   queue.Entry                    // Scratch space.
 	encoded []byte                         // Scratch space.
+	codec   wire.Codec
 }
 
 // New returns a Broker that has opened the partitions which the catalogue places

@@ -213,7 +213,7 @@ func (l *leader) propose(now wire.Stamp) {
 			size += weight(commands[n])
 		}
 		// Raft copies what it is given, so the buffer can serve again.
-		b.encoded = wire.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
+		b.encoded = b.codec.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
 		if !l.replica.Propose(b.encoded) {
 			b.env.Reach(mark.ProposalDropped)
 			// The lead is passing on, or too much is uncommitted. Start afresh at the next tick.

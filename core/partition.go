@@ -19,12 +19,13 @@ type partition struct {
 }
 
 func (p *partition) Apply(data []byte) error {
-	var entry queue.Entry
-	if err := wire.Decode(data, &entry); err != nil {
+	b := p.broker
+	b.entry.Commands = b.entry.Commands[:0]
+	if err := b.codec.Decode(data, &b.entry); err != nil {
 		return err
 	}
-	b := p.broker
-	b.effects = p.queue.Step(&entry, b.effects[:0])
+	b.effects = p.queue.Step(&b.entry, b.effects[:0])
+	clear(b.entry.Commands)
 	for _, effect := range b.effects {
 		switch effect := effect.(type) {
 		case queue.Stored:

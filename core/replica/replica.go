@@ -212,12 +212,15 @@ func (r *Replica) save(m *pb.Message) {
 	r.afterSync(m.GetResponses())
 }
 
-// afterSync sends messages once all that the replica has saved is durable.
+// afterSync sends messages once all that the replica has saved is durable. It keeps the slice.
 func (r *Replica) afterSync(messages []*pb.Message) {
-	if n := len(r.unsynced); n > 0 {
-		r.unsynced[n-1].responses = append(r.unsynced[n-1].responses, messages...)
-	} else {
+	switch n := len(r.unsynced); {
+	case n == 0:
 		r.sendAll(messages)
+	case r.unsynced[n-1].responses == nil:
+		r.unsynced[n-1].responses = messages
+	default:
+		r.unsynced[n-1].responses = append(r.unsynced[n-1].responses, messages...)
 	}
 }
 

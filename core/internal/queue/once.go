@@ -19,15 +19,19 @@ const (
 
 func (q *Queue) answerAge() time.Duration { return max(q.settings.DedupWindow, minAnswerAge) }
 
-func (q *Queue) recall(m *memo, id wire.RequestID) (result wire.Result) {
-	if data, found := m.get(keyOfRequest(id), q.now.Add(-q.answerAge())); found {
-		wire.CodeResult(wire.Reader(data), &result)
+func (q *Queue) recall(m *memo, id wire.RequestID) wire.Result {
+	data, found := m.get(keyOfRequest(id), q.now.Add(-q.answerAge()))
+	if !found {
+		return nil
 	}
+	var result wire.Result // Only here, since it is allocated.
+	wire.CodeResult(wire.Reader(data), &result)
 	return result
 }
 
 func (q *Queue) remember(m *memo, id wire.RequestID, result wire.Result) wire.Result {
-	c := wire.Writer(nil)
+	const usualBytes = 64
+	c := wire.Writer(make([]byte, 0, usualBytes))
 	wire.CodeResult(c, &result)
 	m.put(keyOfRequest(id), q.now, c.Buffer())
 	q.answers.shrink(maxAnswerBytes)

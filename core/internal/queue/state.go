@@ -13,7 +13,8 @@ import (
 // in any goroutine. Replicas at the same index give the same bytes. The tables that can
 // hold millions are only shared, and spelled later, since that would stall the node.
 func (q *Queue) Freeze() func() [][]byte {
-	head := wire.Writer(nil)
+	const usualHeadBytes = 512
+	head := wire.Writer(make([]byte, 0, usualHeadBytes))
 	q.code(head)
 	memos, delays := slices.Concat(q.ids.pieces(), q.answers.pieces(), q.decisions.pieces()), q.delays.share()
 	groups, items := make([]*group, len(q.groups)), 0
@@ -128,10 +129,13 @@ func itemCoder() func(*wire.Codec, *item) {
 
 // codeMap writes a map in order, or reads one and passes each pair to put.
 func codeMap[K ~uint64, V any](c *wire.Codec, m *btree.Map[K, V], value func(*wire.Codec, *V), put func(K, V)) {
+	n := m.Len()
+	if wire.Count(c, &n); n == 0 {
+		return
+	}
 	var last K
 	var v V // Shared, so that it is allocated once.
-	n := m.Len()
-	if wire.Count(c, &n); !c.Reading() {
+	if !c.Reading() {
 		m.Scan(func(key K, stored V) bool {
 			gap := key - last
 			last, v = key, stored
