@@ -7,6 +7,7 @@ import (
 )
 
 // Durable returns what the worst power cut would leave, for reading. It follows the disk.
+// The bytes that it gives may be the disk's own: they never change, and must not be changed.
 func (d *Disk) Durable() machine.Disk {
 	return &Dying{reader: view{root: d.root, durable: true}, disk: d}
 }

@@ -33,6 +33,7 @@ func (at *inode) walk(name string, visit func(string, *inode)) {
 // Rot replaces a file's content behind its owner's back, for good.
 func (d *Disk) Rot(name string, harm func(content []byte) []byte) {
 	if file, err := d.find(name); err == nil {
+		separate(file)
 		file.data = harm(file.data)
 		file.synced, file.dirty = slices.Clone(file.data), nil
 		d.rootSyncs++

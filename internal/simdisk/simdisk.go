@@ -29,6 +29,7 @@ type Disk struct {
 
 type inode struct {
 	data, synced []byte
+	apart        bool  // Until then synced is the start of data, in the same memory: most files only grow.
 	allocated    int64 // Bytes that it takes up besides.
 	dirty        []int // Sectors written since the last sync.
 
@@ -74,8 +75,9 @@ func (v view) names(dir *inode) map[string]*inode {
 
 func (v view) find(name string) (*inode, error) {
 	at := v.root
-	for part := range strings.SplitSeq(name, "/") {
-		if part != "." {
+	for rest, more := name, true; more; {
+		var part string
+		if part, rest, more = strings.Cut(rest, "/"); part != "." {
 			if at = v.names(at)[part]; at == nil {
 				return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 			}
@@ -84,22 +86,25 @@ func (v view) find(name string) (*inode, error) {
 	return at, nil
 }
 
-func (v view) content(name string) ([]byte, error) {
-	file, err := v.find(name)
-	switch {
-	case err != nil:
-		return nil, err
-	case v.durable:
-		return file.synced, nil
-	default:
-		return file.data, nil
+func (v view) content(file *inode) []byte {
+	if v.durable {
+		return file.synced
 	}
+	return file.data
 }
 
 func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
-	data, err := v.content(name)
+	file, err := v.find(name)
+	if err != nil {
+		return nil, err
+	}
+	data := v.content(file)
 	data = data[min(at, int64(len(data))):]
-	return slices.Clone(data[:min(size, len(data))]), err
+	data = data[:min(size, len(data))]
+	if v.durable && !file.apart { // These bytes are never written again.
+		return slices.Clip(data), nil
+	}
+	return slices.Clone(data), nil
 }
 
 func (v view) Size(name string) (int64, error) {
@@ -107,8 +112,7 @@ func (v view) Size(name string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	data, _ := v.content(name)
-	return int64(len(data)) + file.allocated, nil
+	return int64(len(v.content(file))) + file.allocated, nil
 }
 
 func (v view) List(name string) ([]string, error) {
@@ -130,21 +134,34 @@ func (d *Disk) parent(name string) (*inode, string, error) {
 
 func grow(data []byte, size int) []byte { return append(data, make([]byte, max(size-len(data), 0))...) }
 
+// separate gives each version of a file memory of its own, before the two come to differ.
+// What they have shared stays as it is, for readers of the durable version may hold it.
+func separate(file *inode) {
+	if !file.apart {
+		file.data, file.synced, file.apart = slices.Clone(file.data), slices.Clone(file.synced), true
+	}
+}
+
 // WriteAt implements [machine.Disk].
 func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 	dir, base, err := d.parent(name)
 	if err != nil {
 		return err
 	}
-	if dir.entries[base] == nil {
-		dir.change(change{add: base, inode: &inode{}})
-	}
 	file, end := dir.entries[base], int(at)+len(data)
+	if file == nil {
+		file = &inode{}
+		dir.change(change{add: base, inode: file})
+	}
 	if err := d.take(int64(end - len(file.data))); err != nil {
 		return err
 	}
-	file.data = grow(file.data, end)
-	copy(file.data[at:], data)
+	if int(at) < len(file.synced) {
+		separate(file)
+	}
+	file.data = grow(file.data, int(at))
+	overwritten := copy(file.data[at:], data)
+	file.data = append(file.data, data[overwritten:]...)
 	for sector := int(at) / d.sectorBytes; sector*d.sectorBytes < end; sector++ {
 		file.dirty = append(file.dirty, sector)
 	}
@@ -155,6 +172,10 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 func (d *Disk) persist(file *inode, sector, size int) {
 	from := sector * d.sectorBytes
 	to := min(from+size, len(file.data))
+	if !file.apart {
+		file.synced = file.data[:max(len(file.synced), to)]
+		return
+	}
 	file.synced = grow(file.synced, to)
 	copy(file.synced[from:to], file.data[from:to])
 }
@@ -166,6 +187,7 @@ func (d *Disk) Sync(name string) error {
 		return err
 	}
 	if d.Failing {
+		separate(file)
 		file.dirty = nil
 		return ErrSync
 	}
@@ -243,6 +265,7 @@ func (d *Disk) cut(at *inode, random *rand.Rand, keep float64) {
 		if random.IntN(8) == 0 {
 			size = random.IntN(size)
 		}
+		separate(at)
 		d.persist(at, sector, size)
 	}
 	for _, c := range at.changes {
@@ -250,7 +273,8 @@ func (d *Disk) cut(at *inode, random *rand.Rand, keep float64) {
 			c.applyTo(at.durable)
 		}
 	}
-	at.data, at.dirty, at.entries, at.changes = slices.Clone(at.synced), nil, maps.Clone(at.durable), nil
+	at.data, at.apart, at.dirty = at.synced, false, nil
+	at.entries, at.changes = maps.Clone(at.durable), nil
 	for _, name := range slices.Sorted(maps.Keys(at.entries)) {
 		d.cut(at.entries[name], random, keep)
 	}

@@ -121,3 +121,21 @@ func TestADyingProcessChangesNothingMore(t *testing.T) {
 		t.Errorf("the disk shows %q, of which %q is durable", seen, durable)
 	}
 }
+
+func TestDurableBytesThatWereReadNeverChange(t *testing.T) {
+	d := newDisk(t)
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, change := range map[string]func(){
+		"an overwrite": func() { must(t, d.WriteAt("d/f", 1, []byte("XX")), d.Sync("d/f")) },
+		"an append":    func() { must(t, d.WriteAt("d/f", 4, []byte("XX")), d.Sync("d/f")) },
+		"a power cut":  func() { d.PowerCut(random); must(t, d.WriteAt("d/f", 0, []byte("XX"))) },
+		"rot":          func() { d.Rot("d/f", func(content []byte) []byte { clear(content); return content }) },
+	} {
+		d = newDisk(t)
+		read, err := d.Durable().ReadAt("d/f", 0, 100)
+		must(t, err)
+		if change(); string(read) != "aabb" {
+			t.Errorf("%s has changed them to %q", name, read)
+		}
+	}
+}
