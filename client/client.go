@@ -18,7 +18,7 @@ import (
 
 // A Client is safe for concurrent use. One is enough for a process.
 type Client struct {
-	link *link.Link
+	link link.Driver
 	own  *nats.Conn // Nil if the connection is the caller's.
 }
 
@@ -72,7 +72,7 @@ func Connect(url string, opts ...Option) (*Client, error) {
 // New returns a client on an existing connection, which it leaves open. That should
 // reconnect without limit (nats.MaxReconnects(-1)), for the client ends with it.
 func New(conn *nats.Conn, opts ...Option) (*Client, error) {
-	l, err := link.Open(conn, collect(opts).Config)
+	l, err := link.Drive(conn, collect(opts).Config)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -53,6 +54,7 @@ type Stored struct {
 
 // Pending is a message on its way.
 type Pending struct {
+	link   link.Driver
 	done   chan struct{}
 	stored Stored
 	err    error
@@ -64,10 +66,7 @@ func (p *Pending) Done() <-chan struct{} { return p.done }
 // Wait returns the outcome. If ctx ends first, the message stays on its way, and the
 // error matches both [ErrOutcomeUnknown] and the context's.
 func (p *Pending) Wait(ctx context.Context) (Stored, error) {
-	select {
-	case <-p.done:
-	case <-ctx.Done():
-	}
+	p.link.Await(ctx, p.done)
 	select {
 	case <-p.done:
 		return p.stored, p.err
@@ -97,7 +96,7 @@ func (c *Client) publish(ctx context.Context, m *Message, heeded bool) (*Pending
 	if err != nil {
 		return nil, err
 	}
-	p := &Pending{done: make(chan struct{})}
+	p := &Pending{link: c.link, done: make(chan struct{})}
 	err = c.link.Publish(ctx, request, heeded, func(got api.Published, err *api.Error) {
 		if p.stored = (Stored{got.Partition, got.Offset, got.Duplicate}); err != nil {
 			p.err = err

@@ -12,23 +12,21 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// stateEvery spaces the indexes at which replicas' whole states are compared.
-const stateEvery = 8
-
 // An audit holds the checkers that look inside nodes while they run.
 //
 //	durable: every vote and ack that leaves a node, and every entry that one applies,
 //	         is backed by synced bytes; a term has one leader.
 //	agreed:  replicas apply the same entry at an index, and reach the same state.
 type audit struct {
-	world      *world
-	disks      map[*host]*auditedDisk
-	homes      map[wire.NodeID]*host
-	excused    map[wire.NodeID]bool               // Folders that a fault has made break their promises.
-	rosters    map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
-	leaders    map[shardTerm]*host
-	lastLeader *host
-	entries    map[shardIndex]fingerprint
+	world   *world
+	disks   map[*host]*auditedDisk
+	homes   map[wire.NodeID]*host
+	excused map[wire.NodeID]bool               // Folders that a fault has made break their promises.
+	rosters map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
+	leaders map[shardTerm]*host
+	parser  wire.Parser
+	off     bool // The cluster is being ruined.
+	entries map[shardIndex]fingerprint
 }
 
 type shardTerm struct {
@@ -51,6 +49,7 @@ type fingerprint struct {
 type auditedDisk struct {
 	epoch  int
 	replay *store.Replay
+	err    error
 }
 
 func newAudit(w *world) audit {
@@ -60,31 +59,43 @@ func newAudit(w *world) audit {
 	}
 }
 
+// blind reports whether no promise counts any more.
+func (a *audit) blind() bool { return a.off || a.world.lied }
+
+// excuses reports whether a fault has made a folder break its promises.
+func (a *audit) excuses(member wire.NodeID) bool { return a.excused[member] || a.blind() }
+
 // synced returns a shard as a host's disk is sure to keep it, or nil if it has none.
 func (a *audit) synced(h *host, shard wire.Shard) *store.Image {
+	image, err := a.replay(h, shard)
+	if err != nil {
+		a.world.fail("durable", "a power cut would leave %s unable to start: %v", h.name, err)
+	}
+	return image
+}
+
+func (a *audit) replay(h *host, shard wire.Shard) (*store.Image, error) {
 	d := a.disks[h]
-	var err error
 	if d == nil || d.epoch != h.disk.Epoch() {
 		d = &auditedDisk{epoch: h.disk.Epoch()}
-		d.replay, err = store.NewReplay(h.disk.Durable())
+		d.replay, d.err = store.NewReplay(h.disk.Durable())
 		a.disks[h] = d
-	} else if d.replay != nil {
-		err = d.replay.Advance()
+	} else if d.err == nil {
+		d.err = d.replay.Advance()
 	}
-	if err != nil || d.replay == nil {
-		a.world.fail("durable", "a power cut would leave %s unable to start: %v", h.name, err)
-		return nil
+	if d.err != nil {
+		return nil, d.err
 	}
-	return d.replay.Image(shard)
+	return d.replay.Image(shard), nil
 }
 
 func (a *audit) sent(h *host, data []byte) {
-	frame, err := wire.ParseFrame(data)
+	frame, err := a.parser.Parse(data)
 	if err != nil {
 		a.world.fail("panic", "%s sent a frame that cannot be read: %v", h.name, err)
 	}
 	for _, msg := range frame.Messages {
-		if m, ok := msg.(*wire.Raft); ok {
+		if m, ok := msg.(*wire.Raft); ok && !a.blind() {
 			a.sentRaft(h, m.Shard, m.Msg)
 		}
 	}
@@ -98,7 +109,7 @@ func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
 		if other := a.leaders[shardTerm{shard, term}]; other != nil && other != h {
 			a.world.fail("durable", "both %s and %s lead shard %s in term %d", other.name, h.name, shard, term)
 		}
-		a.leaders[shardTerm{shard, term}], a.lastLeader = h, h
+		a.leaders[shardTerm{shard, term}] = h
 		fallthrough
 	case kind == pb.MsgVote:
 		backed = func(im *store.Image) bool { return im.Hard.Vote == wire.ReplicaID(m.GetFrom()) }
@@ -132,8 +143,11 @@ func (a *audit) dropped(h *host, shard wire.Shard) bool {
 }
 
 func (a *audit) applied(h *host, e machine.Applied) {
+	if a.blind() {
+		return
+	}
 	got := fingerprint{term: e.Term, data: xxhash.Sum64(e.Data)}
-	if e.Index%stateEvery == 0 {
+	if e.Index%a.world.plan.compareEvery == 0 {
 		state := xxhash.New()
 		for _, piece := range e.State() {
 			_, _ = state.Write(piece) // A hash takes all that it is given.

@@ -8,7 +8,7 @@ import (
 
 // autopsy cuts the power to all, and compares the messages in every replica's
 // files. Clients read only from leaders, so this is the check on the followers.
-func (w *world) autopsy() {
+func (w *world) autopsy() (start func()) {
 	type place struct {
 		shard  wire.Shard
 		offset wire.Offset
@@ -18,13 +18,14 @@ func (w *world) autopsy() {
 		record string
 	}
 	seen := map[place]message{}
+	var undos []func()
 	for _, h := range w.hosts {
-		h.takeDown(true)
+		undos = append(undos, h.takeDown(true))
 		env := &machine.Env{Rand: h.dice.Rand}
 		s, err := store.Open(env, h.disk, w.plan.limits, h.name)
 		if err != nil {
 			w.fail("durable", "%s cannot start: %v", h.name, err)
-			return
+			break
 		}
 		for _, shard := range s.Shards() {
 			for next := s.First(shard); next < s.Next(shard) && w.violation == nil; {
@@ -44,6 +45,7 @@ func (w *world) autopsy() {
 			}
 		}
 	}
+	return all(undos)
 }
 
 // readNow reads from a store that no node drives.

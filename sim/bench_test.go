@@ -8,7 +8,7 @@ func BenchmarkSeeds(b *testing.B) {
 	for b.Loop() {
 		seed++
 		if r := Run(Config{Seed: seed}); !r.OK {
-			b.Fatalf("seed %d: %+v", seed, r.Violation)
+			b.Errorf("seed %d: %+v", seed, r.Violation)
 		}
 	}
 	b.ReportMetric(float64(seed)/b.Elapsed().Seconds(), "seeds/s")

@@ -35,9 +35,9 @@ func TestStaleFrontEndMeetsARecreatedTopic(t *testing.T) {
 
 func TestInitOnAllNodesAtOnceFoundsOneCluster(t *testing.T) {
 	for seed := range Seed(10) {
-		w := newWorld(quietPlan(seed, 3))
+		w := newWorld(scriptPlan(seed, 3))
 		ids := map[string]int{}
-		w.run(func(p *proc) {
+		w.supervise(watch{}, func(p *proc) {
 			s := &script{proc: p, client: w.newClient("script")}
 			var joins []func()
 			for _, h := range w.hosts {

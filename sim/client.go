@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -17,14 +18,22 @@ import (
 // A client makes requests and records them in the history. Several procs may share one.
 type client struct {
 	dice
-	conn   *connection
-	last   api.Response      // For messages.
-	pinned *host             // If set, the only host that it uses.
-	labels map[string]string // The history's name for a topic whose name has been used before.
+	name    string
+	deaf    bool // The reply to its next request is lost.
+	lenient bool // Its topic may be gone.
+	conn    *connection
+	last    api.Response      // For messages.
+	pinned  *host             // If set, the only host that it uses.
+	labels  map[string]string // The history's name for a topic whose name has been used before.
 }
 
 func (w *world) newClient(format string, args ...any) *client {
-	return &client{dice: w.plan.dice("client "+format, args...), labels: map[string]string{}}
+	name := fmt.Sprintf(format, args...)
+	c := &client{dice: w.plan.seed.dice("client %s", name), name: name, labels: map[string]string{}}
+	if w.clients[name] == nil {
+		w.clients[name] = c
+	}
+	return c
 }
 
 func (c *client) connected(w *world) *connection {
@@ -33,7 +42,7 @@ func (c *client) connected(w *world) *connection {
 		if h == nil {
 			h = pick(c.dice, frontends(w.reachable)...)
 		}
-		c.conn = w.connect(h)
+		c.conn = w.connect(c.name, h)
 	}
 	return c.conn
 }
@@ -45,6 +54,7 @@ func frontends(hosts []*host) []*host {
 // send makes one try. After trouble the client moves to another node.
 func (c *client) send(p *proc, req api.Request) (api.Response, *connection) {
 	conn := c.connected(p.world)
+	conn.deaf, c.deaf = c.deaf, false
 	response := p.call(conn, req)
 	if err, failed := response.(*api.Error); failed && err.Retry && conn == c.conn && c.oneIn(2) {
 		c.conn = nil
@@ -52,16 +62,18 @@ func (c *client) send(p *proc, req api.Request) (api.Response, *connection) {
 	return response, conn
 }
 
-func (w *world) event() lin.Event {
-	w.eventOf = append(w.eventOf, w.clock.events)
-	return lin.Event(len(w.eventOf) - 1)
+// begin puts an operation in the history. Its call is the next event.
+func (c *client) begin(p *proc, op *lin.Op, req api.Request) {
+	op.Topic, op.Call, op.CalledAt = req.TopicName()+c.labels[req.TopicName()], lin.Event(p.events+1), p.clock.now
+	if p.countOperations(1); !p.plan.unjudged[req.TopicName()] {
+		p.history.Ops = append(p.history.Ops, op)
+	}
 }
 
 // do runs an operation for up to a number of tries, and returns the last response.
 // A refusal counts as one only if no earlier try is in doubt.
 func (c *client) do(p *proc, op *lin.Op, req api.Request, tries int) api.Response {
-	op.Topic, op.Call, op.CalledAt = req.TopicName()+c.labels[req.TopicName()], p.event(), p.clock.now
-	p.history.Ops = append(p.history.Ops, op)
+	c.begin(p, op, req)
 	for try, doubt := 1, false; ; try++ {
 		response, conn := c.send(p, req)
 		if op.Connection = 0; try == 1 {
@@ -73,21 +85,25 @@ func (c *client) do(p *proc, op *lin.Op, req api.Request, tries int) api.Respons
 			p.sleep(c.between(0, 200*time.Millisecond))
 			continue
 		}
-		op.Outcome, op.Return, op.ReturnedAt = p.outcome(req, response, doubt), p.event(), p.clock.now
+		op.Outcome, op.Return, op.ReturnedAt = c.outcome(p, req, response, doubt), lin.Event(p.events), p.clock.now
 		c.last, op.Doubt = response, doubt
-		p.trace(string(op.Kind), api.MustMarshal(response))
 		return response
 	}
 }
 
-func (w *world) outcome(req api.Request, response api.Response, doubt bool) lin.Outcome {
+func (c *client) outcome(p *proc, req api.Request, response api.Response, doubt bool) lin.Outcome {
 	err, failed := response.(*api.Error)
 	_, admin := req.(*api.Admin)
 	switch {
 	case response != nil && !failed:
 		return lin.Done
 	case failed && !err.Retry && (!admin || err.Name != api.TopicNotFound && err.Name != api.TopicExists):
-		w.fail("conserved", "a sound %T got the error %s: %v", req, err.Name, err)
+		if !c.lenient && !p.plan.unjudged[req.TopicName()] && (p.step == nil || len(p.step.Expected) == 0) {
+			p.fail("refused", "a sound request to %s got the error %s: %v", req.TopicName(), err.Name, err)
+		}
+		if doubt {
+			return lin.Unknown
+		}
 		return lin.Refused
 	case doubt:
 		return lin.Unknown
@@ -102,13 +118,20 @@ func (w *world) outcome(req api.Request, response api.Response, doubt bool) lin.
 
 // contentOf sums up a record, so that the checkers notice any change to it.
 func contentOf(r wire.Record) lin.Content {
-	const shown = 24
+	const shown = 40
 	r = wire.Record{ID: r.ID, Key: r.Key, Headers: r.Headers, Body: r.Body}
-	return lin.Content(fmt.Sprintf("%s #%x", r.Body[:min(len(r.Body), shown)], uint32(xxhash.Sum64(wire.Encode(nil, &r)))))
+	var buf [128]byte
+	sum := uint32(xxhash.Sum64(wire.Encode(buf[:0], &r)))
+	name := append(append(buf[:0], bytes.TrimRight(r.Body[:min(len(r.Body), shown)], ".")...), " #"...)
+	return lin.Content(strconv.AppendUint(name, uint64(sum), 16))
+}
+
+func publishOp(req *api.Publish) *lin.Op {
+	return &lin.Op{Kind: lin.Publish, Key: req.Key, Delay: req.Delay, TTL: req.TTL, Messages: []lin.Message{{Content: contentOf(req.Record)}}}
 }
 
 func (c *client) publish(p *proc, req *api.Publish, tries int) *lin.Op {
-	op := &lin.Op{Kind: lin.Publish, Key: req.Key, Delay: req.Delay, TTL: req.TTL, Messages: []lin.Message{{Content: contentOf(req.Record)}}}
+	op := publishOp(req)
 	if got, ok := c.do(p, op, req, tries).(*api.Published); ok {
 		op.Messages[0].Partition, op.Messages[0].Offset, op.Duplicate = lin.Partition(got.Partition), lin.Offset(got.Offset), got.Duplicate
 	}
@@ -127,7 +150,7 @@ func mentions(messages []api.Message) (list []lin.Message) {
 }
 
 func (c *client) fetch(p *proc, req *api.Fetch, tries int) []api.Message {
-	op := &lin.Op{Kind: lin.Fetch, Group: req.Group, Lease: groupLease}
+	op := &lin.Op{Kind: lin.Fetch, Group: req.Group, Lease: p.plan.group(req.Topic, req.Group).leaseTime()}
 	if req.Lease != 0 {
 		op.Lease = time.Duration(req.Lease)
 	}
@@ -141,15 +164,20 @@ func (c *client) fetch(p *proc, req *api.Fetch, tries int) []api.Message {
 
 // settle makes one try, or several if the request has an id.
 func (c *client) settle(p *proc, req api.Settle, messages []api.Message) *lin.Op {
-	op, tries := &lin.Op{Kind: lin.Kind(req.Verb.String()), Group: req.Group, Messages: mentions(messages)}, 1
-	if op.Lease = cmp.Or(time.Duration(req.Lease), groupLease); req.RequestID != "" {
-		tries = 3
+	if req.RequestID != "" {
+		return c.settleFor(p, req, messages, 3)
 	}
+	return c.settleFor(p, req, messages, 1)
+}
+
+func (c *client) settleFor(p *proc, req api.Settle, messages []api.Message, tries int) *lin.Op {
+	group := p.plan.group(req.Topic, req.Group)
+	op := &lin.Op{Kind: lin.Kind(req.Verb.String()), Group: req.Group, Messages: mentions(messages), Lease: cmp.Or(time.Duration(req.Lease), group.leaseTime())}
 	for i, m := range messages {
 		if req.Delay != nil {
 			op.Messages[i].Wait = time.Duration(*req.Delay)
 		} else if req.Verb == wire.Nack {
-			op.Messages[i].Wait = time.Duration(groupBackoff[min(int(m.Attempt), len(groupBackoff))-1])
+			op.Messages[i].Wait = group.wait(m.Attempt)
 		}
 	}
 	for _, m := range messages {
@@ -189,63 +217,4 @@ func (c *client) changeTopic(p *proc, kind lin.Kind, topic string, partitions in
 		}
 	}
 	return op
-}
-
-// insist repeats a request that is safe to repeat until it is done. It is not recorded.
-func (c *client) insist(p *proc, req api.Request) api.Response {
-	var response api.Response
-	done := p.until(func() bool {
-		response, _ = c.send(p, req)
-		_, failed := response.(*api.Error)
-		return response != nil && !failed
-	})
-	if !done {
-		p.abort("live", "%+v has failed for %s: %v", req, liveBound, response)
-	}
-	return response
-}
-
-// scan reads a partition whole. It is not recorded.
-func (c *client) scan(p *proc, topic string, partition int) (messages []api.Message) {
-	for from := (api.Position{}); ; {
-		got := c.insist(p, &api.Read{Topic: topic, Partition: partition, From: from, Max: new(api.MaxMessages)}).(*api.Messages).Messages
-		if len(got) == 0 {
-			return messages
-		}
-		messages, from.Offset = append(messages, got...), got[len(got)-1].Offset+1
-	}
-}
-
-func (c *client) groupInfo(p *proc, topic, group string) (info *api.GroupInfo) {
-	if !p.until(func() bool {
-		info = c.insist(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group}).(*api.GroupInfo)
-		return len(info.Unavailable) == 0
-	}) {
-		p.abort("live", "group %s of %s cannot be seen whole: %+v", group, topic, info)
-	}
-	return info
-}
-
-// deadLetters waits until a group's dead letters have arrived, and returns them. They must be as many as it counts.
-func (c *client) deadLetters(p *proc, topic, group string) (letters []api.Message) {
-	var info *api.GroupInfo
-	if !p.until(func() bool {
-		info = c.groupInfo(p, topic, group)
-		return info.DeadPending == 0
-	}) {
-		p.abort("live", "the dead letters of group %s of %s do not leave: %+v", group, topic, info)
-	}
-	if info.DeadLettered > 0 {
-		letters = c.scan(p, info.Settings.DLQ, 0)
-	}
-	if uint64(len(letters)) != info.DeadLettered {
-		p.abort("conserved", "group %s of %s counts %d dead letters, and their topic has %d", group, topic, info.DeadLettered, len(letters))
-	}
-	return letters
-}
-
-// abort ends the run from within a proc.
-func (p *proc) abort(checker, format string, args ...any) {
-	p.fail(checker, format, args...)
-	p.wait() // Nothing resumes it.
 }

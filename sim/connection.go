@@ -5,15 +5,21 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/sim/internal/trace"
 )
 
 // A connection joins clients to one process. Requests arrive in order, as over TCP.
 type connection struct {
 	id      int
+	client  string
+	host    *host
 	process *process
 	broken  bool
+	deaf    bool // The reply to the next request is lost.
 	lastDue time.Duration
 }
 
@@ -21,6 +27,8 @@ type connection struct {
 type request struct {
 	caller     machine.Caller
 	connection *connection
+	call       call
+	deaf       bool // Its reply is lost.
 	over       bool
 	done       func(api.Response)
 }
@@ -29,13 +37,45 @@ type request struct {
 func (r *request) finish(response api.Response) {
 	if w := r.connection.process.host.world; !r.over {
 		r.over, r.connection.broken = true, r.connection.broken || response == nil
-		w.clock.After(w.plan.latency, func() { r.done(response) })
+		if r.deaf {
+			response = nil
+		}
+		w.clock.After(w.plan.latency, func() {
+			w.noteReturn(r.call, response)
+			r.done(response)
+		})
 	}
 }
 
-func (w *world) connect(h *host) *connection {
+// A call is what the event of a return needs to know.
+type call struct {
+	event        Event
+	client, node string
+	step         int
+}
+
+func (w *world) noteCall(client string, to *host, req api.Request) call {
+	c := call{event: w.events + 1, client: client}
+	if to != nil {
+		c.node = to.name
+	}
+	if e := w.emit(trace.Call, client, xxhash.Sum64String(c.node)); e != nil {
+		e.Name, e.Text = describeRequest(req)
+		e.Client, e.Node, c.step = client, c.node, e.Step
+	}
+	return c
+}
+
+func (w *world) noteReturn(c call, response api.Response) {
+	if e := w.emit(trace.Return, c.client, sumOf(response)); e != nil {
+		e.Client, e.Node, e.Step, e.Cause = c.client, c.node, c.step, trace.Number(c.event)
+		e.Name, e.Text = outcomeName(response), describeResponse(response)
+	}
+}
+
+func (w *world) connect(client string, h *host) *connection {
 	w.connections++
-	return &connection{id: w.connections, process: h.process}
+	return &connection{id: w.connections, client: client, host: h, process: h.process}
 }
 
 func (c *connection) usable() bool {
@@ -54,12 +94,18 @@ func (p *proc) call(c *connection, req api.Request) (response api.Response) {
 
 // post sends one request. A node that runs must answer in time: that is a part of the "live" checker.
 func (w *world) post(c *connection, req api.Request, done func(api.Response)) {
+	call := w.noteCall(c.client, c.host, req)
 	if !c.usable() {
-		w.clock.After(10*time.Millisecond, func() { done(api.Unavailable.Errorf("the connection is closed")) })
+		w.clock.After(10*time.Millisecond, func() {
+			refusal := api.Unavailable.Errorf("the connection is closed")
+			w.noteReturn(call, refusal)
+			done(refusal)
+		})
 		return
 	}
 	to, sentAt := c.process, w.clock.now
-	r := &request{caller: machine.Caller(strconv.FormatUint(w.clock.scheduled, 10)), connection: c, done: done}
+	r := &request{caller: machine.Caller(strconv.FormatUint(w.clock.scheduled, 10)), connection: c, call: call, deaf: c.deaf, done: done}
+	c.deaf = false
 	to.requests = append(to.requests, r)
 	c.lastDue = max(c.lastDue, sentAt+w.plan.latency)
 	w.clock.After(c.lastDue-sentAt, func() { to.give(machine.Request{Caller: r.caller, Request: req}) })

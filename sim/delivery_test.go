@@ -89,7 +89,7 @@ func TestALateCopyOfAnEmptyFetchLeasesNothing(t *testing.T) {
 		_, b, _ := s.cast()
 		s.via(b)
 		weather := &s.net.Weather
-		weather.Duplicate, weather.Delay, weather.MaxDelay, s.history.ClockSlack = 1, 0.3, maxDelay, 2*maxDelay
+		weather.Duplicate, weather.Delay, weather.MaxDelay, s.stale = 1, 0.3, maxDelay, true
 		for range 20 {
 			s.fetch(s.proc, &api.Fetch{Topic: orders, Group: billing}, 1)
 			s.confirm(1)

@@ -1,176 +1,208 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/sim/internal/scenario"
+	"github.com/detq/detq/sim/internal/trace"
 )
 
-// scheduleStrikes sets off the faults of the founding, or those of the storm.
-func (w *world) scheduleStrikes(founding bool) {
-	for i, s := range w.plan.strikes {
-		if s.founding == founding {
-			w.clock.After(s.at, func() {
-				d := w.plan.dice("strike %s %d", s.kind, i)
-				if slices.Contains(harms, s.kind) {
-					w.harmSoon(s, d)
-					return
-				}
-				w.count(s.kind)
-				w.clock.After(s.span, w.inject(s, d))
-			})
+// injuries holds the faults that have struck and not ended, and those that wait for their moment.
+type injuries struct {
+	open     []*injury
+	aimed    []aim
+	filters  []*filter
+	healedAt time.Duration // When the last that has a fixed span ends.
+	lied     bool          // A disk has, so nothing inside the nodes can be held to its promises.
+}
+
+type injury struct {
+	hosts []*host
+	undo  func()
+}
+
+type aim struct {
+	*step
+	at string
+}
+
+const aimedAtBoot = scenario.Boot
+
+// injure carries out a step that is a fault.
+func (w *world) injure(s *step) {
+	switch kind := kindOf(s.Verb); {
+	case s.Has("at"):
+		w.aimed = append(w.aimed, aim{s, s.Text("at")})
+	case kind == Consumer:
+		w.trouble(s)
+	case kind == Membership:
+		w.join(s)
+	case len(s.Words) == 0:
+		w.strike(s, nil)
+	case len(w.nodes(s.Word(0))) == 0:
+		w.missing(s, "%s is no node now", s.Word(0))
+	case slices.Contains(harms, kind):
+		w.harm(s)
+	case kind != Clock || !s.Has("if") || !w.lonely:
+		w.strike(s, w.nodes(s.Word(0)))
+	}
+}
+
+func (h *host) reach(m mark.Mark) {
+	w := h.world
+	w.reached[m]++
+	w.emitAt(h, trace.Mark, m.String(), m.Meaning())
+	if s := w.takeAim(h, m.String()); s != nil {
+		h.hit = append(h.hit, s)
+	}
+}
+
+// takeAim returns a fault that has waited for a host to come to a place, or nil.
+func (w *world) takeAim(h *host, at string) *step {
+	for i, a := range w.aimed {
+		if a.at == at && slices.Contains(w.nodes(a.Word(0)), h) {
+			w.aimed = slices.Delete(w.aimed, i, i+1)
+			return a.step
+		}
+	}
+	return nil
+}
+
+func (h *host) takeHits() {
+	for ; len(h.hit) > 0; h.hit = h.hit[1:] {
+		if !h.world.calm {
+			h.world.strike(h.hit[0], []*host{h})
 		}
 	}
 }
 
-// inject starts a fault, and returns what ends it.
-func (w *world) inject(s strike, d dice) (undo func()) {
-	weather := &w.net.Weather
-	switch s.kind {
-	case Loss:
-		return raise(&weather.Loss, pick(d, 0.02, 0.2, 0.5))
-	case Duplicate:
-		return raise(&weather.Duplicate, pick(d, 0.1, 0.5))
-	case Delay:
-		weather.MaxDelay = pick(d, maxDelay/20, maxDelay)
-		return raise(&weather.Delay, pick(d, 0.05, 0.5))
-	case Partition:
-		return w.partition(d, s.span)
-	case Pause:
-		return w.victim(d).pause()
-	case Crash:
-		if h := w.victim(d); d.oneIn(4) && h.process != nil {
-			h.process.give(machine.Stop{}) // It starts again by itself.
-			return func() {}
+// strike starts a fault on some hosts, or with none on the network.
+func (w *world) strike(s *step, hosts []*host) {
+	first := w.announce(s, kindOf(s.Verb), hosts, "", w.sentence(s, hosts))
+	switch s.Verb {
+	case "restart":
+		for _, h := range hosts {
+			h.restart()
 		}
-		return w.takeDown(d, false)
+	case "loss", "duplicate", "delay", "clog", "partition":
+		w.sustain(s, first, hosts, w.disturb(s, hosts))
+	default: // Each host can be healed by itself.
+		for i, h := range hosts {
+			w.sustain(s, first+Event(i), hosts[i:i+1], h.suffer(s))
+		}
+	}
+}
+
+// announce counts a fault, and returns the first of its events. There is one for each host.
+func (w *world) announce(s *step, kind Fault, hosts []*host, client, text string) Event {
+	w.injected[kind]++
+	names := namesOf(hosts)
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	for _, name := range names {
+		if e := w.emit(trace.Fault, name+client+string(kind), 0); e != nil {
+			e.Node, e.Client, e.Name, e.Step, e.Text = name, client, string(kind), s.index, text
+		}
+	}
+	return w.events - Event(len(names)) + 1
+}
+
+// sustain keeps a fault until its time is up, or it is healed.
+func (w *world) sustain(s *step, first Event, hosts []*host, undo func()) {
+	in := &injury{hosts, func() {
+		for i := range max(len(hosts), 1) {
+			if e := w.emit(trace.Heal, s.Verb, 0); e != nil {
+				if e.Name, e.Step, e.Cause, e.Text = s.Verb, s.index, trace.Number(first)+trace.Number(i), endings[s.Verb]; len(hosts) > 0 {
+					e.Node = hosts[i].name
+				}
+			}
+		}
+		undo()
+	}}
+	if w.open = append(w.open, in); s.Has("for") {
+		w.healedAt = max(w.healedAt, w.clock.now+s.Duration("for", 0))
+		w.clock.After(s.Duration("for", 0), func() { w.heal(func(other *injury) bool { return other == in }) })
+	}
+}
+
+func (w *world) heal(which func(*injury) bool) {
+	for i := slices.IndexFunc(w.open, which); i >= 0; i = slices.IndexFunc(w.open, which) {
+		in := w.open[i]
+		w.open = slices.Delete(w.open, i, i+1)
+		in.undo()
+	}
+}
+
+// suffer starts a fault of one machine, and returns what ends it.
+func (h *host) suffer(s *step) (undo func()) {
+	disk := h.disk
+	switch Fault(s.Verb) {
+	case Crash:
+		return h.takeDown(false)
 	case PowerCut:
-		return w.takeDown(d, true)
+		if s.Has("keep") && !h.tear() {
+			h.world.missing(s, "%s is writing no frame of several sectors; stall its disk, and publish first", h.name)
+		}
+		return h.takeDown(true)
+	case Pause:
+		h.world.stale = true
+		return h.pause()
 	case SyncError:
-		disk := w.victim(d).disk
 		disk.Failing = true
 		return func() { disk.Failing = false }
 	case DiskStall:
-		return w.victim(d).stall()
+		return h.stall()
 	case DiskFull:
-		disk := w.victim(d).disk
-		disk.Capacity = max(disk.Used()+int64(pick(d, -1<<30, 0, w.plan.limits.WALBytes, 4*w.plan.limits.WALBytes, 20<<10)), 1)
+		disk.Capacity = max(disk.Used()+int64(s.Int("room", -1<<30)), 1)
 		return func() { disk.Capacity = 0 }
 	case LyingFsync:
-		h := w.victim(d)
-		h.disk.Lying = true
-		return func() { h.disk.Lying = false }
+		disk.Lying, h.world.lied = true, true
+		return func() { disk.Lying = false }
+	case Clock:
+		var drift int64
+		_, _ = fmt.Sscanf(s.Text("drift"), "%dppm", &drift) // It may have none.
+		return h.skew(s.Duration("jump", 0), drift)
 	default:
-		panic("sim: no way to inject " + s.kind)
+		panic("sim: no way to inject " + s.Verb)
 	}
 }
 
-// raise sets a probability until undone. Of faults that overlap, the first to end ends both.
-func raise(p *float64, to float64) (undo func()) {
-	*p = to
-	return func() { *p = 0 }
-}
+// beginnings and endings are how a story tells of each fault.
+var (
+	beginnings = map[string]string{
+		"loss": "frames are lost", "duplicate": "frames come twice", "delay": "frames come late, and out of order",
+		"clog": "what NODES sends is held back", "partition": "NODES is cut off",
+		"crash": "a crash ends NODES", "restart": "NODES is restarted", "power-cut": "the power fails on NODES", "pause": "NODES is frozen",
+		"sync-error": "syncs fail on NODES", "disk-stall": "the disk stalls on NODES", "disk-full": "the disk fills on NODES",
+		"lying-fsync": "syncs on NODES begin to succeed without writing anything", "clock": "the clock goes wrong on NODES",
+	}
+	endings = map[string]string{
+		"loss": "frames are no longer lost", "duplicate": "frames no longer come twice", "delay": "frames come in time again",
+		"clog": "what was held back arrives", "partition": "the partition heals",
+		"crash": "the process starts again", "power-cut": "the power is back", "pause": "the process goes on",
+		"sync-error": "syncs work again", "disk-stall": "the disk goes on", "disk-full": "the disk has room again",
+		"lying-fsync": "syncs are honest again", "clock": "the clock is set right",
+	}
+)
 
-func all(undos []func()) func() {
-	return func() {
-		for _, undo := range undos {
-			undo()
+func (w *world) sentence(s *step, hosts []*host) string {
+	if !w.recording {
+		return ""
+	}
+	text := strings.Replace(beginnings[s.Verb], "NODES", strings.Join(namesOf(hosts), "+"), 1)
+	var details []string
+	for _, o := range s.Options {
+		if o.Name != "for" && o.Name != "phase" && o.Name != "if" {
+			details = append(details, o.Name+" "+o.Value)
 		}
 	}
-}
-
-// victim returns any host, but more often one that has lately led a shard.
-func (w *world) victim(d dice) *host {
-	if h := w.audit.lastLeader; h != nil && !h.retired && d.oneIn(2) {
-		return h
+	if len(details) > 0 {
+		text += " (" + strings.Join(details, ", ") + ")"
 	}
-	return pick(d, w.hosts...)
-}
-
-func (w *world) takeDown(d dice, powerCut bool) (undo func()) {
-	victims := []*host{w.victim(d)}
-	if d.oneIn(4) {
-		victims = w.hosts
-	}
-	var undos []func()
-	for _, h := range victims {
-		undos = append(undos, h.takeDown(powerCut))
-	}
-	return all(undos)
-}
-
-// takeDown kills a host's process, and keeps it from starting until undone.
-func (h *host) takeDown(powerCut bool) (undo func()) {
-	h.held++
-	h.kill(powerCut)
-	return func() {
-		h.held--
-		h.world.clock.After(h.dice.between(0, 20*time.Millisecond), h.boot)
-	}
-}
-
-// pause freezes a host's process, as SIGSTOP does. Its clock and its disk go on.
-func (h *host) pause() (undo func()) {
-	h.pauses++
-	return func() {
-		h.pauses--
-		if p := h.process; p != nil {
-			p.frozeAt = h.world.clock.now
-			p.stepSoon()
-		}
-	}
-}
-
-// stall keeps a host's disk from finishing any job.
-func (h *host) stall() (undo func()) {
-	h.stalls++
-	return func() { h.stalls-- }
-}
-
-// cut drops all frames from some hosts to others.
-func (w *world) cut(from, to []*host) (undo func()) {
-	var undos []func()
-	for _, a := range from {
-		for _, b := range to {
-			undos = append(undos, w.net.Cut(a.name, b.name))
-		}
-	}
-	return all(undos)
-}
-
-func (w *world) except(some ...*host) []*host {
-	return slices.DeleteFunc(slices.Clone(w.hosts), func(h *host) bool { return slices.Contains(some, h) })
-}
-
-// isolate cuts some hosts off from the rest, both ways.
-func (w *world) isolate(some ...*host) (undo func()) {
-	rest := w.except(some...)
-	return all([]func(){w.cut(some, rest), w.cut(rest, some)})
-}
-
-func (w *world) partition(d dice, span time.Duration) (undo func()) {
-	some := []*host{w.victim(d)}
-	if len(w.hosts) > 3 && d.oneIn(2) {
-		some = append(some, pick(d, w.except(some...)...))
-	}
-	rest := w.except(some...)
-	switch d.IntN(6) {
-	case 0: // They hear nothing.
-		return w.cut(rest, some)
-	case 1: // Nobody hears them.
-		return w.cut(some, rest)
-	case 2: // One host is a bridge between the sides.
-		rest = rest[min(1, len(rest)):]
-		return all([]func(){w.cut(some, rest), w.cut(rest, some)})
-	case 3: // Flapping.
-		for at := time.Duration(0); at < span; {
-			down := min(d.between(10*time.Millisecond, 1500*time.Millisecond), span-at)
-			w.clock.After(at, func() { w.clock.After(down, w.isolate(some...)) })
-			at += down + d.between(10*time.Millisecond, 500*time.Millisecond)
-		}
-		return func() {}
-	default:
-		return w.isolate(some...)
-	}
+	return text
 }

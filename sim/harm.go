@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,25 +16,64 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// harmSoon damages a disk as soon as a majority could repair that, unless the storm ends first.
-func (w *world) harmSoon(s strike, d dice) {
-	if w.calm {
+// harm damages a disk. If it is to be safe, it waits until a majority could repair that, or the schedule ends.
+func (w *world) harm(s *step) {
+	hosts := w.nodes(s.Word(0))
+	if w.calm || len(hosts) == 0 {
 		return
 	}
-	h := w.victim(d)
-	if !w.couldRepair(h) {
-		w.clock.After(d.between(100*time.Millisecond, time.Second), func() { w.harmSoon(s, d) })
+	h, kind, d := hosts[0], Fault(s.Verb), w.plan.seed.dice("harm %d", s.Int("pick", 0))
+	if s.Has("if") && !w.couldRepair(h) {
+		w.clock.After(500*time.Millisecond, func() { w.harm(s) })
 		return
 	}
-	w.count(s.kind)
-	if s.kind == Wipe || d.oneIn(2) { // Otherwise the node runs on, and the scrub must find it.
-		w.clock.After(min(s.span, stormTime-s.at)/4, h.takeDown(false))
+	file, at := h.findFile(s, d)
+	if file == "" && kind != Wipe {
+		w.missing(s, "%s has no such file yet; a message reaches a segment with a checkpoint, so try a smaller wal-bytes", h.name)
+		return
 	}
-	if s.kind == Wipe {
+	w.announce(s, kind, hosts, "", fmt.Sprintf(harmSentences[kind], cmp.Or(file, "the disk"), h.name))
+	if kind == Wipe || s.Has("down") {
+		w.healedAt = max(w.healedAt, w.clock.now+s.Duration("down", 0))
+		w.clock.After(s.Duration("down", 0), h.takeDown(false))
+	}
+	if kind == Wipe {
 		h.wipe()
+	} else if h.hurt(holdsPromises(file)); s.Has("whole") {
+		h.disk.Lose(file)
 	} else {
-		h.damage(s.kind, h.pickFile(d), d)
+		h.damageAt(kind, file, at, d)
 	}
+}
+
+var harmSentences = map[Fault]string{
+	BitFlip: "a bit flips in %s of %s", Truncate: "%s of %s is cut short", Misdirect: "a stray sector lands in %s of %s", Wipe: "%s of %s is wiped",
+}
+
+// files returns the names of a host's files that begin with a prefix.
+func (h *host) files(prefix string) []string {
+	return slices.DeleteFunc(h.disk.Files(), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+}
+
+const anywhere = -1
+
+// findFile returns the file that a step names, or "", and the place of its message in that.
+func (h *host) findFile(s *step, d dice) (file string, at int) {
+	files := h.files(strings.Replace(cmp.Or(s.Text("file"), "segment"), "segment", "part/", 1))
+	if s.Verb == string(Wipe) || len(files) == 0 {
+		return "", anywhere
+	}
+	if !s.Has("message") {
+		return pick(d, files...), anywhere
+	}
+	for _, name := range files {
+		size, _ := h.disk.Size(name)
+		content, _ := h.disk.ReadAt(name, 0, int(size)) // It was just listed.
+		if at := bytes.Index(content, []byte(s.Text("message"))); at >= 0 {
+			return name, at
+		}
+	}
+	return "", anywhere
 }
 
 // couldRepair reports whether every shard would keep a majority without a host's disk. The host must be
@@ -53,7 +94,7 @@ func (w *world) couldRepair(h *host) bool {
 func (h *host) pickFile(d dice) string {
 	for {
 		kind := pick(d, "identity", "checkpoint", "wal/", "wal/", "state/", "part/", "part/", "part/")
-		if files := slices.DeleteFunc(h.disk.Files(), func(name string) bool { return !strings.HasPrefix(name, kind) }); len(files) > 0 {
+		if files := h.files(kind); len(files) > 0 {
 			return pick(d, files...)
 		}
 	}
@@ -67,20 +108,25 @@ func (h *host) wipe() {
 
 func (h *host) hurt(promises bool) {
 	h.world.hurt = h
-	h.world.audit.excused[h.member] = promises
+	h.world.audit.excused[h.member] = promises || h.world.audit.excused[h.member]
 }
 
 func holdsPromises(file string) bool { return !strings.HasSuffix(file, ".seg") && file != "identity" }
 
 func (h *host) damage(kind Fault, file string, d dice) {
-	h.hurt(holdsPromises(file))
-	sector := h.world.plan.limits.SectorBytes
-	if kind == Truncate && d.oneIn(3) {
+	if h.hurt(holdsPromises(file)); kind == Truncate && d.oneIn(3) {
 		h.disk.Lose(file)
-		return
+	} else {
+		h.damageAt(kind, file, anywhere, d)
 	}
+}
+
+func (h *host) damageAt(kind Fault, file string, at int, d dice) {
+	sector := h.world.plan.limits.SectorBytes
 	h.disk.Rot(file, func(content []byte) []byte {
-		at := d.IntN(len(content))
+		if at == anywhere {
+			at = d.IntN(len(content))
+		}
 		switch kind {
 		case BitFlip:
 			content[at] ^= 1 << d.IntN(8)
@@ -94,6 +140,30 @@ func (h *host) damage(kind Fault, file string, d dice) {
 		}
 		return content
 	})
+}
+
+// tear lets only the last sector of the frame that a host is writing reach its disk. It reports whether there was such a frame.
+func (h *host) tear() bool {
+	if h.process == nil || len(h.process.lanes[machine.LogLane].jobs) == 0 {
+		return false
+	}
+	l, torn := &h.process.lanes[machine.LogLane], &tearing{Disk: h.disk, sector: h.world.plan.limits.SectorBytes}
+	_ = l.jobs[0].Run(torn) // Nobody is left to hear of the error.
+	l.jobs = nil
+	return torn.happened
+}
+
+type tearing struct {
+	machine.Disk
+	sector   int
+	happened bool
+}
+
+func (t *tearing) WriteAt(name string, at int64, data []byte) error {
+	if skipped := len(data) - t.sector; skipped > 0 {
+		t.happened = t.Disk.WriteAt(name, at+int64(skipped), data[skipped:]) == nil && t.Sync(name) == nil
+	}
+	return simdisk.ErrDead
 }
 
 // whyHurt returns what is left of the last damage, or "".

@@ -68,7 +68,7 @@ func TestAnyOneFileOfAStoppedNodeMayBeHarmed(t *testing.T) {
 					b.hurt(holdsPromises(name))
 					b.disk.Lose(name)
 				} else {
-					b.damage(kind, name, s.plan.dice("harm %s", name))
+					b.damage(kind, name, s.plan.seed.dice("harm %s", name))
 				}
 				start()
 				s.awaitShape(s.proc)
@@ -162,8 +162,8 @@ func TestAManagerWithACorruptCheckpointDeletesNoTopic(t *testing.T) {
 }
 
 func TestDamagedNodesFoundNoNewCluster(t *testing.T) {
-	w := newWorld(quietPlan(1, 3))
-	w.run(func(p *proc) {
+	w := newWorld(scriptPlan(1, 3))
+	w.supervise(watch{}, func(p *proc) {
 		s := &script{proc: p, client: w.newClient("script")}
 		w.setUp(p, s.client)
 		for _, h := range w.hosts {

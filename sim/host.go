@@ -2,7 +2,11 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/machine"
@@ -10,46 +14,52 @@ import (
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/node"
-	"github.com/detq/detq/transport"
-	"github.com/detq/detq/transport/simnet"
+	"github.com/detq/detq/sim/internal/trace"
 )
 
-// wallStart is what wall clocks say when a run begins: 2030-01-01, in UTC.
-const wallStart = wire.Stamp(1_893_456_000 * time.Second)
-
-// A host is a machine: a disk, and at times a process. It is the simulator's
+// A host is a machine: a disk, clocks, and at times a process. It is the simulator's
 // counterpart of package server.
 type host struct {
 	world      *world
 	name, zone string
+	alias      string // What a scenario calls it.
 	roles      wire.Roles
 	join       []string
 	member     wire.NodeID // What its folder last was.
 	disk       *simdisk.Disk
+	clock      hostClock
 	dice       dice
 	boots      int
 	process    *process // Nil while none runs.
 	held       int      // Faults that keep it down.
 	pauses     int      // Faults that keep it frozen.
 	stalls     int      // Faults that keep its disk from finishing a job.
+	hit        []*step  // Faults aimed at marks that its present step has reached.
 
+	departing, doubted bool // It may have been drained or removed; a request about it has an unknown outcome.
 	removable, retired bool // An operator has asked for its removal; that has happened.
 }
 
-type process struct {
-	host     *host
-	node     *node.Node
-	self     wire.NodeID // Zero until it is a member.
-	endpoint *simnet.Endpoint
-	origin   time.Duration // Of its monotonic clock, which starts anywhere.
+func nodeName(n int) string { return "n" + strconv.Itoa(n) }
 
-	inbox    []machine.Input
-	stepping bool
-	wakeAt   machine.Instant
-	lanes    [machine.Lanes][]machine.Job
+// nodeNumber returns 0 for what is not a node's name.
+func nodeNumber(name string) int {
+	if n, _ := strconv.Atoi(strings.TrimPrefix(name, "n")); n > 0 && name == nodeName(n) {
+		return n
+	}
+	return 0
+}
 
-	requests []*request    // Not yet answered.
-	frozeAt  time.Duration // When it last was paused.
+func (w *world) newHost(roles wire.Roles) *host {
+	w.made++
+	name := nodeName(w.made)
+	h := &host{world: w, name: name, roles: roles, disk: simdisk.New(w.plan.limits.SectorBytes), dice: w.plan.seed.dice("host %s", name)}
+	if w.plan.zones > 0 {
+		h.zone = fmt.Sprint("zone-", w.made%w.plan.zones)
+	}
+	w.hosts = append(slices.Clip(w.hosts), h)
+	w.reachable = append(slices.Clip(w.reachable), h)
+	return h
 }
 
 func (h *host) boot() {
@@ -58,42 +68,62 @@ func (h *host) boot() {
 	}
 	w := h.world
 	h.boots++
-	p := &process{host: h, origin: w.clock.now - h.dice.between(1, time.Hour)}
+	p := &process{host: h, origin: h.clock.read(w.clock.now) - h.dice.between(1, time.Hour)}
 	cfg := node.Config{
 		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles,
-		Limits: w.plan.limits, Seed: w.plan.key("boot %s %d", h.name, h.boots),
-		Observer: machine.Observer{Applied: func(a machine.Applied) { w.audit.applied(h, a) }},
+		Limits: w.plan.limits, Seed: w.plan.seed.key("boot %s %d", h.name, h.boots), Observer: h.observer(),
 	}
 	var disk machine.Disk = h.disk
-	if w.plan.has(PowerCut) && !w.calm && h.dice.oneIn(8) {
-		disk = h.disk.DyingAfter(h.dice.IntN(12)) // The power may fail again during recovery.
+	cut := w.takeAim(h, aimedAtBoot)
+	if cut != nil {
+		disk = h.disk.DyingAfter(cut.Int("after", 0))
 	}
+	w.emitAt(h, trace.Boot, "", "")
 	var err error
 	asides := len(store.Asides(h.disk))
 	switch p.node, err = node.New(cfg, disk, p.time()); {
 	case errors.Is(err, simdisk.ErrDead):
-		w.count(PowerCut)
-		h.disk.PowerCut(h.dice.Rand)
-		w.clock.After(h.dice.between(0, 100*time.Millisecond), h.boot)
-		return
+		w.emitAt(h, trace.Stop, "", "its recovery is cut off")
+		w.strike(&step{cut.With("for", "50ms"), cut.index}, []*host{h})
 	case err != nil:
+		w.emitAt(h, trace.Stop, "", err.Error())
 		h.failed("cannot start", err)
-		return
-	case len(store.Asides(h.disk)) > asides && !w.audit.excused[h.member]:
+	case len(store.Asides(h.disk)) > asides && !w.audit.excuses(h.member):
 		w.fail("durable", "%s has given up a folder that had lost no promise", h.name)
+	default:
+		p.begin()
 	}
-	h.process, p.endpoint = p, w.net.Attach(h.name, p)
-	p.stepSoon()
+}
+
+func (h *host) observer() machine.Observer {
+	w := h.world
+	return machine.Observer{
+		Applied: func(a machine.Applied) { w.audit.applied(h, a) },
+		Stamped: func(stamp wire.Stamp) { w.checkStamp(h, stamp) },
+		Watcher: h.reach,
+		Claimed: func(c wire.Claim) {
+			kind := trace.Yield
+			if c.Term != 0 {
+				kind, w.leaders[c.Shard], w.elected = trace.Lead, h, h
+			}
+			if e := w.emit(kind, h.name, mix(uint64(c.Shard), uint64(c.Term))); e != nil {
+				if e.Node, e.Name = h.name, w.shardName(c.Shard); c.Term != 0 {
+					e.Text = fmt.Sprint("in term ", c.Term)
+				}
+			}
+		},
+	}
 }
 
 // failed judges the error that has ended a process. If a fault explains it, a supervisor starts another.
 func (h *host) failed(how string, err error) {
 	w := h.world
-	switch {
+	switch damaged := errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrDamaged); {
 	case errors.Is(err, node.ErrRemoved) && h.removable:
 		w.retire(h)
-	case errors.Is(err, simdisk.ErrSync), errors.Is(err, machine.ErrNoSpace),
-		w.audit.excused[h.member] && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrDamaged)):
+	case damaged && w.audit.excuses(h.member) && len(h.join) == 0 && how == "cannot start":
+		w.fail("live", "%s has no peer to heal from, and %s: %v", h.name, how, err)
+	case errors.Is(err, simdisk.ErrSync), errors.Is(err, machine.ErrNoSpace), damaged && w.audit.excuses(h.member):
 		w.clock.After(h.dice.between(0, 500*time.Millisecond), h.boot)
 	default:
 		w.fail("durable", "%s %s: %v", h.name, how, err)
@@ -101,134 +131,54 @@ func (h *host) failed(how string, err error) {
 }
 
 // kill ends the process at once. Each disk job under way gets some of its work done.
-func (h *host) kill(powerCut bool) {
+func (h *host) kill(powerCut bool, why string) {
 	if p := h.process; p != nil {
 		for _, lane := range p.lanes {
-			if len(lane) > 0 {
-				_ = lane[0].Run(h.disk.DyingAfter(h.dice.IntN(pick(h.dice, 3, 20)))) // Nobody is left to hear of an error.
+			if len(lane.jobs) > 0 {
+				_ = lane.jobs[0].Run(h.disk.DyingAfter(h.dice.IntN(pick(h.dice, 3, 20)))) // Nobody is left to hear of an error.
 			}
 		}
 		if powerCut {
 			p.endpoint.Vanish()
 		}
-		p.end()
+		p.end(why)
 	}
 	if powerCut {
 		h.disk.PowerCut(h.dice.Rand)
 	}
 }
 
-func (p *process) end() {
-	p.endpoint.Close()
-	p.host.process = nil
-	for _, r := range p.requests {
-		r.finish(nil)
+// takeDown kills a host's process, and keeps it from starting until undone.
+func (h *host) takeDown(powerCut bool) (undo func()) {
+	h.held++
+	h.kill(powerCut, "it is killed")
+	return func() {
+		h.held--
+		h.world.clock.After(h.dice.between(0, 20*time.Millisecond), h.boot)
 	}
 }
 
-func (p *process) running() bool { return p.host.process == p }
-
-func (p *process) time() machine.Time {
-	now := p.host.world.clock.now
-	return machine.Time{Now: machine.Instant(now - p.origin), Wall: wallStart.Add(now)}
-}
-
-func (p *process) Frame(frame []byte) { p.give(machine.Frame(frame)) }
-func (p *process) Lost(name string)   { p.give(machine.PeerLost{Name: name}) }
-
-func (p *process) give(in machine.Input) {
-	p.inbox = append(p.inbox, in)
-	p.stepSoon()
-}
-
-// stepSoon steps the node a little later, so that inputs which come close together share a step.
-func (p *process) stepSoon() {
-	if !p.stepping {
-		p.stepping = true
-		p.host.world.clock.After(p.host.dice.between(0, 100*time.Microsecond), p.step)
+// restart stops a host's process cleanly. It starts again by itself.
+func (h *host) restart() {
+	if h.process != nil {
+		h.process.give(machine.Stop{})
 	}
 }
 
-func (p *process) step() {
-	h, w := p.host, p.host.world
-	if p.stepping = false; !p.running() || h.pauses > 0 {
-		return
-	}
-	now := p.time()
-	out := p.node.Step(now, p.inbox)
-	p.inbox = p.inbox[:0]
-	if out.Fatal != nil {
-		h.kill(false)
-		h.failed("has stopped", out.Fatal)
-		return
-	}
-	p.observe()
-	for _, s := range out.Sends {
-		if s.Class == transport.Data {
-			w.audit.sent(h, s.Frame)
+// pause freezes a host's process, as SIGSTOP does. Its clock and its disk go on.
+func (h *host) pause() (undo func()) {
+	h.pauses++
+	return func() {
+		h.pauses--
+		if p := h.process; p != nil {
+			p.frozeAt = h.world.clock.now
+			p.stepSoon()
 		}
-		w.trace(s.To, s.Frame)
-		w.traffic[s.Class].frames++
-		w.traffic[s.Class].bytes += len(s.Frame)
-		if w.lose == nil || !w.lose(h, s) {
-			p.endpoint.Send(s.To, s.Class, s.Frame)
-		}
-	}
-	for _, job := range out.Jobs {
-		lane := job.Lane()
-		if p.lanes[lane] = append(p.lanes[lane], job); len(p.lanes[lane]) == 1 {
-			p.startJob(lane)
-		}
-	}
-	for _, r := range out.Replies {
-		p.reply(r)
-	}
-	for _, caller := range out.Probes {
-		p.give(machine.Presence{Caller: caller, Present: p.listens(caller)})
-	}
-	if out.Stopped {
-		h.kill(false)
-		w.clock.After(h.dice.between(0, time.Second), h.boot)
-	} else if out.WakeAt != p.wakeAt {
-		p.wakeAt = out.WakeAt
-		w.clock.After(out.WakeAt.Sub(now.Now), p.stepSoon)
 	}
 }
 
-// observe notes who the node is, and what it knows of the cluster.
-func (p *process) observe() {
-	w, cat := p.host.world, p.node.Catalog()
-	if cat == nil {
-		return
-	}
-	if p.self == 0 {
-		p.self = p.node.Status().Self
-		p.host.member, w.audit.homes[p.self] = p.self, p.host
-	}
-	if w.newest == nil || cat.Revision > w.newest.Revision {
-		w.newest = cat
-	}
-}
-
-// startJob runs a lane's first job when its time is up: as late as can be, so that
-// whatever does not wait for it is caught out.
-func (p *process) startJob(lane machine.Lane) {
-	h, w := p.host, p.host.world
-	takes := h.dice.between(w.plan.syncs/2, w.plan.syncs*2)
-	if lane == machine.CheckpointLane {
-		takes *= time.Duration(pick(h.dice, 2, 5, 20))
-	}
-	w.clock.After(takes, func() {
-		if !p.running() {
-			return
-		}
-		if h.stalls == 0 {
-			job := p.lanes[lane][0]
-			p.lanes[lane] = p.lanes[lane][1:]
-			p.give(machine.JobDone{Job: job, Err: job.Run(h.disk)})
-		}
-		if len(p.lanes[lane]) > 0 {
-			p.startJob(lane)
-		}
-	})
+// stall keeps a host's disk from finishing any job.
+func (h *host) stall() (undo func()) {
+	h.stalls++
+	return func() { h.stalls-- }
 }

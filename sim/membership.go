@@ -4,52 +4,22 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
-	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
-// A reshaper is the operator of the membership fault. It never waits for one change to finish before the next.
-type reshaper struct {
-	*proc
-	*client
-	departing map[*host]bool // It may have been drained or removed.
-}
+// maxHosts bounds the nodes of a run, with those that have left.
+const maxHosts = 32
 
-func (w *world) startReshaper() {
-	r := &reshaper{client: w.newClient("reshaper"), departing: map[*host]bool{}}
-	pace := pick(r.dice, 2*time.Second, 6*time.Second)
-	steps := []func(){r.join, r.join, r.drain, r.remove, r.remove, r.resume, r.rebalance, r.replicate, r.replicate, r.restart}
-	w.work(func(p *proc) {
-		r.proc, r.conn = p, nil
-		if p.sleep(r.between(0, pace)); !w.calm {
-			pick(r.dice, steps...)()
-		}
-	})
-}
-
-// ask makes one try, and reports whether it may have taken effect. Any change may be refused.
-func (r *reshaper) ask(req *api.Admin) bool {
-	r.reshaping = true
-	response, _ := r.send(r.proc, req)
-	r.reshaping = false
-	r.trace("reshaper", api.MustMarshal(response))
-	if err, failed := response.(*api.Error); failed && err.Name != api.OutcomeUnknown {
-		return false
-	}
-	r.count(Membership)
-	return true
-}
-
-func (r *reshaper) join() {
-	if len(r.hosts) >= r.plan.nodes+3 {
+func (w *world) join(s *step) {
+	if w.made >= maxHosts {
+		w.missing(s, "a run may have up to %d nodes", maxHosts)
 		return
 	}
-	r.count(Membership)
-	r.addHost(pick(r.dice, 0, 0, 0, 0, wire.BrokerRole, wire.FrontendRole, wire.FrontendRole|wire.MetaRole, wire.ManagerRole|wire.MetaRole))
+	h := w.addHost(rolesOf(&s.Line))
+	w.announce(s, Membership, []*host{h}, "", h.name+" joins")
 }
 
 // addHost starts an empty node that knows of the present ones. A lone node is first restarted with an address for peers.
@@ -64,58 +34,43 @@ func (w *world) addHost(roles wire.Roles) *host {
 	return h
 }
 
-// restart stops a host's process cleanly. It starts again by itself.
-func (h *host) restart() {
-	if h.process != nil {
-		h.process.give(machine.Stop{})
+// canSpare reports whether, without a host, enough brokers and managers are sure to stay, and a front end.
+func (w *world) canSpare(h *host, keep int) bool {
+	staying := func(role wire.Roles) int {
+		return len(slices.DeleteFunc(w.except(h), func(o *host) bool { return !o.roles.Has(role) || o.departing || !w.newest.Named(o.name).Present() }))
 	}
+	return staying(wire.BrokerRole) >= keep && staying(wire.ManagerRole) >= keep && staying(wire.FrontendRole) > 0
 }
 
-func (r *reshaper) restart() {
-	r.count(Membership)
-	pick(r.dice, r.hosts...).restart()
-}
-
-func (r *reshaper) drain()  { r.depart(api.ClusterDrain) }
-func (r *reshaper) remove() { r.depart(api.ClusterRemove) }
-
-// depart leaves a node with all roles, for the clients; or three, if disks may be harmed.
-func (r *reshaper) depart(action api.Action) {
-	h, least := pick(r.dice, r.hosts...), 1
-	if r.plan.harmful() {
-		least = 3
-	}
-	staying := slices.DeleteFunc(r.except(h), func(o *host) bool { return o.roles != 0 || r.departing[o] || !r.newest.Named(o.name).Present() })
-	if len(staying) < least {
+// reshape makes one try at a change of the members or of the replicas. Any may be refused.
+func (c *client) reshape(p *proc, s *step, req *api.Admin, target *host) {
+	h := cmp.Or(target, &host{})
+	removable := h.removable
+	h.removable = removable || req.Action == api.ClusterRemove
+	p.reshaping++
+	c.last, _ = c.send(p, req)
+	p.reshaping--
+	if err, failed := c.last.(*api.Error); failed && err.Name != api.OutcomeUnknown {
+		h.removable = removable
 		return
 	}
-	before := h.removable
-	h.removable = before || action == api.ClusterRemove
-	if r.ask(&api.Admin{Action: action, Node: h.name}) {
-		r.departing[h] = true
-	} else {
-		h.removable = before
-	}
-}
-
-func (r *reshaper) resume() {
-	for _, h := range r.hosts {
-		if r.departing[h] && r.oneIn(2) {
-			r.ask(&api.Admin{Action: api.ClusterResume, Node: h.name})
-			r.departing[h] = r.newest.Named(h.name).State != ""
-			return
+	p.announce(s, Membership, nil, c.name, "")
+	switch req.Action {
+	case api.ClusterDrain, api.ClusterRemove:
+		h.departing = true
+	case api.ClusterResume:
+		// A drain that is in doubt may yet come after this.
+		h.departing = h.departing && (says(c.last) != "ok" || h.doubted)
+	case api.ClusterRecover: // What only the lost nodes knew is given up, with the nodes that stay away.
+		p.audit.off, p.lonely = true, true
+		for _, lost := range p.nodes(s.Text("lost")) {
+			if lost.process == nil {
+				p.retire(lost)
+			}
 		}
+	default:
 	}
-}
-
-func (r *reshaper) rebalance() { r.ask(&api.Admin{Action: api.ClusterRebalance}) }
-
-func (r *reshaper) replicate() {
-	replicas := pick[api.Replicas](r.dice, 0, 0, 1, 2, 3, 4, 5)
-	if r.plan.harmful() && replicas < 3 {
-		replicas = 0
-	}
-	r.ask(&api.Admin{Action: api.TopicUpdate, Topic: pick(r.dice, r.plan.topics...).name, Settings: api.Settings{"replicas": api.SettingValue(replicas.String())}})
+	h.doubted = h.doubted || says(c.last) != "ok"
 }
 
 // whyUnsettled returns what keeps the cluster from having the shape that was asked for, or "". It is the "shaped" checker.

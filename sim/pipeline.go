@@ -13,8 +13,10 @@ import (
 var stages = []string{"jobs", "cut", "sewn", "results"}
 
 const (
-	stageGroup      = "workers"
-	stagePartitions = 2
+	stageGroup       = "workers"
+	stagePartitions  = 2
+	workersPerStage  = 2
+	pipelineProducer = "submitter"
 )
 
 // A jobNumber is a job's body, and counts from 0.
@@ -28,12 +30,13 @@ func numberOf(m *api.Message) jobNumber {
 func (n jobNumber) key() string { return "key-" + strconv.Itoa(int(n)%5) }
 
 // poisons reports whether the job fails at a stage until it is redriven.
-func (n jobNumber) poisons(stage int) bool { return n%13 == 7 && int(n)%3 == stage }
+func (n jobNumber) poisons(stage int) bool { return n%7 == 3 && int(n)%3 == stage }
 
 // A pipeline is the SDK's workload: a producer, three stages of workers that fail,
 // crash and stop, and an operator who redrives their dead letters.
 type pipeline struct {
 	*world
+	producer *sdk
 	outcomes []jobOutcome // By number.
 }
 
@@ -56,45 +59,34 @@ func startPipeline(p *proc, c *client) *pipeline {
 			c.archive(p, dlq)
 		}
 	}
-	for stage := range len(stages) - 1 {
-		for i := range 2 {
-			pl.startWorker(stage, p.newClient("worker %d %d", stage, i))
-		}
+	for i := range workersPerStage * (len(stages) - 1) {
+		pl.startWorker(i/workersPerStage, p.newClient("%s", workerName(i)))
 	}
-	pl.startProducer(p.newClient("pipeline producer"))
-	operator := p.newClient("redriver")
-	pl.work(func(p *proc) {
-		p.sleep(operator.between(0, 3*time.Second))
-		req := &api.Admin{Action: api.GroupRedrive, Topic: stages[operator.IntN(len(stages)-1)], Group: stageGroup, Count: new(pick(operator.dice, 1, 100))}
-		if operator.oneIn(3) {
-			req.Key = new(jobNumber(operator.IntN(5)).key())
-		}
-		operator.send(p, req)
-	})
+	pl.producer = pl.newSDK(p.newClient(pipelineProducer), p.plan.pipeline.Duration("patience", 10*time.Second))
 	return pl
 }
 
-func (pl *pipeline) startProducer(c *client) {
-	k := pl.newSDK(c, pick(c.dice, time.Second, 10*time.Second))
-	pl.work(func(p *proc) {
-		p.sleep(c.between(0, 1500*time.Millisecond))
-		for range 1 + c.IntN(4) {
-			n := jobNumber(len(pl.outcomes))
-			pl.outcomes = append(pl.outcomes, jobOutcome{})
-			m, _ := session.Prepare(&api.Publish{Topic: stages[0], Record: wire.Record{Key: n.key(), Body: []byte(strconv.Itoa(int(n)))}}) // It is sound.
-			pl.working++
-			k.with(func(s *session.Session) {
-				s.Publish(m, func(stored api.Published, err *api.Error) {
-					pl.outcomes[n] = jobOutcome{stored, err}
-					pl.working--
-				})
+func workerName(i int) string { return "worker-" + strconv.Itoa(i+1) }
+
+// submit publishes jobs, and does not wait for their outcome.
+func (pl *pipeline) submit(p *proc, count int) {
+	k := pl.producer
+	p.countOperations(count)
+	pl.tell(k.name, "submits %d jobs, from job %d on", count, len(pl.outcomes))
+	for range count {
+		n := jobNumber(len(pl.outcomes))
+		pl.outcomes = append(pl.outcomes, jobOutcome{})
+		m, _ := session.Prepare(&api.Publish{Topic: stages[0], Record: wire.Record{Key: n.key(), Body: []byte(strconv.Itoa(int(n)))}}) // It is sound.
+		pl.working++
+		k.with(func(s *session.Session) {
+			s.Publish(m, func(stored api.Published, err *api.Error) {
+				pl.outcomes[n] = jobOutcome{stored, err}
+				pl.working--
+				pl.stepsRun++
 			})
-			p.sleep(c.between(0, 2*pl.plan.latency))
-		}
-		if c.strikes(pl.world, 5) { // Its connection breaks, most likely with a batch on its way.
-			k.conn.close()
-		}
-	})
+		})
+		p.sleep(k.between(0, 2*pl.plan.latency))
+	}
 }
 
 // A worker is one process at one stage.
@@ -110,9 +102,13 @@ type worker struct {
 func (pl *pipeline) startWorker(stage int, c *client) {
 	wk := &worker{sdk: pl.newSDK(c, 10*time.Second), stage: stage, running: map[string]bool{}, failed: map[string]wire.LeaseID{}}
 	restart := func() {
-		wk.kill()
-		pl.clock.After(c.between(0, time.Second), func() { pl.startWorker(stage, c) })
+		if !wk.dead {
+			wk.kill()
+			pl.clock.After(c.between(0, time.Second), func() { pl.startWorker(stage, c) })
+		}
 	}
+	post := pl.postOf(c.name)
+	post.kill, post.stop = restart, func() { wk.with(func(*session.Session) { wk.consumer.Stop() }) }
 	workers := 1 + c.IntN(3)
 	wk.with(func(s *session.Session) {
 		wk.consumer = s.Consume(session.ConsumerConfig{
@@ -125,7 +121,9 @@ func (pl *pipeline) startWorker(stage int, c *client) {
 					pl.fail("ordered", "a consumer went on with %s after one of its jobs had failed", job.Key)
 				}
 				wk.running[job.Key] = true
-				pl.clock.After(wk.duration(), func() { wk.handle(job, restart) })
+				takes := wk.duration()
+				pl.busy(c.name, takes, c.dice)
+				pl.clock.After(takes, func() { wk.handle(job) })
 			},
 			Done: func(err *api.Error) {
 				if err != nil && !err.Retry {
@@ -143,32 +141,23 @@ func leaseOf(job *session.Job) wire.LeaseID {
 }
 
 func (wk *worker) duration() time.Duration {
-	if !wk.world.calm && wk.oneIn(40) {
+	if !wk.world.calm && wk.oneIn(20) {
 		return wk.between(0, 2*groupLease) // Its lease must be extended.
 	}
 	return wk.between(0, 30*time.Millisecond)
 }
 
-func (wk *worker) handle(job *session.Job, crash func()) {
+func (wk *worker) handle(job *session.Job) {
 	finish := func(outcome session.Outcome) {
 		if delete(wk.running, job.Key); outcome.Verb == wire.Nack {
 			wk.failed[job.Key] = leaseOf(job)
 		}
 		wk.with(func(*session.Session) { job.Finish(outcome) })
 	}
-	switch w := wk.world; {
-	case wk.dead:
+	if wk.dead {
 		return
-	case wk.strikes(w, 60):
-		wk.with(func(*session.Session) { wk.consumer.Stop() })
-	case wk.strikes(w, 50): // Before the forward, while it is on its way, or after it.
-		w.clock.After(wk.between(0, 4*(w.plan.latency+w.plan.syncs)), func() {
-			if !wk.dead {
-				crash()
-			}
-		})
 	}
-	if numberOf(job.Message).poisons(wk.stage) && job.Only == 0 || !wk.world.calm && wk.oneIn(15) {
+	if numberOf(job.Message).poisons(wk.stage) && job.Only == 0 || !wk.world.calm && wk.oneIn(10) {
 		finish(session.Outcome{Verb: pick(wk.dice, wire.Nack, wire.Nack, wire.Nack, wire.Reject), Reason: "it broke"})
 		return
 	}

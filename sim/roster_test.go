@@ -116,10 +116,10 @@ func TestANodeThatIsWipedWhileItLeavesDoesNotJoinAgain(t *testing.T) {
 }
 
 func TestADiskThatIsFullDuringTheFoundingOnlyDelaysIt(t *testing.T) {
-	p := quietPlan(1, 3)
+	p := scriptPlan(1, 3)
 	p.limits.WALBytes = 256 // The charter does not fit.
 	w := newWorld(p)
-	w.run(func(p *proc) {
+	w.supervise(watch{}, func(p *proc) {
 		p.sleep(time.Second)
 		disk := w.hosts[0].disk
 		disk.Capacity = 1

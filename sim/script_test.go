@@ -11,12 +11,6 @@ import (
 	lin "github.com/detq/detq/linearizability"
 )
 
-// The topic and group that a script starts with.
-const (
-	orders  = "orders"
-	billing = "billing"
-)
-
 // scriptSeeds is how many timings each script is played with.
 const scriptSeeds = 3
 
@@ -28,13 +22,9 @@ type script struct {
 	sent int
 }
 
-// quietPlan returns a plan with production's limits, but for a small WAL.
-func quietPlan(seed Seed, nodes int) *plan {
-	p := &plan{
-		seed: seed, nodes: nodes, limits: machine.DefaultLimits(), latency: 500 * time.Microsecond, syncs: time.Millisecond,
-		topics: []topicPlan{{name: orders, partitions: 1, confirm: api.Majority, groups: []groupPlan{{name: billing, order: api.ByKey}}}},
-	}
-	p.limits.SectorBytes, p.limits.WALBytes = 64, 32<<10
+func scriptPlan(seed Seed, nodes int) *plan {
+	p := quietPlan(seed, nodes)
+	p.topics = []topicPlan{{name: orders, partitions: 1, confirm: api.Majority, groups: []groupPlan{{name: billing, order: api.ByKey}}}}
 	return p
 }
 
@@ -49,25 +39,20 @@ func play(t *testing.T, nodes int, adjust func(*plan), story func(*script)) {
 }
 
 func playOnce(seed Seed, nodes int, adjust func(*plan), story func(*script)) *Violation {
-	p := quietPlan(seed, nodes)
+	p := scriptPlan(seed, nodes)
 	if adjust != nil {
 		adjust(p)
 	}
 	w := newWorld(p)
-	w.run(func(p *proc) {
+	return w.supervise(watch{}, func(p *proc) {
 		s := &script{proc: p, client: w.newClient("script")}
 		w.setUp(p, s.client)
 		s.await("a healthy cluster", func() bool { return w.whyUnwell() == "" })
 		story(s)
 		w.calm, w.reachable, s.pinned, s.conn = true, w.hosts, nil, nil
-		for _, topic := range w.plan.topics {
-			for _, group := range topic.groups {
-				w.startConsumer(topic.name, group, w.newClient("drain %s %s", topic.name, group.name))
-			}
-		}
+		w.startDrains()
 		w.finish(p, s.client)
-	})
-	return w.violation
+	}).Violation
 }
 
 func (s *script) require(holds bool, format string, args ...any) {
@@ -86,7 +71,7 @@ func (s *script) via(h *host) { s.pinned, s.conn = h, nil }
 // meanwhile runs another story beside this one, and returns what waits for its end.
 func (s *script) meanwhile(story func(*script)) (join func()) {
 	done := false
-	other := &script{client: s.newClient("beside %d", s.clock.events), sent: int(s.clock.events) << 20}
+	other := &script{client: s.newClient("beside %d", s.clock.scheduled), sent: int(s.clock.scheduled) << 20}
 	other.pinned = s.pinned
 	s.spawn(func(p *proc) {
 		other.proc = p

@@ -16,6 +16,7 @@ type sdk struct {
 	wakeAt   machine.Instant
 	flushing bool
 	dead     bool
+	flushed  func() // If set, it is called after each flush.
 }
 
 func (w *world) newSDK(c *client, patience time.Duration) *sdk {
@@ -57,11 +58,12 @@ func (k *sdk) flush() {
 			}
 		})
 	}
-	k.wakeAt = wakeAt
+	if k.wakeAt = wakeAt; k.flushed != nil {
+		k.flushed()
+	}
 }
 
 func (k *sdk) receive(conn *connection, try session.Try, response api.Response) {
-	k.world.trace("sdk", api.MustMarshal(response))
 	k.with(func(s *session.Session) {
 		if response != nil {
 			s.Reply(try, response)

@@ -166,7 +166,7 @@ func TestPublishesKeepTheirOrderThroughTheLossOfTheirNodeAndLeader(t *testing.T)
 	play(t, 3, func(p *plan) { p.limits.BatchBytes = 64 }, func(s *script) {
 		s.createAside(nil, nil)
 		k, leader := s.producer(), s.host(s.partitions(aside)[0].Leader)
-		k.conn = s.connect(leader)
+		k.conn = s.connect("script", leader)
 		s.clock.After(20*time.Millisecond, func() { s.clock.After(2*time.Second, leader.takeDown(true)) })
 		for i, o := range s.pour(k, 2000, keys(0)) {
 			s.require(o.err == nil && o.stored.Offset == wire.Offset(i+1) && !o.stored.Duplicate, "message %d got %+v, %v", i, o.stored, o.err)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -25,22 +26,33 @@ type steward struct {
 	unsettled map[wire.Offset]bool
 }
 
-func startSteward(p *proc, c *client) {
+func newSteward(p *proc, c *client) *steward {
+	l := p.plan.steward
 	s := &steward{client: p.newClient("steward"), first: 1, next: 1, unsettled: map[wire.Offset]bool{}}
-	s.order, s.trimmed = pick(s.dice, api.ByKey, api.ByPartition, api.Unordered), s.oneIn(2) || p.plan.has(DiskFull)
-	settings := api.Settings{"dedup-window": "1h"}
+	s.order, s.trimmed = api.Order(cmp.Or(l.Text("order"), string(api.ByKey))), l.Has("retain") || p.plan.has(DiskFull)
+	settings := api.Settings{"dedup-window": "1d"}
 	if s.trimmed {
-		settings["retain"], settings["max-bytes"] = pick[api.SettingValue](s.dice, "0s", "300ms", "1h"), "4KB"
+		settings["retain"], settings["max-bytes"] = api.SettingValue(cmp.Or(l.Text("retain"), "1h")), "4KB"
 	}
 	c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: managedTopic, Settings: settings})
 	c.insist(p, s.creation(api.Earliest))
-	steps := []func(){s.publish, s.publish, s.publish, s.publish, s.drain, s.drain, s.nibble, s.nibble, s.seek, s.pause, s.purge, s.expire, s.replaceGroup}
-	p.work(func(p *proc) {
-		s.proc = p
-		p.sleep(s.between(0, 300*time.Millisecond))
-		pick(s.dice, steps...)()
-		s.verify()
-	})
+	return s
+}
+
+// stewardChecks is how many operations each step takes to verify.
+const stewardChecks = 2
+
+func (s *steward) tend(p *proc, st *step) {
+	for s.proc != nil { // Steps under two clients' names must not overlap.
+		p.sleep(50 * time.Millisecond)
+	}
+	s.proc = p
+	map[string]func(){
+		"publish": func() { s.publish(st.Int("count", 1)) }, "drain": s.drain, "nibble": s.nibble, "seek": s.seek,
+		"pause": s.pause, "purge": s.purge, "expire": s.expire, "replace": s.replaceGroup,
+	}[st.Word(0)]()
+	s.verify()
+	s.proc = nil
 }
 
 func (s *steward) creation(start api.Start) *api.Admin {
@@ -56,6 +68,7 @@ func (s *steward) newID() string {
 
 // persist repeats a request until it is done or the topic is full, for as long as the faults last.
 func (s *steward) persist(req api.Request) api.Response {
+	s.countOperations(1)
 	for ; ; s.sleep(s.between(0, 200*time.Millisecond)) {
 		response, _ := s.send(s.proc, req)
 		switch err, failed := response.(*api.Error); {
@@ -78,8 +91,8 @@ func bodyAt(offset wire.Offset) string {
 	return fmt.Sprint(offset, strings.Repeat(".", int(offset*97%400)))
 }
 
-func (s *steward) publish() {
-	for range 1 + s.IntN(8) {
+func (s *steward) publish(count int) {
+	for range count {
 		offset := s.next
 		if int(offset) > s.plan.limits.DedupIDs {
 			return // It would be refused for longer than a run.

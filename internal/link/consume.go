@@ -33,11 +33,8 @@ type task struct {
 // Consume runs a consumer until ctx ends or it stops by itself, and its handlers have
 // returned. It fills in the callbacks of cfg. trouble is called by the caller's goroutine.
 func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle Handler, trouble func(error)) error {
-	if err := checkNames(&api.Fetch{Topic: cfg.Topic, Group: cfg.Group}); err != nil {
+	if err := CheckConsumer(cfg); err != nil {
 		return err
-	}
-	if cfg.Workers < 1 || cfg.Workers > maxWorkers {
-		return api.BadRequest.Errorf("there are %d workers; give 1 to %d", cfg.Workers, maxWorkers)
 	}
 	// The session starts no more jobs than there are workers, so these never make it wait.
 	tasks, done, troubles := make(chan task, cfg.Workers), make(chan *api.Error, 1), make(chan *api.Error, 16)

@@ -73,7 +73,7 @@ func Open(conn *nats.Conn, cfg Config) (*Link, error) {
 	l := &Link{cfg: cfg, conn: conn, inbox: conn.NewInbox() + ".", started: time.Now(), kick: make(chan struct{}, 1), closed: make(chan struct{})}
 	l.session = session.New(session.Config{
 		Rand: rand.New(rand.NewChaCha8(seed)), Patience: cfg.Patience, BatchBytes: machine.DefaultLimits().BatchBytes,
-	}, l.now())
+	}, l.Now())
 	var err error
 	if l.sub, err = conn.Subscribe(l.inbox+"*", l.receive); err != nil {
 		return nil, fmt.Errorf("subscribe to replies: %w", err)
@@ -82,13 +82,14 @@ func Open(conn *nats.Conn, cfg Config) (*Link, error) {
 	return l, nil
 }
 
-func (l *Link) now() machine.Instant { return machine.Instant(time.Since(l.started)) + 1 }
+// Now reads the monotonic clock.
+func (l *Link) Now() machine.Instant { return machine.Instant(time.Since(l.started)) + 1 }
 
 // with calls the session, and has what comes of that sent soon.
 func (l *Link) with(f func(*session.Session)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.session.Advance(l.now())
+	l.session.Advance(l.Now())
 	f(l.session)
 	select {
 	case <-l.closed: // Nothing else will end what has just begun.
@@ -117,7 +118,7 @@ func (l *Link) run(changes chan nats.Status) {
 		case <-timer.C:
 		}
 		l.mu.Lock()
-		now := l.now()
+		now := l.Now()
 		l.session.Advance(now)
 		sends, wakeAt := l.session.Flush()
 		l.mu.Unlock()
@@ -169,37 +170,28 @@ func (l *Link) Close() {
 // Patience returns for how long requests are tried again by default.
 func (l *Link) Patience() time.Duration { return l.cfg.Patience }
 
-// Do makes a request other than a publish, and tries it again for as long as patience
-// lasts. A fetch that ctx ends may yet return messages, so that none is leased to nobody.
-func Do[T api.Response](ctx context.Context, l *Link, request api.Request, patience time.Duration) (response T, err error) {
-	if err := checkNames(request); err != nil {
-		return response, err
-	}
-	if err := ctx.Err(); err != nil {
-		return response, err
-	}
+// Call makes a request and waits for its end. It reports whether ctx has hastened that.
+func (l *Link) Call(ctx context.Context, request api.Request, patience time.Duration) (response api.Response, interrupted bool) {
 	responses := make(chan api.Response, 1)
 	var call *session.Call
 	l.with(func(s *session.Session) { call = s.Do(request, patience, func(r api.Response) { responses <- r }) })
-	stop := context.AfterFunc(ctx, func() {
-		l.with(func(*session.Session) {
-			if _, fetch := request.(*api.Fetch); fetch {
-				call.Cancel()
-			} else {
-				call.Abandon(api.Unavailable.Errorf("the wait for its reply was given up"))
-			}
-		})
-	})
-	response, failure := session.Expect[T](<-responses)
-	got, _ := api.Response(response).(*api.Messages)
-	switch interrupted := !stop(); {
-	case failure != nil && interrupted:
-		return response, fmt.Errorf("%w (%w)", failure, ctx.Err())
-	case failure != nil:
-		return response, failure
-	case interrupted && got != nil && len(got.Messages) == 0:
-		return response, ctx.Err()
-	default:
-		return response, nil
+	stop := context.AfterFunc(ctx, func() { l.with(func(*session.Session) { Interrupt(call, request) }) })
+	response = <-responses
+	return response, !stop()
+}
+
+// Await returns when ctx ends, or a callback of [Link.Publish] has closed done.
+func (*Link) Await(ctx context.Context, done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// Sleep returns after a time, or when ctx ends.
+func (*Link) Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
 }

@@ -16,12 +16,12 @@ type Redrive struct {
 	Rate         float64 // A second. Zero is no limit.
 }
 
-// Redrive takes steps until it is done, and tells progress the total after each.
-func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint64)) (total api.Redriven, err error) {
+// Run takes steps until it is done, and tells progress the total after each.
+func (r Redrive) Run(ctx context.Context, d Driver, progress func(total uint64)) (total api.Redriven, err error) {
 	if r.Count < 0 || r.Rate < 0 || math.IsNaN(r.Rate) {
 		return total, api.BadRequest.Errorf("the count is %d and the rate %v; give numbers above 0, or none", r.Count, r.Rate)
 	}
-	step, started := math.MaxInt32, time.Now()
+	step, started := math.MaxInt32, d.Now()
 	if r.Rate > 0 {
 		step = int(min(math.Ceil(r.Rate/10), math.MaxInt32))
 	}
@@ -30,7 +30,7 @@ func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint6
 			step = min(step, r.Count-int(total.Count))
 		}
 		request := &api.Admin{Action: api.GroupRedrive, Topic: r.Topic, Group: r.Group, Key: r.Key, Count: new(step), Cursor: cursor}
-		got, err := Do[*api.Redriven](ctx, l, request, l.cfg.Patience)
+		got, err := Do[*api.Redriven](ctx, d, request, d.Patience())
 		if err != nil {
 			return total, err
 		}
@@ -40,10 +40,7 @@ func (l *Link) Redrive(ctx context.Context, r Redrive, progress func(total uint6
 		}
 		if r.Rate > 0 {
 			due := time.Duration(min(float64(total.Count)/r.Rate, api.MaxDelay.Seconds()) * float64(time.Second))
-			select {
-			case <-time.After(time.Until(started.Add(due))):
-			case <-ctx.Done():
-			}
+			d.Sleep(ctx, started.Add(due).Sub(d.Now()))
 		}
 	}
 }

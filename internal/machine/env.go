@@ -28,6 +28,7 @@ type Env struct {
 type Observer struct {
 	Applied func(Applied)
 	Stamped func(wire.Stamp) // A partition's leader has put that time on an entry.
+	Claimed func(wire.Claim) // The node has begun or ceased to lead a shard.
 	mark.Watcher
 }
 

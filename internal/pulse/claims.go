@@ -43,6 +43,9 @@ func (o *ownClaims) since(version wire.ClaimsVersion) []wire.Claim {
 // Claim tells everyone that this node leads a shard in a term, or with term 0 that it no longer does.
 func (p *Pulse) Claim(shard wire.Shard, term wire.Term) {
 	claim := wire.Claim{Shard: shard, Term: term}
+	if p.env.Claimed != nil {
+		p.env.Claimed(claim)
+	}
 	p.own.set(claim)
 	p.noteClaim(p.self, claim)
 	p.nextBeat = 0

@@ -32,48 +32,72 @@ type Network struct {
 	rand    *rand.Rand
 	latency time.Duration
 	hosts   []*host
-	links   map[[2]string]*link
 }
 
 type host struct {
 	name    string
 	current *Endpoint // Nil while no process runs.
-	silent  bool      // The machine is off, so nothing says that the process has gone.
+	links   []*link   // To each host, in the network's order.
+	index   int
+	silent  bool // The machine is off, so nothing says that the process has gone.
 }
 
 type link struct {
-	cuts    int
-	lastDue [2]time.Duration // By class.
+	cuts, clogs int
+	held        []func()         // Arrivals that a clog keeps back. Past maxHeld, further frames are lost.
+	lastDue     [2]time.Duration // By class.
 }
+
+const maxHeld = 4096
 
 // New returns a network whose frames take from latency to twice that.
 func New(clock Scheduler, random *rand.Rand, latency time.Duration) *Network {
-	return &Network{clock: clock, rand: random, latency: latency, links: map[[2]string]*link{}}
+	return &Network{clock: clock, rand: random, latency: latency}
 }
 
-func (n *Network) link(from, to string) *link {
-	key := [2]string{from, to}
-	if n.links[key] == nil {
-		n.links[key] = &link{}
+func (n *Network) host(name string) *host {
+	i := slices.IndexFunc(n.hosts, func(h *host) bool { return h.name == name })
+	if i < 0 {
+		i, n.hosts = len(n.hosts), append(n.hosts, &host{name: name, index: len(n.hosts), silent: true})
 	}
-	return n.links[key]
+	return n.hosts[i]
+}
+
+func (h *host) link(to *host) *link {
+	for len(h.links) <= to.index {
+		h.links = append(h.links, &link{})
+	}
+	return h.links[to.index]
 }
 
 // Cut drops what one node sends to another, until the returned function is called.
 // Cuts may overlap.
 func (n *Network) Cut(from, to string) (heal func()) {
-	l := n.link(from, to)
+	l := n.host(from).link(n.host(to))
 	l.cuts++
 	return func() { l.cuts-- }
 }
 
+// Clog holds back what one node sends to another, until the returned function is
+// called. Then it all arrives at once, in order. Clogs may overlap.
+func (n *Network) Clog(from, to string) (release func()) {
+	l := n.host(from).link(n.host(to))
+	l.clogs++
+	return func() {
+		if l.clogs--; l.clogs > 0 {
+			return
+		}
+		held := l.held
+		l.held = nil
+		for _, arrive := range held {
+			arrive()
+		}
+	}
+}
+
 // Attach starts a process under a name.
 func (n *Network) Attach(name string, receiver transport.Receiver) *Endpoint {
-	i := slices.IndexFunc(n.hosts, func(h *host) bool { return h.name == name })
-	if i < 0 {
-		i, n.hosts = len(n.hosts), append(n.hosts, &host{name: name})
-	}
-	e := &Endpoint{net: n, host: n.hosts[i], receiver: receiver}
+	e := &Endpoint{net: n, host: n.host(name), receiver: receiver}
 	e.host.current, e.host.silent = e, false
 	return e
 }
@@ -121,7 +145,7 @@ func (e *Endpoint) Send(to string, class transport.Class, frame []byte) {
 func (n *Network) chance(p float64) bool { return p > 0 && n.rand.Float64() < p }
 
 func (n *Network) carry(from *Endpoint, to *host, class transport.Class, frame []byte) {
-	l, now := n.link(from.host.name, to.name), n.clock.Now()
+	l, now := from.host.link(to), n.clock.Now()
 	due := max(now+n.latency+time.Duration(n.rand.Int64N(int64(n.latency)+1)), l.lastDue[class])
 	l.lastDue[class] = due
 	if n.chance(n.Weather.Delay) {
@@ -130,13 +154,17 @@ func (n *Network) carry(from *Endpoint, to *host, class transport.Class, frame [
 	if l.cuts > 0 {
 		return
 	}
-	n.clock.After(due-now, func() {
-		switch {
-		case l.cuts > 0:
-		case to.current != nil:
-			to.current.receiver.Frame(frame)
-		case class == transport.Beat && !to.silent && from.open():
-			from.receiver.Lost(to.name)
-		}
-	})
+	n.clock.After(due-now, func() { l.arrive(from, to, class, frame) })
+}
+
+func (l *link) arrive(from *Endpoint, to *host, class transport.Class, frame []byte) {
+	switch {
+	case l.cuts > 0 || len(l.held) >= maxHeld:
+	case l.clogs > 0:
+		l.held = append(l.held, func() { l.arrive(from, to, class, frame) })
+	case to.current != nil:
+		to.current.receiver.Frame(frame)
+	case class == transport.Beat && !to.silent && from.open():
+		from.receiver.Lost(to.name)
+	}
 }

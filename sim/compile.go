@@ -1,0 +1,176 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/sim/internal/scenario"
+)
+
+// The topic and the group of a scenario that names none.
+const (
+	orders  = "orders"
+	billing = "billing"
+)
+
+// compile makes a plan of lines that are each sound, or says why they do not fit together.
+func compile(seed Seed, lines []scenario.Line) (*plan, error) {
+	p := quietPlan(seed, 3)
+	p.schedule = make([]step, 0, len(lines))
+	for i := range lines {
+		if l := &lines[i]; l.Class() != scenario.Setting {
+			p.addStep(l)
+		} else if err := p.addSetting(l); err != nil {
+			return nil, inLine(l, err)
+		}
+	}
+	if len(p.topics) == 0 {
+		p.topics = []topicPlan{{name: orders, partitions: 1, confirm: api.Majority}}
+		_ = p.addGroup(&scenario.Line{Words: []string{orders, billing}}) // It has no settings to be wrong.
+	}
+	if err := p.checkCluster(); err != nil {
+		return nil, err
+	}
+	return p, p.checkSchedule()
+}
+
+func inLine(l *scenario.Line, err error) error {
+	if l.Number == 0 {
+		return fmt.Errorf("%s: %w", l, err)
+	}
+	return fmt.Errorf("line %d: %w", l.Number, err)
+}
+
+func settingsOf(l *scenario.Line) api.Settings {
+	settings := api.Settings{}
+	for _, o := range l.Open() {
+		settings[o.Name] = api.SettingValue(o.Value)
+	}
+	return settings
+}
+
+func (p *plan) addSetting(l *scenario.Line) (err error) {
+	switch p.settings = append(p.settings, *l); l.Verb {
+	case "cluster":
+		p.nodes, p.zones, p.founders = l.Int("nodes", p.nodes), l.Int("zones", p.zones), l.Int("founders", p.founders)
+		p.latency, p.syncs = l.Duration("latency", p.latency), l.Duration("sync", p.syncs)
+		p.compareEvery = wire.Index(l.Int("compare-every", int(p.compareEvery)))
+	case "node":
+		return p.setRoles(l)
+	case "limits":
+		for _, o := range l.Options {
+			err = cmp.Or(err, setLimit(&p.limits, o))
+		}
+	case "topic":
+		return p.addTopic(l)
+	case "group":
+		return p.addGroup(l)
+	case "pipeline":
+		p.pipeline = l
+	case "steward":
+		p.steward = l
+	case "ending":
+		p.breaksMinority, p.ruin = l.Has("broken"), Fault(l.Text("ruin"))
+	}
+	return err
+}
+
+func (p *plan) setRoles(l *scenario.Line) error {
+	n := nodeNumber(l.Word(0))
+	if n < 1 || n > MaxNodes {
+		return fmt.Errorf("the nodes are named n1 to n%d", MaxNodes)
+	}
+	p.roles = append(p.roles, make([]wire.Roles, max(n-len(p.roles), 0))...)
+	p.roles[n-1] = rolesOf(l)
+	return nil
+}
+
+func rolesOf(l *scenario.Line) wire.Roles {
+	roles, _ := wire.ParseRoles(strings.Split(l.Text("roles"), ",")) // Without the option it has all.
+	return roles
+}
+
+func (p *plan) addTopic(l *scenario.Line) error {
+	const maxPartitions = 64
+	given := settingsOf(l)
+	s, err := api.TopicSchema.Parse(given)
+	switch {
+	case err != nil:
+		return err
+	case p.topic(l.Word(0)) != nil:
+		return errors.New("the topic is there twice")
+	case s.Partitions > maxPartitions:
+		return fmt.Errorf("a simulated topic has at most %d partitions", maxPartitions)
+	}
+	p.topics = append(p.topics, topicPlan{name: l.Word(0), partitions: s.Partitions, replicas: s.Replicas, confirm: s.Confirm, given: given})
+	if slices.ContainsFunc([]string{"retain", "ttl", "max-bytes", "dedup-window"}, l.Has) {
+		p.unjudged[l.Word(0)] = true
+	}
+	return nil
+}
+
+func (p *plan) addGroup(l *scenario.Line) error {
+	topic, name, given := p.topic(l.Word(0)), l.Word(1), settingsOf(l)
+	s, err := api.GroupSchema.Parse(given)
+	switch {
+	case err != nil:
+		return err
+	case topic == nil:
+		return fmt.Errorf("its topic is missing; put this before it: topic %s", l.Word(0))
+	case p.group(topic.name, name).name != "":
+		return errors.New("the group is there twice")
+	}
+	topic.groups = append(topic.groups, groupPlan{
+		name: name, order: s.Order, atMostOnce: s.Delivery == api.AtMostOnce, maxAttempts: s.MaxAttempts,
+		given: given, lease: time.Duration(s.Lease), backoff: s.Backoff,
+	})
+	// The history knows a dead letter only from the group's own topic for them.
+	p.unjudged[cmp.Or(s.DLQ, api.DefaultDLQ(topic.name, name))] = true
+	p.unjudged[topic.name] = p.unjudged[topic.name] || l.Has("start") || l.Has("dlq")
+	return nil
+}
+
+func (p *plan) addStep(l *scenario.Line) {
+	p.schedule = append(p.schedule, step{*l, len(p.schedule) + 1})
+	if kind := kindOf(l.Verb); l.Class() == scenario.Fault && !p.has(kind) {
+		p.kinds = append(p.kinds, kind)
+	}
+}
+
+// keepers counts the first nodes that have a role.
+func (p *plan) keepers(role wire.Roles) int {
+	n := p.nodes
+	for _, roles := range p.roles {
+		if !roles.Has(role) {
+			n--
+		}
+	}
+	return n
+}
+
+func (p *plan) checkCluster() error {
+	switch l := p.limits; {
+	case p.nodes > MaxNodes || len(p.roles) > p.nodes:
+		return fmt.Errorf("the cluster has %d nodes; give up to %d, and roles only to those", p.nodes, MaxNodes)
+	case p.keepers(wire.FrontendRole) == 0 || p.keepers(wire.BrokerRole) == 0 || p.keepers(wire.ManagerRole) == 0:
+		return errors.New("the cluster needs the roles frontend, broker and manager; give each to some node")
+	case p.founders > MaxNodes || p.zones > MaxNodes:
+		return fmt.Errorf("there may be up to %d founders and zones", MaxNodes)
+	case p.latency < time.Microsecond || p.latency > 100*time.Millisecond || p.syncs < 2*time.Microsecond || p.syncs > 500*time.Millisecond:
+		return errors.New("latency must be 1us to 100ms, and sync 2us to 500ms; for more, use the faults delay and disk-stall")
+	case l.WALBytes%l.SectorBytes != 0 || l.WALBytes < 4*l.SectorBytes:
+		return errors.New("wal-bytes must be 4 or more whole sectors; change it, or sector-bytes")
+	}
+	for _, t := range p.topics {
+		if brokers := p.keepers(wire.BrokerRole); int(t.replicas) > brokers {
+			return fmt.Errorf("topic %s has %d replicas, and the cluster %d brokers; add: cluster nodes=%d", t.name, t.replicas, brokers, t.replicas)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/sim/internal/scenario"
+)
+
+// A conductor carries out a schedule.
+type conductor struct {
+	actors   map[string]*actor
+	clients  map[string]*client // By name, for faults to find.
+	workers  map[string]*post
+	cast     map[string]*host
+	handled  []handling
+	working  int // Steps that have begun, or wait their turn, and have not ended.
+	stepsRun int
+}
+
+func newConductor() conductor {
+	return conductor{actors: map[string]*actor{}, clients: map[string]*client{}, workers: map[string]*post{}, cast: map[string]*host{}}
+}
+
+// scheduleSetUp sets off the faults that strike while the cluster is founded.
+func (w *world) scheduleSetUp() {
+	for i := range w.plan.schedule {
+		if s := &w.plan.schedule[i]; s.Has("phase") {
+			w.clock.After(s.At, func() { w.injure(s) })
+		}
+	}
+}
+
+// conduct goes through the schedule. It waits for each step, unless that has a time or an &.
+// At the end every fault is healed, and every client must get through its steps.
+func (w *world) conduct(p *proc) {
+	began := w.clock.now
+	for i := range w.plan.schedule {
+		s := &w.plan.schedule[i]
+		if s.Has("phase") {
+			continue
+		}
+		if wait := began + s.At - w.clock.now; s.Timed && wait > 0 {
+			p.sleep(wait)
+		}
+		switch class := s.Class(); {
+		case class == scenario.Fault:
+			w.injure(s)
+		case class == scenario.Operation && s.Timed:
+			w.working++
+			w.actor(s).enqueue(w, s)
+		case s.Timed || s.Background:
+			w.working++
+			w.start(s, func() {})
+		default:
+			p.perform(s)
+		}
+	}
+	w.calm, w.aimed = true, nil
+	p.sleep(w.healedAt - w.clock.now)
+	w.heal(func(*injury) bool { return true })
+	w.awaitSteps(p)
+}
+
+func (w *world) awaitSteps(p *proc) {
+	for w.working > 0 {
+		if before := w.stepsRun; !p.within(w.patience(), 50*time.Millisecond, func() bool { return w.stepsRun > before }) {
+			p.abort("live", "%d steps do not end; %s", w.working, cmp.Or(w.whyUnwell(), "every node says that it is well"))
+		}
+	}
+}
+
+// patience returns how long a step may take. One that a person wrote may sleep or wait for long.
+func (w *world) patience() time.Duration {
+	if w.plan.name != "" {
+		return time.Hour + 2*liveBound
+	}
+	return 2 * liveBound
+}
+
+// start performs a step beside the others.
+func (w *world) start(s *step, done func()) {
+	w.spawn(func(p *proc) {
+		p.perform(s)
+		w.working--
+		w.stepsRun++
+		done()
+	})
+}
+
+// perform carries out a step, and holds its answer against what is expected: once, within a time, or throughout one.
+func (p *proc) perform(s *step) {
+	const rest = 100 * time.Millisecond
+	p.step = s
+	var got scenario.Answer
+	accepted := func() bool {
+		got = p.answer(s)
+		return s.Accepts(got)
+	}
+	var good bool
+	if s.Has("throughout") {
+		good = !p.within(s.Duration("throughout", 0), rest, func() bool { return !accepted() })
+	} else {
+		good = p.within(s.Duration("within", 0), rest, accepted)
+	}
+	if p.step = nil; !good {
+		p.object(s, "expected %s, and got %s%s", s.Expectation(), got, p.lastError(s))
+		p.wait()
+	}
+}
+
+func (p *proc) answer(s *step) scenario.Answer {
+	if s.Class() == scenario.Control {
+		return p.control(s)
+	}
+	return p.actor(s).operate(p, s)
+}
+
+func (w *world) lastError(s *step) string {
+	if err, failed := w.actor(s).lastError.(*api.Error); failed && s.Class() == scenario.Operation {
+		return ": " + err.Description
+	}
+	return ""
+}
+
+// object is the "scenario" checker: a step has not gone as its writer expects.
+func (w *world) object(s *step, format string, args ...any) {
+	bare, where := s.Line, fmt.Sprint("step ", s.index)
+	if bare.Expected = nil; w.plan.name != "" && s.Number != 0 {
+		where = fmt.Sprint("line ", s.Number)
+	}
+	w.fail("scenario", "%s, %s: %s", where, bare, fmt.Sprintf(format, args...))
+}
+
+// publishWindow is how many timed publishes of one client may be under way. Its other steps go one at a time.
+const publishWindow = 8
+
+func (a *actor) enqueue(w *world, s *step) {
+	a.queue = append(a.queue, s)
+	a.advance(w)
+}
+
+func (a *actor) advance(w *world) {
+	for len(a.queue) > 0 && (a.running == 0 || a.publishing && a.queue[0].Verb == "publish" && a.running < publishWindow) {
+		s := a.queue[0]
+		a.queue, a.running, a.publishing = a.queue[1:], a.running+1, s.Verb == "publish"
+		w.start(s, func() {
+			a.running--
+			a.advance(w)
+		})
+	}
+}

@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/sim/internal/scenario"
+)
+
+// maxListed bounds the messages that a description names.
+const maxListed = 8
+
+func typeName[T any](v T) string {
+	name := fmt.Sprintf("%T", v)
+	return name[strings.LastIndexByte(name, '.')+1:]
+}
+
+func listed(items []string) string {
+	if len(items) > maxListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
+	}
+	return strings.Join(items, ", ")
+}
+
+func (w *world) shardName(shard wire.Shard) string {
+	if shard == wire.ManagerShard {
+		return "manager"
+	}
+	if w.newest != nil && w.newest.TopicByID(shard.Topic()) != nil {
+		w.topicNames[shard.Topic()] = w.newest.TopicByID(shard.Topic()).Name
+	}
+	return fmt.Sprintf("%s/%d", cmp.Or(w.topicNames[shard.Topic()], fmt.Sprint("#", shard.Topic())), shard.Partition())
+}
+
+func (w *world) describeFrame(data []byte) string {
+	frame, _ := wire.ParseFrame(data) // The audit objects to one that cannot be read.
+	var parts []string
+	for _, msg := range frame.Messages {
+		text := typeName(msg)
+		switch m := msg.(type) {
+		case *wire.Raft:
+			text = fmt.Sprintf("%s %s term %d index %d commit %d", strings.TrimPrefix(m.Msg.GetType().String(), "Msg"), w.shardName(m.Shard), m.Msg.GetTerm(), m.Msg.GetIndex(), m.Commit)
+			if n := len(m.Msg.GetEntries()); n > 0 {
+				text += fmt.Sprintf(" +%d", n)
+			}
+			if m.Msg.GetReject() {
+				text += " rejected"
+			}
+		case *wire.Call:
+			text = fmt.Sprintf("Call %s %s", typeName(m.Op), w.shardName(m.Shard))
+		case *wire.Answer:
+			text = "Answer " + typeName(m.Result)
+		case *wire.Nominate:
+			text += " " + w.shardName(m.Shard)
+		}
+		parts = append(parts, text)
+	}
+	return listed(parts)
+}
+
+// nameOf returns what a scenario calls a message: its body, without the padding.
+func nameOf(body []byte) string {
+	const most = 80
+	name := strings.TrimRight(string(body), ".")
+	return name[:min(len(name), most)]
+}
+
+func describeRequest(request api.Request) (verb, text string) {
+	switch r := request.(type) {
+	case *api.Publish:
+		text = fmt.Sprintf("publishes %s to %s", nameOf(r.Body), r.Topic)
+		if r.Key != "" {
+			text += " with key " + r.Key
+		}
+		return "publish", text
+	case *api.Batch:
+		if r.Count == 0 {
+			return "publish", "looks up " + r.Topic
+		}
+		return "publish", fmt.Sprintf("publishes a batch of %d to %s/%d", r.Count, r.Topic, r.Partition)
+	case *api.Fetch:
+		return "fetch", fmt.Sprintf("fetches from %s for %s", r.Topic, r.Group)
+	case *api.Settle:
+		return r.Verb.String(), fmt.Sprintf("%ss %s of %s", r.Verb, describeReceipts(r.Receipts...), r.Topic)
+	case *api.Forward:
+		return "forward", fmt.Sprintf("forwards %s of %s", describeReceipts(r.Receipt), r.Topic)
+	case *api.Read:
+		return "read", fmt.Sprintf("reads %s/%d from offset %d", r.Topic, r.Partition, r.From.Offset)
+	case *api.Admin:
+		return string(r.Action), strings.Join(strings.Fields(fmt.Sprint("asks for ", r.Action, " ", r.Topic, " ", r.Group, " ", r.Node)), " ")
+	default:
+		return typeName(r), ""
+	}
+}
+
+func describeReceipts(receipts ...api.Receipt) string {
+	var offsets []string
+	for _, receipt := range receipts {
+		fields, _ := receipt.Fields() // A node made it.
+		offsets = append(offsets, fmt.Sprint(fields.Offset))
+	}
+	return "offset " + listed(scenario.Abridge(offsets))
+}
+
+// outcomeName returns "ok", "no reply" or the name of an error.
+func outcomeName(response api.Response) string {
+	switch r := response.(type) {
+	case nil:
+		return "no reply"
+	case *api.Error:
+		return string(r.Name)
+	default:
+		return "ok"
+	}
+}
+
+func describeResponse(response api.Response) string {
+	switch r := response.(type) {
+	case *api.Error:
+		return string(r.Name) + ": " + r.Description
+	case *api.Published:
+		if r.Duplicate {
+			return fmt.Sprintf("a duplicate of %s/%d offset %d", r.Topic, r.Partition, r.Offset)
+		}
+		return fmt.Sprintf("confirmed at %s/%d offset %d", r.Topic, r.Partition, r.Offset)
+	case *api.Messages:
+		var got []string
+		for _, m := range r.Messages {
+			got = append(got, fmt.Sprintf("%s (offset %d)", nameOf(m.Body), m.Offset))
+		}
+		return "gets " + cmp.Or(listed(got), "nothing")
+	case *api.Settled:
+		return listed(r.Results)
+	case *api.Forwarded:
+		return r.Result
+	default:
+		return outcomeName(r)
+	}
+}
+
+// sumOf sums up a response for the run's hash.
+func sumOf(response api.Response) uint64 {
+	sum := xxhash.Sum64String(outcomeName(response))
+	switch r := response.(type) {
+	case *api.Published:
+		sum = mix(mix(sum, uint64(r.Partition)), uint64(r.Offset))
+	case *api.Batched:
+		sum = mix(sum, uint64(r.First))
+	case *api.Messages:
+		for i := range r.Messages {
+			m := &r.Messages[i]
+			sum = mix(mix(sum, xxhash.Sum64String(string(m.Receipt))+uint64(m.Offset)), xxhash.Sum64(m.Body))
+		}
+	case *api.Settled:
+		for _, result := range r.Results {
+			sum = mix(sum, xxhash.Sum64String(result))
+		}
+	case *api.Forwarded:
+		sum = xxhash.Sum64String(r.Result)
+	}
+	return sum
+}

@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/detq/detq/linearizability"
+	"github.com/detq/detq/sim/internal/trace"
+)
+
+// A run hangs if its time stands still for maxTasksAtOnce tasks, or passes maxSimTime; or if one task
+// takes up hangAfter, or the heap grows past maxHeapBytes during one. Only the last two depend on the machine.
+const (
+	maxTasksAtOnce = 1_000_000
+	maxSimTime     = 6 * time.Hour
+	hangAfter      = 30 * time.Second
+	maxHeapBytes   = 4 << 30
+)
+
+// A watch says what is wanted of a run besides its result.
+type watch struct {
+	record   bool
+	until    Event         // If set, it stops after the task that reaches this event, with no verdict.
+	patience time.Duration // If set, it takes the place of hangAfter.
+}
+
+// An outcome is all that came of a run.
+type outcome struct {
+	Result
+	events  []trace.Event
+	history linearizability.History
+	states  []NodeState // If it was stopped.
+	stuck   bool        // Its goroutine is still there.
+}
+
+func (p *plan) execute(wt watch) outcome {
+	w := newWorld(p)
+	return w.supervise(wt, w.direct)
+}
+
+// progress is all that a run shows to another goroutine.
+type progress struct{ tasks, events atomic.Uint64 }
+
+// supervise runs a script in a goroutine of its own, and gives up on that if it hangs.
+func (w *world) supervise(wt watch, script func(*proc)) outcome {
+	var seen progress
+	done, p := make(chan outcome, 1), w.plan
+	w.recording = wt.record
+	go func() {
+		var states []NodeState
+		defer func() {
+			if cause := recover(); cause != nil {
+				w.fail("panic", "%v\n%s", cause, debug.Stack())
+			} else if !w.over {
+				w.fail("panic", "the service's code has ended its goroutine, as t.Fatal does; return an error instead")
+			}
+			w.stopProcs()
+			done <- outcome{w.result(), w.recorded, w.history, states, false}
+		}()
+		if w.play(script, wt.until, &seen) {
+			w.judge()
+		} else {
+			states = w.states()
+		}
+		w.over = true
+	}()
+	if wt.patience == 0 {
+		wt.patience = hangAfter
+	}
+	const looks = 30 // Counted, so that a process that was stopped for a while does not take that for a hang.
+	ticker := time.NewTicker(wt.patience / looks)
+	defer ticker.Stop()
+	for idle, before := 0, uint64(0); idle < looks && (idle == 0 || heapBytes() < maxHeapBytes); {
+		select {
+		case o := <-done:
+			return o
+		case <-ticker.C:
+		}
+		if idle++; seen.tasks.Load() != before {
+			idle, before = 0, seen.tasks.Load()
+		}
+	}
+	at := Event(seen.events.Load())
+	v := &Violation{Checker: "hang", Event: at, Description: fmt.Sprintf("%s after event %d:\n%s", neverEnds, at, busyStacks())}
+	return outcome{Result: Result{Seed: p.seed, Scenario: p.name, Events: at, Nodes: p.nodes, Faults: map[Fault]int{}, Violation: v}, stuck: true}
+}
+
+const neverEnds = "a step does not end"
+
+// stuck reports whether running to the violation would hang a goroutine.
+func (v *Violation) stuck() bool {
+	return v != nil && v.Checker == "hang" && strings.HasPrefix(v.Description, neverEnds)
+}
+
+// play runs a script until it ends or a checker objects. It reports false if it stopped at an event instead.
+func (w *world) play(script func(*proc), until Event, seen *progress) bool {
+	done := false
+	w.spawn(func(p *proc) {
+		script(p)
+		done = true
+	})
+	for tasks, atOnce := uint64(1), 0; !done && w.violation == nil && (until == 0 || w.events < until); tasks++ {
+		seen.tasks.Store(tasks)
+		seen.events.Store(uint64(w.events))
+		before := w.clock.now
+		if w.clock.next(); w.clock.now != before {
+			atOnce = 0
+		}
+		if atOnce++; atOnce > maxTasksAtOnce {
+			w.fail("hang", "time stands still")
+		} else if w.clock.now > maxSimTime {
+			w.fail("hang", "the run has not ended; it may last up to %s", maxSimTime)
+		}
+	}
+	return until == 0
+}
+
+// judge checks the history. What clients saw is what matters of a disk that lies, so then that comes first.
+func (w *world) judge() {
+	if w.violation != nil && !w.lied {
+		return
+	}
+	w.history.ClockSlack = w.slack()
+	if v := linearizability.Check(&w.history); v != nil && (w.violation == nil || !v.Undecided) {
+		w.violation = &Violation{v.Checker, Event(v.Event), v.Description, v.Undecided}
+	}
+}
+
+func heapBytes() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// busyStacks returns the stacks of the simulator's goroutines that do not wait for their turn.
+func busyStacks() string {
+	const maxBytes = 8 << 10
+	buf := make([]byte, 4<<20)
+	var busy []string
+	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
+		head, _, _ := strings.Cut(stack, "\n")
+		if strings.Contains(stack, "detq/sim.") && !strings.Contains(head, "[coroutine") && !strings.Contains(stack, ").supervise(") {
+			busy = append(busy, stack)
+		}
+	}
+	all := strings.Join(busy, "\n\n")
+	return all[:min(len(all), maxBytes)]
+}

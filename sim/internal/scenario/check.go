@@ -1,0 +1,188 @@
+package scenario
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/wire"
+)
+
+// maxDuration bounds every time in a line, but for a clock's jump.
+const maxDuration = time.Hour
+
+// Boot stands for a mark in a power-cut that is aimed at a node's recovery.
+const Boot = "boot"
+
+// A kind is a type of value.
+type kind struct {
+	fits func(string) bool
+	want string
+}
+
+func number(least, most int, suffix string) func(string) bool {
+	return func(s string) bool {
+		digits, found := strings.CutSuffix(s, suffix)
+		n, err := strconv.Atoi(digits)
+		return found && err == nil && least <= n && n <= most
+	}
+}
+
+func duration(least, most time.Duration) func(string) bool {
+	return func(s string) bool {
+		d, ok := ParseDuration(s)
+		return ok && least <= d && d <= most
+	}
+}
+
+func isName(s string) bool  { return api.CheckName("", s) == nil }
+func isTopic(s string) bool { return api.CheckTopicName(s) == nil }
+
+// SplitPartition reads TOPIC or TOPIC/P.
+func SplitPartition(s string) (topic string, p wire.Partition, ok bool) {
+	topic, digits, numbered := strings.Cut(s, "/")
+	n, err := strconv.ParseUint(digits, 10, 10)
+	return topic, wire.Partition(n), isTopic(topic) && (!numbered || err == nil)
+}
+
+func isPartition(s string) bool {
+	_, _, ok := SplitPartition(s)
+	return ok
+}
+
+func isNode(s string) bool {
+	role, of, found := strings.Cut(s, ":")
+	return isName(s) || found && (role == "leader" || role == "follower") && isPartition(of)
+}
+
+const aNode = "a node: n1, a name from cast, leader, follower, leader:TOPIC/P, follower:TOPIC/P, manager or elected"
+
+var kinds = map[string]kind{
+	"N":         {number(0, 1<<31-1, ""), "a whole number"},
+	"COUNT":     {number(1, maxRange, ""), "a whole number from 1 to 10000"},
+	"PERCENT":   {number(1, 100, "%"), "1% to 100%"},
+	"PPM":       {number(-50_000, 50_000, "ppm"), "-50000ppm to 50000ppm"},
+	"DURATION":  {duration(0, maxDuration), "a duration such as 500ms, up to 1h"},
+	"JUMP":      {duration(-10*api.MaxDelay, 10*api.MaxDelay), "a duration such as -2s or 365d, up to 3650d"},
+	"NAME":      {isName, "a name of letters, digits, _ and -"},
+	"NAMES":     {func(s string) bool { return isName(Expand([]string{s})[0]) }, "a name, or up to 10000 as in m1..m9"},
+	"TOPIC":     {isTopic, "a topic's name"},
+	"PARTITION": {isPartition, "TOPIC or TOPIC/P"},
+	"TEXT":      {func(s string) bool { return len(s) <= api.MaxKeyBytes }, "at most 1024 bytes"},
+	"ACTION":    {func(s string) bool { return slices.Contains(actions, api.Action(s)) }, fmt.Sprint("one of ", actions)},
+	"NODE":      {func(s string) bool { return s != "all" && isNode(s) }, aNode},
+	"NODES": {func(s string) bool {
+		return !slices.ContainsFunc(strings.Split(s, ","), func(one string) bool { return !isNode(one) })
+	}, "all, or " + aNode + "; or several, with commas and no spaces between"},
+	"SIZE": {func(s string) bool {
+		n, ok := parseInt(s)
+		return ok && n >= 0 && n <= api.MaxBodyBytes && !strings.HasSuffix(s, "%")
+	}, "a size such as 300 or 4KiB, up to 1MiB"},
+	"ROLES": {func(s string) bool {
+		_, err := wire.ParseRoles(strings.Split(s, ","))
+		return err == nil
+	}, "some of frontend,broker,manager,meta"},
+	"POSITION": {func(s string) bool {
+		_, err := api.ParsePosition(s)
+		return err == nil
+	}, "an offset, earliest or latest"},
+	"MARK": {func(s string) bool {
+		_, found := mark.Named(s)
+		return found || s == Boot
+	}, "a mark, as listed by: detq sim marks"},
+}
+
+var actions = []api.Action{
+	api.ClusterInit, api.ClusterStatus, api.ClusterDrain, api.ClusterResume, api.ClusterRemove, api.ClusterRebalance, api.ClusterRecover,
+	api.TopicCreate, api.TopicUpdate, api.TopicShow, api.TopicPurge, api.TopicDelete,
+	api.GroupCreate, api.GroupUpdate, api.GroupShow, api.GroupPause, api.GroupResume, api.GroupSeek, api.GroupRedrive, api.GroupDelete,
+}
+
+func checkValue(value, name string) error {
+	k, typed := kinds[name]
+	if choices := strings.Split(name, "|"); !typed {
+		k = kind{func(s string) bool { return slices.Contains(choices, s) }, strings.Join(choices, " or ")}
+	}
+	if !k.fits(value) {
+		return fmt.Errorf("%s does not fit; give %s", api.Quote(value), k.want)
+	}
+	return nil
+}
+
+// Check says what is wrong with a line, taken alone.
+func (l *Line) Check() error {
+	u, known := verbs[l.Verb]
+	if !known {
+		return fmt.Errorf("there is no verb %s; the verbs are %s", api.Quote(l.Verb), strings.Join(slices.Sorted(maps.Keys(verbs)), ", "))
+	}
+	for _, check := range []func(usage) error{l.checkWords, l.checkOptions, l.checkFrame} {
+		if err := check(u); err != nil {
+			return fmt.Errorf("%w\n  usage: %s", err, u.text)
+		}
+	}
+	return nil
+}
+
+func (l *Line) checkWords(u usage) error {
+	words := l.Words
+	for _, spec := range u.words {
+		if len(words) == 0 && spec[0] != '[' {
+			return fmt.Errorf("%s needs %s", l.Verb, spec)
+		}
+		for more := true; more && len(words) > 0; words, more = words[1:], strings.Contains(spec, "...") {
+			if err := checkValue(words[0], strings.Trim(spec, "[].")); err != nil {
+				return err
+			}
+		}
+	}
+	if len(words) > 0 {
+		return fmt.Errorf("%s is a word too many", api.Quote(words[0]))
+	}
+	return nil
+}
+
+func (l *Line) checkOptions(u usage) error {
+	for i, o := range l.Options {
+		switch kind, named := u.kindOf(o.Name); {
+		case slices.ContainsFunc(l.Options[:i], func(other Option) bool { return other.Name == o.Name }):
+			return fmt.Errorf("%s is given twice", api.Quote(o.Name))
+		case named:
+			if err := checkValue(o.Value, kind); err != nil {
+				return fmt.Errorf("%s: %w", o.Name, err)
+			}
+		case !u.open || !isName(o.Name):
+			return fmt.Errorf("%s has no option %s", l.Verb, api.Quote(o.Name))
+		}
+	}
+	return nil
+}
+
+// silent are the steps without an answer, besides the faults.
+var silent = []string{"forget", "stall", "recycle", "tend", "jobs", "call", "sleep", "wait", "heal", "cast", "elect", "worker"}
+
+// checkFrame looks at what stands before and after the verb's own part.
+func (l *Line) checkFrame(u usage) error {
+	switch repeats := l.Has("within") || l.Has("throughout"); {
+	case u.class == Setting && (l.Timed || l.Background):
+		return errors.New("a setting holds for the whole run; take away its @ or &")
+	case l.Client != "" && (u.class != Operation || !isName(l.Client)):
+		return fmt.Errorf("%s cannot stand before %s; only operations have a client, with a name of letters, digits, _ and -", api.Quote(l.Client), l.Verb)
+	case len(l.Expected) > 0 && (u.class == Setting || u.class == Fault || slices.Contains(silent, l.Verb)):
+		return fmt.Errorf("%s has no answer; take away the ->", l.Verb)
+	case repeats && len(l.Expected) == 0 || l.Has("within") && l.Has("throughout"):
+		return errors.New("within or throughout, not both, go with an expected answer; add -> ANSWER")
+	case l.Verb == "wait" && (l.Timed || l.Background):
+		return errors.New("in the background it would wait for itself; take away its @ or &")
+	case (l.Text("at") == Boot || l.Word(0) == Boot && l.Verb == "reached") != l.Has("after"):
+		return errors.New("at=boot and after=N go together, in a power-cut: the next recovery is cut off after N changes to the disk")
+	case l.Has("flap") && l.Duration("flap", 0) < 10*time.Millisecond:
+		return errors.New("flap must be at least 10ms")
+	}
+	return nil
+}
