@@ -64,8 +64,11 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 		{"sound", "", "", func(*History) {}},
 		{"a publish in doubt that was stored", "", "", func(h *History) { h.Ops[1].Outcome = Unknown }},
 		{"an ack in doubt", "", "", func(h *History) { h.Ops[5].Outcome = Unknown }},
-		{"stored twice", "unique", "at both", func(h *History) { h.Ops[6].Messages[1].Content = "a" }},
-		{"overwritten", "unique", "holds both", func(h *History) { h.Ops[6].Messages[1].Content = "c" }},
+		{"stored twice", "unique", "at both", func(h *History) {
+			h.add(&Op{Kind: Publish, Messages: []Message{{Offset: 3, Content: "a"}}})
+			h.Drained = nil
+		}},
+		{"overwritten", "unique", "holds both", func(h *History) { h.Ops[1].Outcome, h.Ops[6].Messages[1].Content = Unknown, "c" }},
 		{"lost", "conserved", "is lost", func(h *History) { h.Ops[6].Messages, h.Ops[6].Next = h.Ops[6].Messages[:1], 2 }},
 		{"refused yet stored", "conserved", "was refused", func(h *History) { h.Ops[1].Outcome = Refused }},
 		{"invented", "conserved", "nobody published", func(h *History) { h.Ops = h.Ops[1:] }},
@@ -97,7 +100,8 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 		{"a dead letter altered", "conserved", "holds \"c\"", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Reject, deadLetters(1, "c") }},
 		{"acked and a dead letter", "unique", "a dead letter too", func(h *History) { h.DeadLetters = deadLetters(1, "b") }},
 		{"a dead letter too soon", "conserved", "nobody rejected", func(h *History) { h.Ops[5].Kind, h.DeadLetters = Nack, deadLetters(1, "b") }},
-		{"a stale read", "linearizable", "partition t/0", func(h *History) { h.add(&Op{Kind: Read, From: 2, Next: 2}) }},
+		{"a stale read", "linearizable", "partition t/0", func(h *History) { h.Ops[1].Outcome = Unknown; h.add(&Op{Kind: Read, From: 2, Next: 2}) }},
+		{"a fetch from the future", "linearizable", "partition t/0", func(h *History) { h.Ops[1].Call, h.Ops[1].Return = 31, 32 }},
 		{"a false empty", "linearizable", "came back empty", func(h *History) {
 			h.Ops = append(h.Ops, &Op{Kind: Fetch, Outcome: Done, Topic: "t", Group: "g", Call: 16, Return: 17})
 		}},
@@ -114,15 +118,5 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 		case v == nil || v.Checker != c.checker || v.Undecided || !strings.Contains(v.Description, c.says):
 			t.Errorf("%s: want %q from the %q checker, got %+v", c.name, c.says, c.checker, v)
 		}
-	}
-}
-
-func TestASearchThatDoesNotEndIsNoPass(t *testing.T) {
-	steps := []step[int]{{0, 100, func(s int) (bool, int) { return false, s }}}
-	for range 30 {
-		steps = append(steps, step[int]{0, 100, func(s int) (bool, int) { return true, s }})
-	}
-	if v := search("it", 0, steps); v == nil || !v.Undecided {
-		t.Fatalf("got %+v", v)
 	}
 }

@@ -13,26 +13,33 @@ type ending struct {
 	earliest               time.Duration // The message must not go out again before this.
 }
 
-func (x *index) ending(j job, lease LeaseID) ending {
+func (x *index) ending(j *job, lease LeaseID) ending {
 	e := ending{returnedAt: never, sentBackAt: never, earliest: math.MaxInt64}
-	returned, nacked, lane := false, false, x.lane(j)
-	for _, m := range x.returned[grant{j.group, j.log, lease}] {
-		switch other := (job{j.group, m.place(m.Message)}); {
-		case other == j:
+	lane, others := j.lane(), []mention(nil)
+	if lane != "" {
+		others = j.log.returned[grant{j.group, lease}]
+	}
+	if !x.spend(2 * (len(j.mentions) + len(others))) {
+		return e
+	}
+	returned, nacked, deadline := false, false, time.Duration(0)
+	for _, m := range j.mentions {
+		switch {
+		case m.Message.Lease != lease:
+		case m.Kind == Fetch || m.did(Extend):
+			deadline = max(deadline, m.CalledAt+m.Lease)
+		case m.may(Nack) || m.may(Release):
 			e.returnedAt, e.earliest = min(e.returnedAt, m.Call), min(e.earliest, m.CalledAt+m.Message.Wait)
 			e.mayRefund, e.refunded = e.mayRefund || m.Kind == Release, e.refunded || m.did(Release)
 			returned, nacked = returned || m.Message.Verdict == OK, nacked || m.Kind == Nack
-		case other.offset < j.offset && lane != "" && x.lane(other) == lane:
+		}
+	}
+	for _, m := range others {
+		if m.job.offset < j.offset && m.job.lane() == lane {
 			e.sentBackAt, e.earliest, e.mayRefund = min(e.sentBackAt, m.Call), min(e.earliest, m.CalledAt), true
 		}
 	}
 	if e.refunded = e.refunded && !nacked; !returned {
-		var deadline time.Duration
-		for _, m := range x.jobs[j] {
-			if m.Message.Lease == lease && (m.Kind == Fetch || m.did(Extend)) {
-				deadline = max(deadline, m.CalledAt+m.Lease)
-			}
-		}
 		e.earliest = min(e.earliest, deadline)
 	}
 	return e
@@ -41,90 +48,111 @@ func (x *index) ending(j job, lease LeaseID) ending {
 // checkLeased: a delivery goes to one consumer; no lease and no backoff ends early; and
 // attempts are counted exactly, up to the limit.
 func checkLeased(x *index) *Violation {
-	for _, j := range x.jobOrder {
-		var a mention
-		for _, b := range x.deliveries(j) {
-			least, most := a.Message.Attempt+1, a.Message.Attempt+1
-			if a.Op != nil {
-				end := x.ending(j, a.Message.Lease)
-				switch {
-				case a.Message.Lease == b.Message.Lease:
-					return violation("leased", b.Op, "one delivery of %s went to two fetches", j)
-				case b.ReturnedAt < end.earliest-x.ClockSlack:
-					return violation("leased", b.Op, "%s was delivered again %s too early", j, end.earliest-b.ReturnedAt)
-				case end.refunded:
-					least, most = least-1, most-1
-				case end.mayRefund:
-					least--
-				}
+	for _, j := range x.jobs {
+		if x.numbered(j) {
+			if v := x.checkLeases(j); v != nil {
+				return v
 			}
-			limit := x.group(j.topic, j.group).MaxAttempts
-			if got := b.Message.Attempt; got < least || got > most && !x.unseen(j, b.Return) || limit > 0 && got > limit {
-				return violation("leased", b.Op, "%s came as attempt %d after attempt %d, of at most %d", j, got, a.Message.Attempt, limit)
-			}
-			a = b
 		}
 	}
 	return nil
+}
+
+func (x *index) checkLeases(j *job) *Violation {
+	a := &Message{}
+	for i, b := range j.deliveries {
+		least, most := a.Attempt+1, a.Attempt+1
+		if i > 0 {
+			end := x.ending(j, a.Lease)
+			switch {
+			case a.Lease == b.Message.Lease:
+				return violation("leased", b.Op, "one delivery of %s went to two fetches", j)
+			case b.ReturnedAt != 0 && b.ReturnedAt < end.earliest && end.earliest-b.ReturnedAt > x.ClockSlack:
+				return violation("leased", b.Op, "%s was delivered again %s too early", j, end.earliest-b.ReturnedAt)
+			case end.refunded:
+				least, most = least-1, most-1
+			case end.mayRefund:
+				least--
+			}
+		}
+		got, limit := b.Message.Attempt, j.group.MaxAttempts
+		if x.hasAttempts && (got < least || got > most && !j.unseen(b.Return) || limit > 0 && got > limit) {
+			return violation("leased", b.Op, "%s came as attempt %d after attempt %d, of at most %d", j, got, a.Attempt, limit)
+		}
+		a = b.Message
+	}
+	return nil
+}
+
+// An earlier is a job of a lane, with the last lease that it had and the first call that may have settled it.
+type earlier struct {
+	*job
+	lease     LeaseID
+	settledAt Event
+}
+
+// A lane is the jobs of one key so far, and the highest that any has of those two.
+type lane struct {
+	jobs      []earlier
+	lease     LeaseID
+	settledAt Event
 }
 
 // checkKeyOrder: a fetch gets a message only if all earlier ones of its lane are
 // settled for good, or come before it in the same fetch.
 func checkKeyOrder(x *index) *Violation {
-	type laneOf struct {
-		group, lane string
-		log
-	}
-	// An earlier is a job, with the last lease that it had and the first call that may have settled it.
-	type earlier struct {
-		job
-		lease     LeaseID
-		settledAt Event
-	}
-	lanes := map[laneOf][]earlier{}
-	for _, j := range x.allJobs() {
-		key := laneOf{j.group, x.lane(j), j.log}
-		if key.lane == "" {
-			continue
-		}
-		e := earlier{job: j, settledAt: x.settledAt(j)}
-		for _, got := range x.deliveries(j) {
-			e.lease = got.Message.Lease
-			for _, before := range slices.Backward(lanes[key]) {
-				if slices.ContainsFunc(got.Messages, func(m Message) bool { return m.Offset == before.offset }) {
-					break // What is before that one has been checked for it.
-				}
-				if before.lease > got.Message.Lease || before.settledAt > got.Return {
-					return violation("ordered", got.Op, "%s was delivered while offset %d, which is also of %s, was unsettled", j, before.offset, key.lane)
-				}
+	for _, l := range x.logs {
+		for i := 0; l.drained() && i < len(l.topic.listed) && x.spend(1); i++ {
+			if v := x.checkLanes(l, l.topic.listed[i]); v != nil {
+				return v
 			}
 		}
-		lanes[key] = append(lanes[key], e)
 	}
 	return nil
 }
 
-// allJobs returns every message of the drained topics in each of their groups, by offset.
-func (x *index) allJobs() (jobs []job) {
-	for _, t := range x.Drained {
-		for _, g := range t.Groups {
-			for p := range Partition(t.Partitions) {
-				for at := (place{log{t.Name, p}, 1}); at.offset < x.end[at.log]; at.offset++ {
-					jobs = append(jobs, job{g.Name, at})
-				}
+func (x *index) checkLanes(l *log, g *group) *Violation {
+	lanes := map[string]lane{}
+	for j := range x.everyJob(l, g) {
+		key := j.lane()
+		if key == "" {
+			continue
+		}
+		ln, e := lanes[key], earlier{job: j, settledAt: j.settledAt()}
+		for _, got := range j.deliveries {
+			e.lease = got.Message.Lease
+			if before := x.overtaken(ln, got); before != nil {
+				return violation("ordered", got.Op, "%s was delivered while offset %d, which is also of %s, was unsettled", j, before.offset, key)
 			}
 		}
+		lanes[key] = lane{append(ln.jobs, e), max(ln.lease, e.lease), max(ln.settledAt, e.settledAt)}
 	}
-	return jobs
+	return nil
+}
+
+// overtaken returns a job that a delivery should have waited for, or nil.
+func (x *index) overtaken(ln lane, got mention) *job {
+	if ln.lease <= got.Message.Lease && ln.settledAt <= got.Return {
+		return nil
+	}
+	for _, before := range slices.Backward(ln.jobs) {
+		if !x.spend(1+len(before.deliveries)) || slices.ContainsFunc(before.deliveries, func(m mention) bool { return m.Op == got.Op }) {
+			break // What is before that one has been checked for it.
+		}
+		if before.lease > got.Message.Lease || before.settledAt > got.Return {
+			return before.job
+		}
+	}
+	return nil
 }
 
 // settledAt returns an event before which a job was not settled.
-func (x *index) settledAt(j job) Event {
-	if x.mayVanish(j) {
+func (j *job) settledAt() Event {
+	if j.mayVanish() {
 		return 0
 	}
 	at := never
-	for _, m := range x.jobs[j] {
+	for _, m := range j.mentions {
 		if m.may(Ack) {
 			at = min(at, m.Call)
 		}
@@ -133,14 +161,16 @@ func (x *index) settledAt(j job) Event {
 }
 
 // checkTimely: no message is delivered before its delay has passed, or after its TTL.
+// A missing time of a call only makes these rules milder. That of a return would not.
 func checkTimely(x *index) *Violation {
-	for _, j := range x.jobOrder {
-		publish := x.publisher(j.place)
-		for _, got := range x.deliveries(j) {
-			if age := got.ReturnedAt - publish.CalledAt; age < publish.Delay-x.ClockSlack {
+	for _, j := range x.jobs {
+		publish := j.publisher()
+		expires := publish.TTL > 0 && publish.Outcome == Done && publish.ReturnedAt != 0
+		for _, got := range j.deliveries {
+			if age := got.ReturnedAt - publish.CalledAt; got.ReturnedAt != 0 && age < publish.Delay-x.ClockSlack {
 				return violation("timely", got.Op, "%s was delivered after at most %s of a delay of %s", j, age, publish.Delay)
 			}
-			if age := got.CalledAt - publish.ReturnedAt; publish.TTL > 0 && publish.Outcome == Done && age > publish.TTL+x.ClockSlack {
+			if age := got.CalledAt - publish.ReturnedAt; expires && age > publish.TTL && age-publish.TTL > x.ClockSlack {
 				return violation("timely", got.Op, "%s was delivered after at least %s, with a TTL of %s", j, age, publish.TTL)
 			}
 		}

@@ -3,7 +3,8 @@
 //
 // Porcupine searches for an order of the operations that a single, correct queue
 // could have produced. Checks that take linear time cover what such a model does
-// not say. Start at [Check].
+// not say. Start at [Check]. [ReadHistory] takes a history that anyone has recorded,
+// in the format of docs/histories.md.
 package linearizability
 
 import (
@@ -54,6 +55,10 @@ func (k Kind) namesReceipts() bool {
 	return k == Ack || k == Nack || k == Extend || k == Release || k == Reject
 }
 
+func (k Kind) needsGroup() bool { return k == Fetch || k.namesReceipts() }
+
+func (k Kind) onCatalogue() bool { return k == CreateTopic || k == DeleteTopic || k == ShowTopic }
+
 // An Outcome is how an operation ended.
 type Outcome uint8
 
@@ -82,7 +87,7 @@ type Op struct {
 	Kind                 Kind
 	Outcome              Outcome
 	Call, Return         Event
-	CalledAt, ReturnedAt time.Duration
+	CalledAt, ReturnedAt time.Duration // Zero if not known.
 	Topic, Group         string
 
 	// Messages is what a publish sent, a fetch or read got, or a verb such as ack named.
@@ -110,11 +115,14 @@ type Message struct {
 	Wait      time.Duration // Nack: the delay that was asked for, or else the group's backoff.
 }
 
-// A History is all operations of a run, in order of their calls.
+// A History is all operations of a run, in any order.
 type History struct {
 	Ops []*Op
 	// Drained lists the topics that were emptied by their groups and then read whole.
 	Drained []Topic
+	// Undrained describes other topics. Rules that need a group's settings pass over
+	// the groups of a topic that is in neither list.
+	Undrained []Topic
 	// ClockSlack is how much the nodes' idea of the time may differ. A lease may end that early.
 	ClockSlack time.Duration
 	// DeadLetters is all that the dead-letter topics of the drained topics held at the end.
@@ -170,15 +178,7 @@ func (op *Op) end() Event {
 	return op.Return
 }
 
-// Check returns the first violation that it finds, or nil.
-func Check(h *History) *Violation {
-	x, v := newIndex(h)
-	for _, check := range []func(*index) *Violation{
-		checkConserved, checkDeadLetters, checkOrdered, checkLeased, checkKeyOrder, checkTimely, checkEmpties, checkLinearizable,
-	} {
-		if v == nil {
-			v = check(x)
-		}
-	}
-	return v
+// shows reports whether an operation's answer says what is stored where.
+func (op *Op) shows() bool {
+	return op.Outcome == Done && (op.Kind == Publish || op.Kind == Fetch || op.Kind == Read)
 }

@@ -7,182 +7,207 @@ import (
 	"slices"
 )
 
-// A log is one partition.
-type log struct {
-	topic     string
-	partition Partition
+// Where work could outgrow the history, it is counted. A unit is a few nanoseconds.
+const (
+	baseWork       = 500_000_000
+	workPerMention = 2000
+)
+
+// An index is a history arranged for look-up. Names are resolved once, to pointers.
+type index struct {
+	*History
+	ops      []*Op // In order of their calls.
+	topics   map[string]*topic
+	logs     []*log // By topic and partition.
+	jobs     []*job // By log, group and offset.
+	messages map[Content]*message
+	clash    *Violation // The first breach of uniqueness.
+
+	hasLeases, hasAttempts bool // Whether the recorder has noted them at all.
+	work                   int  // What is left.
 }
 
-func (l log) String() string { return fmt.Sprintf("%s/%d", l.topic, l.partition) }
+type topic struct {
+	name       string
+	drained    bool
+	partitions int
+	logs       map[Partition]*log
+	groups     map[string]*group
+	listed     []*group
+}
 
-func (l log) compare(o log) int {
-	return cmp.Or(cmp.Compare(l.topic, o.topic), cmp.Compare(l.partition, o.partition))
+type group struct {
+	Group
+	known   bool  // Its settings are.
+	doubtAt Event // The first call of a fetch that is in doubt.
+	empties []*Op // Fetches that got nothing.
+}
+
+// A log is one partition.
+type log struct {
+	topic     *topic
+	partition Partition
+	places    map[Offset]*place
+	reads     []*Op
+	end       Offset              // The highest next offset that a read saw.
+	returned  map[grant][]mention // Nacks and releases that may have taken effect.
+}
+
+func (l *log) String() string { return fmt.Sprintf("%s/%d", l.topic.name, l.partition) }
+
+// A grant is all that one fetch got from a log.
+type grant struct {
+	group *group
+	lease LeaseID
 }
 
 // A place is where a message is stored.
 type place struct {
-	log
-	offset Offset
+	log       *log
+	offset    Offset
+	holds     *message // The first that it was seen to.
+	confirmed *Op      // The publish that was first told of it.
+	read      bool
+	jobs      []*job
 }
 
-func (p place) String() string { return fmt.Sprintf("%s offset %d", p.log, p.offset) }
+func (p *place) String() string { return fmt.Sprintf("%s offset %d", p.log, p.offset) }
 
-func (op *Op) place(m Message) place { return place{log{op.Topic, m.Partition}, m.Offset} }
-
-// A job is one message as one group sees it.
-type job struct {
-	group string
-	place
+// A message is all that is known of one content.
+type message struct {
+	content   Content
+	first     *Op // Its first publish.
+	publishes int
+	mayExist  bool
+	at        *place
 }
 
-func (j job) String() string { return fmt.Sprintf("%s in group %s", j.place, j.group) }
-
-func (j job) compare(o job) int {
-	return cmp.Or(j.log.compare(o.log), cmp.Compare(j.group, o.group), cmp.Compare(j.offset, o.offset))
+// spend takes from the bound on work, and reports whether there was enough.
+func (x *index) spend(work int) bool {
+	x.work -= work
+	return x.work >= 0
 }
 
-// A mention is one message of one operation.
-type mention struct {
-	*Op
-	Message Message
-}
-
-// A grant is all that one fetch got.
-type grant struct {
-	group string
-	log
-	lease LeaseID
-}
-
-// An index is a history arranged for look-up.
-type index struct {
-	*History
-	placeOf   map[Content]place
-	contentAt map[place]Content
-	read      map[place]bool
-	end       map[log]Offset // The highest next offset that a read saw.
-	jobs      map[job][]mention
-	jobOrder  []job
-	sent      map[Content][]*Op
-	dead      map[job]DeadLetter
-	returned  map[grant][]mention // Nacks and releases that may have taken effect.
-	doubtAt   map[[2]string]Event // By topic and group: the first call of a fetch that is in doubt.
-}
-
-// newIndex arranges a history. On the way it is the "unique" checker: one place for
-// each message, and one message in each place.
-func newIndex(h *History) (*index, *Violation) {
-	x := &index{
-		History: h, placeOf: map[Content]place{}, contentAt: map[place]Content{},
-		read: map[place]bool{}, end: map[log]Offset{}, jobs: map[job][]mention{},
-		sent: map[Content][]*Op{}, dead: map[job]DeadLetter{}, returned: map[grant][]mention{}, doubtAt: map[[2]string]Event{},
+func newIndex(h *History) *index {
+	x := &index{History: h, ops: h.Ops, topics: map[string]*topic{}, messages: make(map[Content]*message, len(h.Ops)/2), work: baseWork}
+	if byCall := func(a, b *Op) int { return cmp.Compare(a.Call, b.Call) }; !slices.IsSortedFunc(x.ops, byCall) {
+		x.ops = slices.SortedStableFunc(slices.Values(x.ops), byCall)
 	}
-	for _, op := range h.Ops {
+	for i, t := range slices.Concat(h.Drained, h.Undrained) {
+		x.describe(t, i < len(h.Drained))
+	}
+	for _, op := range x.ops {
 		x.note(op)
-		if l := (log{op.Topic, op.Partition}); op.Kind == Read && op.Outcome == Done {
-			x.end[l] = max(x.end[l], op.Next)
+	}
+	for i, d := range h.DeadLetters {
+		j := x.deadJob(d)
+		if j.dead != nil {
+			x.clashes(x.last(), "%s has two dead letters", j)
 		}
-		for _, m := range op.Messages {
-			at := op.place(m)
-			if op.Group != "" && op.Outcome != Refused {
-				x.jobs[job{op.Group, at}] = append(x.jobs[job{op.Group, at}], mention{op, m})
-			}
-			if op.Outcome != Done || op.Kind.namesReceipts() {
-				continue
-			}
-			if other, seen := x.placeOf[m.Content]; seen && other != at {
-				return x, violation("unique", op, "message %q is at both %s and %s", m.Content, other, at)
-			}
-			if other, seen := x.contentAt[at]; seen && other != m.Content {
-				return x, violation("unique", op, "%s holds both %q and %q", at, other, m.Content)
-			}
-			x.placeOf[m.Content], x.contentAt[at], x.read[at] = at, m.Content, x.read[at] || op.Kind == Read
+		j.dead = &h.DeadLetters[i]
+	}
+	x.arrange()
+	return x
+}
+
+func (x *index) describe(described Topic, drained bool) {
+	t := x.topic(described.Name)
+	t.drained, t.partitions = t.drained || drained, max(t.partitions, described.Partitions)
+	for _, settings := range described.Groups {
+		if _, twice := t.groups[settings.Name]; !twice {
+			g := t.group(settings.Name)
+			g.Group, g.known, t.listed = settings, true, append(t.listed, g)
 		}
 	}
-	x.jobOrder = slices.SortedFunc(maps.Keys(x.jobs), job.compare)
-	for _, d := range h.DeadLetters {
-		j := job{d.Group, place{log{d.Topic, d.Partition}, d.Offset}}
-		if _, twice := x.dead[j]; twice {
-			return x, violation("unique", x.last(), "%s has two dead letters", j)
-		}
-		x.dead[j] = d
-	}
-	return x, nil
 }
 
 func (x *index) note(op *Op) {
-	if op.Kind == Publish {
-		x.sent[op.Messages[0].Content] = append(x.sent[op.Messages[0].Content], op)
+	x.work += workPerMention * (1 + len(op.Messages))
+	t := x.topic(op.Topic)
+	switch {
+	case op.Kind == Publish:
+		m := x.message(op.Messages[0].Content)
+		m.first, m.publishes = cmp.Or(m.first, op), m.publishes+1
+		m.mayExist = m.mayExist || op.Outcome == Done || op.Outcome == Unknown
+	case op.Kind == Read && op.Outcome == Done:
+		l := x.log(t, op.Partition)
+		l.reads, l.end = append(l.reads, op), max(l.end, op.Next)
+	case op.Kind.needsGroup():
+		x.noteInGroup(t, t.group(op.Group), op)
 	}
-	if _, found := x.doubtAt[[2]string{op.Topic, op.Group}]; !found && op.Kind == Fetch && (op.Doubt || op.Outcome == Unknown) {
-		x.doubtAt[[2]string{op.Topic, op.Group}] = op.Call
-	}
-	for _, m := range op.Messages {
-		if said := (mention{op, m}); said.may(Nack) || said.may(Release) {
-			g := grant{op.Group, op.place(m).log, m.Lease}
-			x.returned[g] = append(x.returned[g], said)
+	if op.shows() {
+		for _, m := range op.Messages {
+			x.noteShown(op, x.log(t, m.Partition).place(m.Offset), x.message(m.Content))
 		}
 	}
 }
 
-func (x *index) last() *Op { return x.Ops[len(x.Ops)-1] }
-
-// deliveries returns the fetches that got a message, in the order in which they did.
-func (x *index) deliveries(j job) []mention {
-	got := slices.DeleteFunc(slices.Clone(x.jobs[j]), func(m mention) bool { return m.Kind != Fetch })
-	slices.SortStableFunc(got, func(a, b mention) int { return cmp.Compare(a.Message.Lease, b.Message.Lease) })
-	return got
-}
-
-// did reports whether a verb is known to have taken effect on the message, and may whether it can have.
-func (m mention) did(kind Kind) bool { return m.Kind == kind && m.Message.Verdict == OK }
-func (m mention) may(kind Kind) bool { return m.did(kind) || m.Kind == kind && m.Outcome == Unknown }
-
-func (x *index) mentioned(j job, holds func(mention) bool) bool {
-	return slices.ContainsFunc(x.jobs[j], holds)
-}
-
-// publisher returns the first publish of the message in a place, or an empty one if that is not known.
-func (x *index) publisher(at place) *Op {
-	if ops := x.sent[x.contentAt[at]]; len(ops) > 0 {
-		return ops[0]
+func (x *index) noteInGroup(t *topic, g *group, op *Op) {
+	if op.Kind == Fetch && (op.Doubt || op.Outcome == Unknown) {
+		g.doubtAt = min(g.doubtAt, op.Call)
 	}
-	return &Op{}
-}
-
-func (x *index) group(topic, name string) Group {
-	for _, t := range x.Drained {
-		if i := slices.IndexFunc(t.Groups, func(g Group) bool { return g.Name == name }); i >= 0 && t.Name == topic {
-			return t.Groups[i]
+	if op.Kind == Fetch && op.Outcome == Done && len(op.Messages) == 0 {
+		g.empties = append(g.empties, op)
+	}
+	if op.Outcome != Done && op.Outcome != Unknown {
+		return
+	}
+	for i, m := range op.Messages {
+		j := x.job(x.log(t, m.Partition).place(m.Offset), g)
+		said := mention{op, &op.Messages[i], j}
+		j.mentions = append(j.mentions, said)
+		if op.Kind == Fetch {
+			j.deliveries = append(j.deliveries, said)
+			x.hasLeases, x.hasAttempts = x.hasLeases || m.Lease != 0, x.hasAttempts || m.Attempt != 0
+		}
+		if said.may(Nack) || said.may(Release) {
+			j.log.returned[grant{g, m.Lease}] = append(j.log.returned[grant{g, m.Lease}], said)
 		}
 	}
-	return Group{}
 }
 
-// lane returns what a job has in common with those that it must wait for, or "" if it is free.
-func (x *index) lane(j job) string {
-	switch x.group(j.topic, j.group).Order {
-	case ByPartition:
-		return "the partition"
-	case ByKey:
-		return x.publisher(j.place).Key
-	default:
-		return ""
+func (x *index) noteShown(op *Op, at *place, m *message) {
+	if m.at = cmp.Or(m.at, at); m.at != at {
+		x.clashes(op, "message %q is at both %s and %s", m.content, m.at, at)
+	}
+	if at.holds = cmp.Or(at.holds, m); at.holds != m {
+		x.clashes(op, "%s holds both %q and %q", at, at.holds.content, m.content)
+	}
+	at.read = at.read || op.Kind == Read
+	if op.Kind == Publish && (at.confirmed == nil || op.Return < at.confirmed.Return) {
+		at.confirmed = op
 	}
 }
 
-// unseen reports whether a fetch may have had a job before an event without its client's knowing.
-func (x *index) unseen(j job, before Event) bool {
-	at, found := x.doubtAt[[2]string{j.topic, j.group}]
-	return found && at < before
+func (x *index) clashes(op *Op, format string, args ...any) {
+	if x.clash == nil {
+		x.clash = violation("unique", op, format, args...)
+	}
 }
 
-// mayVanish reports whether a job can be settled by no verb: as a dead letter, by its TTL, or as it goes out.
-func (x *index) mayVanish(j job) bool {
-	_, dead := x.dead[j]
-	return dead || x.publisher(j.place).TTL > 0 || x.group(j.topic, j.group).AtMostOnce && (len(x.jobs[j]) > 0 || x.unseen(j, never))
+// arrange puts things in an order that does not depend on maps, so that the same violation is always found first.
+func (x *index) arrange() {
+	slices.SortFunc(x.logs, func(a, b *log) int {
+		return cmp.Or(cmp.Compare(a.topic.name, b.topic.name), cmp.Compare(a.partition, b.partition))
+	})
+	for _, l := range x.logs {
+		byGroup := map[string][]*job{}
+		for _, offset := range slices.Sorted(maps.Keys(l.places)) {
+			for _, j := range l.places[offset].jobs {
+				slices.SortStableFunc(j.deliveries, func(a, b mention) int { return cmp.Compare(a.Message.Lease, b.Message.Lease) })
+				byGroup[j.group.Name] = append(byGroup[j.group.Name], j)
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(byGroup)) {
+			x.jobs = append(x.jobs, byGroup[name]...)
+		}
+	}
 }
 
-func (x *index) drained(topic string) bool {
-	return slices.ContainsFunc(x.Drained, func(t Topic) bool { return t.Name == topic })
+// last returns the operation to blame for what shows only at the end.
+func (x *index) last() *Op {
+	if len(x.ops) == 0 {
+		return &Op{}
+	}
+	return x.ops[len(x.ops)-1]
 }

@@ -5,46 +5,44 @@ import (
 	"slices"
 )
 
+// checkUnique: one place for each message, one message in each place, and one dead letter for a job.
+func checkUnique(x *index) *Violation { return x.clash }
+
 // checkConserved: nothing is invented or altered, nothing refused is stored, and
 // after a drain each confirmed message is there and settled in every group.
 func checkConserved(x *index) *Violation {
-	mayExist := map[Content]bool{}
-	for _, op := range x.Ops {
-		if op.Kind == Publish {
-			content := op.Messages[0].Content
-			mayExist[content] = mayExist[content] || op.Outcome == Done || op.Outcome == Unknown
-		}
-	}
-	for _, op := range x.Ops {
-		for _, m := range op.Messages {
-			switch may, published := mayExist[m.Content]; {
-			case op.Outcome != Done || op.Kind.namesReceipts():
-			case !published:
-				return violation("conserved", op, "%s holds %q, which nobody published", op.place(m), m.Content)
-			case !may:
-				return violation("conserved", op, "%s holds %q, which was refused", op.place(m), m.Content)
-			case x.drained(op.Topic) && !x.read[op.place(m)]:
-				return violation("conserved", op, "message %q was at %s, and is lost", m.Content, op.place(m))
+	for _, op := range x.ops {
+		for i := 0; op.shows() && i < len(op.Messages); i++ {
+			switch m := x.messages[op.Messages[i].Content]; {
+			case m.first == nil:
+				return violation("conserved", op, "%s holds %q, which nobody published", m.at, m.content)
+			case !m.mayExist:
+				return violation("conserved", op, "%s holds %q, which was refused", m.at, m.content)
+			case m.at.log.topic.drained && !m.at.read:
+				return violation("conserved", op, "message %q was at %s, and is lost", m.content, m.at)
 			}
 		}
 	}
-	for _, t := range x.Drained {
-		for p := range Partition(t.Partitions) {
-			if v := x.checkSettled(log{t.Name, p}, t.Groups); v != nil {
-				return v
-			}
+	for _, l := range x.logs {
+		if v := x.checkSettled(l); v != nil {
+			return v
 		}
 	}
 	return nil
 }
 
-func (x *index) checkSettled(l log, groups []Group) *Violation {
-	for at := (place{l, 1}); at.offset < x.end[l]; at.offset++ {
-		if !x.read[at] {
+func (x *index) checkSettled(l *log) *Violation {
+	if !l.drained() || !x.spend(len(l.topic.listed)) {
+		return nil
+	}
+	for offset := Offset(1); offset < l.end; offset++ {
+		if at := l.place(offset); !at.read {
 			return violation("conserved", x.last(), "%s is a gap", at)
 		}
-		for _, group := range groups {
-			if j := (job{group.Name, at}); !x.mayVanish(j) && !x.mentioned(j, func(m mention) bool { return m.may(Ack) }) {
+	}
+	for _, g := range l.topic.listed {
+		for j := range x.everyJob(l, g) {
+			if !j.mayVanish() && !j.may(Ack) {
 				return violation("conserved", x.last(), "%s is gone, though nobody acked it and it is no dead letter", j)
 			}
 		}
@@ -54,27 +52,34 @@ func (x *index) checkSettled(l log, groups []Group) *Violation {
 
 // checkDeadLetters: a message is a dead letter, whole, if it was rejected or has failed its last attempt, and only then.
 func checkDeadLetters(x *index) *Violation {
-	for _, d := range x.DeadLetters {
-		j := job{d.Group, place{log{d.Topic, d.Partition}, d.Offset}}
-		switch {
-		case d.Content != x.contentAt[j.place]:
-			return violation("conserved", x.last(), "the dead letter of %s holds %q", j, d.Content)
-		case x.mentioned(j, func(m mention) bool { return m.did(Ack) }):
-			return violation("unique", x.last(), "%s was acked, and is a dead letter too", j)
-		case (d.Attempt == 0 || d.Attempt != x.group(d.Topic, d.Group).MaxAttempts) && !x.mentioned(j, func(m mention) bool { return m.may(Reject) }):
-			return violation("conserved", x.last(), "%s is a dead letter after %d attempts, though nobody rejected it", j, d.Attempt)
-		}
-	}
-	for _, j := range x.jobOrder {
-		if _, dead := x.dead[j]; dead || !x.drained(j.topic) {
+	for _, j := range x.jobs {
+		if j.dead != nil {
+			if v := x.checkDeadLetter(j); v != nil {
+				return v
+			}
 			continue
 		}
-		for _, m := range x.jobs[j] {
-			exhausted := m.did(Nack) && m.Message.Attempt == x.group(j.topic, j.group).MaxAttempts && !x.ending(j, m.Message.Lease).mayRefund
+		for i := 0; j.log.topic.drained && i < len(j.mentions); i++ {
+			m, limit := j.mentions[i], j.group.MaxAttempts
+			exhausted := m.did(Nack) && limit > 0 && m.Message.Attempt == limit && !x.ending(j, m.Message.Lease).mayRefund
 			if exhausted || m.did(Reject) {
 				return violation("conserved", m.Op, "%s has no dead letter after its %s at attempt %d", j, m.Kind, m.Message.Attempt)
 			}
 		}
+	}
+	return nil
+}
+
+func (x *index) checkDeadLetter(j *job) *Violation {
+	d, limit := j.dead, j.group.MaxAttempts
+	exhausted := !j.group.known || limit > 0 && (d.Attempt == limit || d.Attempt == 0 && !x.hasAttempts)
+	switch {
+	case j.holds == nil && j.log.topic.drained, j.holds != nil && d.Content != j.holds.content:
+		return violation("conserved", x.last(), "the dead letter of %s holds %q", j, d.Content)
+	case j.did(Ack):
+		return violation("unique", x.last(), "%s was acked, and is a dead letter too", j)
+	case !exhausted && !j.may(Reject):
+		return violation("conserved", x.last(), "%s is a dead letter after %d attempts, though nobody rejected it", j, d.Attempt)
 	}
 	return nil
 }
@@ -84,24 +89,27 @@ func checkDeadLetters(x *index) *Violation {
 func checkOrdered(x *index) *Violation {
 	type stream struct {
 		connection int
-		log
+		log        *log
 	}
 	latest := map[stream]Offset{}
-	for _, op := range x.Ops {
-		if op.Kind != Publish || op.Connection == 0 || len(x.sent[op.Messages[0].Content]) > 1 {
+	for _, op := range x.ops {
+		if op.Kind != Publish || op.Connection == 0 {
 			continue
 		}
-		if at, stored := x.placeOf[op.Messages[0].Content]; stored {
-			s := stream{op.Connection, at.log}
-			if at.offset < latest[s] {
-				return violation("ordered", op, "%s was sent after offset %d on the same connection", at, latest[s])
+		if m := x.messages[op.Messages[0].Content]; m.publishes == 1 && m.at != nil {
+			s := stream{op.Connection, m.at.log}
+			if m.at.offset < latest[s] {
+				return violation("ordered", op, "%s was sent after offset %d on the same connection", m.at, latest[s])
 			}
-			latest[s] = at.offset
+			latest[s] = m.at.offset
 		}
 	}
-	for _, j := range x.jobOrder {
-		after := job{j.group, place{j.log, j.offset + 1}}
-		if a, b := x.firstDelivery(j), x.firstDelivery(after); a != nil && b != nil && b.Return < a.Call {
+	for i := 1; i < len(x.jobs); i++ {
+		j, after := x.jobs[i-1], x.jobs[i]
+		if after.log != j.log || after.group != j.group || after.offset != j.offset+1 {
+			continue
+		}
+		if a, b := j.firstDelivery(), after.firstDelivery(); a != nil && b != nil && b.Return < a.Call {
 			return violation("ordered", a, "%s was first delivered after the message behind it", j)
 		}
 	}
@@ -109,8 +117,8 @@ func checkOrdered(x *index) *Violation {
 }
 
 // firstDelivery returns the fetch that first got a message which nothing holds back, if a client saw it.
-func (x *index) firstDelivery(j job) *Op {
-	if got := x.deliveries(j); len(got) > 0 && got[0].Message.Attempt == 1 && x.lane(j) == "" && x.publisher(j.place).Delay == 0 {
+func (j *job) firstDelivery() *Op {
+	if got := j.deliveries; len(got) > 0 && got[0].Message.Attempt == 1 && j.lane() == "" && j.publisher().Delay == 0 {
 		return got[0].Op
 	}
 	return nil
@@ -118,19 +126,13 @@ func (x *index) firstDelivery(j job) *Op {
 
 // checkEmpties: a fetch is not told "empty" while a confirmed, free message waits for its first delivery.
 func checkEmpties(x *index) *Violation {
-	empties := map[[2]string][]*Op{} // By topic and group, in order of their calls.
-	for _, op := range x.Ops {
-		if op.Outcome == Done && op.Kind == Fetch && len(op.Messages) == 0 {
-			empties[[2]string{op.Topic, op.Group}] = append(empties[[2]string{op.Topic, op.Group}], op)
-		}
-	}
-	for _, j := range x.jobOrder {
-		first, publish, ops := x.firstDelivery(j), x.publisher(j.place), empties[[2]string{j.topic, j.group}]
+	for _, j := range x.jobs {
+		first, publish, ops := j.firstDelivery(), j.publisher(), j.group.empties
 		if first == nil || publish.Outcome != Done {
 			continue
 		}
-		i, _ := slices.BinarySearchFunc(ops, publish.Return, func(op *Op, at Event) int { return cmp.Compare(op.Call, at) })
-		for ; i < len(ops) && ops[i].Call < first.Call; i++ {
+		i, _ := slices.BinarySearchFunc(ops, publish.Return+1, func(op *Op, at Event) int { return cmp.Compare(op.Call, at) })
+		for ; i < len(ops) && ops[i].Call < first.Call && x.spend(1); i++ {
 			if ops[i].Return < first.Call {
 				return violation("linearizable", ops[i], "a fetch came back empty, though %s was confirmed and not yet delivered", j)
 			}

@@ -1,0 +1,61 @@
+package linearizability
+
+import "fmt"
+
+// Check returns the first violation that it finds, or nil. The loss of a confirmed
+// message comes before any other. The history may be unfinished, and is not changed.
+//
+// Its work and memory are bounded. A history that needs more, or that has a
+// malformed operation, gets a violation that is Undecided.
+func Check(h *History) *Violation {
+	if v := malformed(h); v != nil {
+		return v
+	}
+	x := newIndex(h)
+	for _, check := range []func(*index) *Violation{
+		checkLost, checkUnique, checkConserved, checkDeadLetters, checkOrdered,
+		checkLeased, checkKeyOrder, checkTimely, checkEmpties, checkLinearizable,
+	} {
+		v := check(x)
+		if x.work < 0 { // The checker has cut corners, so what it says does not count.
+			return &Violation{"linearizable", x.last().Call, "no verdict within the bound on work; judge a shorter history", true}
+		}
+		if v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+func malformed(h *History) *Violation {
+	for _, op := range h.Ops {
+		if err := op.validate(); err != nil {
+			return &Violation{"history", op.Call, fmt.Sprintf("the operation called at %d is malformed: %v", op.Call, err), true}
+		}
+	}
+	return nil
+}
+
+// validate refuses what only a recorder can get wrong. What a broken queue could
+// have answered is left for the checkers.
+func (op *Op) validate() error {
+	switch k := op.Kind; {
+	case k != Publish && k != Read && !k.needsGroup() && !k.onCatalogue():
+		return fmt.Errorf(`there is no kind %.40q; give publish, fetch, ack, nack, extend, release, reject, read, create-topic, delete-topic or show-topic`, k)
+	case op.Outcome > Exists:
+		return fmt.Errorf("there is no outcome %d", op.Outcome)
+	case op.Call < 0 || op.Call == never || op.Return == never:
+		return fmt.Errorf(`"call" and "return" must be from 0 to %d`, never-1)
+	case op.Outcome != Unknown && op.Return < op.Call:
+		return fmt.Errorf(`its "return", %d, is before its "call", %d; take both from one counter`, op.Return, op.Call)
+	case k == Publish && len(op.Messages) != 1:
+		return fmt.Errorf(`a publish has exactly one of "messages", not %d; record a batch as a publish for each`, len(op.Messages))
+	case k.needsGroup() && op.Group == "":
+		return fmt.Errorf(`the kind %s needs a "group"`, k)
+	case (k == Fetch || k == Read) && op.Outcome != Done && len(op.Messages) > 0:
+		return fmt.Errorf(`a %s that got "messages" must be done; give its "return", and no other "outcome"`, k)
+	case k == CreateTopic && op.Partitions < 1:
+		return fmt.Errorf(`a %s needs "partitions", at least 1`, k)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package linearizability
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// The bounds of one search. Counting steps, not seconds, gives the same verdict on any machine.
+// Porcupine keeps a bit for each operation with every position that it has reached.
+const (
+	maxSteps       = 5_000_000
+	maxSearchBytes = 512 << 20
+	maxOperations  = 50_000
+	workPerStep    = 20
+)
+
+// A state is the state of an object. Its text is for people.
+type state interface {
+	comparable
+	fmt.Stringer
+}
+
+// A step is an operation on an object whose state is an S. It reports whether the
+// operation could have happened in a state, and returns the state after it.
+type step[S state] struct {
+	op      *Op
+	message *Message // If it is about just one of the operation's.
+	apply   func(S) (bool, S)
+}
+
+// An object is a part of a history that is independent of the rest. It starts at the zero S.
+type object[S state] struct {
+	name  string
+	steps []step[S]
+}
+
+// A position is an order of some of the steps, and where it leads.
+type position[S state] struct {
+	state       S
+	set         uint64 // A hash of which steps. Porcupine's own collides for those that are 64 apart.
+	depth, step int
+	before      *position[S]
+}
+
+// A search is Porcupine's work on one object.
+type search[S state] struct {
+	object[S]
+	salts        []uint64
+	taken, bytes int
+	furthest     Event
+	deepest      *position[S]
+	explained    bool
+}
+
+func (s *search[S]) exhausted() bool {
+	return s.taken > maxSteps || s.bytes > maxSearchBytes || len(s.steps) > maxOperations
+}
+
+func (s *search[S]) positionBytes() int { return len(s.steps)/8 + 200 }
+
+// search has Porcupine look for an order of an object's steps.
+func (o object[S]) search(x *index) *search[S] {
+	s := &search[S]{object: o, deepest: &position[S]{}, salts: make([]uint64, len(o.steps))}
+	if s.exhausted() {
+		s.furthest = o.steps[0].op.Call
+		return s
+	}
+	history, salts := make([]porcupine.Operation, len(o.steps)), rand.NewPCG(1, 1)
+	for i, step := range o.steps {
+		history[i], s.salts[i] = porcupine.Operation{Input: i, Call: int64(step.op.Call), Return: int64(step.op.end())}, salts.Uint64()
+	}
+	s.explained = porcupine.CheckOperations(porcupine.Model{
+		Init: func() any { return &position[S]{} },
+		Step: func(from, input, _ any) (bool, any) { return s.step(from.(*position[S]), input.(int)) },
+		Hash: func(at any) uint64 { return at.(*position[S]).set },
+		Equal: func(a, b any) bool {
+			same := !s.exhausted() && a.(*position[S]).state == b.(*position[S]).state
+			if same {
+				s.bytes -= s.positionBytes() // It has been here before, and keeps nothing.
+			}
+			return same
+		},
+	}, history) && !s.exhausted()
+	x.spend(workPerStep * s.taken)
+	return s
+}
+
+func (s *search[S]) step(from *position[S], i int) (bool, *position[S]) {
+	if s.taken++; s.exhausted() {
+		return true, from // Agreeing to everything is the quickest way out.
+	}
+	s.furthest = max(s.furthest, s.steps[i].op.Call)
+	ok, next := s.steps[i].apply(from.state)
+	if !ok {
+		return false, from
+	}
+	to := &position[S]{next, from.set ^ s.salts[i], from.depth + 1, i, from}
+	if s.bytes += s.positionBytes(); to.depth > s.deepest.depth {
+		s.deepest = to
+	}
+	return true, to
+}
+
+func (s *search[S]) verdict() *Violation {
+	switch {
+	case s.explained:
+		return nil
+	case len(s.steps) > maxOperations:
+		return &Violation{"linearizable", s.furthest, fmt.Sprintf("%s: no verdict on %d operations; record at most %d for each", s.name, len(s.steps), maxOperations), true}
+	case s.exhausted():
+		return &Violation{"linearizable", s.furthest, fmt.Sprintf("%s: no verdict within %d steps and %d MiB", s.name, maxSteps, maxSearchBytes>>20), true}
+	default:
+		return &Violation{"linearizable", s.furthest, fmt.Sprintf("%s: no order of its %d operations explains their answers", s.name, len(s.steps)), false}
+	}
+}
+
+// A searched is a finished search, whatever the state of its object.
+type searched interface {
+	verdict() *Violation
+	excerpt() excerpt
+}
+
+// checkLinearizable splits the history into objects that are independent, and
+// searches each: every partition's log, every message in every group, and every
+// topic's name. A history is linearizable if and only if all its objects are.
+func checkLinearizable(x *index) *Violation {
+	if s := x.firstUnexplained(x.logObjects()); s != nil {
+		return s.verdict()
+	}
+	return nil
+}
+
+func (x *index) firstUnexplained(logs map[*log]object[logState]) searched {
+	for _, l := range x.logs {
+		if s := logs[l].search(x); !s.explained || x.work < 0 {
+			return s
+		}
+	}
+	// Most messages have the same short story, so Porcupine is asked once about each story.
+	explained, moves, story := map[string]bool{}, []move(nil), []byte(nil)
+	for _, j := range x.jobs {
+		moves = x.appendMoves(moves[:0], j)
+		if story = appendStory(story[:0], j, moves); explained[string(story)] {
+			continue
+		}
+		if s := jobObject(j, moves).search(x); !s.explained || x.work < 0 {
+			return s
+		}
+		explained[string(story)] = len(story) > 0
+	}
+	for _, name := range x.nameObjects() {
+		if s := name.search(x); !s.explained || x.work < 0 {
+			return s
+		}
+	}
+	return nil
+}
