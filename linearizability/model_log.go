@@ -1,11 +1,15 @@
 package linearizability
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // A logState models a partition by its length. What is at each offset has been checked already.
 type logState struct {
 	last   Offset
 	unseen int // How many of those are publishes in doubt that nobody has seen since.
+	reads  int // How many have happened.
 }
 
 func (s logState) String() string {
@@ -18,14 +22,6 @@ func (s logState) String() string {
 // doubts holds the calls, in order, of publishes that may have been stored where nobody has looked.
 // As steps they would double the search with each one. They are all alike, so a count does as well.
 type doubts []Event
-
-// grow lets the earliest doubts fill a log up to a length, if it is shorter.
-func (d doubts) grow(s logState, length Offset) logState {
-	if length > s.last && length-s.last <= Offset(len(d)-s.unseen) {
-		return logState{length, s.unseen + int(length-s.last)}
-	}
-	return s
-}
 
 // allow reports whether an operation can come after the doubts that a state has used.
 func (d doubts) allow(s logState, op *Op) bool { return s.unseen == 0 || d[s.unseen-1] <= op.end() }
@@ -43,62 +39,98 @@ func (x *index) doubts() map[*topic]doubts {
 	return all
 }
 
+// A logModel knows what all operations on one partition have seen. With that it refuses
+// at once each step that would leave another without a place. Otherwise the search would
+// try every subset of the operations that overlap, and a burst of thirty would defeat it.
+type logModel struct {
+	doubts
+	ends    []Offset        // The next offsets that reads have seen, sorted.
+	claimed map[Offset]bool // The offsets that publishes got: true if one of those was no duplicate.
+	steps   []step[logState]
+}
+
 func (x *index) logObjects() map[*log]object[logState] {
-	steps, doubts := map[*log][]step[logState]{}, x.doubts()
+	models, doubts := map[*log]*logModel{}, x.doubts()
+	model := func(l *log) *logModel {
+		if models[l] == nil {
+			models[l] = &logModel{doubts: doubts[l.topic], claimed: map[Offset]bool{}}
+		}
+		return models[l]
+	}
 	for _, op := range x.ops {
-		var l *log
-		var apply func(logState) (bool, logState)
 		switch {
 		case op.Kind == Publish && op.Outcome == Done:
-			l = x.place(op.Topic, op.Messages[0]).log
-			apply = doubts[l.topic].store(op, op.Messages[0].Offset, op.Duplicate)
+			model(x.place(op.Topic, op.Messages[0]).log).store(op, op.Messages[0].Offset, op.Duplicate)
 		case op.Kind == Publish && op.Outcome == Unknown:
 			// Where it went, if anywhere, is mostly known from later reads. That spares the search.
 			if at := x.messages[op.Messages[0].Content].at; at != nil {
-				l, apply = at.log, doubts[at.log.topic].store(op, at.offset, true)
+				model(at.log).store(op, at.offset, true)
 			}
 		case op.Kind == Fetch && len(op.Messages) > 0:
 			at := x.place(op.Topic, op.Messages[len(op.Messages)-1])
-			l, apply = at.log, doubts[at.log.topic].fetch(op, at.offset)
+			model(at.log).fetch(op, at.offset)
 		case op.Kind == Read && op.Outcome == Done:
-			l = x.log(x.topic(op.Topic), op.Partition)
-			apply = doubts[l.topic].read(op)
-		}
-		if l != nil {
-			steps[l] = append(steps[l], step[logState]{op: op, apply: apply})
+			model(x.log(x.topic(op.Topic), op.Partition)).read(op)
 		}
 	}
 	objects := map[*log]object[logState]{}
 	for _, l := range x.logs {
-		objects[l] = object[logState]{"partition " + l.String(), steps[l]}
+		m := model(l)
+		slices.Sort(m.ends)
+		objects[l] = object[logState]{name: "partition " + l.String(), steps: m.steps, greedy: len(m.doubts) == 0}
 	}
 	return objects
 }
 
+func (m *logModel) add(op *Op, apply func(logState) (bool, logState)) {
+	m.steps = append(m.steps, step[logState]{op: op, apply: apply})
+}
+
+// mayReach reports whether every read that saw a shorter log has happened.
+func (m *logModel) mayReach(s logState, length Offset) bool {
+	return s.reads == len(m.ends) || m.ends[s.reads] > length
+}
+
+// grow lets the earliest doubts fill a log up to a length, if it is shorter and nothing else belongs there.
+func (m *logModel) grow(s logState, length Offset) logState {
+	if length <= s.last || length-s.last > Offset(len(m.doubts)-s.unseen) || !m.mayReach(s, length) {
+		return s
+	}
+	for offset := length; offset > s.last; offset-- {
+		if _, claimed := m.claimed[offset]; claimed {
+			return s
+		}
+	}
+	return logState{length, s.unseen + int(length-s.last), s.reads}
+}
+
 // store is a publish that got an offset. One that is called a duplicate may still
 // have stored the message, in an attempt whose reply was lost.
-func (d doubts) store(op *Op, offset Offset, duplicate bool) func(logState) (bool, logState) {
-	return func(s logState) (bool, logState) {
+func (m *logModel) store(op *Op, offset Offset, duplicate bool) {
+	m.claimed[offset] = m.claimed[offset] || !duplicate
+	m.add(op, func(s logState) (bool, logState) {
 		if offset == 0 {
 			return false, s
 		}
-		if s = d.grow(s, offset-1); s.last == offset-1 {
-			return d.allow(s, op), logState{offset, s.unseen}
+		if s = m.grow(s, offset-1); s.last == offset-1 {
+			return m.allow(s, op) && m.mayReach(s, offset) && (!duplicate || !m.claimed[offset]), logState{offset, s.unseen, s.reads}
 		}
-		return duplicate && offset <= s.last && d.allow(s, op), s
-	}
+		return duplicate && offset <= s.last && m.allow(s, op), s
+	})
 }
 
-func (d doubts) fetch(op *Op, last Offset) func(logState) (bool, logState) {
-	return func(s logState) (bool, logState) { return last <= s.last && d.allow(s, op), s }
+func (m *logModel) fetch(op *Op, last Offset) {
+	m.add(op, func(s logState) (bool, logState) { return last <= s.last && m.allow(s, op), s })
 }
 
-func (d doubts) read(op *Op) func(logState) (bool, logState) {
+func (m *logModel) read(op *Op) {
 	sound := readIsSound(op)
-	return func(s logState) (bool, logState) {
-		s = d.grow(s, op.Next-1)
-		return sound && s.last+1 == op.Next && d.allow(s, op), s
-	}
+	m.ends = append(m.ends, op.Next)
+	m.add(op, func(s logState) (bool, logState) {
+		s = m.grow(s, op.Next-1)
+		s.reads++
+		return sound && s.last+1 == op.Next && m.allow(s, op), s
+	})
 }
 
 func readIsSound(op *Op) bool {

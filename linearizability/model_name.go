@@ -26,7 +26,7 @@ func (x *index) nameObjects() (objects []object[nameState]) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(steps)) {
-		objects = append(objects, object[nameState]{"topic " + name + " in the catalogue", steps[name]})
+		objects = append(objects, object[nameState]{name: "topic " + name + " in the catalogue", steps: steps[name]})
 	}
 	return objects
 }

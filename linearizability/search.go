@@ -34,6 +34,8 @@ type step[S state] struct {
 type object[S state] struct {
 	name  string
 	steps []step[S]
+	// greedy says that taking a step which is possible is never a mistake, so the first dead end is final.
+	greedy bool
 }
 
 // A position is an order of some of the steps, and where it leads.
@@ -90,6 +92,9 @@ func (o object[S]) search(x *index) *search[S] {
 func (s *search[S]) step(from *position[S], i int) (bool, *position[S]) {
 	if s.taken++; s.exhausted() {
 		return true, from // Agreeing to everything is the quickest way out.
+	}
+	if s.greedy && from.depth < s.deepest.depth {
+		return false, from
 	}
 	s.furthest = max(s.furthest, s.steps[i].op.Call)
 	ok, next := s.steps[i].apply(from.state)

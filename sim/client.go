@@ -70,19 +70,22 @@ func (c *client) begin(p *proc, op *lin.Op, req api.Request) {
 	}
 }
 
+// retryBeat makes the tries that fail together come again together.
+const retryBeat = 200 * time.Millisecond
+
 // do runs an operation for up to a number of tries, and returns the last response.
 // A refusal counts as one only if no earlier try is in doubt.
 func (c *client) do(p *proc, op *lin.Op, req api.Request, tries int) api.Response {
 	c.begin(p, op, req)
 	for try, doubt := 1, false; ; try++ {
-		response, conn := c.send(p, req)
 		if op.Connection = 0; try == 1 {
-			op.Connection = conn.id
+			op.Connection = c.connected(p.world).id
 		}
+		response, _ := c.send(p, req)
 		err, failed := response.(*api.Error)
 		doubt = doubt || response == nil || failed && err.Name == api.OutcomeUnknown
 		if (response == nil || failed && err.Retry) && try < tries {
-			p.sleep(c.between(0, 200*time.Millisecond))
+			p.sleep(retryBeat - p.clock.now%retryBeat)
 			continue
 		}
 		op.Outcome, op.Return, op.ReturnedAt = c.outcome(p, req, response, doubt), lin.Event(p.events), p.clock.now
@@ -119,11 +122,13 @@ func (c *client) outcome(p *proc, req api.Request, response api.Response, doubt 
 // contentOf sums up a record, so that the checkers notice any change to it.
 func contentOf(r wire.Record) lin.Content {
 	const shown = 40
-	r = wire.Record{ID: r.ID, Key: r.Key, Headers: r.Headers, Body: r.Body}
-	var buf [128]byte
-	sum := uint32(xxhash.Sum64(wire.Encode(buf[:0], &r)))
+	sum := mix(mix(xxhash.Sum64(r.Body), xxhash.Sum64String(r.ID)), xxhash.Sum64String(r.Key))
+	for _, h := range r.Headers {
+		sum = mix(mix(sum, xxhash.Sum64String(h.Name)), xxhash.Sum64String(h.Value))
+	}
+	var buf [shown + 16]byte
 	name := append(append(buf[:0], bytes.TrimRight(r.Body[:min(len(r.Body), shown)], ".")...), " #"...)
-	return lin.Content(strconv.AppendUint(name, uint64(sum), 16))
+	return lin.Content(strconv.AppendUint(name, sum>>32, 16))
 }
 
 func publishOp(req *api.Publish) *lin.Op {
@@ -138,9 +143,13 @@ func (c *client) publish(p *proc, req *api.Publish, tries int) *lin.Op {
 	return op
 }
 
-func mentions(messages []api.Message) (list []lin.Message) {
-	for _, m := range messages {
-		receipt, _ := m.Receipt.Fields() // A message that was read has none.
+func mentions(messages []api.Message) []lin.Message {
+	list := make([]lin.Message, 0, len(messages))
+	for i := range messages {
+		m, receipt := &messages[i], api.ReceiptFields{}
+		if m.Receipt != "" { // A message that was read has none.
+			receipt, _ = m.Receipt.Fields()
+		}
 		list = append(list, lin.Message{
 			Lease:     lin.LeaseID(receipt.Lease),
 			Partition: lin.Partition(m.Partition), Offset: lin.Offset(m.Offset), Attempt: lin.Attempt(m.Attempt), Content: contentOf(m.Record),

@@ -135,7 +135,7 @@ func (w *world) object(s *step, format string, args ...any) {
 }
 
 // publishWindow is how many timed publishes of one client may be under way. Its other steps go one at a time.
-const publishWindow = 8
+const publishWindow = 32
 
 func (a *actor) enqueue(w *world, s *step) {
 	a.queue = append(a.queue, s)

@@ -116,18 +116,22 @@ func (w *world) finish(p *proc, c *client) {
 				first = messages
 			}
 		}
-		drained := lin.Topic{Name: t.name, Partitions: t.partitions}
 		for _, g := range t.groups {
-			drained.Groups = append(drained.Groups, lin.Group{
-				Name: g.name, Order: lin.Order(g.order), AtMostOnce: g.atMostOnce, MaxAttempts: lin.Attempt(g.maxAttempts),
-			})
 			w.recordDeadLetters(p, c, t.name, g.name)
 		}
-		w.history.Drained = append(w.history.Drained, drained)
+		w.history.Drained = append(w.history.Drained, t.describe())
 	}
 	if start := w.autopsy(); w.plan.ruin != "" && len(first) > 0 && w.violation == nil && !w.lied {
 		w.wreck(p, first, start)
 	}
+}
+
+func (t topicPlan) describe() lin.Topic {
+	topic := lin.Topic{Name: t.name, Partitions: t.partitions}
+	for _, g := range t.groups {
+		topic.Groups = append(topic.Groups, lin.Group{Name: g.name, Order: lin.Order(g.order), AtMostOnce: g.atMostOnce, MaxAttempts: lin.Attempt(g.maxAttempts)})
+	}
+	return topic
 }
 
 func (w *world) recordDeadLetters(p *proc, c *client, topic, group string) {

@@ -20,10 +20,10 @@ type draft struct {
 	*plan         // Its settings.
 	kinds []Fault // Those that may strike.
 	// sturdy says that every shard keeps three replicas, so that a disk may be ruined, and a clock far ahead.
-	sturdy  bool
-	workers []string // The processes that the consumer fault may strike.
-	joins   []time.Duration
-	lines   []*line
+	sturdy       bool
+	workers      []string // The processes that the consumer fault may strike.
+	waves, joins []time.Duration
+	lines        []*line
 }
 
 // drawPlan spells a seed out. With a service, its code is the workload.
@@ -33,6 +33,7 @@ func drawPlan(cfg Config, service *Service) *plan {
 	t.drawKinds(d)
 	t.drawCluster(d, cfg.Nodes, service)
 	t.set(drawLimits(d, service != nil))
+	t.drawWaves(d)
 	if service == nil {
 		t.drawTopics(d)
 		t.drawEnding(d)
@@ -42,7 +43,7 @@ func drawPlan(cfg Config, service *Service) *plan {
 	}
 	t.drawFaults()
 	t.add(stormTime, "heal")
-	slices.SortStableFunc(t.lines, func(a, b *line) int { return cmp.Compare(a.At, b.At) })
+	slices.SortFunc(t.lines, func(a, b *line) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.serial, b.serial)) })
 	lines := append(make([]scenario.Line, 0, len(t.settings)+len(t.lines)), t.settings...)
 	for _, l := range t.lines {
 		lines = append(lines, l.Line)
@@ -58,7 +59,7 @@ func (t *draft) may(kind Fault) bool { return slices.Contains(t.kinds, kind) }
 
 func (t *draft) drawKinds(d dice) {
 	if t.sturdy = !d.oneIn(3); t.kinds == nil { // Or there would hardly be a run with fewer than three replicas.
-		share := pick(d, 2, 3, 3)
+		share := pick(d, 1, 2, 2, 3) // In quarters. A few kinds alone reach states that a crowd of them never lets arise.
 		t.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(kind Fault) bool {
 			return d.IntN(4) >= share || !t.sturdy && slices.Contains(harms, kind)
 		})
@@ -85,7 +86,7 @@ func (t *draft) drawCluster(d dice, nodes int, service *Service) {
 	if service != nil {
 		least = service.replicas()
 	}
-	drawn := max(pick(d, 1, 1, 3, 3, 3, 3, 3, 3, 3, 5, 5), least)
+	drawn := max(pick(d, 1, 1, 3, 3, 3, 3, 3, 3, 5), least)
 	l := newLine("cluster").number("nodes", min(max(cmp.Or(nodes, drawn), 1), MaxNodes)).number("zones", pick(d, 0, 0, 2, 3))
 	l.span("latency", pick(d, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond))
 	l.span("sync", pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond))
@@ -103,14 +104,14 @@ func (t *draft) drawCluster(d dice, nodes int, service *Service) {
 }
 
 func (t *draft) drawTopics(d dice) {
-	for i := range 1 + d.IntN(2) {
+	for i := range pick(d, 1, 1, 1, 2) {
 		name, replicas := fmt.Sprint("topic-", i), api.Replicas(min(t.drawReplicas(d), t.keepers(wire.BrokerRole)))
 		if t.sturdy && replicas < 3 {
 			replicas = 0
 		}
-		topic := newLine("topic", name).number("partitions", pick(d, 1, 1, 2, 3)).text("replicas", replicas.String())
+		topic := newLine("topic", name).number("partitions", pick(d, 1, 1, 1, 2, 2, 3)).text("replicas", replicas.String())
 		t.set(topic.text("confirm", string(pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica))).Line)
-		for g := range pick(d, 1, 1, 2) {
+		for g := range pick(d, 1, 1, 1, 2) {
 			group := newLine("group", name, fmt.Sprint("group-", g)).span("lease", groupLease).text("backoff", groupBackoff.String())
 			group.text("order", string(pick(d, api.ByKey, api.ByKey, api.ByPartition, api.Unordered))).number("max-attempts", pick(d, 0, 1, 2, 3, 10))
 			if d.oneIn(10) {
@@ -119,10 +120,10 @@ func (t *draft) drawTopics(d dice) {
 			t.set(group.Line)
 		}
 	}
-	if d.oneIn(3) {
+	if d.oneIn(5) {
 		t.set(newLine("pipeline").span("patience", pick(d, time.Second, 10*time.Second)).Line)
 	}
-	if steward := newLine("steward").text("order", string(pick(d, api.ByKey, api.ByPartition, api.Unordered))); d.oneIn(3) {
+	if steward := newLine("steward").text("order", string(pick(d, api.ByKey, api.ByPartition, api.Unordered))); d.oneIn(5) {
 		if d.oneIn(2) || t.may(DiskFull) {
 			steward.span("retain", pick(d, 0, 300*time.Millisecond, time.Hour))
 		}
@@ -154,15 +155,18 @@ func (t *draft) set(l scenario.Line) {
 // add puts a step on the schedule.
 func (t *draft) add(at time.Duration, verb string, words ...string) *line {
 	l := newLine(verb, words...)
-	l.Timed, l.At, t.lines = true, at.Truncate(10*time.Microsecond), append(t.lines, l)
+	l.Timed, l.At, l.serial, t.lines = true, at.Truncate(10*time.Microsecond), len(t.lines), append(t.lines, l)
 	return l
 }
 
 // A line is one that is being written.
-type line struct{ scenario.Line }
+type line struct {
+	scenario.Line
+	serial int
+}
 
 func newLine(verb string, words ...string) *line {
-	return &line{scenario.Line{Verb: verb, Words: words}}
+	return &line{Line: scenario.Line{Verb: verb, Words: words}}
 }
 
 func (l *line) by(client string) *line {

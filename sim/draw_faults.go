@@ -29,7 +29,9 @@ func (t *draft) drawFaults() {
 func (t *draft) drawStrikes(d dice, kind Fault) {
 	for range 1 + d.IntN(pick(d, 2, 4, 8)) {
 		span := d.between(0, pick(d, 100*time.Millisecond, 2*time.Second, 2*time.Second, 8*time.Second))
-		t.drawStrike(d, kind, d.between(0, stormTime-span), span)
+		at := pick(d, t.amid(d), t.amid(d), t.amid(d)-span, t.amid(d)-d.between(0, span), d.between(0, stormTime))
+		at = min(max(at, 0), stormTime)
+		t.drawStrike(d, kind, at, min(span, stormTime-at))
 	}
 	if kind == LyingFsync || slices.Contains(harms, kind) {
 		return

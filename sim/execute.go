@@ -126,6 +126,9 @@ func (w *world) judge() {
 		return
 	}
 	w.history.ClockSlack = w.slack()
+	for _, t := range w.plan.judged()[len(w.history.Drained):] {
+		w.history.Undrained = append(w.history.Undrained, t.describe())
+	}
 	if v := linearizability.Check(&w.history); v != nil && (w.violation == nil || !v.Undecided) {
 		w.violation = &Violation{v.Checker, Event(v.Event), v.Description, v.Undecided}
 	}

@@ -78,19 +78,19 @@ func drawLimits(d dice, storageOnly bool) scenario.Line {
 	set("recent-changes", "1", "4", "")
 	set("move-rate", "64KiB", "")
 	set("scrub-rate", "256KiB", "")
-	set("scrub-rest", "3s", "10s")
+	set("scrub-rest", "3s", "10s", "10s")
 	set("stall-after", "500ms", "")
 	set("steady-after", "1s", "3s", "")
 	set("rebuild-after", "1s", "5s", "")
 	if !storageOnly { // These refuse requests, which a service would not see in production.
-		set("reply-bytes", "600", "4KiB", "4KiB", "", "", "")
+		set("reply-bytes", "1KiB", "8KiB", "8KiB", "", "", "", "", "")
 		set("pending-bytes", "16KiB", "", "", "")
 		set("dedup-ids", "60", "", "", "")
 		set("delayed", "2", "", "")
 		set("outbox-bytes", "100", "", "")
 		set("spans", "12", "")
-		set("leased", "8", "", "")
-		set("held", "24", "", "")
+		set("leased", "16", "", "", "", "")
+		set("held", "24", "", "", "")
 	}
 	return l.Line
 }

@@ -3,8 +3,10 @@ package replica
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/detq/detq/internal/machine"
@@ -18,13 +20,18 @@ const (
 	quorumTicks    = 30 // A leader that hears from no majority for this long steps down.
 )
 
+// commitWait is how long followers may go without hearing of a commit, in case another append comes to tell them.
+const commitWait = 250 * time.Millisecond
+
 // leader is what a replica needs while it leads.
 type leader struct {
-	serving  wire.Term                     // Nonzero once an entry of this term is applied: only then is the state complete.
-	knows    map[wire.ReplicaID]wire.Index // For each follower, the commit index that it has reported in this term.
-	offer    *offer
-	recent   [2]wire.Index   // What was applied at the last two ticks.
-	returnAt machine.Instant // Before then, the lead stays here.
+	serving   wire.Term                     // Nonzero once an entry of this term is applied: only then is the state complete.
+	knows     map[wire.ReplicaID]wire.Index // For each follower, the commit index that it has reported in this term.
+	offer     *offer
+	recent    [2]wire.Index   // What was applied at the last two ticks.
+	returnAt  machine.Instant // Before then, the lead stays here.
+	appliedAt machine.Instant
+	probing   bool // A follower has just said something that an empty append may have to answer.
 	mover
 
 	unasked  []func() // Barriers that the next flush asks about.
@@ -156,24 +163,39 @@ func (r *Replica) tickLeader() (awake bool) {
 	if r.host.yielding {
 		r.handOver(r.roster.Voters)
 	}
-	if moving := r.advanceMove(); !moving && r.atRest() {
+	moving := r.advanceMove()
+	switch rests, told := r.atRest(); {
+	case !moving && rests && told:
 		return false
+	case moving || !rests || !r.mayDefer() || r.host.env.Now.Sub(r.appliedAt) >= commitWait:
+		r.raft.Tick()
 	}
-	r.raft.Tick()
 	return true
 }
 
-// atRest reports whether nothing could need resending. A leader that hears no
-// majority is never at rest: it must tick, or it would not step down.
-func (r *Replica) atRest() bool {
+// canWait reports whether a message only tells a follower of a commit. Raft sends one for each entry, and the answers
+// would double a partition's frames. No client waits for a follower to apply, so the next append or heartbeat will do.
+func (r *Replica) canWait(m *pb.Message) bool {
+	return m.GetType() == pb.MsgApp && len(m.GetEntries()) == 0 && !r.probing && r.mayDefer()
+}
+
+func (r *Replica) mayDefer() bool {
+	return r.serving != 0 && r.shard != wire.ManagerShard && r.layout.Move == nil
+}
+
+// atRest reports whether nothing could need resending, and whether the live followers know all that is
+// committed. A leader that hears no majority is never at rest: it must tick, or it would not step down.
+func (r *Replica) atRest() (rests, told bool) {
 	status := r.raft.BasicStatus()
-	rests := r.serving != 0 && r.applied == r.log.Last() && len(r.barriers) == 0 && r.offer == nil &&
+	told = true
+	rests = r.serving != 0 && r.applied == r.log.Last() && len(r.barriers) == 0 && r.offer == nil &&
 		status.LeadTransferee == raft.None && r.host.pulse.MajorityAlive(r.roster.Voters) &&
 		(!r.host.yielding || !r.canDoWithoutUs())
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
 		if v := wire.ReplicaID(id); v != r.id && r.host.pulse.Alive(v.Node()) {
-			rests = rests && p.State == tracker.StateReplicate && r.knows[v] >= r.applied
+			rests = rests && p.State == tracker.StateReplicate && wire.Index(p.Match) >= r.applied
+			told = told && r.knows[v] >= r.applied
 		}
 	})
-	return rests
+	return rests, told
 }

@@ -137,6 +137,7 @@ func (r *Replica) receive(from wire.NodeID, envelope *wire.Raft) {
 	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
 		r.fromLeader(envelope)
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
+		r.probing = r.probing || m.GetType() == pb.MsgHeartbeatResp || m.GetReject()
 		r.step(m)
 		r.noteCommit(sender, envelope)
 	case pb.MsgPreVote, pb.MsgVote:
@@ -163,6 +164,7 @@ func (r *Replica) flush() {
 				r.apply(m)
 			case m.GetType() == pb.MsgVote:
 				voteRequests = append(voteRequests, m)
+			case r.canWait(m):
 			default:
 				r.send(m)
 			}
@@ -173,6 +175,7 @@ func (r *Replica) flush() {
 		r.checkServing()
 		r.passBarriers(ready.ReadStates)
 	}
+	r.probing = false
 }
 
 func (r *Replica) send(m *pb.Message) {
@@ -255,6 +258,7 @@ func (r *Replica) apply(m *pb.Message) {
 			})
 		}
 	}
+	r.appliedAt = env.Now
 	r.host.store.Touch(r.shard)
 	r.sendAll(m.GetResponses())
 }

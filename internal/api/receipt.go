@@ -33,13 +33,17 @@ func (f *ReceiptFields) Code(c *wire.Codec) {
 
 // Receipt encodes the fields.
 func (f ReceiptFields) Receipt() Receipt {
-	return Receipt(base64.RawURLEncoding.EncodeToString(wire.Encode(make([]byte, 0, 32), &f)))
+	c := wire.Writer(make([]byte, 0, 32))
+	f.Code(c)
+	var text [96]byte
+	return Receipt(base64.RawURLEncoding.AppendEncode(text[:0], c.Buffer()))
 }
 
 // Fields decodes the receipt, and reports whether it is one.
 func (r Receipt) Fields() (ReceiptFields, bool) {
 	var f ReceiptFields
 	data, err := base64.RawURLEncoding.DecodeString(string(r))
-	ok := err == nil && wire.Decode(data, &f) == nil
-	return f, ok
+	c := wire.Reader(data)
+	f.Code(c) // Not through wire.Decode, which would put f on the heap.
+	return f, err == nil && c.Err() == nil && !c.More()
 }
