@@ -32,7 +32,6 @@ func drawPlan(cfg Config, service *Service) *plan {
 	d := cfg.Seed.dice("shape")
 	t.drawKinds(d)
 	t.drawCluster(d, cfg.Nodes, service)
-	t.set(drawLimits(d, service != nil))
 	t.drawWaves(d)
 	if service == nil {
 		t.drawTopics(d)
@@ -41,6 +40,7 @@ func drawPlan(cfg Config, service *Service) *plan {
 	} else {
 		t.drawCalls(service)
 	}
+	t.drawLimits(d, service != nil)
 	t.drawFaults()
 	t.add(stormTime, "heal")
 	slices.SortFunc(t.lines, func(a, b *line) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.serial, b.serial)) })

@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -26,6 +28,7 @@ const (
 type watch struct {
 	record   bool
 	until    Event         // If set, it stops after the task that reaches this event, with no verdict.
+	most     Event         // If set, it is given up there.
 	patience time.Duration // If set, it takes the place of hangAfter.
 }
 
@@ -62,10 +65,10 @@ func (w *world) supervise(wt watch, script func(*proc)) outcome {
 			w.stopProcs()
 			done <- outcome{w.result(), w.recorded, w.history, states, false}
 		}()
-		if w.play(script, wt.until, &seen) {
-			w.judge()
-		} else {
+		if w.play(script, cmp.Or(wt.until, wt.most, math.MaxUint64), &seen); wt.until != 0 {
 			states = w.states()
+		} else if wt.most == 0 || w.events < wt.most {
+			w.judge()
 		}
 		w.over = true
 	}()
@@ -97,14 +100,14 @@ func (v *Violation) stuck() bool {
 	return v != nil && v.Checker == "hang" && strings.HasPrefix(v.Description, neverEnds)
 }
 
-// play runs a script until it ends or a checker objects. It reports false if it stopped at an event instead.
-func (w *world) play(script func(*proc), until Event, seen *progress) bool {
+// play runs a script until it ends, a checker objects, or an event is reached.
+func (w *world) play(script func(*proc), until Event, seen *progress) {
 	done := false
 	w.spawn(func(p *proc) {
 		script(p)
 		done = true
 	})
-	for tasks, atOnce := uint64(1), 0; !done && w.violation == nil && (until == 0 || w.events < until); tasks++ {
+	for tasks, atOnce := uint64(1), 0; !done && w.violation == nil && w.events < until; tasks++ {
 		seen.tasks.Store(tasks)
 		seen.events.Store(uint64(w.events))
 		before := w.clock.now
@@ -117,7 +120,6 @@ func (w *world) play(script func(*proc), until Event, seen *progress) bool {
 			w.fail("hang", "the run has not ended; it may last up to %s", maxSimTime)
 		}
 	}
-	return until == 0
 }
 
 // judge checks the history. What clients saw is what matters of a disk that lies, so then that comes first.

@@ -62,7 +62,7 @@ func (l limit) set(value string) error {
 
 // drawLimits makes the limits small, so that a short run rolls its WAL, seals segments, needs
 // snapshots and fills its buffers. The very smallest cost much time, and come less often.
-func drawLimits(d dice, storageOnly bool) scenario.Line {
+func (t *draft) drawLimits(d dice, storageOnly bool) {
 	l := newLine("limits")
 	set := func(name string, choices ...string) {
 		if value := pick(d, choices...); value != "" { // Otherwise it is production's.
@@ -84,7 +84,9 @@ func drawLimits(d dice, storageOnly bool) scenario.Line {
 	set("rebuild-after", "1s", "5s", "")
 	if !storageOnly { // These refuse requests, which a service would not see in production.
 		set("reply-bytes", "1KiB", "8KiB", "8KiB", "", "", "", "", "")
-		set("pending-bytes", "16KiB", "", "", "")
+		if t.pipeline == nil { // Its idle workers would take up all the room for fetches.
+			set("pending-bytes", "20KiB", "", "", "")
+		}
 		set("dedup-ids", "60", "", "", "")
 		set("delayed", "2", "", "")
 		set("outbox-bytes", "100", "", "")
@@ -92,5 +94,5 @@ func drawLimits(d dice, storageOnly bool) scenario.Line {
 		set("leased", "16", "", "", "", "")
 		set("held", "24", "", "", "")
 	}
-	return l.Line
+	t.set(l.Line)
 }

@@ -18,8 +18,9 @@ type shrinker struct {
 	best     *plan
 	lines    []scenario.Line // Its.
 	checker  string
-	lost     bool // The failure is a lost message, and is to stay one.
-	seeds    int  // How many timings each candidate gets.
+	lost     bool  // The failure is a lost message, and is to stay one.
+	most     Event // A candidate that takes more events is no smaller.
+	seeds    int   // How many timings each candidate gets.
 	runs     int
 	changes  int
 	progress func(runs, steps int)
@@ -37,7 +38,7 @@ func (t *Trace) Shrink(ctx context.Context, progress func(runs, steps int)) (*Tr
 	case v.Checker == "scenario" || v.Checker == "deterministic" || v.stuck() || len(t.file.Events) == 0:
 		return nil, fmt.Errorf("a failure of the %s checker such as this cannot be shrunk: a smaller run would not show the same, or never end", v.Checker)
 	}
-	s := &shrinker{ctx: ctx, best: p, checker: t.file.Violation.Checker, seeds: 1, progress: progress}
+	s := &shrinker{ctx: ctx, best: p, checker: t.file.Violation.Checker, most: Event(2*len(t.file.Events) + 10_000), seeds: 1, progress: progress}
 	s.lost = strings.Contains(t.file.Violation.Description, "is lost")
 	if !s.try(p.lines()) && ctx.Err() == nil {
 		return nil, fmt.Errorf("the %s checker no longer fails on this build; see what has changed with: detq sim replay", s.checker)
@@ -73,7 +74,7 @@ func (s *shrinker) try(lines []scenario.Line) bool {
 			return false
 		}
 		p.name = s.best.name
-		v := p.with(s.best.service).execute(watch{}).Violation
+		v := p.with(s.best.service).execute(watch{most: s.most}).Violation
 		s.runs++
 		if s.progress(s.runs, len(s.best.schedule)); v != nil && v.Checker == s.checker && (!s.lost || strings.Contains(v.Description, "is lost")) {
 			s.best, s.lines, s.changes = p, p.lines(), s.changes+1
@@ -147,7 +148,7 @@ func (s *shrinker) dropSettings() {
 }
 
 // guards are the options that keep a run within what detq promises, or that say what a step is about.
-var guards = []string{"if", "keep", "phase", "nodes", "node", "topic", "group", "replicas", "for", "after", "within", "throughout"}
+var guards = []string{"if", "keep", "phase", "nodes", "node", "topic", "group", "replicas", "lease", "backoff", "for", "after", "within", "throughout"}
 
 func (s *shrinker) dropOptions() {
 	const fewEnough = 100

@@ -1,154 +1,170 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
+	"io"
 	"os"
-	"runtime"
-	"runtime/debug"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/detq/detq/cmd/detq/internal/sweep"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/sim"
 )
 
-// unaskedSeeds is how many seeds run when none are named.
-const unaskedSeeds = 20
-
-type simOptions struct {
-	seed, seeds, faults string
-	jobs, nodes         int
-}
+const sweepStatuses = `Each failure saves a trace, and prints the command that replays it.
+Exit status: 0 if all pass, 3 if a checker found a violation, 1 if one could not decide.`
 
 func simCommand() *cobra.Command {
-	var o simOptions
-	run := &cobra.Command{
+	worker := &cobra.Command{
+		Use: "worker", Hidden: true, Args: operands,
+		RunE: func(*cobra.Command, []string) error { return sweep.Serve(os.Stdin, os.Stdout) },
+	}
+	return noun("sim", "Simulate a cluster under faults", simRunCommand(), simPlayCommand(), simReplayCommand(), simShrinkCommand(),
+		simViewCommand(), simExportCommand(), simCheckCommand(), simMarksCommand(), worker)
+}
+
+func simRunCommand() *cobra.Command {
+	var o sweepOptions
+	var job sweep.Job
+	var faults string
+	cmd := &cobra.Command{
 		Use: "run", Short: "Run seeded simulations of a cluster under faults, and check them", Args: operands,
 		Long: `Run whole clusters on simulated networks, disks and clocks, and check every history.
 A seed decides the cluster, the workload and the faults, and always gives the same run.
 
-Exit status: 0 if all seeds pass, 3 if a checker found a violation, 1 if one could not decide.`,
-		Example: "  detq sim run --seeds 1..1000\n  detq sim run --seed 42 --nodes 5 --faults partition,power-cut --json",
-		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+` + sweepStatuses,
+		Example: `  detq sim run --seeds 1..1000
+  detq sim run --for 10m --junit sim.xml
+  detq sim run --seeds 1..40000 --shard 2/4
+  detq sim run --seed 42 --nodes 5 --faults partition,power-cut --json`,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cmd.Flags().Changed("nodes") && (job.Nodes < 1 || job.Nodes > sim.MaxNodes) {
+				return usagef("--nodes is %d; give 1 to %d", job.Nodes, sim.MaxNodes)
+			}
+			if cmd.Flags().Changed("faults") {
+				if job.Faults, err = sim.ParseFaults(faults); err != nil {
+					return usagef("%v", err)
+				}
+			}
+			return o.sweep(cmd, []sweep.Job{job})
+		},
 	}
-	f := run.Flags()
-	f.StringVar(&o.seed, "seed", "", "run this one seed")
-	f.StringVar(&o.seeds, "seeds", "", fmt.Sprintf("run FIRST..LAST, both included (default: %d from a random start)", unaskedSeeds))
-	f.IntVar(&o.jobs, "jobs", runtime.GOMAXPROCS(0), "seeds to run at once; it changes no result")
-	f.IntVar(&o.nodes, "nodes", 0, "size of the cluster (default: each seed chooses 1, 3 or 5)")
-	f.StringVar(&o.faults, "faults", "", `kinds of fault with commas between, or "none" (default: each seed chooses)`)
-	return noun("sim", "Simulate a cluster under faults", run)
+	o.addFlags(cmd, "", fmt.Sprintf("%d from a random start, or as many as --for allows", unaskedSeeds))
+	cmd.Flags().IntVar(&job.Nodes, "nodes", 0, "size of the cluster (default: each seed chooses 1, 3 or 5)")
+	cmd.Flags().StringVar(&faults, "faults", "", `kinds of fault with commas between, or "none" (default: each seed chooses)`)
+	return cmd
 }
 
-func (o *simOptions) span() (first, last sim.Seed, err error) {
-	firstText, lastText, _ := strings.Cut(o.seeds, "..")
-	switch {
-	case o.seed != "" && o.seeds != "":
-		return 0, 0, usagef("there is both --seed and --seeds; give one")
-	case o.seed != "":
-		firstText, lastText = o.seed, o.seed
-	case o.seeds == "":
-		first = rand.N(sim.MaxSeed - unaskedSeeds)
-		notef("Running --seeds %d..%d", first, first+unaskedSeeds-1)
-		return first, first + unaskedSeeds - 1, nil
+func simPlayCommand() *cobra.Command {
+	var o sweepOptions
+	var listing, printing bool
+	cmd := &cobra.Command{
+		Use: "play [SCENARIO...]", Short: "Run scenarios: faults and operations that are written down", Args: operands,
+		Long: `Run scenarios with every checker on. Each is a file, or the name of one that is built in;
+with none, all of those run. The seeds decide only the timing.
+
+` + sweepStatuses,
+		Example: "  detq sim play\n  detq sim play --list\n  detq sim play failover.scenario --seeds 1..100",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			scenarios, err := findScenarios(names)
+			if err != nil {
+				return err
+			}
+			if listing || printing {
+				return showScenarios(cmd, scenarios, printing)
+			}
+			var jobs []sweep.Job
+			for _, s := range scenarios {
+				jobs = append(jobs, sweep.Job{Scenario: s.Name(), Text: s.Text()})
+			}
+			return o.sweep(cmd, jobs)
+		},
 	}
-	a, errA := strconv.ParseUint(firstText, 10, 53)
-	b, errB := strconv.ParseUint(lastText, 10, 53)
-	if errA != nil || errB != nil || a > b {
-		return 0, 0, usagef("%q names no seeds; write --seed N or --seeds FIRST..LAST, with whole numbers below 2^53, the lower first", o.seed+o.seeds)
-	}
-	return sim.Seed(a), sim.Seed(b), nil
+	o.addFlags(cmd, "1..3", "1..3")
+	cmd.Flags().BoolVar(&listing, "list", false, "only name the scenarios, and say what each shows")
+	cmd.Flags().BoolVar(&printing, "print", false, "only print their text")
+	return cmd
 }
 
-func (o *simOptions) config(cmd *cobra.Command) (cfg sim.Config, flags string, err error) {
-	const maxJobs = 1024
-	if o.jobs < 1 || o.jobs > maxJobs {
-		return cfg, "", usagef("--jobs is %d; give 1 to %d", o.jobs, maxJobs)
+func findScenarios(names []string) (found []*sim.Scenario, err error) {
+	builtIn := sim.Scenarios()
+	if len(names) == 0 {
+		return builtIn, nil
 	}
-	if cmd.Flags().Changed("nodes") {
-		if cfg.Nodes, flags = o.nodes, fmt.Sprintf(" --nodes %d", o.nodes); o.nodes < 1 || o.nodes > sim.MaxNodes {
-			return cfg, "", usagef("--nodes is %d; give 1 to %d", o.nodes, sim.MaxNodes)
+	for _, name := range names {
+		text, err := readScenario(name)
+		if i := slices.IndexFunc(builtIn, func(s *sim.Scenario) bool { return s.Name() == name }); i >= 0 && err != nil {
+			found = append(found, builtIn[i])
+			continue
 		}
-	}
-	if cmd.Flags().Changed("faults") {
-		if cfg.Faults, err = sim.ParseFaults(o.faults); err != nil {
-			return cfg, "", usagef("%v", err)
+		if err != nil {
+			return nil, usagef("%v; give a file, or a name from: detq sim play --list", err)
 		}
-		flags += " --faults " + strings.ReplaceAll(o.faults, " ", "")
+		s, err := sim.ParseScenario(name, text)
+		if err != nil {
+			return nil, usagef("%v", err)
+		}
+		found = append(found, s)
 	}
-	return cfg, flags, nil
+	return found, nil
 }
 
-// simulate runs seeds in parallel, and hands out their results in order.
-func simulate(ctx context.Context, cfg sim.Config, first, last sim.Seed, jobs int) <-chan chan sim.Result {
-	results, slots := make(chan chan sim.Result, 4*jobs), make(chan struct{}, jobs)
-	go func() {
-		defer close(results)
-		for cfg.Seed = first; cfg.Seed <= last && ctx.Err() == nil; cfg.Seed++ {
-			result := make(chan sim.Result, 1)
-			results <- result
-			slots <- struct{}{}
-			go func(cfg sim.Config) {
-				result <- sim.Run(cfg)
-				<-slots
-			}(cfg)
-		}
-	}()
-	return results
-}
-
-func (o *simOptions) run(cmd *cobra.Command) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(800) // A run keeps little and allocates much, so this saves a quarter of its time.
-	}
-	cfg, flags, err := o.config(cmd)
+func readScenario(path string) (string, error) {
+	const enough = 8 << 20 // For the parser to refuse it.
+	f, err := os.Open(path)
 	if err != nil {
-		return err
+		return "", err
 	}
-	first, last, err := o.span()
-	if err != nil {
-		return err
+	defer f.Close() //nolint:errcheck // It was only read.
+	text, err := io.ReadAll(io.LimitReader(f, enough))
+	return string(text), err
+}
+
+func showScenarios(cmd *cobra.Command, scenarios []*sim.Scenario, whole bool) error {
+	width := 0
+	for _, s := range scenarios {
+		width = max(width, len(s.Name()))
 	}
-	started, ran, violated, undecided := time.Now(), 0, 0, 0
-	for result := range simulate(cmd.Context(), cfg, first, last, o.jobs) {
-		r := <-result
-		if ran++; !r.OK && r.Violation.Undecided {
-			undecided++
-		} else if !r.OK {
-			violated++
-		}
-		if err := show(cmd, r, func(t *table) { describeRun(t, r, flags) }); err != nil {
+	for _, s := range scenarios {
+		entry := struct {
+			Name string `json:"name"`
+			Text string `json:"text"`
+		}{s.Name(), s.Text()}
+		if err := show(cmd, entry, func(t *table) {
+			if first, _, _ := strings.Cut(s.Text(), "\n"); whole {
+				t.linef("%s", strings.TrimRight(s.Text(), "\n"))
+			} else {
+				t.linef("%-*s  %s", width, s.Name(), cell(strings.Trim(first, "# \r\ufeff")))
+			}
+		}); err != nil {
 			return err
 		}
 	}
-	notef("%d of %s passed in %s.", ran-violated-undecided, plural(ran, "seed"), time.Since(started).Round(100*time.Millisecond))
-	switch {
-	case violated > 0:
-		return exitError{fmt.Errorf("checkers found violations in %s", plural(violated, "seed")), exitViolation}
-	case undecided > 0:
-		return fmt.Errorf("checkers could not decide %s", plural(undecided, "seed"))
-	case ran <= int(last-first):
-		return errors.New("interrupted before the last seed")
-	default:
-		return nil
-	}
+	return nil
 }
 
-func describeRun(t *table, r sim.Result, flags string) {
-	faults := 0
-	for _, n := range r.Faults {
-		faults += n
+func simMarksCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "marks", Short: "List the rare paths that runs are to reach, and that faults can be aimed at", Args: operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			type entry struct {
+				Name    string `json:"name"`
+				Meaning string `json:"meaning"`
+			}
+			var all struct {
+				Marks []entry `json:"marks"`
+			}
+			for _, m := range mark.All() {
+				all.Marks = append(all.Marks, entry{m.String(), m.Meaning()})
+			}
+			return show(cmd, all, func(t *table) {
+				for _, m := range all.Marks {
+					t.linef("%s\t%s", m.Name, m.Meaning)
+				}
+			})
+		},
 	}
-	if r.OK {
-		t.linef("seed %d ok: %s, %.0f s, %s, %s, hash %s",
-			r.Seed, plural(r.Nodes, "node"), r.SimSeconds, plural(r.Operations, "operation"), plural(faults, "fault"), r.TraceHash)
-		return
-	}
-	t.linef("seed %d FAILED the %s checker at event %d: %s", r.Seed, r.Violation.Checker, r.Violation.Event, r.Violation.Description)
-	t.linef("  repeat it with: detq sim run --seed %d%s", r.Seed, flags)
 }

@@ -1,0 +1,242 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/detq/detq/cmd/detq/internal/sweep"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/sim"
+)
+
+const (
+	unaskedSeeds = 20  // How many run when none are named.
+	longRun      = 100 // From so many seeds on, the marks that none has reached are worth naming.
+	maxJobs      = 1024
+)
+
+type sweepOptions struct {
+	seed, seeds, unasked, shard string
+	traceDir, junit             string
+	limit                       api.Duration
+	jobs                        int
+}
+
+func (o *sweepOptions) addFlags(cmd *cobra.Command, unasked, says string) {
+	f := cmd.Flags()
+	o.unasked = unasked
+	f.StringVar(&o.seed, "seed", "", "run this one seed")
+	f.StringVar(&o.seeds, "seeds", "", "run FIRST..LAST, both included (default: "+says+")")
+	f.Var(&o.limit, "for", "start no seed after this much wall time")
+	f.IntVar(&o.jobs, "jobs", runtime.GOMAXPROCS(0), "seeds to run at once; it changes no result")
+	f.StringVar(&o.shard, "shard", "1/1", "run only every Nth seed, from the Ith on: I/N")
+	f.StringVar(&o.traceDir, "trace-dir", "detq-traces", "folder for the traces of failures")
+	f.StringVar(&o.junit, "junit", "", "also write the results to this file, as JUnit XML")
+}
+
+// A seedSpan is every stride-th seed from first to last.
+type seedSpan struct {
+	first, last, stride sim.Seed
+}
+
+func (s seedSpan) count() int64 {
+	if s.first > s.last {
+		return 0
+	}
+	return int64((s.last-s.first)/s.stride + 1)
+}
+
+func (o *sweepOptions) span(cmd *cobra.Command) (s seedSpan, err error) {
+	index, of, _ := strings.Cut(o.shard, "/")
+	i, errI := strconv.ParseUint(index, 10, 20)
+	n, errN := strconv.ParseUint(of, 10, 20)
+	switch named := cmd.Flags().Changed("seed") || cmd.Flags().Changed("seeds"); {
+	case errI != nil || errN != nil || i < 1 || i > n:
+		return s, usagef("--shard is %q; write I/N, such as 2/4, with I from 1 to N", o.shard)
+	case o.jobs < 1 || o.jobs > maxJobs:
+		return s, usagef("--jobs is %d; give 1 to %d", o.jobs, maxJobs)
+	case cmd.Flags().Changed("for") && o.limit == 0:
+		return s, usagef("--for is 0, so nothing would run; give a time such as 10m")
+	case o.seed != "" && o.seeds != "":
+		return s, usagef("there is both --seed and --seeds; give one")
+	case named:
+		s, err = parseSeeds(o.seed, o.seeds)
+	case o.limit > 0:
+		s = seedSpan{first: rand.N(sim.MaxSeed / 2), last: sim.MaxSeed}
+		notef("Running seeds from %d on, for %s", s.first, o.limit)
+	case o.unasked != "":
+		s, err = parseSeeds("", o.unasked)
+	default:
+		s.first = rand.N(sim.MaxSeed / 2)
+		s.last = s.first + unaskedSeeds - 1
+		notef("Running --seeds %d..%d", s.first, s.last)
+	}
+	s.first, s.stride = s.first+sim.Seed(i-1), sim.Seed(n)
+	return s, err
+}
+
+func parseSeeds(one, many string) (seedSpan, error) {
+	first, last, _ := strings.Cut(many, "..")
+	a, errA := strconv.ParseUint(cmp.Or(one, first), 10, 53)
+	b, errB := strconv.ParseUint(cmp.Or(one, last), 10, 53)
+	if errA != nil || errB != nil || a > b {
+		return seedSpan{}, usagef("%q names no seeds; write --seed N or --seeds FIRST..LAST, with whole numbers below 2^53, the lower first", one+many)
+	}
+	return seedSpan{first: sim.Seed(a), last: sim.Seed(b)}, nil
+}
+
+// each gives every job every seed, until the time is up.
+func (o *sweepOptions) each(jobs []sweep.Job, s seedSpan, started time.Time) iter.Seq[sweep.Job] {
+	return func(yield func(sweep.Job) bool) {
+		for seed := s.first; seed <= s.last && (o.limit == 0 || seed == s.first || time.Since(started) < time.Duration(o.limit)); seed += s.stride {
+			for _, job := range jobs {
+				if job.Seed, job.TraceDir = seed, o.traceDir; !yield(job) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (o *sweepOptions) sweep(cmd *cobra.Command, jobs []sweep.Job) error {
+	s, err := o.span(cmd)
+	if err != nil {
+		return err
+	}
+	var tally sweep.Tally
+	var junit *os.File
+	if o.junit != "" { // Now, so that a wrong path costs no run.
+		if junit, err = os.Create(o.junit); err != nil {
+			return fmt.Errorf("%w; give --junit a file in a folder that exists", err)
+		}
+	}
+	started := time.Now()
+	err = o.collect(cmd, &tally, jobs, s)
+	if junit != nil {
+		err = errors.Join(err, tally.WriteJUnit(junit), junit.Close())
+	}
+	noun := "seed"
+	if jobs[0].Scenario != "" {
+		noun = "run"
+	} else if tally.Ran >= longRun {
+		noteMarks(tally.Marks())
+	}
+	notef("%d of %s passed in %s.", tally.Ran-tally.Violated-tally.Undecided, plural(tally.Ran, noun), time.Since(started).Round(100*time.Millisecond))
+	switch {
+	case tally.Violated > 0:
+		return exitError{errors.Join(fmt.Errorf("checkers found violations in %s", plural(tally.Violated, noun)), err), exitViolation}
+	case tally.Undecided > 0:
+		return errors.Join(fmt.Errorf("checkers could not decide %s", plural(tally.Undecided, noun)), err)
+	case cmd.Context().Err() != nil:
+		return errors.New("interrupted before the last seed")
+	default:
+		return err
+	}
+}
+
+func (o *sweepOptions) collect(cmd *cobra.Command, tally *sweep.Tally, jobs []sweep.Job, s seedSpan) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	const whole = 1000
+	started, total, bar := time.Now(), float64(s.count())*float64(len(jobs)), newProgress(true, whole+1)
+	defer bar.close()
+	out := bar.beside(os.Stdout)
+	for r, err := range (sweep.Pool{Size: o.jobs, Command: []string{self, "sim", "worker"}}).Run(cmd.Context(), o.each(jobs, s, started)) {
+		if err != nil {
+			return err
+		}
+		text := describeRun(r.Result) + adviseOn(r)
+		if tally.Add(r, text); wantsJSON(cmd) {
+			text = string(api.MustMarshal(r))
+		}
+		if _, err := fmt.Fprintln(out, text); err != nil {
+			return err
+		}
+		if wantsJSON(cmd) && !r.OK {
+			_, _ = fmt.Fprintf(bar.beside(os.Stderr), "seed %d failed%s\n", r.Seed, adviseOn(r)) // As in notef.
+		}
+		done := float64(tally.Ran) / total
+		if o.limit > 0 {
+			done = min(max(done, time.Since(started).Seconds()/time.Duration(o.limit).Seconds()), 1)
+		}
+		bar.show(int64(done*whole), fmt.Sprintf("%d run, %d failed", tally.Ran, tally.Violated+tally.Undecided))
+	}
+	return nil
+}
+
+func noteMarks(marks []sweep.Reach) {
+	if rarest := marks[0]; rarest.Runs > 0 {
+		notef("All %d marks were reached; the rarest, %s, by %s.", len(marks), rarest.Mark, plural(rarest.Runs, "seed"))
+		return
+	}
+	notef("No seed has reached these marks:")
+	for _, r := range marks {
+		if r.Runs == 0 {
+			notef("  %s: %s", r.Mark, r.Mark.Meaning())
+		}
+	}
+}
+
+func describeRun(r sim.Result) string {
+	name := strings.TrimSpace(fmt.Sprint(lines(r.Scenario), " seed ", r.Seed))
+	if v := r.Violation; v != nil {
+		return fmt.Sprintf("%s FAILED the %s checker at event %d: %s", name, v.Checker, v.Event, lines(v.Description))
+	}
+	return fmt.Sprintf("%s ok: %s, %.0f s, %s, %s, hash %s",
+		name, plural(r.Nodes, "node"), r.SimSeconds, plural(r.Operations, "operation"), plural(countFaults(r), "fault"), r.TraceHash)
+}
+
+func countFaults(r sim.Result) (n int) {
+	for _, count := range r.Faults {
+		n += count
+	}
+	return n
+}
+
+// lines makes a text of several lines safe for a terminal.
+func lines(text string) string {
+	parts := strings.Split(strings.ReplaceAll(text, "\t", "    "), "\n")
+	for i, part := range parts {
+		if part != "" {
+			parts[i] = cell(part)
+		}
+	}
+	return strings.Join(parts, "\n")
+}
+
+func adviseOn(r sweep.Report) string {
+	switch {
+	case r.OK:
+		return ""
+	case r.Trace == "":
+		return fmt.Sprintf("\n  its trace could not be saved: %s; give another --trace-dir, and --seed %d", r.TraceError, r.Seed)
+	default:
+		return "\n  replay it with: detq sim replay " + pathWord(r.Trace)
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+// pathWord writes a path so that a shell passes it on as one.
+func pathWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
