@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/seeded"
 )
 
 // explains tries every order of some operations on a log of a length.
@@ -33,7 +35,7 @@ func explains(ops []*Op, length Offset) bool {
 
 func TestTheLogsShortcutsChangeNoVerdict(t *testing.T) {
 	verdicts := map[bool]int{}
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		for range 30 {
 			h := &History{}
 			for i := range rapid.IntRange(1, 7).Draw(t, "operations") {

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/detq/detq/internal/seeded"
 )
 
 // publishes returns a history of so many, one after the other.
@@ -47,7 +49,7 @@ func TestHugeNumbersCostNothing(t *testing.T) {
 
 // Porcupine is asked once about each story, which is sound only if a story decides the verdict.
 func TestJobsWithOneStoryGetOneVerdict(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		sorts := rapid.SliceOfN(rapid.SampledFrom([]traits{fetches, settles | wasOK, wasSettled, 0}), 2, 3).Draw(t, "sorts")
 		verdicts := map[string]bool{}
 		for range 40 {

@@ -122,7 +122,7 @@ func (c *client) outcome(p *proc, req api.Request, response api.Response, doubt 
 // contentOf sums up a record, so that the checkers notice any change to it.
 func contentOf(r wire.Record) lin.Content {
 	const shown = 40
-	sum := mix(mix(xxhash.Sum64(r.Body), xxhash.Sum64String(r.ID)), xxhash.Sum64String(r.Key))
+	sum := mix(mix(mix(0, xxhash.Sum64(r.Body)), xxhash.Sum64String(r.ID)), xxhash.Sum64String(r.Key))
 	for _, h := range r.Headers {
 		sum = mix(mix(sum, xxhash.Sum64String(h.Name)), xxhash.Sum64String(h.Value))
 	}

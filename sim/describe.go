@@ -143,6 +143,15 @@ func describeResponse(response api.Response) string {
 	}
 }
 
+func describeGroup(response api.Response) string {
+	g, ok := response.(*api.GroupInfo)
+	if !ok {
+		return describeResponse(response)
+	}
+	return fmt.Sprintf("%d ready, %d leased, %d waiting, %d dead letters on their way out; partitions that do not answer: %v",
+		g.Ready, g.Leased, g.Waiting, g.DeadPending, g.Unavailable)
+}
+
 // sumOf sums up a response for the run's hash.
 func sumOf(response api.Response) uint64 {
 	sum := xxhash.Sum64String(outcomeName(response))

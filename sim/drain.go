@@ -67,7 +67,7 @@ func (w *world) awaitDrain(p *proc, c *client, topic string, g groupPlan, partit
 			!slices.ContainsFunc(partitions, func(id wire.Partition) bool { return slices.Contains(info.Unavailable, id) })
 	})
 	if !drained {
-		p.abort("live", "group %s of %s does not drain: %+v", group, topic, response)
+		p.abort("live", "group %s of %s does not drain: %s", group, topic, describeGroup(response))
 	}
 }
 

@@ -135,7 +135,9 @@ func (t *draft) drawSettling(d dice, add func(verb string, words ...string) *lin
 			add("forget")
 			return
 		case 1:
-			add("stall", strconv.Itoa(d.IntN(3000))+"ms")
+			if add("stall", strconv.Itoa(d.IntN(4000))+"ms"); d.oneIn(2) {
+				add("extend")
+			}
 		default:
 			twice = true
 		}

@@ -161,8 +161,8 @@ func (h *host) suffer(s *step) (undo func()) {
 		disk.Capacity = max(disk.Used()+int64(s.Int("room", -1<<30)), 1)
 		return func() { disk.Capacity = 0 }
 	case LyingFsync:
-		disk.Lying, h.world.lied = true, true
-		return func() { disk.Lying = false }
+		h.world.lied = true
+		return disk.Lie()
 	case Clock:
 		var drift int64
 		_, _ = fmt.Sscanf(s.Text("drift"), "%dppm", &drift) // It may have none.

@@ -11,7 +11,8 @@ func (c *client) insist(p *proc, req api.Request) api.Response {
 		return response != nil && !failed
 	})
 	if !done {
-		p.abort("live", "%+v has failed for %s: %v", req, liveBound, response)
+		_, text := describeRequest(req)
+		p.abort("live", "for %s, a client %s in vain: %s", liveBound, text, describeResponse(response))
 	}
 	return response
 }

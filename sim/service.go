@@ -230,7 +230,7 @@ func (s *Service) whyBusy(p *proc, c *client) (why string, sum uint64) {
 	for _, g := range s.consumed {
 		response, _ := c.send(p, &api.Admin{Action: api.GroupShow, Topic: g[0], Group: g[1]})
 		if info, ok := response.(*api.GroupInfo); !ok || info.Ready+info.Leased+info.Waiting > 0 || len(info.Unavailable) > 0 {
-			why = fmt.Sprintf("group %s of %s is not empty: %s", g[1], g[0], factsOf(response))
+			why = fmt.Sprintf("group %s of %s is not empty: %s", g[1], g[0], describeGroup(response))
 		}
 	}
 	if slices.ContainsFunc(s.programs, func(g *program) bool { return g.life.open > 0 && !g.life.dead }) {

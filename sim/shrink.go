@@ -40,7 +40,7 @@ func (t *Trace) Shrink(ctx context.Context, progress func(runs, steps int)) (*Tr
 	}
 	s := &shrinker{ctx: ctx, best: p, checker: t.file.Violation.Checker, most: Event(2*len(t.file.Events) + 10_000), seeds: 1, progress: progress}
 	s.lost = strings.Contains(t.file.Violation.Description, "is lost")
-	if !s.try(p.lines()) && ctx.Err() == nil {
+	if s.lines = p.lines(); !s.try(s.lines) && ctx.Err() == nil {
 		return nil, fmt.Errorf("the %s checker no longer fails on this build; see what has changed with: detq sim replay", s.checker)
 	}
 	s.shrink()
@@ -62,6 +62,7 @@ func (s *shrinker) shrink() {
 		}
 	}
 	s.seeds = 1
+	s.drop(func(l scenario.Line) bool { return l.Verb == "heal" })
 	s.closeGaps()
 	s.roundTimes()
 }
@@ -123,10 +124,18 @@ func (s *shrinker) dropClasses() {
 // dropRuns takes away ever shorter runs of steps, from the end.
 func (s *shrinker) dropRuns() {
 	for size := (len(s.best.schedule) + 1) / 2; size > 0 && s.ctx.Err() == nil; size = min(size/2, (len(s.best.schedule)+1)/2) {
-		for end, first := len(s.lines), len(s.best.settings); end > first; end -= size {
+		for end, first := s.endOfSteps(), len(s.best.settings); end > first; end -= size {
 			s.try(slices.Delete(slices.Clone(s.lines), max(end-size, first), end))
 		}
 	}
+}
+
+// endOfSteps spares a last line that heals. Without it some idle fault would stay, only to keep the schedule open.
+func (s *shrinker) endOfSteps() int {
+	if n := len(s.lines); s.lines[n-1].Verb == "heal" {
+		return n - 1
+	}
+	return len(s.lines)
 }
 
 func (s *shrinker) dropSettings() {

@@ -16,10 +16,10 @@ import (
 
 // Raft's flow control. It is also what bounds a shard's share of the WAL's buffer.
 const (
-	maxAppendBytes      = 1 << 20
-	maxInflightAppends  = 64
-	maxInflightBytes    = 8 << 20
-	maxUncommittedBytes = 64 << 20 // Past it, proposals are dropped and their callers retry.
+	maxAppendBytes     = 1 << 20
+	maxInflightAppends = 64
+	maxInflightBytes   = 8 << 20
+	maxApplyBytes      = 64 << 20
 )
 
 // A StateMachine is what a shard replicates. Given the same entries, all must reach the same state.
@@ -77,9 +77,9 @@ func (r *Replica) start(image store.Image) {
 	r.raft, err = raft.NewRawNode(&raft.Config{
 		ID: uint64(r.id), Storage: storage{r}, Applied: uint64(r.applied), Logger: quiet{},
 		ElectionTick: quorumTicks, HeartbeatTick: heartbeatTicks,
-		MaxSizePerMsg: maxAppendBytes, MaxCommittedSizePerReady: maxUncommittedBytes,
+		MaxSizePerMsg: maxAppendBytes, MaxCommittedSizePerReady: maxApplyBytes,
 		MaxInflightMsgs: maxInflightAppends, MaxInflightBytes: maxInflightBytes,
-		MaxUncommittedEntriesSize: maxUncommittedBytes,
+		MaxUncommittedEntriesSize: uint64(r.host.limits.UncommittedBytes),
 		AsyncStorageWrites:        true, PreVote: true, CheckQuorum: true, ReadOnlyOption: raft.ReadOnlySafe,
 		StepDownOnRemoval: true, DisableProposalForwarding: true,
 	})

@@ -32,7 +32,7 @@ type Job interface {
 // A power cut may undo any write to a file since its Sync, and any change to a
 // folder's entries since its SyncDir.
 type Disk interface {
-	// ReadAt returns size bytes of a file from a position, or fewer at its end.
+	// ReadAt returns size bytes of a file from a position, or fewer at its end. The caller must not change them.
 	ReadAt(name string, at int64, size int) ([]byte, error)
 	// WriteAt writes to a file, and creates it if need be. It does not keep data.
 	WriteAt(name string, at int64, data []byte) error

@@ -6,11 +6,12 @@ import "time"
 // that what is rare in production happens in every run. Those marked "replicated"
 // shape the state of a partition, and must be equal on all nodes.
 type Limits struct {
-	SectorBytes  int // The unit that a power cut keeps or loses whole. Fixed when a folder is made.
-	WALBytes     int // Each of the two WAL files. When one fills, a checkpoint starts.
-	SegmentBytes int // A segment is sealed once it has this many.
-	IndexBytes   int // A segment's index has one entry per this many.
-	ChunkBytes   int // One step of a snapshot's transfer.
+	SectorBytes      int // The unit that a power cut keeps or loses whole. Fixed when a folder is made.
+	WALBytes         int // Each of the two WAL files. When one fills, a checkpoint starts.
+	SegmentBytes     int // A segment is sealed once it has this many.
+	IndexBytes       int // A segment's index has one entry per this many.
+	ChunkBytes       int // One step of a snapshot's transfer.
+	UncommittedBytes int // Of one shard's log. Past it, proposals are dropped and their callers retry.
 
 	BatchBytes   int // A producer's batch closes at this size.
 	ReplyBytes   int // A fetch or read returns no more, except that it returns at least one message.
@@ -42,28 +43,29 @@ type Limits struct {
 // DefaultLimits returns the limits of production.
 func DefaultLimits() Limits {
 	return Limits{
-		SectorBytes:   4096,
-		WALBytes:      16 << 20,
-		SegmentBytes:  64 << 20,
-		IndexBytes:    32 << 10,
-		ChunkBytes:    1 << 20,
-		BatchBytes:    256 << 10,
-		ReplyBytes:    1 << 20,
-		PendingBytes:  128 << 20,
-		DedupIDs:      4_000_000,
-		Decisions:     4_000_000,
-		Delayed:       2_000_000,
-		OutboxBytes:   16 << 20,
-		Spans:         384,
-		Leased:        100_000,
-		Held:          4_000_000,
-		RecentChanges: 256,
-		Patience:      4 * time.Second, // NATS clients give up after five.
-		MoveRate:      64 << 20,
-		ScrubRate:     8 << 20,
-		ScrubRest:     time.Hour,
-		StallAfter:    2 * time.Second,
-		SteadyAfter:   10 * time.Second,
-		RebuildAfter:  10 * time.Minute,
+		SectorBytes:      4096,
+		WALBytes:         16 << 20,
+		SegmentBytes:     64 << 20,
+		IndexBytes:       32 << 10,
+		ChunkBytes:       1 << 20,
+		UncommittedBytes: 64 << 20,
+		BatchBytes:       256 << 10,
+		ReplyBytes:       1 << 20,
+		PendingBytes:     128 << 20,
+		DedupIDs:         4_000_000,
+		Decisions:        4_000_000,
+		Delayed:          2_000_000,
+		OutboxBytes:      16 << 20,
+		Spans:            384,
+		Leased:           100_000,
+		Held:             4_000_000,
+		RecentChanges:    256,
+		Patience:         4 * time.Second, // NATS clients give up after five.
+		MoveRate:         64 << 20,
+		ScrubRate:        8 << 20,
+		ScrubRest:        time.Hour,
+		StallAfter:       2 * time.Second,
+		SteadyAfter:      10 * time.Second,
+		RebuildAfter:     10 * time.Minute,
 	}
 }

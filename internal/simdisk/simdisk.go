@@ -15,8 +15,6 @@ import (
 // A Disk is a [machine.Disk].
 type Disk struct {
 	view
-	// Lying makes a file's Sync report success and do nothing.
-	Lying bool
 	// Failing makes a file's Sync fail as Linux's does: what was written stays
 	// readable, but counts as clean and never reaches the disk.
 	Failing bool
@@ -25,6 +23,8 @@ type Disk struct {
 
 	sectorBytes int
 	rootSyncs   int
+	lies        int
+	truth       *inode // While it lies: what really is on the disk.
 }
 
 type inode struct {
@@ -101,7 +101,7 @@ func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
 	data := v.content(file)
 	data = data[min(at, int64(len(data))):]
 	data = data[:min(size, len(data))]
-	if v.durable && !file.apart { // These bytes are never written again.
+	if !file.apart && at+int64(len(data)) <= int64(len(file.synced)) { // These bytes are never written again.
 		return slices.Clip(data), nil
 	}
 	return slices.Clone(data), nil
@@ -135,7 +135,7 @@ func (d *Disk) parent(name string) (*inode, string, error) {
 func grow(data []byte, size int) []byte { return append(data, make([]byte, max(size-len(data), 0))...) }
 
 // separate gives each version of a file memory of its own, before the two come to differ.
-// What they have shared stays as it is, for readers of the durable version may hold it.
+// What they have shared stays as it is, for readers may hold it.
 func separate(file *inode) {
 	if !file.apart {
 		file.data, file.synced, file.apart = slices.Clone(file.data), slices.Clone(file.synced), true
@@ -183,7 +183,7 @@ func (d *Disk) persist(file *inode, sector, size int) {
 // Sync implements [machine.Disk].
 func (d *Disk) Sync(name string) error {
 	file, err := d.find(name)
-	if err != nil || d.Lying {
+	if err != nil {
 		return err
 	}
 	if d.Failing {
@@ -251,7 +251,9 @@ func (d *Disk) Remove(name string) error {
 // PowerCut keeps, loses or tears each unsynced sector, and keeps or loses each
 // unsynced change to a folder, with no regard to their order.
 func (d *Disk) PowerCut(random *rand.Rand) {
-	d.rootSyncs++
+	if d.rootSyncs++; d.truth != nil {
+		*d.root = *d.truth.durableCopy()
+	}
 	keep := []float64{0, 0.5, 0.9}[random.IntN(3)]
 	d.cut(d.root, random, keep)
 }

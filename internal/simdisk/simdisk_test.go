@@ -61,9 +61,13 @@ func TestWhatAPowerCutCanLeave(t *testing.T) {
 			return errors.Join(d.WriteAt("d/f", 1, []byte("XXXX")), d.Sync("d/f"))
 		}, []string{"f=aXXXX"}},
 		{"a lying sync does nothing", func(d *simdisk.Disk) error {
-			d.Lying = true
+			d.Lie()
+			return errors.Join(d.WriteAt("d/f", 0, []byte("X")), d.Sync("d/f"), d.Rename("d/f", "d/g"), d.SyncDir("d"))
+		}, []string{"f=aabb"}},
+		{"a lie that has ended costs nothing", func(d *simdisk.Disk) error {
+			defer d.Lie()()
 			return errors.Join(d.WriteAt("d/f", 0, []byte("X")), d.Sync("d/f"))
-		}, []string{"f=aabb", "f=Xabb"}},
+		}, []string{"f=Xabb"}},
 		{"a file's sync does not cover its name", func(d *simdisk.Disk) error {
 			return errors.Join(d.WriteAt("d/g", 0, []byte("X")), d.Sync("d/g"), d.SyncDir("."))
 		}, []string{"f=aabb", "f=aabb g=X"}},

@@ -1,0 +1,29 @@
+package simdisk
+
+import (
+	"maps"
+	"slices"
+)
+
+// Lie makes every sync report success while all stays in the drive's cache, until undone. A power
+// cut then takes the disk back to where the lie began: whole, so that nothing shows what is missing.
+func (d *Disk) Lie() (undo func()) {
+	if d.lies++; d.lies == 1 {
+		d.truth = d.root.durableCopy()
+	}
+	return func() {
+		if d.lies--; d.lies == 0 {
+			d.truth = nil
+		}
+	}
+}
+
+func (at *inode) durableCopy() *inode {
+	synced := slices.Clone(at.synced)
+	twin := &inode{data: synced, synced: synced, allocated: at.allocated, durable: maps.Clone(at.durable)}
+	for name, entry := range twin.durable { // Each is copied by itself, so the order does not matter.
+		twin.durable[name] = entry.durableCopy()
+	}
+	twin.entries = maps.Clone(twin.durable)
+	return twin
+}

@@ -1,0 +1,172 @@
+package sim
+
+import (
+	"context"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	file "github.com/detq/detq/sim/internal/trace"
+)
+
+// saved returns a trace as it comes back from a file.
+func saved(t *testing.T, trace *Trace) *Trace {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "new", "run.trace")
+	if err := trace.Save(path); err != nil {
+		t.Fatal(err)
+	}
+	trace, err := OpenTrace(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return trace
+}
+
+func replay(t *testing.T, trace *Trace, until Event) *Replay {
+	t.Helper()
+	r, err := trace.Replay(until)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func recordScenario(t *testing.T, text string) *Trace {
+	t.Helper()
+	s, err := ParseScenario("test", text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg := Config{Seed: 1, Scenario: s}
+	return saved(t, Record(cfg, Run(cfg)))
+}
+
+func TestATraceRepeatsItsSeed(t *testing.T) {
+	for seed := Seed(20); seed < 28; seed++ {
+		want := Run(Config{Seed: seed})
+		if got := replay(t, saved(t, Record(Config{Seed: seed}, want)), 0); got.Divergence != nil || !reflect.DeepEqual(got.Result, want) {
+			t.Fatalf("the seed gave\n%+v\nand its trace\n%+v\n%+v", want, got.Result, got.Divergence)
+		}
+	}
+}
+
+func TestADiskThatLiesLosesAMessageAndThatShrinks(t *testing.T) {
+	for seed := Seed(1); seed <= 200; seed++ {
+		cfg := Config{Seed: seed, Faults: []Fault{LyingFsync, PowerCut}}
+		r := Run(cfg)
+		if r.OK || !strings.Contains(r.Violation.Description, "is lost") {
+			continue
+		}
+		whole := saved(t, Record(cfg, r))
+		if again := replay(t, whole, 0); again.Divergence != nil || again.TraceHash != r.TraceHash {
+			t.Fatalf("the replay differs: %+v", again.Divergence)
+		}
+		shrunk, err := whole.Shrink(t.Context(), func(int, int) {})
+		if err != nil {
+			t.Fatal(err)
+		}
+		small := replay(t, saved(t, shrunk), 0)
+		if small.Divergence != nil || small.Violation.Checker != "conserved" || small.Faults[LyingFsync]+small.Faults[PowerCut] > 5 || small.Operations > 10 {
+			t.Fatalf("got %+v", small)
+		}
+		for _, part := range []string{"without writing anything", "confirmed at", "the power fails", "is lost"} {
+			if !strings.Contains(shrunk.Story(), part) {
+				t.Errorf("the story lacks %q:\n%s", part, shrunk.Story())
+			}
+		}
+		return
+	}
+	t.Fatal("no seed has lost a message")
+}
+
+const lostMessage = `
+lying-fsync all
+publish a b -> ok
+power-cut all for=1s
+sleep 2s
+`
+
+func TestShrinkingThatIsInterruptedKeepsTheFailure(t *testing.T) {
+	for stopAt := range 4 {
+		ctx, cancel := context.WithCancel(t.Context())
+		if stopAt == 0 {
+			cancel()
+		}
+		shrunk, err := recordScenario(t, lostMessage).Shrink(ctx, func(runs, _ int) {
+			if runs == stopAt {
+				cancel()
+			}
+		})
+		if cancel(); err != nil || replay(t, shrunk, 0).Violation.Checker != "conserved" {
+			t.Fatalf("stopped at run %d: %v", stopAt, err)
+		}
+	}
+}
+
+func TestWhatCannotBeShrunkIsRefused(t *testing.T) {
+	mended := recordScenario(t, lostMessage)
+	mended.file.Schedule = mended.file.Schedule[1:]
+	for says, trace := range map[string]*Trace{
+		"did not fail": recordScenario(t, "publish m"), "scenario checker": recordScenario(t, "fetch -> m"), "no longer fails": mended,
+	} {
+		if _, err := trace.Shrink(t.Context(), func(int, int) {}); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("want %q, got %v", says, err)
+		}
+	}
+}
+
+// A change to the schedule stands for one to the code.
+func TestAReplayThatDiffersNamesTheEventAndGoesOn(t *testing.T) {
+	trace := recordScenario(t, "publish a\nsleep 1s\npublish b\npublish c")
+	trace.file.Schedule[2] = "publish b size=100"
+	r := replay(t, trace, 0)
+	call := slices.IndexFunc(trace.file.Events, func(e file.Event) bool { return strings.HasPrefix(e.Text, "publishes b") })
+	if d := r.Divergence; d == nil || int(d.Event) <= call+1 || int(d.Event) > call+5 || !strings.HasPrefix(d.Recorded, "frame") || !r.OK || r.Operations != 3 {
+		t.Fatalf("b is published at event %d; got %+v and %+v", call+1, d, r.Result)
+	}
+	if before := replay(t, trace, Event(call)); before.Divergence != nil {
+		t.Fatalf("before that event: %+v", before.Divergence)
+	}
+}
+
+func TestAReplayStopsAtAnEventAndShowsEveryNode(t *testing.T) {
+	trace := recordScenario(t, "cast A B C\ncrash C\npublish a b\nfetch\npause B\nsleep 1s")
+	at := slices.IndexFunc(trace.file.Events, func(e file.Event) bool { return e.Name == "pause" })
+	r := replay(t, trace, Event(at+1))
+	conditions, leased := map[string]int{}, uint64(0)
+	for _, n := range r.States {
+		conditions[n.Condition]++
+		for _, replica := range n.Replicas {
+			if replica.Shard == "orders/0" && replica.Role == "leader" && replica.Next == 3 && replica.Synced == replica.Last {
+				leased += replica.Groups[0].Leased
+			}
+		}
+	}
+	if !reflect.DeepEqual(conditions, map[string]int{"up": 1, "paused": 1, "down": 1}) || leased != 1 || !strings.Contains(r.Stopped, "frozen") {
+		t.Fatalf("got %+v", r)
+	}
+	if _, err := trace.Replay(1 << 40); err == nil || !strings.Contains(err.Error(), "the run ends at event") {
+		t.Fatalf("past the end: %v", err)
+	}
+}
+
+func TestAStoryKeepsUsersTextFromTheTerminal(t *testing.T) {
+	story := recordScenario(t, `publish m key="\x1b[2J\nforged"`).Story()
+	if !strings.Contains(story, `with key \x1b[2J\nforged`) || strings.Contains(story, "\x1b") {
+		t.Fatalf("got %q", story)
+	}
+}
+
+// The file must stay as it is: every later release must run it, and find the message lost.
+func TestATraceOfTheFirstFormatStillRuns(t *testing.T) {
+	trace, err := OpenTrace("testdata/lost-v1.trace")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if v := replay(t, trace, 0).Violation; v == nil || v.Checker != "conserved" {
+		t.Fatalf("got %+v", v)
+	}
+}
