@@ -1,0 +1,70 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const hunterPackage = "./sim/internal/plant/hunter"
+
+// A workshop builds hunters in a temporary folder. The module's files are never written.
+type workshop struct {
+	root, dir string
+	jobs      int
+}
+
+func moduleRoot(ctx context.Context) (string, error) {
+	out, err := goCommand(ctx, "", nil, "env", "GOMOD")
+	if err != nil {
+		return "", err
+	}
+	file := strings.TrimSpace(string(out))
+	if filepath.Base(file) != "go.mod" {
+		return "", errors.New("this folder is in no Go module; run plant inside detq's source")
+	}
+	return filepath.Dir(file), nil
+}
+
+// build returns the path of a hunter with some files replaced. It lasts until the next build of that name.
+func (w *workshop) build(ctx context.Context, name string, patched map[string]string) (string, error) {
+	replace := map[string]string{}
+	for path, source := range patched {
+		replace[path] = filepath.Join(w.dir, strconv.Itoa(len(replace))+"-"+filepath.Base(path))
+		if err := os.WriteFile(replace[path], []byte(source), 0o600); err != nil {
+			return "", err
+		}
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	if err != nil {
+		return "", err
+	}
+	overlayFile, program := filepath.Join(w.dir, "overlay.json"), filepath.Join(w.dir, name+".exe")
+	if err := os.WriteFile(overlayFile, overlay, 0o600); err != nil {
+		return "", err
+	}
+	// No flag here changes how packages compile, so all that a bug leaves alone comes from the usual cache.
+	// An interrupted build leaves its scratch files, so they go where ours do.
+	_, err = goCommand(ctx, w.root, []string{"GOTMPDIR=" + w.dir},
+		"build", "-p", strconv.Itoa(w.jobs), "-buildvcs=false", "-ldflags=-s -w", "-overlay", overlayFile, "-o", program, hunterPackage)
+	return program, err
+}
+
+func goCommand(ctx context.Context, dir string, env []string, args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Dir, cmd.Env, cmd.Stderr, cmd.WaitDelay = dir, append(os.Environ(), env...), &stderr, time.Second
+	out, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("go %s: %w\n%s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return out, nil
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+)
+
+type status string
+
+const (
+	caught   status = "caught"
+	survived status = "survived"
+	died     status = "died" // No checker spoke, and the machine may be to blame, so it is no catch.
+)
+
+// A finding is what came of one hunt.
+type finding struct {
+	Status      status `json:"status"`
+	Seeds       int    `json:"seeds"` // Unless the bug survived, also the seed that ended the hunt.
+	Checker     string `json:"checker,omitempty"`
+	Description string `json:"description,omitempty"`
+	Undecided   []int  `json:"undecided,omitempty"`   // Seeds that were passed over for want of a verdict,
+	FailAnyway  []int  `json:"fail_anyway,omitempty"` // and those that fail without the bug too.
+}
+
+// A hunt looks for the lowest seed that fails with a bug and passes without it.
+// Seeds are handed out in order, and each is run to its end, so the number of jobs makes no difference.
+type hunt struct {
+	planted, clean func() runner
+
+	mu    sync.Mutex
+	last  int // Handed out.
+	found finding
+	err   error
+}
+
+func runHunt(planted, clean func() runner, seeds, jobs int) (finding, error) {
+	h := &hunt{planted: planted, clean: clean, found: finding{Status: survived, Seeds: seeds}}
+	var workers sync.WaitGroup
+	for range jobs {
+		workers.Go(h.work)
+	}
+	workers.Wait()
+	for _, list := range []*[]int{&h.found.Undecided, &h.found.FailAnyway} {
+		*list = slices.DeleteFunc(*list, func(seed int) bool { return seed > h.found.Seeds })
+		slices.Sort(*list)
+	}
+	return h.found, h.err
+}
+
+func (h *hunt) work() {
+	planted, clean := h.planted(), h.clean()
+	defer planted.stop()
+	defer clean.stop()
+	for seed, ok := h.next(); ok; seed, ok = h.next() {
+		var without *failure
+		with, err := planted.run(seed)
+		if err == nil && with != nil && !with.Undecided {
+			without, err = clean.run(seed)
+		}
+		h.note(seed, with, without, err)
+	}
+}
+
+func (h *hunt) next() (seed int, ok bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.last++
+	return h.last, h.last <= h.found.Seeds && h.err == nil
+}
+
+func (h *hunt) note(seed int, with, without *failure, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch f := &h.found; {
+	case err != nil:
+		h.err = cmp.Or(h.err, err)
+	case with == nil || seed > f.Seeds:
+	case with.Undecided:
+		f.Undecided = append(f.Undecided, seed)
+	case without != nil:
+		f.FailAnyway = append(f.FailAnyway, seed)
+	default:
+		if f.Status, f.Seeds, f.Checker, f.Description = caught, seed, with.Checker, with.Description; with.died {
+			f.Status = died
+		}
+	}
+}

@@ -1,0 +1,125 @@
+// Command plant measures what the simulator catches. It compiles known bugs into the
+// product, one at a time, and runs seeds 1, 2, ... with default settings until one fails.
+//
+//	go run ./sim/internal/plant [--seeds 2000] [--jobs N] [--json] [--list] [--quick] [NAME...]
+//
+// A bug is caught when a checker rejects a seed that passes without it. Unless all are,
+// plant exits with 1. Bugs go in through "go build -overlay", so the source holds no
+// switch for them, and is never written. Each is a file in testdata:
+//
+//	area: dedup
+//	bug: What it does, in one line.
+//	quick: yes
+//
+//	An optional comment. The line "quick" marks the one bug of an area that --quick hunts.
+//	-- path/from/the/module/root.go --
+//	text that stands exactly once in that file
+//	-- becomes --
+//	the text to take its place
+//
+// Further changes may follow, and apply in order. A text's last newline is no part of it.
+// Start at [plant], then read hunt.go.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+func main() {
+	// SIGPIPE is here so that a reader who leaves early does not cost the cleaning up.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	err := plant(ctx, os.Args[1:], os.Stdout)
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	stop()
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "plant:", err)
+		os.Exit(1)
+	}
+}
+
+func plant(ctx context.Context, args []string, out io.Writer) error {
+	o, err := parseOptions(args, out)
+	if err != nil {
+		return err
+	}
+	root, err := moduleRoot(ctx)
+	if err != nil {
+		return err
+	}
+	bugs, err := loadBugs(root)
+	if err != nil {
+		return err
+	}
+	chosen, err := o.choose(bugs)
+	if err != nil {
+		return err
+	}
+	r := newReport(out, o.json, chosen)
+	if o.list {
+		for _, b := range chosen {
+			err = errors.Join(err, r.list(b))
+		}
+		return err
+	}
+	if !o.quick {
+		bugs = chosen
+	}
+	checker, err := newTypechecker(ctx, root)
+	if err != nil {
+		return err
+	}
+	if err := checker.checkAll(ctx, bugs); err != nil { // First, so that a stale bug does not show only after a long hunt.
+		return err
+	}
+	return huntAll(ctx, root, chosen, o, r)
+}
+
+func huntAll(ctx context.Context, root string, bugs []*bug, o options, r *report) (err error) {
+	w := &workshop{root: root, jobs: o.jobs}
+	if w.dir, err = os.MkdirTemp("", "detq-plant-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(w.dir)) }()
+	clean, err := w.build(ctx, "clean", nil)
+	if err != nil {
+		return err
+	}
+	for _, b := range bugs {
+		result, err := huntOne(ctx, w, b, clean, o)
+		if err != nil {
+			return err
+		}
+		if err := r.add(result); err != nil {
+			return err
+		}
+	}
+	return r.verdict()
+}
+
+func huntOne(ctx context.Context, w *workshop, b *bug, clean string, o options) (row, error) {
+	start := time.Now()
+	patched, err := b.apply(w.root)
+	if err != nil {
+		return row{}, err
+	}
+	planted, err := w.build(ctx, "planted", patched)
+	if err != nil {
+		return row{}, fmt.Errorf("mend %s: it does not compile: %w", b.file(), err)
+	}
+	built := time.Now()
+	found, err := runHunt(processesOf(ctx, planted), processesOf(ctx, clean), o.seeds, o.jobs)
+	return row{b, found, seconds(built.Sub(start)), seconds(time.Since(built))}, err
+}
+
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+
+	"github.com/spf13/pflag"
+)
+
+const (
+	maxSeeds = 1_000_000
+	maxJobs  = 256
+)
+
+type options struct {
+	seeds, jobs       int
+	json, list, quick bool
+	names             []string
+}
+
+func parseOptions(args []string, help io.Writer) (options, error) {
+	var o options
+	flags := pflag.NewFlagSet("plant", pflag.ContinueOnError)
+	flags.IntVar(&o.seeds, "seeds", 2000, "how many seeds a bug must survive to fail the run")
+	flags.IntVar(&o.jobs, "jobs", min(runtime.GOMAXPROCS(0), maxJobs), "how many seeds to run at once")
+	flags.BoolVar(&o.json, "json", false, "print a line of JSON for each bug")
+	flags.BoolVar(&o.list, "list", false, "list the bugs, and hunt none")
+	flags.BoolVar(&o.quick, "quick", false, "check that all bugs apply and compile, and hunt one of each area")
+	flags.Usage = func() {
+		_, _ = fmt.Fprintf(help, "Usage: go run ./sim/internal/plant [flags] [NAME...]\n\n%s", flags.FlagUsages()) // Nobody else could be told.
+	}
+	err := flags.Parse(args)
+	switch o.names = flags.Args(); {
+	case err != nil:
+		return o, fmt.Errorf("%w; see --help", err)
+	case o.seeds < 1 || o.seeds > maxSeeds:
+		return o, fmt.Errorf("--seeds is %d; give 1 to %d", o.seeds, maxSeeds)
+	case o.jobs < 1 || o.jobs > maxJobs:
+		return o, fmt.Errorf("--jobs is %d; give 1 to %d", o.jobs, maxJobs)
+	case o.quick && len(o.names) > 0:
+		return o, errors.New("--quick chooses its own bugs; leave out either it or the names")
+	default:
+		return o, nil
+	}
+}
+
+// choose returns the bugs to hunt.
+func (o options) choose(bugs []*bug) ([]*bug, error) {
+	for _, name := range o.names {
+		if !slices.ContainsFunc(bugs, func(b *bug) bool { return b.Name == name }) {
+			return nil, fmt.Errorf("there is no bug %q; see them all with --list", name)
+		}
+	}
+	chosen := slices.DeleteFunc(slices.Clone(bugs), func(b *bug) bool {
+		return o.quick && !b.quick || len(o.names) > 0 && !slices.Contains(o.names, b.Name)
+	})
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf(`there is no bug to hunt; add one to %s, with "quick: yes" if it is for --quick`, bugDir)
+	}
+	return chosen, nil
+}
