@@ -15,18 +15,19 @@ import (
 // An audit holds the checkers that look inside nodes while they run.
 //
 //	durable: every vote and ack that leaves a node, and every entry that one applies,
-//	         is backed by synced bytes; a term has one leader.
+//	         is backed by synced bytes; a term has one leader; no replica starts with less than it has promised.
 //	agreed:  replicas apply the same entry at an index, and reach the same state.
 type audit struct {
-	world   *world
-	disks   map[*host]*auditedDisk
-	homes   map[wire.NodeID]*host
-	excused map[wire.NodeID]bool               // Folders that a fault has made break their promises.
-	rosters map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
-	leaders map[shardTerm]*host
-	parser  wire.Parser
-	off     bool // The cluster is being ruined.
-	entries map[shardIndex]fingerprint
+	world    *world
+	disks    map[*host]*auditedDisk
+	homes    map[wire.NodeID]*host
+	excused  map[wire.NodeID]bool               // Folders that a fault has made break their promises.
+	rosters  map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
+	leaders  map[shardTerm]*host
+	parser   wire.Parser
+	promises map[shardReplica]promise
+	off      bool // The cluster is being ruined.
+	entries  map[shardIndex]fingerprint
 }
 
 type shardTerm struct {
@@ -38,6 +39,17 @@ type shardIndex struct {
 	shard  wire.Shard
 	forced wire.Revision // A shard that goes on without its majority begins another history.
 	index  wire.Index
+}
+
+type shardReplica struct {
+	shard   wire.Shard
+	replica wire.ReplicaID
+}
+
+// A promise is the latest term in which a replica has voted or acked, and how far it has acked in that.
+type promise struct {
+	term  wire.Term
+	index wire.Index
 }
 
 type fingerprint struct {
@@ -56,6 +68,7 @@ func newAudit(w *world) audit {
 	return audit{
 		world: w, disks: map[*host]*auditedDisk{}, homes: map[wire.NodeID]*host{}, excused: map[wire.NodeID]bool{},
 		rosters: map[wire.Shard][2][]wire.ReplicaID{}, leaders: map[shardTerm]*host{}, entries: map[shardIndex]fingerprint{},
+		promises: map[shardReplica]promise{},
 	}
 }
 
@@ -120,7 +133,7 @@ func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
 	default:
 		return
 	}
-	if a.excused[wire.ReplicaID(m.GetFrom()).Node()] {
+	if a.notePromise(shard, m); a.excused[wire.ReplicaID(m.GetFrom()).Node()] {
 		return
 	}
 	// A later term on disk supersedes the promise. A dropped shard never speaks again.
@@ -130,6 +143,26 @@ func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
 	}
 	a.world.fail("durable", "%s sent %s for shard %s, term %d, index %d, which a power cut could undo",
 		h.name, m.GetType(), shard, term, m.GetIndex())
+}
+
+func (a *audit) notePromise(shard wire.Shard, m *pb.Message) {
+	key, made := shardReplica{shard, wire.ReplicaID(m.GetFrom())}, promise{term: wire.Term(m.GetTerm())}
+	if m.GetType() == pb.MsgAppResp {
+		made.index = wire.Index(m.GetIndex())
+	}
+	if before := a.promises[key]; made.term > before.term || made.term == before.term && made.index > before.index {
+		a.promises[key] = made
+	}
+}
+
+// started holds a recovered node to its replicas' promises. Damage excuses nothing here: it must retire their ids.
+func (a *audit) started(p *process) {
+	for _, r := range p.node.Replicas() {
+		if was := a.promises[shardReplica{r.Shard, r.ID}]; !a.blind() && (r.Term < was.term || r.Term == was.term && r.Last < was.index) {
+			a.world.fail("durable", "%s starts its replica of shard %s in term %d with %d entries, though it has promised term %d and %d entries",
+				p.host.name, r.Shard, r.Term, r.Last, was.term, was.index)
+		}
+	}
 }
 
 // dropped reports whether a host's synced catalogue has a tombstone for a shard.

@@ -111,7 +111,7 @@ func (t *draft) drawWeather(d dice, l *line) {
 	case Duplicate:
 		l.text("rate", pick(d, "10%", "50%"))
 	default:
-		l.text("rate", pick(d, "5%", "50%")).span("up-to", pick(d, maxDelay/20, maxDelay))
+		l.text("rate", pick(d, "5%", "50%")).span("up-to", pick(d, 20*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, 5*time.Second))
 	}
 }
 

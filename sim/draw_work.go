@@ -135,8 +135,8 @@ func (t *draft) drawSettling(d dice, add func(verb string, words ...string) *lin
 			add("forget")
 			return
 		case 1:
-			if add("stall", strconv.Itoa(d.IntN(4000))+"ms"); d.oneIn(2) {
-				add("extend")
+			if add("stall", strconv.Itoa(d.IntN(4000))+"ms"); !d.oneIn(3) {
+				add(pick(d, "extend", "nack", "release"))
 			}
 		default:
 			twice = true

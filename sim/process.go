@@ -20,6 +20,7 @@ type process struct {
 	host     *host
 	node     *node.Node
 	self     wire.NodeID // Zero until it is a member.
+	revision wire.Revision
 	endpoint *simnet.Endpoint
 	origin   time.Duration // Of its monotonic clock, which starts anywhere.
 
@@ -50,6 +51,7 @@ func (p *process) begin() {
 		p.lanes[id].finish = func() { p.finishJob(id) }
 	}
 	h.process, p.endpoint = p, h.world.net.Attach(h.name, p)
+	h.world.audit.started(p)
 	p.stepSoon()
 }
 
@@ -169,7 +171,10 @@ func (p *process) observe() {
 		p.self = p.node.Status().Self
 		p.host.member, w.audit.homes[p.self] = p.self, p.host
 	}
-	if w.newest == nil || cat.Revision > w.newest.Revision {
+	if cat.Revision < p.revision {
+		w.fail("agreed", "%s has gone back from revision %d of the catalogue to %d", p.host.name, p.revision, cat.Revision)
+	}
+	if p.revision = cat.Revision; w.newest == nil || cat.Revision > w.newest.Revision {
 		w.newest = cat
 	}
 	w.noteLayouts()

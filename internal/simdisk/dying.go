@@ -1,15 +1,16 @@
 package simdisk
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/detq/detq/internal/machine"
 )
 
-// Durable returns what the worst power cut would leave, for reading. It follows the disk.
+// Durable returns what the worst power cut would leave, for reading. It follows the disk, within an [Disk.Epoch].
 // The bytes that it gives may be the disk's own: they never change, and must not be changed.
 func (d *Disk) Durable() machine.Disk {
-	return &Dying{reader: view{root: d.root, durable: true}, disk: d}
+	return &Dying{reader: view{root: cmp.Or(d.truth, d.root), durable: true}, disk: d}
 }
 
 // ErrDead is the error of a [Dying] disk whose process has ended.

@@ -9,11 +9,11 @@ import (
 // cut then takes the disk back to where the lie began: whole, so that nothing shows what is missing.
 func (d *Disk) Lie() (undo func()) {
 	if d.lies++; d.lies == 1 {
-		d.truth = d.root.durableCopy()
+		d.truth, d.rootSyncs = d.root.durableCopy(), d.rootSyncs+1
 	}
 	return func() {
 		if d.lies--; d.lies == 0 {
-			d.truth = nil
+			d.truth, d.rootSyncs = nil, d.rootSyncs+1
 		}
 	}
 }
