@@ -24,11 +24,12 @@ type actor struct {
 	running    int
 	publishing bool
 
-	hand   []delivery            // What it has fetched and not settled.
-	ends   map[string]lin.Offset // By partition: where its reads have seen it end.
-	sender *sender
-	lives  int // Of the name that it recycles.
-	reused string
+	hand      []delivery            // What it has fetched and not settled.
+	ends      map[string]lin.Offset // By partition: where its reads have seen it end.
+	sender    *sender
+	lives     int // Of the name that it recycles.
+	reused    string
+	recycling bool
 }
 
 type delivery struct {
@@ -52,6 +53,10 @@ func (a *actor) through(w *world, s *step) *client {
 	hosts := w.nodes(s.Text("via"))
 	if len(hosts) == 0 {
 		w.missing(s, "%s is no node now", s.Text("via"))
+		return nil
+	}
+	if !hosts[0].roles.Has(wire.FrontendRole) {
+		w.object(s, "%s is no front end, so clients cannot connect to it; name another node", hosts[0].name)
 		return nil
 	}
 	if a.via[hosts[0]] == nil {
@@ -106,6 +111,9 @@ func (a *actor) operateSilently(p *proc, s *step) {
 	case "recycle":
 		a.recycle(p, s)
 	case "tend":
+		if !s.Timed && len(p.open) > 0 {
+			p.object(s, "it sees each request through, which a fault may prevent; heal first, or give the step a time")
+		}
 		p.steward.tend(p, s)
 	case "jobs":
 		count, _ := strconv.Atoi(s.Word(0))
@@ -114,6 +122,9 @@ func (a *actor) operateSilently(p *proc, s *step) {
 		p.callPublisher(s)
 	}
 }
+
+// noteHeader carries a step's header option.
+const noteHeader = "Note"
 
 // messageOf returns the message that a step publishes under a name.
 func (p *plan) messageOf(s *step, name string) *api.Publish {
@@ -129,7 +140,7 @@ func (p *plan) messageOf(s *step, name string) *api.Publish {
 		req.Partition = new(s.Int("partition", 0))
 	}
 	if s.Has("header") {
-		req.Headers = []wire.Header{{Name: "Note", Value: s.Text("header")}}
+		req.Headers = []wire.Header{{Name: noteHeader, Value: s.Text("header")}}
 	}
 	return req
 }
@@ -166,7 +177,15 @@ func (c *client) saysMessages(messages []api.Message) scenario.Answer {
 	if len(messages) == 0 {
 		return saysNames(names)
 	}
-	return saysNames(names).With("offset", fmt.Sprint(messages[0].Offset)).With("attempt", fmt.Sprint(messages[0].Attempt))
+	first := &messages[0]
+	answer := saysNames(names).With("offset", fmt.Sprint(first.Offset)).With("attempt", fmt.Sprint(first.Attempt)).With("size", fmt.Sprint(len(first.Body)))
+	if first.Key != "" {
+		answer = answer.With("key", first.Key)
+	}
+	if notes := api.HeaderMap(first.Headers)[noteHeader]; len(notes) > 0 {
+		answer = answer.With("header", notes[0])
+	}
+	return answer
 }
 
 // requestID returns an id for a request that may be tried again.

@@ -98,7 +98,7 @@ func (c *client) outcome(p *proc, req api.Request, response api.Response, doubt 
 	case response != nil && !failed:
 		return lin.Done
 	case failed && !err.Retry && (!admin || err.Name != api.TopicNotFound && err.Name != api.TopicExists):
-		if !c.lenient && !p.plan.unjudged[req.TopicName()] && (p.step == nil || len(p.step.Expected) == 0) {
+		if !c.lenient && !p.plan.unjudged[req.TopicName()] && (p.step == nil || p.step.Timed && len(p.step.Expected) == 0) {
 			p.fail("refused", "a sound request to %s got the error %s: %v", req.TopicName(), err.Name, err)
 		}
 		if doubt {

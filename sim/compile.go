@@ -19,6 +19,9 @@ const (
 	billing = "billing"
 )
 
+// maxScrubRest holds if disks are damaged. The run requires that to be mended, which a running node must first find.
+const maxScrubRest = 10 * time.Second
+
 // compile makes a plan of lines that are each sound, or says why they do not fit together.
 func compile(seed Seed, lines []scenario.Line) (*plan, error) {
 	p := quietPlan(seed, 3)
@@ -33,6 +36,9 @@ func compile(seed Seed, lines []scenario.Line) (*plan, error) {
 	if len(p.topics) == 0 {
 		p.topics = []topicPlan{{name: orders, partitions: 1, confirm: api.Majority}}
 		_ = p.addGroup(&scenario.Line{Words: []string{orders, billing}}) // It has no settings to be wrong.
+	}
+	if slices.ContainsFunc(harms, p.has) {
+		p.limits.ScrubRest = min(p.limits.ScrubRest, maxScrubRest)
 	}
 	if err := p.checkCluster(); err != nil {
 		return nil, err
@@ -97,7 +103,6 @@ func rolesOf(l *scenario.Line) wire.Roles {
 }
 
 func (p *plan) addTopic(l *scenario.Line) error {
-	const maxPartitions = 64
 	given := settingsOf(l)
 	s, err := api.TopicSchema.Parse(given)
 	switch {
@@ -123,6 +128,8 @@ func (p *plan) addGroup(l *scenario.Line) error {
 		return err
 	case topic == nil:
 		return fmt.Errorf("its topic is missing; put this before it: topic %s", l.Word(0))
+	case s.DLQ == topic.name:
+		return errors.New("a topic cannot take its own dead letters; give dlq another")
 	case p.group(topic.name, name).name != "":
 		return errors.New("the group is there twice")
 	}
@@ -132,7 +139,9 @@ func (p *plan) addGroup(l *scenario.Line) error {
 	})
 	// The history knows a dead letter only from the group's own topic for them.
 	p.unjudged[cmp.Or(s.DLQ, api.DefaultDLQ(topic.name, name))] = true
-	p.unjudged[topic.name] = p.unjudged[topic.name] || l.Has("start") || l.Has("dlq")
+	if l.Has("start") || l.Has("dlq") {
+		p.unjudged[topic.name] = true
+	}
 	return nil
 }
 
@@ -141,6 +150,11 @@ func (p *plan) addStep(l *scenario.Line) {
 	if kind := kindOf(l.Verb); l.Class() == scenario.Fault && !p.has(kind) {
 		p.kinds = append(p.kinds, kind)
 	}
+}
+
+// reserves reports whether a topic belongs to the pipeline or the steward.
+func (p *plan) reserves(topic string) bool {
+	return p.pipeline != nil && slices.Contains(stages, topic) || p.steward != nil && topic == managedTopic
 }
 
 // keepers counts the first nodes that have a role.
@@ -164,10 +178,21 @@ func (p *plan) checkCluster() error {
 		return fmt.Errorf("there may be up to %d founders and zones", MaxNodes)
 	case p.latency < time.Microsecond || p.latency > 100*time.Millisecond || p.syncs < 2*time.Microsecond || p.syncs > 500*time.Millisecond:
 		return errors.New("latency must be 1us to 100ms, and sync 2us to 500ms; for more, use the faults delay and disk-stall")
+	case l.StallAfter < 4*p.syncs:
+		return errors.New("every disk would seem stalled; give stall-after four times the time of a sync, or more")
 	case l.WALBytes%l.SectorBytes != 0 || l.WALBytes < 4*l.SectorBytes:
 		return errors.New("wal-bytes must be 4 or more whole sectors; change it, or sector-bytes")
 	}
+	if p.founders == 0 && (p.pipeline != nil || p.steward != nil || p.nodes == 1) {
+		return errors.New("founders=0 leaves a cluster of several nodes unfounded; it does not go with one node, a pipeline or a steward")
+	}
 	for _, t := range p.topics {
+		if p.reserves(t.name) {
+			return fmt.Errorf("the pipeline or the steward has a topic %s of its own; choose another name", t.name)
+		}
+		if p.has(DiskFull) && p.group(t.name, "archive").name != "" {
+			return errors.New("with disk-full the simulator makes a group archive of its own; choose another name")
+		}
 		if brokers := p.keepers(wire.BrokerRole); int(t.replicas) > brokers {
 			return fmt.Errorf("topic %s has %d replicas, and the cluster %d brokers; add: cluster nodes=%d", t.name, t.replicas, brokers, t.replicas)
 		}

@@ -16,12 +16,15 @@ type conductor struct {
 	workers  map[string]*post
 	cast     map[string]*host
 	handled  []handling
-	working  int // Steps that have begun, or wait their turn, and have not ended.
+	sighted  map[sighting]int // Since the schedule began.
+	working  int              // Steps that have begun, or wait their turn, and have not ended.
 	stepsRun int
 }
 
 func newConductor() conductor {
-	return conductor{actors: map[string]*actor{}, clients: map[string]*client{}, workers: map[string]*post{}, cast: map[string]*host{}}
+	return conductor{
+		actors: map[string]*actor{}, clients: map[string]*client{}, workers: map[string]*post{}, cast: map[string]*host{}, sighted: map[sighting]int{},
+	}
 }
 
 // scheduleSetUp sets off the faults that strike while the cluster is founded.
@@ -37,6 +40,7 @@ func (w *world) scheduleSetUp() {
 // At the end every fault is healed, and every client must get through its steps.
 func (w *world) conduct(p *proc) {
 	began := w.clock.now
+	clear(w.sighted)
 	for i := range w.plan.schedule {
 		s := &w.plan.schedule[i]
 		if s.Has("phase") {
@@ -58,10 +62,26 @@ func (w *world) conduct(p *proc) {
 			p.perform(s)
 		}
 	}
+	for _, a := range w.aimed {
+		w.missing(a.step, "the fault has not struck, since no such node came to that point; add steps that lead there, or wait with: reached MARK within=10s -> yes")
+	}
 	w.calm, w.aimed = true, nil
 	p.sleep(w.healedAt - w.clock.now)
 	w.heal(func(*injury) bool { return true })
 	w.awaitSteps(p)
+	if wait := w.longestHold() - liveBound/2; wait > 0 {
+		p.sleep(wait)
+	}
+}
+
+// longestHold returns the longest delay or lease that a scenario asks for. The drain would not wait for it.
+func (w *world) longestHold() (longest time.Duration) {
+	for i := 0; w.plan.name != "" && i < len(w.plan.schedule); i++ {
+		if s := &w.plan.schedule[i]; s.Class() == scenario.Operation && s.Verb != "admin" {
+			longest = max(longest, s.Duration("delay", 0), s.Duration("lease", 0))
+		}
+	}
+	return longest
 }
 
 func (w *world) awaitSteps(p *proc) {
@@ -109,6 +129,12 @@ func (p *proc) perform(s *step) {
 		p.object(s, "expected %s, and got %s%s", s.Expectation(), got, p.lastError(s))
 		p.wait()
 	}
+	if s.Timed || len(s.Expected) > 0 {
+		return
+	}
+	if err := p.errorOf(s); err != nil && !err.Retry {
+		p.object(s, "it is refused: %s; if that is meant, add: -> %s", err.Description, err.Name)
+	}
 }
 
 func (p *proc) answer(s *step) scenario.Answer {
@@ -118,8 +144,17 @@ func (p *proc) answer(s *step) scenario.Answer {
 	return p.actor(s).operate(p, s)
 }
 
+// errorOf returns the error with which a step has just ended, or nil.
+func (w *world) errorOf(s *step) *api.Error {
+	if s.Class() != scenario.Operation {
+		return nil
+	}
+	err, _ := w.actor(s).lastError.(*api.Error)
+	return err
+}
+
 func (w *world) lastError(s *step) string {
-	if err, failed := w.actor(s).lastError.(*api.Error); failed && s.Class() == scenario.Operation {
+	if err := w.errorOf(s); err != nil {
 		return ": " + err.Description
 	}
 	return ""
@@ -127,11 +162,16 @@ func (w *world) lastError(s *step) string {
 
 // object is the "scenario" checker: a step has not gone as its writer expects.
 func (w *world) object(s *step, format string, args ...any) {
+	w.fail("scenario", "%s: %s", w.cite(s), fmt.Sprintf(format, args...))
+}
+
+// cite tells where a step stands, and what it says.
+func (w *world) cite(s *step) string {
 	bare, where := s.Line, fmt.Sprint("step ", s.index)
 	if bare.Expected = nil; w.plan.name != "" && s.Number != 0 {
 		where = fmt.Sprint("line ", s.Number)
 	}
-	w.fail("scenario", "%s, %s: %s", where, bare, fmt.Sprintf(format, args...))
+	return where + ", " + bare.String()
 }
 
 // publishWindow is how many timed publishes of one client may be under way. Its other steps go one at a time.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -33,14 +34,52 @@ func (p *proc) control(s *step) scenario.Answer {
 	case "leader":
 		return scenario.Says(p.calling(p.serving(p.shard(s.Text("of")))))
 	case "reached":
-		m, _ := mark.Named(s.Word(0))
-		return scenario.Says(map[bool]string{true: "yes", false: "no"}[p.reached[m] > 0])
+		return p.sightings(s)
+	case "replica":
+		return p.describeReplica(s)
 	case "worker":
 		p.startScriptedWorker(s)
 	case "handled":
 		return p.handledBy(s.Word(0))
 	}
 	return scenario.Answer{}
+}
+
+// A sighting is a host's coming to a mark.
+type sighting struct {
+	host *host
+	mark mark.Mark
+}
+
+func (w *world) sightings(s *step) scenario.Answer {
+	m, _ := mark.Named(s.Word(0))
+	hosts, count := w.nodes(s.Text("on")), 0
+	for seen, n := range w.sighted {
+		if seen.mark == m && (!s.Has("on") || slices.Contains(hosts, seen.host)) {
+			count += n
+		}
+	}
+	return scenario.Says(map[bool]string{true: "yes", false: "no"}[count > 0]).With("count", strconv.Itoa(count))
+}
+
+// describeReplica looks inside a node, so it also works on one that is frozen or cut off.
+func (w *world) describeReplica(s *step) scenario.Answer {
+	hosts, shard := w.nodes(s.Word(0)), w.shard(s.Text("of"))
+	if len(hosts) == 0 || hosts[0].process == nil {
+		return scenario.Says("down")
+	}
+	node := hosts[0].process.node
+	for _, r := range node.Replicas() {
+		if r.Shard != shard {
+			continue
+		}
+		answer := scenario.Says(r.Role).With("term", fmt.Sprint(r.Term)).With("uncommitted", fmt.Sprint(r.Last-min(r.Commit, r.Last)))
+		if stats := node.Stats(shard, 0); stats != nil {
+			answer = answer.With("first", fmt.Sprint(stats.First)).With("next", fmt.Sprint(stats.Next)).With("outbox", fmt.Sprint(stats.Outbox))
+		}
+		return answer
+	}
+	return scenario.Says("none")
 }
 
 // serving returns the host that last began to lead a shard, if it still does and is not frozen.
@@ -84,16 +123,20 @@ func (p *proc) assign(s *step) {
 	}
 }
 
-// elect makes a host lead. It freezes whoever else does until that has lost the lead, for as long as it takes.
+// elect makes a host lead. It freezes whoever else does, and loses the others' requests for votes, for as long as it takes.
 func (p *proc) elect(s *step) {
 	wanted, shard := p.nodes(s.Word(0)), p.shard(s.Text("of"))
 	if len(wanted) == 0 || !p.within(liveBound, 300*time.Millisecond, func() bool {
-		if leader := p.serving(shard); leader != nil && leader != wanted[0] {
-			p.stale = true
-			resume := leader.pause()
-			p.within(3*time.Second, 50*time.Millisecond, func() bool { return p.serving(shard) != nil })
-			resume()
+		leader := p.serving(shard)
+		if leader == wanted[0] {
+			return true
 		}
+		undos := []func(){p.addFilter(&filter{from: p.except(wanted[0]), of: campaigns, shard: shard, percent: 100, dice: p.plan.seed.dice("elect")})}
+		if leader != nil {
+			undos = append(undos, leader.pause())
+		}
+		p.within(5*time.Second, 50*time.Millisecond, func() bool { return p.serving(shard) != nil })
+		all(undos)() // If it is behind, another may now lead, and bring it up to date.
 		return p.serving(shard) == wanted[0]
 	}) {
 		p.object(s, "it does not come to lead; it must be a replica that a majority can reach")
@@ -117,7 +160,11 @@ func (p *proc) startScriptedWorker(s *step) {
 		return nil
 	}
 	w.launch(&program{name: name, once: true, run: func(ctx context.Context, c *detq.Client) error {
-		return c.Consume(ctx, w.plan.topicOf(&s.Line), w.plan.groupOf(&s.Line), handle, detq.WithLogger(slog.New(slog.DiscardHandler)))
+		err := c.Consume(ctx, w.plan.topicOf(&s.Line), w.plan.groupOf(&s.Line), handle, detq.WithLogger(slog.New(slog.DiscardHandler)))
+		if err != nil && ctx.Err() == nil {
+			w.object(s, "the worker has ended: %v; stop it first, with: stop-worker %s", err, name)
+		}
+		return nil
 	}})
 }
 

@@ -17,6 +17,8 @@ type injuries struct {
 	aimed    []aim
 	filters  []*filter
 	healedAt time.Duration // When the last that has a fixed span ends.
+	harmed   []*host       // Those whose disks may still be damaged, by steps that did not ask whether that was safe.
+	excess   *step         // The first that has destroyed more than detq promises to survive.
 	lied     bool          // A disk has, so nothing inside the nodes can be held to its promises.
 }
 
@@ -55,6 +57,7 @@ func (w *world) injure(s *step) {
 func (h *host) reach(m mark.Mark) {
 	w := h.world
 	w.reached[m]++
+	w.sighted[sighting{h, m}]++
 	w.emitAt(h, trace.Mark, m.String(), m.Meaning())
 	if s := w.takeAim(h, m.String()); s != nil {
 		h.hit = append(h.hit, s)
@@ -143,9 +146,12 @@ func (h *host) suffer(s *step) (undo func()) {
 	disk := h.disk
 	switch Fault(s.Verb) {
 	case Crash:
+		if s.Has("keep") && !h.breakOff(&unsyncing{Disk: disk}) {
+			h.world.missing(s, "%s is writing no frame; stall its disk, and publish first", h.name)
+		}
 		return h.takeDown(false)
 	case PowerCut:
-		if s.Has("keep") && !h.tear() {
+		if s.Has("keep") && !h.breakOff(&tearing{Disk: disk, sector: h.world.plan.limits.SectorBytes}) {
 			h.world.missing(s, "%s is writing no frame of several sectors; stall its disk, and publish first", h.name)
 		}
 		return h.takeDown(true)

@@ -22,6 +22,10 @@ func (w *world) harm(s *step) {
 	if w.calm || len(hosts) == 0 {
 		return
 	}
+	if !s.Timed && s.Has("if") && !w.couldRepair(hosts[0]) {
+		w.object(s, "no majority could repair that now; take away if=safe, or give the step a time, so that it may wait")
+		return
+	}
 	h, kind, d := hosts[0], Fault(s.Verb), w.plan.seed.dice("harm %d", s.Int("pick", 0))
 	if s.Has("if") && !w.couldRepair(h) {
 		w.clock.After(500*time.Millisecond, func() { w.harm(s) })
@@ -29,8 +33,11 @@ func (w *world) harm(s *step) {
 	}
 	file, at := h.findFile(s, d)
 	if file == "" && kind != Wipe {
-		w.missing(s, "%s has no such file yet; a message reaches a segment with a checkpoint, so try a smaller wal-bytes", h.name)
+		w.missing(s, "%s has no such file now; choose another with file=, or bring on checkpoints, which write segments, with a smaller wal-bytes", h.name)
 		return
+	}
+	if !s.Has("if") {
+		w.weigh(s, h, file)
 	}
 	w.announce(s, kind, hosts, "", fmt.Sprintf(harmSentences[kind], cmp.Or(file, "the disk"), h.name))
 	if kind == Wipe || s.Has("down") {
@@ -140,30 +147,6 @@ func (h *host) damageAt(kind Fault, file string, at int, d dice) {
 		}
 		return content
 	})
-}
-
-// tear lets only the last sector of the frame that a host is writing reach its disk. It reports whether there was such a frame.
-func (h *host) tear() bool {
-	if h.process == nil || len(h.process.lanes[machine.LogLane].jobs) == 0 {
-		return false
-	}
-	l, torn := &h.process.lanes[machine.LogLane], &tearing{Disk: h.disk, sector: h.world.plan.limits.SectorBytes}
-	_ = l.jobs[0].Run(torn) // Nobody is left to hear of the error.
-	l.jobs = nil
-	return torn.happened
-}
-
-type tearing struct {
-	machine.Disk
-	sector   int
-	happened bool
-}
-
-func (t *tearing) WriteAt(name string, at int64, data []byte) error {
-	if skipped := len(data) - t.sector; skipped > 0 {
-		t.happened = t.Disk.WriteAt(name, at+int64(skipped), data[skipped:]) == nil && t.Sync(name) == nil
-	}
-	return simdisk.ErrDead
 }
 
 // whyHurt returns what is left of the last damage, or "".

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/raft/v3/raftpb"
+
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
@@ -110,20 +112,28 @@ func (w *world) flap(period time.Duration, start func() (undo func())) (undo fun
 	}
 }
 
+// campaigns are the frames that elect loses.
+const campaigns = "campaigns"
+
 // A filter loses some of the frames between some hosts. No hosts are all.
 type filter struct {
 	from    []*host
 	to      []string
 	of      string
+	shard   wire.Shard // Of the campaigns.
 	percent int
 	dice
 }
 
 func (w *world) filter(s *step, from []*host) (undo func()) {
-	f := &filter{from, nil, s.Text("of"), s.Int("rate", 100), w.plan.seed.dice("filter")}
+	f := &filter{from: from, of: s.Text("of"), percent: s.Int("rate", 100), dice: w.plan.seed.dice("filter")}
 	if s.Has("to") {
 		f.to = append(namesOf(w.nodes(s.Text("to"))), "")
 	}
+	return w.addFilter(f)
+}
+
+func (w *world) addFilter(f *filter) (undo func()) {
 	w.filters, w.stale = append(w.filters, f), true
 	return func() { w.filters = slices.DeleteFunc(w.filters, func(other *filter) bool { return other == f }) }
 }
@@ -140,11 +150,11 @@ func (w *world) filtered(from *host, s machine.Send) bool {
 func (f *filter) picks(data []byte) bool {
 	frame, _ := wire.ParseFrame(data) // The audit objects to one that cannot be read.
 	return f.of == "" || slices.ContainsFunc(frame.Messages, func(m wire.Message) bool {
-		switch m.(type) {
+		switch m := m.(type) {
 		case *wire.Beat:
 			return f.of == "beats"
 		case *wire.Raft:
-			return f.of == "raft"
+			return f.of == "raft" || f.of == campaigns && m.Shard == f.shard && m.Msg.GetType() == pb.MsgPreVote
 		case *wire.Call:
 			return f.of == "calls"
 		case *wire.Answer:

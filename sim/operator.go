@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -20,7 +21,11 @@ func (c *client) administer(p *proc, s *step) scenario.Answer {
 		p.missing(s, "%s is no node now", s.Text("node"))
 		return scenario.Says("skipped")
 	}
-	if s.Has("keep") && !p.canSpare(target, s.Int("keep", 0)) {
+	if s.Has("keep") && (p.newest == nil || !p.canSpare(target, s.Int("keep", 0))) {
+		return scenario.Says("skipped")
+	}
+	if !s.Has("keep") && !p.keepsFrontend(s, req) {
+		p.object(s, "no front end would be left for clients; first add one with: join")
 		return scenario.Says("skipped")
 	}
 	c.conn = nil
@@ -29,6 +34,9 @@ func (c *client) administer(p *proc, s *step) scenario.Answer {
 		c.reshape(p, s, req, target)
 	} else {
 		c.last, _ = c.send(p, req)
+	}
+	if info, ok := c.last.(*api.Recovery); ok && info.Accepted || req.Action == api.ClusterRecover && says(c.last) == string(api.OutcomeUnknown) {
+		p.excess = cmp.Or(p.excess, s)
 	}
 	if len(s.Expected) == 0 {
 		return scenario.Answer{}
@@ -60,14 +68,32 @@ func (w *world) adminOf(s *step) (req *api.Admin, target *host) {
 	return req, target
 }
 
-// factsOf answers with a reply's fields. A list stands for its length.
+// keepsFrontend reports whether clients are sure to have a node to connect to after a request.
+func (w *world) keepsFrontend(s *step, req *api.Admin) bool {
+	if req.Action != api.ClusterRemove && req.Action != api.ClusterRecover {
+		return true
+	}
+	staying := without(frontends(w.hosts), w.nodes(s.Text("node")+","+s.Text("lost")))
+	return slices.ContainsFunc(staying, func(h *host) bool { return !h.removable })
+}
+
+// factsOf answers with a reply's fields, and for a topic also with those of its first partition.
 func factsOf(response api.Response) scenario.Answer {
 	answer := scenario.Says(says(response))
 	if answer.Words[0] != "ok" {
 		return answer
 	}
+	answer = withFields(answer, response)
+	if info, ok := response.(*api.TopicInfo); ok && len(info.Partitions) > 0 {
+		answer = withFields(answer, info.Partitions[0])
+	}
+	return answer
+}
+
+// withFields adds the fields of an object. A list stands for its length.
+func withFields(answer scenario.Answer, object any) scenario.Answer {
 	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(api.MustMarshal(response), &fields) // Every response is an object.
+	_ = json.Unmarshal(api.MustMarshal(object), &fields) // It was just written.
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		var list []json.RawMessage
 		if value := fields[name]; json.Unmarshal(value, &list) == nil {
@@ -92,7 +118,12 @@ func (c *client) race(p *proc, s *step) scenario.Answer {
 // recycle makes a topic, uses it and deletes it, through ever different nodes.
 // No message may cross from one life of the name into another.
 func (a *actor) recycle(p *proc, s *step) {
-	a.lives++
+	if a.recycling {
+		p.object(s, "%s is at it already; name another client before the verb", a.name)
+		return
+	}
+	a.lives, a.recycling = a.lives+1, true
+	defer func() { a.recycling = false }()
 	name := a.reused + "-by-" + a.name
 	a.conn, a.labels[name] = nil, fmt.Sprint("#", a.lives)
 	done := a.changeTopic(p, lin.CreateTopic, name, 1).Outcome == lin.Done

@@ -49,6 +49,9 @@ const noShard = ^wire.Shard(0)
 
 // shard returns the shard of TOPIC/P, of a topic's first partition, or with "" of the first topic's.
 func (w *world) shard(of string) wire.Shard {
+	if w.plan.meansManager(of) {
+		return wire.ManagerShard
+	}
 	name, partition, _ := scenario.SplitPartition(cmp.Or(of, w.plan.topics[0].name))
 	if w.newest == nil || w.newest.Topic(name) == nil || int(partition) >= len(w.newest.Topic(name).Placement) {
 		return noShard
@@ -56,12 +59,19 @@ func (w *world) shard(of string) wire.Shard {
 	return wire.ShardOf(w.newest.Topic(name).ID, partition)
 }
 
+// meansManager reports whether what stands for a partition is the node manager's log. A topic of that name comes first.
+func (p *plan) meansManager(of string) bool { return of == "manager" && p.topic(of) == nil }
+
 // replicas returns the hosts that the catalogue places a partition on.
 func (w *world) replicas(shard wire.Shard) (hosts []*host) {
-	if shard == noShard {
+	if shard == noShard || w.newest == nil {
 		return nil
 	}
-	for _, name := range w.newest.Hosts(w.newest.TopicByID(shard.Topic()).Placement[shard.Partition()].Replicas) {
+	layout := w.newest.Managers
+	if shard != wire.ManagerShard {
+		layout = w.newest.TopicByID(shard.Topic()).Placement[shard.Partition()]
+	}
+	for _, name := range w.newest.Hosts(layout.Replicas) {
 		if h := w.host(name); h != nil {
 			hosts = append(hosts, h)
 		}

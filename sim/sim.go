@@ -94,7 +94,7 @@ func (w *world) result() Result {
 	r := Result{
 		Seed: w.plan.seed, Scenario: w.plan.name, OK: w.violation == nil, TraceHash: fmt.Sprintf("%016x", w.hash),
 		Events: w.events, SimSeconds: float64(w.clock.now.Milliseconds()) / 1000, Nodes: w.plan.nodes,
-		Operations: w.operations, Faults: w.injected, Violation: w.violation, Marks: map[string]int{},
+		Operations: w.operations, Faults: w.injected, Violation: w.blame(w.violation), Marks: map[string]int{},
 	}
 	for _, m := range mark.All() {
 		if w.reached[m] > 0 {

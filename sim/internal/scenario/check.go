@@ -179,7 +179,9 @@ func (l *Line) checkFrame(u usage) error {
 		return errors.New("within or throughout, not both, go with an expected answer; add -> ANSWER")
 	case l.Verb == "wait" && (l.Timed || l.Background):
 		return errors.New("in the background it would wait for itself; take away its @ or &")
-	case (l.Text("at") == Boot || l.Word(0) == Boot && l.Verb == "reached") != l.Has("after"):
+	case l.Verb == "reached" && l.Word(0) == Boot:
+		return errors.New("boot is no mark; it goes only in a power-cut, as at=boot")
+	case (l.Text("at") == Boot) != l.Has("after"):
 		return errors.New("at=boot and after=N go together, in a power-cut: the next recovery is cut off after N changes to the disk")
 	case l.Has("flap") && l.Duration("flap", 0) < 10*time.Millisecond:
 		return errors.New("flap must be at least 10ms")

@@ -82,7 +82,7 @@ func parseLine(raw string) (l Line, err error) {
 		l.Client, tokens = strings.TrimSuffix(tokens[0].text, ":"), tokens[1:]
 	}
 	if len(tokens) == 0 || tokens[0].name != "" || tokens[0].text == "" {
-		return l, errors.New("a verb is missing; a step is written [@TIME] [CLIENT:] VERB ...")
+		return l, errors.New("a verb is missing; a step begins with [@TIME] [CLIENT:] VERB")
 	}
 	l.Verb = tokens[0].text
 	return l, l.takeRest(tokens[1:])

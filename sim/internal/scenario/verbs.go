@@ -43,7 +43,7 @@ var usages = map[Class][]string{
 		"delay rate=PERCENT up-to=DURATION" + lasting,
 		"clog NODES to=NODES" + aimed,
 		"partition NODES from=NODES way=both|in|out|bridge flap=DURATION" + aimed,
-		"crash NODES" + aimed,
+		"crash NODES keep=unsynced" + aimed,
 		"restart NODES phase=set-up",
 		"power-cut NODES keep=last-sector after=N" + aimed,
 		"pause NODES" + aimed,
@@ -90,7 +90,8 @@ var usages = map[Class][]string{
 		"cast NAMES... of=PARTITION",
 		"elect NODE of=PARTITION",
 		"leader of=PARTITION" + patient,
-		"reached MARK" + patient,
+		"replica NODE of=PARTITION" + patient,
+		"reached MARK on=NODES" + patient,
 		"worker NAME" + inGroup + " takes=DURATION fails=NAME",
 		"handled [NAME]" + patient,
 	},
@@ -152,4 +153,17 @@ func (l *Line) Nodes() (selectors []string) {
 		}
 	}
 	return selectors
+}
+
+// Partitions returns the partitions that the line names, also within its nodes.
+func (l *Line) Partitions() (partitions []string) {
+	if kind, _ := verbs[l.Verb].kindOf("of"); kind == "PARTITION" && l.Has("of") {
+		partitions = append(partitions, l.Text("of"))
+	}
+	for _, selector := range l.Nodes() {
+		if _, of, found := strings.Cut(selector, ":"); found {
+			partitions = append(partitions, of)
+		}
+	}
+	return partitions
 }
