@@ -122,8 +122,9 @@ type pendingInit struct {
 }
 
 // Founded takes over a "cluster init" that has waited for this node to found the cluster, or to join it.
-func (f *Frontend) Founded(caller machine.Caller, existed bool) {
+func (f *Frontend) Founded(caller machine.Caller, deadline machine.Instant, existed bool) {
 	if r, admitted := f.admit(caller, others, 0); admitted {
+		r.deadline = min(r.deadline, deadline.Add(f.limits.Patience/2)) // It waits for the others until half of that is left.
 		f.inits = append(f.inits, &pendingInit{r, existed})
 	}
 }

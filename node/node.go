@@ -130,9 +130,9 @@ func (n *Node) startRoles() {
 	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
 	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta})
-	for _, caller := range n.founder.TakeInits() {
-		n.frontend.Founded(caller, n.founder.Joining())
-	}
+	n.founder.TakeInits(func(caller machine.Caller, deadline machine.Instant) {
+		n.frontend.Founded(caller, deadline, n.founder.Joining())
+	})
 }
 
 // Step takes all that has happened since the last step, and returns what to do. The

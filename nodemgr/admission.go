@@ -23,7 +23,8 @@ const (
 // Hello takes the hello of a node that wants to join, to come back, or to have its settings noted.
 func (m *Manager) Hello(hello *wire.Hello) {
 	l := m.leading
-	if l != nil && hello.Cluster == m.state.catalog.Cluster && len(l.applicants) < maxApplicants && m.admit(hello) != nil {
+	// One from before the last dismissal may be the dismissed node's own. A node that still waits says it again.
+	if l != nil && (hello.Revision > 0 || hello.Seen >= l.dismissed) && hello.Cluster == m.state.catalog.Cluster && len(l.applicants) < maxApplicants && m.admit(hello) != nil {
 		l.applicants, l.replan = append(l.applicants, hello), true
 	}
 }

@@ -123,13 +123,12 @@ func (f *Founder) First() *catalog.Catalog {
 	return f.welcome
 }
 
-// TakeInits returns the callers whose "cluster init" was waiting for this node to become a member.
-func (f *Founder) TakeInits() (callers []machine.Caller) {
+// TakeInits passes on each "cluster init" that was waiting for this node to become a member, with the time by which it must be answered.
+func (f *Founder) TakeInits(take func(machine.Caller, machine.Instant)) {
 	for _, init := range f.inits {
-		callers = append(callers, init.caller)
+		take(init.caller, init.deadline)
 	}
 	f.inits = nil
-	return callers
 }
 
 // Request answers a client of a node that is not yet a member.
@@ -190,6 +189,11 @@ func charterOf(hello *wire.Hello) *catalog.Charter {
 func (f *Founder) hello() *wire.Hello {
 	hello := helloOf(f.self)
 	hello.Life = f.life
+	for _, g := range f.heard {
+		if g.Cluster == f.joining {
+			hello.Seen = max(hello.Seen, g.Revision)
+		}
+	}
 	if hello.Cluster, hello.Heir = f.joining, f.cfg.Store.Heir(); f.pledge.Charter != nil {
 		hello.Charter = api.MustMarshal(f.pledge.Charter)
 	}

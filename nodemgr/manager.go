@@ -212,6 +212,9 @@ func (s stateMachine) Apply(data []byte) error {
 	if l := m.leading; l != nil {
 		l.review, l.deleting = true, l.deleting || o != nil && o.Deletion
 		l.replan, l.proposed = true, l.proposed && e.Reshape == nil
+		if change != nil && len(change.Dismiss) > 0 {
+			l.dismissed = change.Revision
+		}
 		delete(l.forgetting, e.Forget)
 		if c, found := l.waiting[e.Request]; found {
 			delete(l.waiting, e.Request)
@@ -254,7 +257,7 @@ func (s stateMachine) Serve(serving bool) {
 	if s.m.leading = nil; serving {
 		s.m.leading = &leading{
 			waiting: map[wire.RequestID]caller{}, forgetting: map[wire.TopicID]bool{},
-			review: true, deleting: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}},
+			review: true, deleting: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}, dismissed: s.m.state.catalog.Revision},
 		}
 	}
 }

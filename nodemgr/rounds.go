@@ -22,6 +22,7 @@ type rounds struct {
 	proposed   bool
 	roundAt    machine.Instant
 	applicants []*wire.Hello
+	dismissed  wire.Revision // No member has been dismissed after it.
 	arrivals   map[wire.Shard]wire.Revision
 	inquests   map[wire.Shard]*inquest
 	misfits    misfits

@@ -15,13 +15,18 @@ const million = 1_000_000
 type hostClock struct {
 	drift         int64         // In parts per million.
 	since, gained time.Duration // When that last changed, and what drift had added by then.
+	strayed       time.Duration // The same, with each stretch counted as a gain.
 	corrected     time.Duration // How much of it the wall clock has given back.
 	jump          time.Duration
 	ahead         time.Duration // The furthest that jump has been.
 }
 
 func (c *hostClock) read(now time.Duration) time.Duration {
-	return now + c.gained + (now-c.since)/1000*time.Duration(c.drift)/1000
+	return now + c.gained + c.gaining(now)
+}
+
+func (c *hostClock) gaining(now time.Duration) time.Duration {
+	return (now - c.since) / 1000 * time.Duration(c.drift) / 1000
 }
 
 func (c *hostClock) wall(now time.Duration) wire.Stamp {
@@ -37,8 +42,7 @@ func (c *hostClock) lasts(d time.Duration) time.Duration {
 // may be ahead only as far as wrong clocks explain, and a single wrong clock explains nothing.
 type clocks struct {
 	wrong     []*host
-	drifted   time.Duration // At most, by all clocks together.
-	lonely    bool          // Some partition has had a single voter, whose clock is a majority.
+	lonely    bool // Some partition has had a single voter, whose clock is a majority.
 	layoutsAt wire.Revision
 	stale     bool // A fault may have let nodes know their peers' clocks only from old beats.
 
@@ -50,16 +54,16 @@ func (h *host) skew(jump time.Duration, drift int64) (undo func()) {
 	w, c := h.world, &h.clock
 	change := func(jump time.Duration, drift int64) {
 		const most = million / 10
-		c.gained, c.since = c.read(w.clock.now)-w.clock.now, w.clock.now
+		gain := c.gaining(w.clock.now)
+		c.gained, c.strayed, c.since = c.gained+gain, c.strayed+gain.Abs(), w.clock.now
 		c.jump, c.drift = c.jump+jump, min(max(c.drift+drift, -most), most)
 		c.ahead = max(c.ahead, c.jump)
 	}
 	w.wrong, w.stale = append(without(w.wrong, []*host{h}), h), w.stale || jump < 0 || drift != 0
-	began := w.clock.now
 	change(jump, drift)
 	return func() {
 		change(-jump, -drift)
-		c.corrected, w.drifted = c.gained, w.drifted+((w.clock.now-began)/1000*time.Duration(drift)/1000).Abs()
+		c.corrected = c.gained
 	}
 }
 
@@ -79,13 +83,13 @@ func (w *world) mayLead() time.Duration {
 	for _, h := range w.wrong {
 		c := &h.clock
 		worst, second = max(worst, c.ahead), max(second, min(worst, c.ahead))
-		drifted += (c.read(w.clock.now) - w.clock.now - c.corrected).Abs()
+		drifted += c.strayed + c.gaining(w.clock.now).Abs()
 	}
 	if w.lonely {
 		second = worst
 	}
 	// A slow clock takes its peers' for fast, so drift counts twice.
-	return second + 2*(drifted+w.drifted) + time.Millisecond
+	return second + 2*drifted + time.Millisecond
 }
 
 // beatTime is how old a peer's clock may be when it is read, with no fault.

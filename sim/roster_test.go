@@ -158,3 +158,30 @@ func TestALeaderWithAnOldOrderUndoesNoLaterMove(t *testing.T) {
 		s.lose = nil
 	})
 }
+
+func TestALateHelloDoesNotBringARemovedNodeBack(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		var hellos [][]byte
+		s.lose = func(from *host, send machine.Send) bool {
+			if from.name == "n4" && from.process.self == 0 {
+				hellos = append(hellos, send.Frame)
+			}
+			return false
+		}
+		s.grow(1)
+		s.host("n4").removable = true
+		s.insist(s.proc, &api.Admin{Action: api.ClusterRemove, Node: "n4"})
+		s.awaitShape(s.proc)
+		for range 2 { // Under the manager that has dismissed it, and under the next.
+			for _, h := range s.hosts {
+				for _, hello := range hellos {
+					h.process.Frame(hello)
+				}
+			}
+			s.sleep(time.Second)
+			s.require(len(s.newest.Members) == 3, "got %+v", s.newest.Members)
+			s.leaders[wire.ManagerShard].restart()
+			s.sleep(3 * time.Second)
+		}
+	})
+}

@@ -86,9 +86,10 @@ func (s *shrinker) try(lines []scenario.Line) bool {
 }
 
 // drop tries the lines without some.
-func (s *shrinker) drop(which func(scenario.Line) bool) bool {
-	rest := slices.DeleteFunc(slices.Clone(s.lines), which)
-	return len(rest) < len(s.lines) && s.try(rest)
+func (s *shrinker) drop(which func(scenario.Line) bool) {
+	if rest := slices.DeleteFunc(slices.Clone(s.lines), which); len(rest) < len(s.lines) {
+		s.try(rest)
+	}
 }
 
 // edit tries the lines with one of them changed.

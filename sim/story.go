@@ -16,7 +16,7 @@ const maxStoryLines = 60
 
 // Story tells the run in a line for each fault and operation, and ends with its violation.
 func (t *Trace) Story() string {
-	lines := t.storyLines()
+	lines := foldRepeats(t.storyLines())
 	if cut := len(lines) - maxStoryLines; cut > 0 {
 		lines = slices.Replace(lines, maxStoryLines/2, maxStoryLines/2+cut, fmt.Sprintf("%9s  (%d more lines)", "...", cut))
 	}
@@ -28,6 +28,24 @@ func (t *Trace) Story() string {
 		lines = append(lines, fmt.Sprintf("The %s checker objects, at event %d: %s", printable(v.Checker), v.Event, strings.Join(text, "\n")))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// foldRepeats tells once of lines that differ only in their time.
+func foldRepeats(lines []string) (folded []string) {
+	text := func(line string) string {
+		_, text, _ := strings.Cut(line, "s  ")
+		return text
+	}
+	for len(lines) > 0 {
+		n := 1
+		for n < len(lines) && text(lines[n]) == text(lines[0]) {
+			n++
+		}
+		if folded, lines = append(folded, lines[0]), lines[n:]; n > 1 {
+			folded[len(folded)-1] += fmt.Sprintf(" (%d times)", n)
+		}
+	}
+	return folded
 }
 
 func (t *Trace) storyLines() (lines []string) {

@@ -70,6 +70,7 @@ func (r *Replica) fromCandidate(sender wire.ReplicaID, m *pb.Message) {
 	if r.isLeader() {
 		r.doubt(sender) // It has lost sight of us; heartbeats will put that right.
 		r.step(m)
+		r.noteElection() // If it is our heir, we have just voted for it.
 		return
 	}
 	leaderless := !r.reviewLeader()

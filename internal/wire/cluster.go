@@ -14,6 +14,7 @@ type Hello struct {
 
 	Cluster  ClusterID // The one that it belongs to, or has chosen to join.
 	Revision Revision  // Of its catalogue. Zero unless it is a member.
+	Seen     Revision  // The highest that it has heard of, while it waits to be let in.
 	Asks     bool      // For a [Welcome].
 
 	// Life is random, and names one start of a node. An answer has the asker's in Echo, which
@@ -33,6 +34,7 @@ func (m *Hello) Code(c *Codec) {
 	Bool(c, &m.Heir)
 	Fixed(c, &m.Cluster)
 	Uint(c, &m.Revision)
+	Uint(c, &m.Seen)
 	Bool(c, &m.Asks)
 	Fixed(c, &m.Life)
 	Fixed(c, &m.Echo)
