@@ -104,12 +104,12 @@ func (t *draft) drawCluster(d dice, nodes int, service *Service) {
 }
 
 func (t *draft) drawTopics(d dice) {
-	for i := range pick(d, 1, 1, 1, 2) {
+	for i := range pick(d, 1, 1, 1, 1, 1, 2) {
 		name, replicas := fmt.Sprint("topic-", i), api.Replicas(min(t.drawReplicas(d), t.keepers(wire.BrokerRole)))
 		if t.sturdy && replicas < 3 {
 			replicas = 0
 		}
-		topic := newLine("topic", name).number("partitions", pick(d, 1, 1, 1, 2, 2, 3)).text("replicas", replicas.String())
+		topic := newLine("topic", name).number("partitions", pick(d, 1, 1, 1, 1, 2, 3)).text("replicas", replicas.String())
 		t.set(topic.text("confirm", string(pick(d, api.Majority, api.Majority, api.Majority, api.EveryReplica))).Line)
 		for g := range pick(d, 1, 1, 1, 2) {
 			group := newLine("group", name, fmt.Sprint("group-", g)).span("lease", groupLease).text("backoff", groupBackoff.String())
@@ -120,8 +120,8 @@ func (t *draft) drawTopics(d dice) {
 			t.set(group.Line)
 		}
 	}
-	if d.oneIn(5) {
-		t.set(newLine("pipeline").span("patience", pick(d, time.Second, 10*time.Second)).Line)
+	if d.oneIn(7) {
+		t.set(newLine("pipeline").number("partitions", pick(d, 1, 1, 2)).span("patience", pick(d, time.Second, 10*time.Second)).Line)
 	}
 	if steward := newLine("steward").text("order", string(pick(d, api.ByKey, api.ByPartition, api.Unordered))); d.oneIn(5) {
 		if d.oneIn(2) || t.may(DiskFull) {

@@ -27,7 +27,11 @@ func (t *draft) drawFaults() {
 }
 
 func (t *draft) drawStrikes(d dice, kind Fault) {
-	for range 1 + d.IntN(pick(d, 2, 4, 8)) {
+	most := pick(d, 2, 4, 8)
+	if slices.Contains(harms, kind) { // Each waits until the last is mended.
+		most /= 2
+	}
+	for range 1 + d.IntN(most) {
 		span := d.between(0, pick(d, 100*time.Millisecond, 2*time.Second, 2*time.Second, 8*time.Second))
 		at := pick(d, t.amid(d), t.amid(d), t.amid(d)-span, t.amid(d)-d.between(0, span), d.between(0, stormTime))
 		at = min(max(at, 0), stormTime)
@@ -165,7 +169,7 @@ func (t *draft) drawWorkerFaults(d dice) {
 
 // drawMembership is an operator who never waits for one change to finish before the next.
 func (t *draft) drawMembership(d dice) {
-	const maxJoins = 3
+	maxJoins := pick(d, 1, 1, 2, 3)
 	pace, departed, keep := pick(d, 3*time.Second, 10*time.Second, 10*time.Second), nodeName(1), 1
 	if t.sturdy {
 		keep = 3

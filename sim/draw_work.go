@@ -160,7 +160,7 @@ func (t *draft) drawPipeline() (operations int) {
 	}
 	d := t.seed.dice("pipeline")
 	for range 4 {
-		at, jobs := t.amid(d), 1+d.IntN(8)
+		at, jobs := t.amid(d), 1+d.IntN(12)
 		t.add(at, "jobs", strconv.Itoa(jobs)).by(pipelineProducer)
 		if operations += jobs; t.may(Consumer) && d.oneIn(4) { // Most likely with a batch on its way.
 			t.add(at+d.between(0, 4*t.latency), "hang-up", pipelineProducer)

@@ -149,6 +149,13 @@ func (h *host) damageAt(kind Fault, file string, at int, d dice) {
 	})
 }
 
+// verified is what was last found wrong with a disk.
+type verified struct {
+	disk  *simdisk.Disk
+	epoch int
+	why   string
+}
+
 // whyHurt returns what is left of the last damage, or "".
 func (w *world) whyHurt() string {
 	h := w.hurt
@@ -163,9 +170,14 @@ func (w *world) whyHurt() string {
 		if h.process == nil || h.process.self == 0 || !self.Present() || self.Successor && len(store.Asides(h.disk)) > 0 {
 			return h.name + " has not rejoined, or still keeps its damaged files"
 		}
+		if v := w.verified; v.disk == h.disk && v.epoch == h.disk.Epoch() { // Only a checkpoint mends.
+			return v.why
+		}
 		for _, view := range []machine.Disk{h.disk, h.disk.Durable()} {
 			if report, err := store.Verify(view, func(int64, int64) {}); err != nil || report.Promises != nil || len(report.Damaged) > 0 {
-				return fmt.Sprintf("%s has damaged files: %v", h.name, errors.Join(append(report.Damaged, report.Promises, err)...))
+				why := fmt.Sprintf("%s has damaged files: %v", h.name, errors.Join(append(report.Damaged, report.Promises, err)...))
+				w.verified = verified{h.disk, h.disk.Epoch(), why}
+				return why
 			}
 		}
 		delete(w.audit.excused, h.member)

@@ -8,19 +8,19 @@ import (
 )
 
 // A ledger is what one topic of the pipeline holds, by partition.
-type ledger [stagePartitions][]api.Message
+type ledger [][]api.Message
 
-func readLedger(p *proc, c *client, topic string) (l ledger) {
-	for partition := range l {
-		l[partition] = c.scan(p, topic, partition)
+func (pl *pipeline) readLedger(p *proc, c *client, topic string) (l ledger) {
+	for partition := range pl.partitions() {
+		l = append(l, c.scan(p, topic, partition))
 	}
 	return l
 }
 
 // count returns how often each job is there: as it first came, and redriven.
-func (l *ledger) count() (first, redriven map[jobNumber]int) {
+func (l ledger) count() (first, redriven map[jobNumber]int) {
 	first, redriven = map[jobNumber]int{}, map[jobNumber]int{}
-	for _, m := range slices.Concat(l[:]...) {
+	for _, m := range slices.Concat(l...) {
 		if m.Only == 0 {
 			first[numberOf(&m)]++
 		} else {
@@ -30,7 +30,7 @@ func (l *ledger) count() (first, redriven map[jobNumber]int) {
 	return first, redriven
 }
 
-func (l *ledger) at(p wire.Partition, offset wire.Offset) *api.Message {
+func (l ledger) at(p wire.Partition, offset wire.Offset) *api.Message {
 	if int(p) >= len(l) || offset == 0 || int(offset) > len(l[p]) {
 		return &api.Message{}
 	}
@@ -42,15 +42,15 @@ func (l *ledger) at(p wire.Partition, offset wire.Offset) *api.Message {
 // it has been a dead letter; each dead letter is there once, and has gone back once.
 func (pl *pipeline) finish(p *proc, c *client) {
 	p.sleep(pl.plan.limits.Patience) // A publish in doubt has then landed, or never will.
-	jobs := readLedger(p, c, stages[0])
+	jobs := pl.readLedger(p, c, stages[0])
 	stored, _ := jobs.count()
-	pl.checkProducer(&jobs, stored)
+	pl.checkProducer(jobs, stored)
 	var results map[jobNumber]int
 	if !p.until(func() bool {
 		for _, topic := range stages[:len(stages)-1] {
 			c.insist(p, &api.Admin{Action: api.GroupRedrive, Topic: topic, Group: stageGroup})
 		}
-		last := readLedger(p, c, stages[len(stages)-1])
+		last := pl.readLedger(p, c, stages[len(stages)-1])
 		results, _ = last.count()
 		return len(results) >= len(stored)
 	}) {
@@ -63,7 +63,7 @@ func (pl *pipeline) finish(p *proc, c *client) {
 	}
 }
 
-func (pl *pipeline) checkProducer(jobs *ledger, stored map[jobNumber]int) {
+func (pl *pipeline) checkProducer(jobs ledger, stored map[jobNumber]int) {
 	for i, o := range pl.outcomes {
 		switch n := jobNumber(i); {
 		case o.err == nil && (o.stored.Duplicate || stored[n] == 0 || numberOf(jobs.at(o.stored.Partition, o.stored.Offset)) != n):
@@ -76,9 +76,9 @@ func (pl *pipeline) checkProducer(jobs *ledger, stored map[jobNumber]int) {
 
 func (pl *pipeline) checkStage(p *proc, c *client, stage int, stored map[jobNumber]int, detoured map[jobNumber]bool) {
 	topic := stages[stage]
-	l := readLedger(p, c, topic)
+	l := pl.readLedger(p, c, topic)
 	latest := map[string]jobNumber{}
-	for _, m := range slices.Concat(l[:]...) {
+	for _, m := range slices.Concat(l...) {
 		if n := numberOf(&m); m.Only == 0 && !detoured[n] {
 			if n < latest[m.Key] || m.Key != n.key() {
 				pl.fail("ordered", "in %s, job %d of %s follows job %d", topic, n, m.Key, latest[m.Key])
@@ -89,7 +89,7 @@ func (pl *pipeline) checkStage(p *proc, c *client, stage int, stored map[jobNumb
 	first, redriven := l.count()
 	dead := map[jobNumber]int{}
 	if stage < len(stages)-1 {
-		dead = pl.countDeadLetters(p, c, topic, &l)
+		dead = pl.countDeadLetters(p, c, topic, l)
 	}
 	for n := range jobNumber(len(pl.outcomes)) {
 		switch detoured[n] = detoured[n] || dead[n] > 0; {
@@ -101,7 +101,7 @@ func (pl *pipeline) checkStage(p *proc, c *client, stage int, stored map[jobNumb
 	}
 }
 
-func (pl *pipeline) countDeadLetters(p *proc, c *client, topic string, l *ledger) map[jobNumber]int {
+func (pl *pipeline) countDeadLetters(p *proc, c *client, topic string, l ledger) map[jobNumber]int {
 	dead, seen := map[jobNumber]int{}, map[*api.Message]bool{}
 	for _, m := range c.deadLetters(p, topic, stageGroup) {
 		record, partition, offset, _ := api.Revive(m.Record, api.OriginOf(topic, stageGroup))

@@ -80,7 +80,7 @@ func (t *draft) drawLimits(d dice, storageOnly bool) {
 	set("recent-changes", "1", "4", "")
 	set("move-rate", "64KiB", "")
 	set("scrub-rate", "256KiB", "")
-	set("scrub-rest", "3s", "10s", "10s")
+	set("scrub-rest", "3s", "10s", "10s", "10s")
 	set("stall-after", "500ms", "")
 	set("steady-after", "1s", "3s", "")
 	set("rebuild-after", "1s", "5s", "")

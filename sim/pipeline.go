@@ -14,7 +14,6 @@ var stages = []string{"jobs", "cut", "sewn", "results"}
 
 const (
 	stageGroup       = "workers"
-	stagePartitions  = 2
 	workersPerStage  = 2
 	pipelineProducer = "submitter"
 )
@@ -48,7 +47,7 @@ type jobOutcome struct {
 func startPipeline(p *proc, c *client) *pipeline {
 	pl := &pipeline{world: p.world}
 	for i, topic := range stages {
-		c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: api.Settings{"partitions": api.SettingValue(strconv.Itoa(stagePartitions))}})
+		c.insist(p, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: api.Settings{"partitions": api.SettingValue(strconv.Itoa(pl.partitions()))}})
 		if i < len(stages)-1 {
 			group := groupPlan{order: api.ByKey, maxAttempts: 3}
 			c.insist(p, &api.Admin{Action: api.GroupCreate, Topic: topic, Group: stageGroup, Settings: group.settings()})
@@ -65,6 +64,8 @@ func startPipeline(p *proc, c *client) *pipeline {
 	pl.producer = pl.newSDK(p.newClient(pipelineProducer), p.plan.pipeline.Duration("patience", 10*time.Second))
 	return pl
 }
+
+func (pl *pipeline) partitions() int { return pl.plan.pipeline.Int("partitions", 2) }
 
 func workerName(i int) string { return "worker-" + strconv.Itoa(i+1) }
 

@@ -36,6 +36,8 @@ type world struct {
 	elected    *host                   // The same, of any shard.
 	hurt       *host                   // The one whose disk is damaged, until that is healed.
 
+	verified verified
+
 	reachable   []*host // Where clients connect.
 	connections int
 	calm        bool // The schedule is over, and no further fault strikes.

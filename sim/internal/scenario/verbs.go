@@ -33,7 +33,7 @@ var usages = map[Class][]string{
 		"limits ...",
 		"topic TOPIC ...",
 		"group TOPIC NAME ...",
-		"pipeline patience=DURATION",
+		"pipeline partitions=1|2|3 patience=DURATION",
 		"steward order=key|partition|none retain=DURATION",
 		"ending broken=minority ruin=bit-flip|wipe",
 	},
