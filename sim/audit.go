@@ -59,9 +59,9 @@ type fingerprint struct {
 
 // An auditedDisk is what recovery would find after the worst power cut.
 type auditedDisk struct {
-	epoch  int
-	replay *store.Replay
-	err    error
+	epoch, syncs int
+	replay       *store.Replay
+	err          error
 }
 
 func newAudit(w *world) audit {
@@ -93,10 +93,10 @@ func (a *audit) replay(h *host, shard wire.Shard) (*store.Image, error) {
 		d = &auditedDisk{epoch: h.disk.Epoch()}
 		d.replay, d.err = store.NewReplay(h.disk.Durable())
 		a.disks[h] = d
-	} else if d.err == nil {
+	} else if d.err == nil && d.syncs != h.disk.Syncs() {
 		d.err = d.replay.Advance()
 	}
-	if d.err != nil {
+	if d.syncs = h.disk.Syncs(); d.err != nil {
 		return nil, d.err
 	}
 	return d.replay.Image(shard), nil

@@ -21,10 +21,10 @@ type Disk struct {
 	// Capacity, unless zero, is how many bytes all files may hold.
 	Capacity int64
 
-	sectorBytes int
-	rootSyncs   int
-	lies        int
-	truth       *inode // While it lies: what really is on the disk.
+	sectorBytes      int
+	rootSyncs, syncs int
+	lies             int
+	truth            *inode // While it lies: what really is on the disk.
 }
 
 type inode struct {
@@ -159,6 +159,9 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 	if int(at) < len(file.synced) {
 		separate(file)
 	}
+	if end > cap(file.data) && int(at) >= len(file.data)/2 { // Doubling, where append would add a quarter.
+		file.data = slices.Grow(file.data, max(end-len(file.data), len(file.data)))
+	}
 	file.data = grow(file.data, int(at))
 	overwritten := copy(file.data[at:], data)
 	file.data = append(file.data, data[overwritten:]...)
@@ -191,6 +194,7 @@ func (d *Disk) Sync(name string) error {
 		file.dirty = nil
 		return ErrSync
 	}
+	d.syncs++
 	for _, sector := range file.dirty {
 		d.persist(file, sector, d.sectorBytes)
 	}
@@ -204,7 +208,7 @@ func (d *Disk) SyncDir(name string) error {
 	if err != nil {
 		return err
 	}
-	dir.durable, dir.changes = maps.Clone(dir.entries), nil
+	dir.durable, dir.changes, d.syncs = maps.Clone(dir.entries), nil, d.syncs+1
 	if dir == d.root {
 		d.rootSyncs++
 	}
@@ -284,3 +288,6 @@ func (d *Disk) cut(at *inode, random *rand.Rand, keep float64) {
 
 // Epoch changes whenever the durable names at the top of the disk may have.
 func (d *Disk) Epoch() int { return d.rootSyncs }
+
+// Syncs changes whenever anything durable may have, within an epoch.
+func (d *Disk) Syncs() int { return d.syncs }
