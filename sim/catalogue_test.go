@@ -62,7 +62,7 @@ func TestWipedNodeFoundsNothing(t *testing.T) {
 		restart()
 		s.await("the start", func() bool { return c.process != nil })
 		s.via(c)
-		s.last, _ = s.send(s.proc, &api.Admin{Action: api.ClusterInit})
+		s.last = s.send(s.proc, &api.Admin{Action: api.ClusterInit})
 		s.failure(api.Unavailable)
 
 		heal()

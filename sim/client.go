@@ -52,14 +52,14 @@ func frontends(hosts []*host) []*host {
 }
 
 // send makes one try. After trouble the client moves to another node.
-func (c *client) send(p *proc, req api.Request) (api.Response, *connection) {
+func (c *client) send(p *proc, req api.Request) api.Response {
 	conn := c.connected(p.world)
 	conn.deaf, c.deaf = c.deaf, false
 	response := p.call(conn, req)
 	if err, failed := response.(*api.Error); failed && err.Retry && conn == c.conn && c.oneIn(2) {
 		c.conn = nil
 	}
-	return response, conn
+	return response
 }
 
 // begin puts an operation in the history. Its call is the next event.
@@ -81,7 +81,7 @@ func (c *client) do(p *proc, op *lin.Op, req api.Request, tries int) api.Respons
 		if op.Connection = 0; try == 1 {
 			op.Connection = c.connected(p.world).id
 		}
-		response, _ := c.send(p, req)
+		response := c.send(p, req)
 		err, failed := response.(*api.Error)
 		doubt = doubt || response == nil || failed && err.Name == api.OutcomeUnknown
 		if (response == nil || failed && err.Retry) && try < tries {

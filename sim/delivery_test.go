@@ -39,7 +39,7 @@ func (s *script) settleAside(verb wire.Verb, messages ...api.Message) {
 	s.insist(s.proc, req)
 }
 
-func (s *script) try(req api.Request) { s.last, _ = s.send(s.proc, req) }
+func (s *script) try(req api.Request) { s.last = s.send(s.proc, req) }
 
 func longPoll() *api.Fetch {
 	return &api.Fetch{Topic: orders, Group: billing, Wait: api.Duration(30 * time.Second)}

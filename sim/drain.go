@@ -60,7 +60,7 @@ func (w *world) awaitDrain(p *proc, c *client, topic string, g groupPlan, partit
 	var response api.Response
 	group := g.name
 	drained := p.within(liveBound+g.leaseTime()+g.wait(math.MaxInt16), 200*time.Millisecond, func() bool {
-		response, _ = c.send(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
+		response = c.send(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
 		info, ok := response.(*api.GroupInfo)
 		// A group stops when too many dead letters wait for a topic that is among the broken.
 		return ok && (info.Ready+info.Leased+info.Waiting == 0 || len(w.reachable) < len(w.hosts) && info.DeadPending >= uint64(w.plan.limits.Leased)) &&

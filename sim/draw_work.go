@@ -26,7 +26,7 @@ func (t *draft) roundTrip() time.Duration { return 6*t.latency + 2*t.syncs }
 
 // amid returns a moment at which some wave's operations are under way.
 func (t *draft) amid(d dice) time.Duration {
-	return pick(d, t.waves...) + d.between(0, pick[time.Duration](d, 1, 1, 3)*t.roundTrip())
+	return pick(d, t.waves...) + d.between(0, pick(d, t.roundTrip(), t.roundTrip(), 3*t.roundTrip()))
 }
 
 func (t *draft) drawWork() {

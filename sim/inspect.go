@@ -6,7 +6,7 @@ import "github.com/detq/detq/internal/api"
 func (c *client) insist(p *proc, req api.Request) api.Response {
 	var response api.Response
 	done := p.until(func() bool {
-		response, _ = c.send(p, req)
+		response = c.send(p, req)
 		_, failed := response.(*api.Error)
 		return response != nil && !failed
 	})

@@ -48,7 +48,7 @@ func (c *client) reshape(p *proc, s *step, req *api.Admin, target *host) {
 	removable := h.removable
 	h.removable = removable || req.Action == api.ClusterRemove
 	p.reshaping++
-	c.last, _ = c.send(p, req)
+	c.last = c.send(p, req)
 	p.reshaping--
 	if err, failed := c.last.(*api.Error); failed && err.Name != api.OutcomeUnknown {
 		h.removable = removable

@@ -33,7 +33,7 @@ func (c *client) administer(p *proc, s *step) scenario.Answer {
 	if req.Action.OnCluster() && req.Action != api.ClusterStatus && req.Action != api.ClusterInit || s.Has("replicas") && req.Action == api.TopicUpdate {
 		c.reshape(p, s, req, target)
 	} else {
-		c.last, _ = c.send(p, req)
+		c.last = c.send(p, req)
 	}
 	if info, ok := c.last.(*api.Recovery); ok && info.Accepted || req.Action == api.ClusterRecover && says(c.last) == string(api.OutcomeUnknown) {
 		p.excess = cmp.Or(p.excess, s)

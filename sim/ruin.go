@@ -55,7 +55,7 @@ func (r *ruin) rot(start func()) {
 // readOn reads from a position for as long as it gets messages, and returns where it has got to.
 func (r *ruin) readOn(next int) (int, *api.Error) {
 	for {
-		response, _ := r.send(r.proc, &api.Read{Topic: r.topic, From: api.Position{Offset: wire.Offset(next + 1)}, Max: new(api.MaxMessages)})
+		response := r.send(r.proc, &api.Read{Topic: r.topic, From: api.Position{Offset: wire.Offset(next + 1)}, Max: new(api.MaxMessages)})
 		got, ok := response.(*api.Messages)
 		if err, failed := response.(*api.Error); failed {
 			return next, err

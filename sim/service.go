@@ -218,7 +218,7 @@ func (s *Service) finish(p *proc, c *client) {
 func (s *Service) whyBusy(p *proc, c *client) (why string, sum uint64) {
 	why, sum = "", 1
 	for _, t := range p.newest.Topics() {
-		response, _ := c.send(p, &api.Admin{Action: api.TopicShow, Topic: t.Name})
+		response := c.send(p, &api.Admin{Action: api.TopicShow, Topic: t.Name})
 		info, _ := response.(*api.TopicInfo)
 		for i := range t.Placement {
 			if info == nil || info.Partitions[i].Leader == "" || info.Partitions[i].Outbox > 0 {
@@ -228,7 +228,7 @@ func (s *Service) whyBusy(p *proc, c *client) (why string, sum uint64) {
 		}
 	}
 	for _, g := range s.consumed {
-		response, _ := c.send(p, &api.Admin{Action: api.GroupShow, Topic: g[0], Group: g[1]})
+		response := c.send(p, &api.Admin{Action: api.GroupShow, Topic: g[0], Group: g[1]})
 		if info, ok := response.(*api.GroupInfo); !ok || info.Ready+info.Leased+info.Waiting > 0 || len(info.Unavailable) > 0 {
 			why = fmt.Sprintf("group %s of %s is not empty: %s", g[1], g[0], describeGroup(response))
 		}

@@ -70,7 +70,7 @@ func (s *steward) newID() string {
 func (s *steward) persist(req api.Request) api.Response {
 	s.countOperations(1)
 	for ; ; s.sleep(s.between(0, 200*time.Millisecond)) {
-		response, _ := s.send(s.proc, req)
+		response := s.send(s.proc, req)
 		switch err, failed := response.(*api.Error); {
 		case failed && !err.Retry:
 			s.abort("steered", "%+v got the error %v", req, err)
