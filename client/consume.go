@@ -53,7 +53,7 @@ func WithLogger(logger *slog.Logger) ConsumeOption {
 // When ctx ends it waits for the running handlers. What has not been started, and what
 // then fails, is released: other consumers get it at once, and it loses no attempt.
 func (c *Client) Consume(ctx context.Context, topic, group string, handler Handler, opts ...ConsumeOption) error {
-	o := consumeOptions{session.ConsumerConfig{Topic: topic, Group: group, Name: link.ProcessName(), Workers: 1}, slog.Default()}
+	o := consumeOptions{session.ConsumerConfig{Topic: topic, Group: group, Name: link.ProcessName(), Workers: 1}, c.link.Logger()}
 	for _, opt := range opts {
 		opt(&o)
 	}

@@ -64,7 +64,7 @@ func (s *state) checkDeparture(m catalog.Member, e *entry) *api.Error {
 	for shard, layout := range cat.Layouts() {
 		name, need, live := cat.NameOf(shard), catalog.ManagerVoters(managers), liveManagers
 		if shard != wire.ManagerShard {
-			if need, live = copies(cat.TopicByID(shard.Topic()).Settings, len(layout.Replicas), brokers), liveBrokers; need > brokers && m.Roles.Has(wire.BrokerRole) {
+			if need, live = copies(cat.TopicByID(shard.Topic()).Settings, max(len(layout.Replicas), len(layout.Goal())), brokers), liveBrokers; need > brokers && m.Roles.Has(wire.BrokerRole) {
 				return api.ChangeRefused.Errorf("topic %q has %d replicas, and without node %s there would be %d brokers; "+
 					"join another first, or lower them with: detq topic update %s --replicas N", name.Topic, need, m.Name, brokers, name.Topic)
 			}

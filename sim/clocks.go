@@ -46,6 +46,7 @@ type clocks struct {
 	layoutsAt wire.Revision
 	stale     bool // A fault may have let nodes know their peers' clocks only from old beats.
 
+	skipped   time.Duration // By all wall clocks together, and by the true time.
 	lead, lag time.Duration // The most that any stamp has been off.
 }
 
@@ -92,11 +93,16 @@ func (w *world) mayLead() time.Duration {
 	return second + 2*drifted + time.Millisecond
 }
 
+func (w *world) trueTime() wire.Stamp { return wallStart.Add(w.clock.now + w.skipped) }
+
+// skip passes over a time in which nothing would happen.
+func (w *world) skip(d time.Duration) { w.skipped, w.stale = w.skipped+d, true }
+
 // beatTime is how old a peer's clock may be when it is read, with no fault.
 func (w *world) beatTime() time.Duration { return 2*w.plan.latency + 10*time.Millisecond }
 
 func (w *world) checkStamp(h *host, stamp wire.Stamp) {
-	off := time.Duration(stamp - wallStart.Add(w.clock.now))
+	off := time.Duration(stamp - w.trueTime())
 	switch {
 	case off > w.lead && off > w.mayLead():
 		w.fail("timely", "%s stamps an entry %s ahead of the true time, and the clocks explain %s", h.name, off, w.mayLead())

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strconv"
 	"time"
@@ -160,7 +159,7 @@ func (p *proc) startScriptedWorker(s *step) {
 		return nil
 	}
 	w.launch(&program{name: name, once: true, run: func(ctx context.Context, c *detq.Client) error {
-		err := c.Consume(ctx, w.plan.topicOf(&s.Line), w.plan.groupOf(&s.Line), handle, detq.WithLogger(slog.New(slog.DiscardHandler)))
+		err := c.Consume(ctx, w.plan.topicOf(&s.Line), w.plan.groupOf(&s.Line), handle)
 		if err != nil && ctx.Err() == nil {
 			w.object(s, "the worker has ended: %v; stop it first, with: stop-worker %s", err, name)
 		}

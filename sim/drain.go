@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -89,7 +90,7 @@ func (w *world) whyUnwell() string {
 			return h.name + " is down"
 		}
 		if s := h.process.node.Status(); s.NotReady != "" || s.ReplicasBehind > 0 || s.MembersAlive < s.Members {
-			return fmt.Sprintf("%s: %+v", h.name, s)
+			return fmt.Sprintf("%s sees %d of %d members and has %d replicas behind; %s", h.name, s.MembersAlive, s.Members, s.ReplicasBehind, cmp.Or(s.NotReady, "it says that it is ready"))
 		}
 	}
 	return ""

@@ -31,7 +31,7 @@ func drawPlan(cfg Config, service *Service) *plan {
 	t := &draft{plan: quietPlan(cfg.Seed, 0), kinds: cfg.Faults}
 	d := cfg.Seed.dice("shape")
 	t.drawKinds(d)
-	t.drawCluster(d, cfg.Nodes, service)
+	t.drawCluster(d, cfg, service)
 	t.drawWaves(d)
 	if service == nil {
 		t.drawTopics(d)
@@ -81,13 +81,16 @@ var apart = map[int][][]string{
 	},
 }
 
-func (t *draft) drawCluster(d dice, nodes int, service *Service) {
+func (t *draft) drawCluster(d dice, cfg Config, service *Service) {
 	least := 1
 	if service != nil {
 		least = service.replicas()
 	}
 	drawn := max(pick(d, 1, 1, 3, 3, 3, 3, 3, 3, 5), least)
-	l := newLine("cluster").number("nodes", min(max(cmp.Or(nodes, drawn), 1), MaxNodes)).number("zones", pick(d, 0, 0, 2, 3))
+	if slices.ContainsFunc(cfg.Faults, func(kind Fault) bool { return slices.Contains(harms, kind) }) { // On fewer, those would never strike.
+		drawn = max(drawn, 3)
+	}
+	l := newLine("cluster").number("nodes", min(max(cmp.Or(cfg.Nodes, drawn), 1), MaxNodes)).number("zones", pick(d, 0, 0, 2, 3))
 	l.span("latency", pick(d, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond))
 	l.span("sync", pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond))
 	t.set(l.number("founders", pick(d, 1, 1, 2)).number("compare-every", pick(d, 4, 32, 32, 64, 64, 64)).Line)

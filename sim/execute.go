@@ -13,13 +13,16 @@ import (
 
 	"github.com/detq/detq/linearizability"
 	"github.com/detq/detq/sim/internal/trace"
+	"github.com/detq/detq/transport"
 )
 
-// A run hangs if its time stands still for maxTasksAtOnce tasks, or passes maxSimTime; or if one task
-// takes up hangAfter, or the heap grows past maxHeapBytes during one. Only the last two depend on the machine.
+// A run hangs if its time stands still for maxTasksAtOnce tasks, or passes maxSimTime; if the nodes send more
+// than their budget; or if one task takes up hangAfter, or the heap grows past maxHeapBytes during one. Only the last two depend on the machine.
 const (
 	maxTasksAtOnce = 1_000_000
 	maxSimTime     = 6 * time.Hour
+	maxFramesEach  = 300_000
+	maxBytesEach   = 256 << 20
 	hangAfter      = 30 * time.Second
 	maxHeapBytes   = 4 << 30
 )
@@ -116,6 +119,8 @@ func (w *world) play(script func(*proc), until Event, seen *progress) {
 		}
 		if atOnce++; atOnce > maxTasksAtOnce {
 			w.fail("hang", "time stands still")
+		} else if data := w.traffic[transport.Data]; data.frames > maxFramesEach*w.made || data.bytes > maxBytesEach*uint64(w.made) {
+			w.fail("hang", "the nodes have sent %d frames with %d bytes, and still go on", data.frames, data.bytes)
 		} else if w.clock.now > maxSimTime {
 			w.fail("hang", "the run has not ended; it may last up to %s", maxSimTime)
 		}

@@ -275,7 +275,7 @@ func TestAFolderThatIsAnOldCopyRetiresItself(t *testing.T) {
 		s.sleep(time.Second)
 		start, before := b.takeDown(false), b.member
 		b.wipe()
-		b.disk = old
+		b.disk, s.audit.off = old, true // No node can know of that until its leader speaks.
 		start()
 		s.confirm(1)
 		s.awaitShape(s.proc)
@@ -386,5 +386,26 @@ func TestASnapshotBringsTheTrimsThatItStandsFor(t *testing.T) {
 		}
 		start()
 		s.sleep(10 * time.Second)
+	})
+}
+
+func TestAnOldCopyWithReplacedEntriesCommitsNoneOfThem(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		a, b, _ := s.cast()
+		s.via(a)
+		heal := s.isolate(a)
+		for range 2 { // Only A has these.
+			s.meanwhile(func(s *script) { s.publish(s.proc, s.message(), 1) })
+			s.sleep(100 * time.Millisecond)
+		}
+		honest, before := a.disk.Lie(), a.member
+		s.audit.off = true
+		s.via(b)
+		s.confirm(1)
+		heal()
+		s.sleep(6 * time.Second)
+		a.takeDown(true)()
+		honest()
+		s.await("A to give its folder up", func() bool { return a.member != before })
 	})
 }

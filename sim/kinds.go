@@ -46,18 +46,25 @@ var harms = []Fault{BitFlip, Truncate, Misdirect, Wipe}
 
 // ParseFaults reads a list of kinds with commas between, or "none".
 func ParseFaults(list string) ([]Fault, error) {
-	faults, known := []Fault{}, append(slices.Clone(defaultFaults), LyingFsync)
+	faults := []Fault{}
 	if list == "none" {
 		return faults, nil
 	}
 	for name := range strings.SplitSeq(list, ",") {
 		kind := Fault(strings.TrimSpace(name))
-		if !slices.Contains(known, kind) {
-			return nil, fmt.Errorf("there is no fault %s; give none, or some of %s", api.Quote(name), known)
+		if err := kind.check(); err != nil {
+			return nil, err
 		}
 		faults = append(faults, kind)
 	}
 	return faults, nil
+}
+
+func (f Fault) check() error {
+	if known := append(slices.Clone(defaultFaults), LyingFsync); !slices.Contains(known, f) {
+		return fmt.Errorf("there is no fault %s; give none, or some of %s", api.Quote(string(f)), known)
+	}
+	return nil
 }
 
 // kindOf returns the kind that a fault's verb counts as.

@@ -81,11 +81,11 @@ func (w *world) whyUnsettled() string {
 	}
 	for _, m := range cat.Members {
 		if h := w.host(m.Name); !m.Present() || m.State == api.Leaving || h == nil || h.member != m.ID {
-			return fmt.Sprintf("%+v is still a member", m)
+			return fmt.Sprintf("%s is still member %d, though it has left or lost that folder", m.Name, m.ID)
 		}
 	}
 	if len(cat.Members) != len(w.hosts) || cat.Rebalancing {
-		return fmt.Sprintf("the cluster is rebalancing, or %v are not the members %+v", w.names(), cat.Members)
+		return fmt.Sprintf("the cluster is rebalancing, or its %d members are not all of %v", len(cat.Members), w.names())
 	}
 	managers, brokers := cat.Keepers(wire.ManagerRole), cat.Keepers(wire.BrokerRole)
 	for shard, layout := range cat.Layouts() {
@@ -94,7 +94,7 @@ func (w *world) whyUnsettled() string {
 			keepers, want = brokers, cmp.Or(int(cat.TopicByID(shard.Topic()).Settings.Replicas), 3)
 		}
 		if why := whyMisplaced(layout, keepers, want); why != "" {
-			return fmt.Sprintf("%s %s: %+v %+v", cat.NameOf(shard), why, layout, layout.Move)
+			return fmt.Sprintf("%s %s: it is on %v, and bound for %v", cat.NameOf(shard), why, cat.Hosts(layout.Replicas), cat.Hosts(layout.Goal()))
 		}
 	}
 	return ""

@@ -68,7 +68,7 @@ func (p *process) running() bool { return p.host.process == p }
 
 func (p *process) time() machine.Time {
 	c, now := &p.host.clock, p.host.world.clock.now
-	return machine.Time{Now: machine.Instant(c.read(now) - p.origin), Wall: c.wall(now)}
+	return machine.Time{Now: machine.Instant(c.read(now) - p.origin), Wall: c.wall(now).Add(p.host.world.skipped)}
 }
 
 func (p *process) Frame(frame []byte) { p.give(machine.Frame(frame)) }
@@ -155,7 +155,7 @@ func (p *process) send(s machine.Send) {
 		w.audit.sent(h, s.Frame)
 	}
 	w.traffic[s.Class].frames++
-	w.traffic[s.Class].bytes += len(s.Frame)
+	w.traffic[s.Class].bytes += uint64(len(s.Frame))
 	if (w.lose == nil || !w.lose(h, s)) && !w.filtered(h, s) {
 		p.endpoint.Send(s.To, s.Class, s.Frame)
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -21,13 +22,15 @@ type program struct {
 	call  func(context.Context, *detq.Client, int) error
 	calls int
 
-	client *client
-	life   *life
+	fetched bool // In any of its lives.
+	client  *client
+	life    *life
 }
 
 // A life is one process of a program. It is a [link.Driver] whose waiting is done by procs.
 type life struct {
 	*sdk
+	of       *program
 	patience time.Duration
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -47,7 +50,7 @@ func (w *world) launch(g *program) {
 	if g.client == nil {
 		g.client = w.newClient("%s", g.name)
 	}
-	l := &life{}
+	l := &life{of: g}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.api, _ = detq.New(link.StandIn(func(cfg link.Config) link.Driver { // It fails only on a real connection.
 		l.sdk, l.patience = w.newSDK(g.client, cfg.Patience), cfg.Patience
@@ -108,10 +111,15 @@ func (l *life) poll() {
 	}
 }
 
+func (l *life) consumes(topic, group string) {
+	l.of.fetched = true
+	l.world.service.consumes(topic, group)
+}
+
 func (l *life) Call(ctx context.Context, request api.Request, patience time.Duration) (response api.Response, interrupted bool) {
 	var call *session.Call
 	if fetch, ok := request.(*api.Fetch); ok {
-		l.world.service.consumes(fetch.Topic, fetch.Group)
+		l.consumes(fetch.Topic, fetch.Group)
 	}
 	l.with(func(s *session.Session) { call = s.Do(request, patience, func(r api.Response) { response = r }) })
 	l.await(func() bool { return response != nil || ctx.Err() != nil })
@@ -171,7 +179,7 @@ func (l *life) Consume(ctx context.Context, cfg session.ConsumerConfig, handle l
 	if err := link.CheckConsumer(cfg); err != nil {
 		return err
 	}
-	l.world.service.consumes(cfg.Topic, cfg.Group)
+	l.consumes(cfg.Topic, cfg.Group)
 	var consumer *session.Consumer
 	var failure *api.Error
 	done := false
@@ -221,6 +229,9 @@ func (l *life) Sleep(ctx context.Context, d time.Duration) {
 	l.world.clock.After(d, l.poll)
 	l.await(func() bool { return l.world.clock.now >= due || ctx.Err() != nil })
 }
+
+// Logger is silent: the journal has what it would say, and shrinking would say it a thousand times.
+func (*life) Logger() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
 func (l *life) Patience() time.Duration { return l.patience }
 

@@ -20,7 +20,7 @@ func (s *script) atRest() (beats, bytes, data int) {
 	s.sleep(seconds * time.Second)
 	each := seconds * len(s.hosts)
 	return (s.traffic[transport.Beat].frames - before[transport.Beat].frames) / each,
-		(s.traffic[transport.Beat].bytes - before[transport.Beat].bytes) / each, s.traffic[transport.Data].frames - before[transport.Data].frames
+		int(s.traffic[transport.Beat].bytes-before[transport.Beat].bytes) / each, s.traffic[transport.Data].frames - before[transport.Data].frames
 }
 
 // The figures that this logs are those of docs/scaling.md.

@@ -14,9 +14,6 @@ import (
 	"github.com/detq/detq/sim/internal/scenario"
 )
 
-// serviceBound is how long a service may take to empty its groups, once the faults have ended.
-const serviceBound = 30 * time.Minute
-
 // A Service is a program's own code in one run. [Test] hands one to the function that describes it.
 //
 // That code runs on the simulator's clock, one publisher or handler at a time. So it must
@@ -99,7 +96,7 @@ func (s *Service) Now() time.Time {
 	if s.world == nil {
 		return wallStart.Time()
 	}
-	return wallStart.Add(s.world.clock.now).Time()
+	return s.world.trueTime().Time()
 }
 
 // IntN returns a number from 0 to n-1 that the seed decides.
@@ -107,7 +104,13 @@ func (s *Service) IntN(n int) int { return s.dice.IntN(n) }
 
 // Logf puts a line in the trace and in its story.
 func (s *Service) Logf(format string, args ...any) {
-	s.world.tell(s.world.running().name, format, args...)
+	switch w := s.world; {
+	case w == nil || w.over:
+	case w.current != nil && w.current.life != nil:
+		w.tell(w.current.life.name, format, args...)
+	default:
+		w.tell("service", format, args...)
+	}
 }
 
 func describeService(seed Seed, w *world, describe func(*Service)) *Service {
@@ -196,45 +199,4 @@ func (s *Service) require(checks []func() error) {
 			s.world.fail("invariant", "%v", err)
 		}
 	}
-}
-
-// finish waits until nothing moves any more, and then checks the invariants.
-func (s *Service) finish(p *proc, c *client) {
-	var why string
-	var before uint64
-	if !p.within(serviceBound, time.Second, func() bool {
-		var sum uint64
-		why, sum = s.whyBusy(p, c)
-		still := sum == before
-		before = sum
-		return why == "" && still
-	}) {
-		p.abort("drained", "%s after the last fault, %s; a handler may be failing for ever", serviceBound, why)
-	}
-	s.require(slices.Concat(s.always, s.eventually))
-}
-
-// whyBusy returns what the service has yet to get through, or "", and a sum that changes with every message stored.
-func (s *Service) whyBusy(p *proc, c *client) (why string, sum uint64) {
-	why, sum = "", 1
-	for _, t := range p.newest.Topics() {
-		response := c.send(p, &api.Admin{Action: api.TopicShow, Topic: t.Name})
-		info, _ := response.(*api.TopicInfo)
-		for i := range t.Placement {
-			if info == nil || info.Partitions[i].Leader == "" || info.Partitions[i].Outbox > 0 {
-				return "messages are still on their way out of " + t.Name, 0
-			}
-			sum += uint64(info.Partitions[i].Next)
-		}
-	}
-	for _, g := range s.consumed {
-		response := c.send(p, &api.Admin{Action: api.GroupShow, Topic: g[0], Group: g[1]})
-		if info, ok := response.(*api.GroupInfo); !ok || info.Ready+info.Leased+info.Waiting > 0 || len(info.Unavailable) > 0 {
-			why = fmt.Sprintf("group %s of %s is not empty: %s", g[1], g[0], describeGroup(response))
-		}
-	}
-	if slices.ContainsFunc(s.programs, func(g *program) bool { return g.life.open > 0 && !g.life.dead }) {
-		why = "a publish has no outcome"
-	}
-	return why, sum
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"regexp"
 	"runtime"
 	"strings"
@@ -33,8 +32,7 @@ func counting(handle func(s *Service, ctx context.Context, d *detq.Delivery) err
 			return err
 		})
 		s.Consumer("c", func(ctx context.Context, c *detq.Client) error {
-			return c.Consume(ctx, "in", "g", func(ctx context.Context, d *detq.Delivery) error { return handle(s, ctx, d) },
-				detq.WithLogger(slog.New(slog.DiscardHandler)))
+			return c.Consume(ctx, "in", "g", func(ctx context.Context, d *detq.Delivery) error { return handle(s, ctx, d) })
 		})
 		s.AtEnd(func() error { return nil })
 	}
@@ -142,6 +140,10 @@ func TestAServicesMistakesAreNamed(t *testing.T) {
 		"its topic is missing": func(s *Service) { s.Group("t", "g", nil) },
 		"two processes":        func(s *Service) { s.Consumer("c", nil); s.Consumer("c", nil) },
 		"it has no invariant":  func(s *Service) { s.Topic("t", nil); s.Consumer("c", nil) },
+		"also with no call": func(s *Service) {
+			relay(s)
+			s.AtEnd(func() error { s.Logf("checks"); return errors.New("never") })
+		},
 		"has no group": func(s *Service) {
 			relay(s)
 			s.Consumer("lost", func(ctx context.Context, c *detq.Client) error { return c.Consume(ctx, "in", "nobody", nil) })
@@ -164,5 +166,37 @@ func TestAHandlerThatAlwaysFailsIsNoPass(t *testing.T) {
 	r := drawPlan(Config{Nodes: 1, Faults: []Fault{}}, describeService(0, nil, describe)).with(describe).execute(watch{})
 	if r.OK || r.Violation.Checker != "drained" {
 		t.Fatalf("got %+v", r.Violation)
+	}
+}
+
+func TestHoursOfBackoffAndASlowStartAreWaitedFor(t *testing.T) {
+	failure := failureOf(t, TestConfig{Seeds: 3, Faults: []Fault{Crash}}, func(s *Service) {
+		attempts, began := 0, s.Now()
+		s.Logf("is described")
+		s.Topic("in", nil)
+		s.Group("in", "g", nil)
+		s.Publisher("p", 1, func(ctx context.Context, c *detq.Client, _ int) error {
+			_, err := c.Publish(ctx, detq.Message{Topic: "in"})
+			return err
+		})
+		s.Consumer("c", func(ctx context.Context, c *detq.Client) error {
+			s.Sleep(ctx, 50*time.Second)
+			return c.Consume(ctx, "in", "g", func(_ context.Context, d *detq.Delivery) error {
+				attempts = d.Attempt
+				return errors.New("poison")
+			})
+		})
+		s.AtEnd(func() error {
+			if took := s.Now().Sub(began); attempts != 10 || took < 5*time.Hour || took > 6*time.Hour {
+				return fmt.Errorf("%d attempts in %s", attempts, took)
+			}
+			return nil
+		})
+	})
+	if failure != "" {
+		t.Fatal(failure)
+	}
+	if failure := failureOf(t, TestConfig{Faults: []Fault{"crash,consumer"}}, relay); !strings.Contains(failure, "there is no fault") {
+		t.Fatalf("with a list for a kind: %s", failure)
 	}
 }

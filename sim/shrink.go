@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,20 +11,22 @@ import (
 	"time"
 
 	"github.com/detq/detq/sim/internal/scenario"
+	"github.com/detq/detq/sim/internal/trace"
 )
 
 // A shrinker takes away from a failing run whatever it can fail without.
 type shrinker struct {
-	ctx      context.Context
-	best     *plan
-	lines    []scenario.Line // Its.
-	checker  string
-	lost     bool  // The failure is a lost message, and is to stay one.
-	most     Event // A candidate that takes more events is no smaller.
-	seeds    int   // How many timings each candidate gets.
-	runs     int
-	changes  int
-	progress func(runs, steps int)
+	ctx       context.Context
+	best      *plan
+	lines     []scenario.Line // Its.
+	checker   string
+	lost      bool  // The failure is a lost message, and is to stay one.
+	most      Event // A candidate that takes more events is no smaller.
+	keepCalls bool  // A service's invariant counts on them all.
+	seeds     int   // How many timings each candidate gets.
+	runs      int
+	changes   int
+	progress  func(runs, steps int)
 }
 
 // Shrink returns a trace with as few faults and operations as it can find, in which the same
@@ -39,6 +42,7 @@ func (t *Trace) Shrink(ctx context.Context, progress func(runs, steps int)) (*Tr
 		return nil, fmt.Errorf("a failure of the %s checker such as this cannot be shrunk: a smaller run would not show the same, or never end", v.Checker)
 	}
 	s := &shrinker{ctx: ctx, best: p, checker: t.file.Violation.Checker, most: Event(2*len(t.file.Events) + 10_000), seeds: 1, progress: progress}
+	s.keepCalls = p.failsWhenIdle(t.violation())
 	s.lost = strings.Contains(t.file.Violation.Description, "is lost")
 	if s.lines = p.lines(); !s.try(s.lines) && ctx.Err() == nil {
 		return nil, fmt.Errorf("the %s checker no longer fails on this build; see what has changed with: detq sim replay", s.checker)
@@ -52,6 +56,7 @@ func (t *Trace) Shrink(ctx context.Context, progress func(runs, steps int)) (*Tr
 // shrink goes round until nothing helps. Taking a step away changes the timing of all that follows,
 // which may be what the failure needs, so later rounds give each candidate other timings too.
 func (s *shrinker) shrink() {
+	s.pin()
 	for _, s.seeds = range []int{1, 4} {
 		for before := -1; before != s.changes && s.ctx.Err() == nil; {
 			before = s.changes
@@ -71,7 +76,7 @@ func (s *shrinker) shrink() {
 func (s *shrinker) try(lines []scenario.Line) bool {
 	for i := 0; i < s.seeds && s.ctx.Err() == nil; i++ {
 		p, err := compile((s.best.seed+Seed(i))%(MaxSeed+1), lines)
-		if err != nil {
+		if err != nil || s.keepCalls && p.calls() < s.best.calls() {
 			return false
 		}
 		p.name = s.best.name
@@ -83,6 +88,46 @@ func (s *shrinker) try(lines []scenario.Line) bool {
 		}
 	}
 	return false
+}
+
+func (p *plan) calls() (n int) {
+	for _, s := range p.schedule {
+		if s.Verb == "call" {
+			n++
+		}
+	}
+	return n
+}
+
+// pin gives each fault the nodes that it has struck, and one that was aimed its time. Otherwise all that
+// decides who leads, or when a mark is reached, would seem to matter.
+func (s *shrinker) pin() {
+	events := s.best.execute(watch{record: true}).events
+	lines, struck, first := slices.Clone(s.lines), map[int]bool{}, len(s.best.settings)
+	var began time.Duration
+	for _, e := range events {
+		if e.Kind == trace.Phase && e.Name == "schedule" {
+			began = e.At
+		}
+		if e.Kind != trace.Fault || e.Step == 0 || struck[e.Step] || e.Node == "" {
+			continue
+		}
+		l := lines[first+e.Step-1]
+		if struck[e.Step] = true; !l.Timed || l.Has("phase") || l.Has("after") || len(l.Words) == 0 {
+			continue
+		}
+		if l.Has("at") {
+			l = l.Without("at")
+			l.At, l.Words = e.At-began, []string{e.Node}
+		} else if l.Words[0] != "all" && !strings.Contains(l.Words[0], ",") {
+			l.Words = []string{e.Node}
+		}
+		lines[first+e.Step-1] = l
+	}
+	if steps := lines[first:]; !slices.ContainsFunc(steps, func(l scenario.Line) bool { return !l.Timed }) {
+		slices.SortStableFunc(steps, func(a, b scenario.Line) int { return cmp.Compare(a.At, b.At) })
+	}
+	s.try(lines)
 }
 
 // drop tries the lines without some.

@@ -57,7 +57,7 @@ func test(name string, cfg TestConfig, describe func(*Service)) error {
 		return fmt.Errorf("sim: there are %d seeds and %d nodes; give 0 for the defaults, or %d to %d nodes", cfg.Seeds, cfg.Nodes, outline.replicas(), MaxNodes)
 	}
 	for _, kind := range cfg.Faults {
-		if _, err := ParseFaults(string(kind)); err != nil {
+		if err := kind.check(); err != nil {
 			return fmt.Errorf("sim: %w", err)
 		}
 	}
@@ -97,6 +97,16 @@ func (p *plan) with(service func(*Service)) *plan {
 	return p
 }
 
+// failsWhenIdle reports whether a service breaks an invariant although nothing happens.
+func (p *plan) failsWhenIdle(v *Violation) bool {
+	if v.Checker != "invariant" {
+		return false
+	}
+	idle := *p
+	idle.schedule = nil
+	return !idle.execute(watch{}).OK
+}
+
 func replayTest(name, path string, describe func(*Service)) (mine bool, err error) {
 	t, err := OpenTrace(path)
 	if err != nil || t.Test() != name {
@@ -124,7 +134,12 @@ func report(name string, cfg TestConfig, p *plan, r Result) error {
 	if shrunk, err := t.Shrink(ctx, func(int, int) {}); err == nil { // A hang, or chance in the service, cannot be shrunk.
 		t = shrunk
 	}
-	text := fmt.Sprintf("seed %d fails the %s checker:\n\n%s\n", r.Seed, r.Violation.Checker, t.Story())
+	first, _, _ := strings.Cut(r.Violation.Description, "\n")
+	text := fmt.Sprintf("seed %d fails the %s checker, %s\n\n%s\n", r.Seed, r.Violation.Checker, printable(first), t.Story())
+	if p.failsWhenIdle(r.Violation) {
+		text += "\nIt fails also with no call and no fault, so no call was taken out. Make all state inside the function that\n" +
+			"describes the service, and let invariants count what was sent.\n"
+	}
 	dir, _ := filepath.Abs(cmp.Or(cfg.TraceDir, filepath.Join(os.TempDir(), "detq-traces"))) // If that fails, saving does.
 	path := filepath.Join(dir, fmt.Sprintf("%.100s-seed-%d.trace", unsafeInName.ReplaceAllString(name, "_"), r.Seed))
 	if err := t.Save(path); err != nil {

@@ -146,6 +146,7 @@ func (t *Trace) plan() (*plan, error) {
 // A Replay is what came of running a trace again.
 type Replay struct {
 	Result
+	Recorded   Event       `json:"recorded_events"`      // Zero if the run brought its process down, which leaves nothing to compare.
 	Divergence *Divergence `json:"divergence,omitempty"` // Nil if it was the same, event for event.
 	Stopped    string      `json:"stopped_at,omitempty"` // The last event, if it was not to run to its end.
 	States     []NodeState `json:"states,omitempty"`     // How the nodes then stood.
@@ -167,7 +168,7 @@ func (t *Trace) Replay(until Event) (*Replay, error) {
 		return nil, err
 	}
 	o, recorded := p.execute(watch{record: true, until: until}), t.file.Events
-	r := &Replay{Result: o.Result, States: o.states}
+	r := &Replay{Result: o.Result, Recorded: Event(len(recorded)), States: o.states}
 	switch {
 	case until > o.Events && !o.stuck:
 		return nil, fmt.Errorf("the run ends at event %d; give an event from 1 to that", o.Events)

@@ -51,8 +51,13 @@ type world struct {
 	lose func(from *host, s machine.Send) bool
 
 	history   linearizability.History
-	traffic   [2]struct{ frames, bytes int } // By class.
+	traffic   [2]traffic // By class.
 	violation *Violation
+}
+
+type traffic struct {
+	frames int
+	bytes  uint64
 }
 
 func newWorld(p *plan) *world {

@@ -56,13 +56,18 @@ func (r *Replica) fromLeader(envelope *wire.Raft) {
 	switch {
 	case m.GetType() == pb.MsgSnap && m.GetSnapshot().GetMetadata().GetIndex() > status.GetCommit():
 		r.startPull(m)
-	case m.GetType() == pb.MsgHeartbeat && wire.Index(m.GetCommit()) > r.log.Last():
-		r.host.store.Condemn(fmt.Errorf("%w: shard %s ends at entry %d, but had confirmed entry %d to its leader; "+
-			"the disk has lost synced data, or the folder is an old copy", store.ErrDamaged, r.shard, r.log.Last(), m.GetCommit()))
+	case m.GetType() == pb.MsgHeartbeat && r.lacks(wire.Index(m.GetCommit()), wire.Term(m.GetLogTerm())):
+		r.host.store.Condemn(fmt.Errorf("%w: shard %s lacks entry %d, which it had confirmed to its leader; "+
+			"the disk has lost synced data, or the folder is an old copy", store.ErrDamaged, r.shard, m.GetCommit()))
 		r.host.close(r.shard)
 	default:
 		r.step(m)
 	}
+}
+
+// lacks reports whether the log ends before an index, or has an entry of another term there. The term may be unknown.
+func (r *Replica) lacks(index wire.Index, term wire.Term) bool {
+	return index > r.log.Last() || term != 0 && index >= r.log.Base.Index && r.termAt(index) != term
 }
 
 // fromCandidate takes a request for a vote or a pre-vote.

@@ -119,7 +119,7 @@ func (h *Host) askPeer(m *mending) {
 	peers := without(r.roster.Voters, append(m.damaged, r.id)...)
 	r.unmendable = r.unmendable || len(peers) == 0
 	peers = slices.DeleteFunc(peers, func(p wire.ReplicaID) bool { return !h.pulse.Alive(p.Node()) })
-	if r.dropped || m.tries >= mendRounds*len(peers) {
+	if r.dropped || len(peers) == 0 || m.tries >= mendRounds*(len(peers)+len(m.damaged)) {
 		h.mender.current, h.mender.restAt = nil, h.env.Now.Add(h.restAfter(m))
 		if r.helpless == nil {
 			r.helpless = map[wire.Offset][]wire.ReplicaID{}

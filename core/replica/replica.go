@@ -189,6 +189,10 @@ func (r *Replica) send(m *pb.Message) {
 		if envelope.Commit <= r.log.Last() {
 			envelope.CommitTerm = r.termAt(envelope.Commit)
 		}
+	case pb.MsgHeartbeat: // Raft leaves this field empty, and takes the follower's word that its log is ours.
+		if commit := wire.Index(m.GetCommit()); commit >= r.log.Base.Index && commit <= r.log.Last() {
+			m.LogTerm = new(uint64(r.termAt(commit)))
+		}
 	default:
 	}
 	r.host.env.Send(wire.ReplicaID(m.GetTo()).Node(), envelope)

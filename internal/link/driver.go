@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -25,6 +26,7 @@ type Driver interface {
 	Now() machine.Instant
 	Sleep(ctx context.Context, d time.Duration)
 	Patience() time.Duration
+	Logger() *slog.Logger
 	Close()
 }
 

@@ -9,6 +9,7 @@ import (
 	crand "crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"regexp"
 	"strconv"
@@ -166,6 +167,9 @@ func (l *Link) Close() {
 		l.with((*session.Session).Close)
 	})
 }
+
+// Logger returns where a consumer logs, unless it is told otherwise.
+func (*Link) Logger() *slog.Logger { return slog.Default() }
 
 // Patience returns for how long requests are tried again by default.
 func (l *Link) Patience() time.Duration { return l.cfg.Patience }

@@ -115,8 +115,8 @@ func create(disk machine.Disk, id Identity) error {
 			return err
 		}
 	}
-	for lap := range uint64(len(walFiles)) {
-		if err := createWAL(disk, id, cursor{Lap: lap}); err != nil {
+	for _, name := range walFiles {
+		if err := createWAL(disk, id, name, 0); err != nil {
 			return err
 		}
 	}
@@ -130,18 +130,18 @@ func create(disk machine.Disk, id Identity) error {
 	return writeIdentity(disk, id)
 }
 
-func createWAL(disk machine.Disk, id Identity, at cursor) error {
+func createWAL(disk machine.Disk, id Identity, name string, synced Ticket) error {
 	// Written, not merely allocated: only then does a frame's sync change no metadata.
 	zeros := make([]byte, id.SectorBytes)
 	for written := int64(0); written < id.WALBytes; written += int64(len(zeros)) {
-		if err := disk.WriteAt(at.file(), written, zeros); err != nil {
+		if err := disk.WriteAt(name, written, zeros); err != nil {
 			return err
 		}
 	}
-	if err := writeMark(disk, id, at); err != nil {
+	if err := writeSlot(disk, id, name, int64(synced%2), synced); err != nil {
 		return err
 	}
-	return disk.Sync(at.file())
+	return disk.Sync(name)
 }
 
 // checkUnused refuses a folder that has lost its identity, or that is not detq's.

@@ -131,14 +131,15 @@ type renewJob struct {
 func (*renewJob) Lane() machine.Lane { return machine.LogLane }
 
 func (j *renewJob) Run(disk machine.Disk) error {
-	at := cursor{Ticket: j.durable}
-	if at.file() != j.name {
-		at.Lap++
-	}
-	if err := disk.Remove(j.name); err != nil {
+	// Under another name first: after a failed sync it would look whole, and never reach the disk.
+	fresh := j.name + ".new"
+	if err := disk.Remove(fresh); err != nil {
 		return err
 	}
-	if err := createWAL(disk, j.identity, at); err != nil {
+	if err := createWAL(disk, j.identity, fresh, j.durable); err != nil {
+		return err
+	}
+	if err := disk.Rename(fresh, j.name); err != nil {
 		return err
 	}
 	return errors.Join(mendMarks(disk, j.identity), disk.Sync(j.name), disk.SyncDir(walDir))

@@ -7,10 +7,12 @@ import (
 	"iter"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -114,6 +116,7 @@ func (o *sweepOptions) sweep(cmd *cobra.Command, jobs []sweep.Job) error {
 	if err != nil {
 		return err
 	}
+	signal.Ignore(syscall.SIGPIPE) // A closed pipe must not cost the report.
 	var tally sweep.Tally
 	var junit *os.File
 	if o.junit != "" { // Now, so that a wrong path costs no run.

@@ -108,6 +108,8 @@ func describeReplay(t *table, r *sim.Replay, until uint64) {
 	if d := r.Divergence; d != nil {
 		t.linef("Event %d is the first that differs from the trace, which release %s has recorded.", d.Event, cell(d.Release))
 		t.linef("  recorded: %s\n  replayed: %s", d.Recorded, d.Replayed)
+	} else if r.Recorded == 0 {
+		t.linef("The trace has no recording to compare, since its run ended its process.")
 	} else if r.Stopped == "" && r.TraceHash != "" {
 		t.linef("All %d events are as recorded, with the hash %s.", r.Events, r.TraceHash)
 	}
