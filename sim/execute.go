@@ -30,9 +30,10 @@ const (
 // A watch says what is wanted of a run besides its result.
 type watch struct {
 	record   bool
-	until    Event         // If set, it stops after the task that reaches this event, with no verdict.
-	most     Event         // If set, it is given up there.
-	patience time.Duration // If set, it takes the place of hangAfter.
+	until    Event           // If set, it stops after the task that reaches this event, with no verdict.
+	most     Event           // If set, it is given up there.
+	giveUp   <-chan struct{} // Or when this is closed.
+	patience time.Duration   // If set, it takes the place of hangAfter.
 }
 
 // An outcome is all that came of a run.
@@ -68,9 +69,9 @@ func (w *world) supervise(wt watch, script func(*proc)) outcome {
 			w.stopProcs()
 			done <- outcome{w.result(), w.recorded, w.history, states, false}
 		}()
-		if w.play(script, cmp.Or(wt.until, wt.most, math.MaxUint64), &seen); wt.until != 0 {
+		if ended := w.play(script, wt, &seen); wt.until != 0 {
 			states = w.states()
-		} else if wt.most == 0 || w.events < wt.most {
+		} else if ended {
 			w.judge()
 		}
 		w.over = true
@@ -103,14 +104,19 @@ func (v *Violation) stuck() bool {
 	return v != nil && v.Checker == "hang" && strings.HasPrefix(v.Description, neverEnds)
 }
 
-// play runs a script until it ends, a checker objects, or an event is reached.
-func (w *world) play(script func(*proc), until Event, seen *progress) {
-	done := false
+// play runs a script until it ends or a checker objects. It reports false if it is stopped before that.
+func (w *world) play(script func(*proc), wt watch, seen *progress) bool {
+	done, until := false, cmp.Or(wt.until, wt.most, math.MaxUint64)
 	w.spawn(func(p *proc) {
 		script(p)
 		done = true
 	})
 	for tasks, atOnce := uint64(1), 0; !done && w.violation == nil && w.events < until; tasks++ {
+		select {
+		case <-wt.giveUp:
+			return false
+		default:
+		}
 		seen.tasks.Store(tasks)
 		seen.events.Store(uint64(w.events))
 		before := w.clock.now
@@ -125,6 +131,7 @@ func (w *world) play(script func(*proc), until Event, seen *progress) {
 			w.fail("hang", "the run has not ended; it may last up to %s", maxSimTime)
 		}
 	}
+	return done || w.violation != nil
 }
 
 // judge checks the history. What clients saw is what matters of a disk that lies, so then that comes first.

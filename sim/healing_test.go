@@ -390,8 +390,10 @@ func TestASnapshotBringsTheTrimsThatItStandsFor(t *testing.T) {
 }
 
 func TestAnOldCopyWithReplacedEntriesCommitsNoneOfThem(t *testing.T) {
-	play(t, 3, nil, func(s *script) {
-		a, b, _ := s.cast()
+	const brokers = wire.BrokerRole | wire.FrontendRole // So that A has no other log to give it away.
+	play(t, 4, func(p *plan) { p.roles = []wire.Roles{brokers, brokers, brokers, wire.ManagerRole} }, func(s *script) {
+		a := s.leader()
+		b := without(s.hosts[:3], []*host{a})[0]
 		s.via(a)
 		heal := s.isolate(a)
 		for range 2 { // Only A has these.
@@ -402,8 +404,9 @@ func TestAnOldCopyWithReplacedEntriesCommitsNoneOfThem(t *testing.T) {
 		s.audit.off = true
 		s.via(b)
 		s.confirm(1)
+		s.sleep(5 * time.Second) // A's front end gives those up.
 		heal()
-		s.sleep(6 * time.Second)
+		s.sleep(2 * time.Second)
 		a.takeDown(true)()
 		honest()
 		s.await("A to give its folder up", func() bool { return a.member != before })

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/detq/detq/sim/internal/scenario"
-	"github.com/detq/detq/sim/internal/trace"
 )
 
 // A shrinker takes away from a failing run whatever it can fail without.
@@ -56,18 +54,20 @@ func (t *Trace) Shrink(ctx context.Context, progress func(runs, steps int)) (*Tr
 // shrink goes round until nothing helps. Taking a step away changes the timing of all that follows,
 // which may be what the failure needs, so later rounds give each candidate other timings too.
 func (s *shrinker) shrink() {
-	s.pin()
 	for _, s.seeds = range []int{1, 4} {
 		for before := -1; before != s.changes && s.ctx.Err() == nil; {
 			before = s.changes
 			s.dropClasses()
-			s.dropRuns()
+			s.dropRuns(isFault)
+			s.steadyFaults()
+			s.dropRuns(isStep)
 			s.dropSettings()
 			s.dropOptions()
 		}
 	}
 	s.seeds = 1
 	s.drop(func(l scenario.Line) bool { return l.Verb == "heal" })
+	s.narrowFaults()
 	s.closeGaps()
 	s.roundTimes()
 }
@@ -80,7 +80,7 @@ func (s *shrinker) try(lines []scenario.Line) bool {
 			return false
 		}
 		p.name = s.best.name
-		v := p.with(s.best.service).execute(watch{most: s.most}).Violation
+		v := p.with(s.best.service).execute(watch{most: s.most, giveUp: s.ctx.Done()}).Violation
 		s.runs++
 		if s.progress(s.runs, len(s.best.schedule)); v != nil && v.Checker == s.checker && (!s.lost || strings.Contains(v.Description, "is lost")) {
 			s.best, s.lines, s.changes = p, p.lines(), s.changes+1
@@ -99,37 +99,6 @@ func (p *plan) calls() (n int) {
 	return n
 }
 
-// pin gives each fault the nodes that it has struck, and one that was aimed its time. Otherwise all that
-// decides who leads, or when a mark is reached, would seem to matter.
-func (s *shrinker) pin() {
-	events := s.best.execute(watch{record: true}).events
-	lines, struck, first := slices.Clone(s.lines), map[int]bool{}, len(s.best.settings)
-	var began time.Duration
-	for _, e := range events {
-		if e.Kind == trace.Phase && e.Name == "schedule" {
-			began = e.At
-		}
-		if e.Kind != trace.Fault || e.Step == 0 || struck[e.Step] || e.Node == "" {
-			continue
-		}
-		l := lines[first+e.Step-1]
-		if struck[e.Step] = true; !l.Timed || l.Has("phase") || l.Has("after") || len(l.Words) == 0 {
-			continue
-		}
-		if l.Has("at") {
-			l = l.Without("at")
-			l.At, l.Words = e.At-began, []string{e.Node}
-		} else if l.Words[0] != "all" && !strings.Contains(l.Words[0], ",") {
-			l.Words = []string{e.Node}
-		}
-		lines[first+e.Step-1] = l
-	}
-	if steps := lines[first:]; !slices.ContainsFunc(steps, func(l scenario.Line) bool { return !l.Timed }) {
-		slices.SortStableFunc(steps, func(a, b scenario.Line) int { return cmp.Compare(a.At, b.At) })
-	}
-	s.try(lines)
-}
-
 // drop tries the lines without some.
 func (s *shrinker) drop(which func(scenario.Line) bool) {
 	if rest := slices.DeleteFunc(slices.Clone(s.lines), which); len(rest) < len(s.lines) {
@@ -144,7 +113,8 @@ func (s *shrinker) edit(i int, l scenario.Line) bool {
 	return l.Check() == nil && s.try(lines)
 }
 
-func isStep(l scenario.Line) bool { return l.Class() != scenario.Setting }
+func isStep(l scenario.Line) bool  { return l.Class() != scenario.Setting }
+func isFault(l scenario.Line) bool { return l.Class() == scenario.Fault }
 
 // dropClasses takes away whole workloads, clients and kinds of fault, which is quicker than by halves.
 func (s *shrinker) dropClasses() {
@@ -167,21 +137,26 @@ func (s *shrinker) dropClasses() {
 	}
 }
 
-// dropRuns takes away ever shorter runs of steps, from the end.
-func (s *shrinker) dropRuns() {
-	for size := (len(s.best.schedule) + 1) / 2; size > 0 && s.ctx.Err() == nil; size = min(size/2, (len(s.best.schedule)+1)/2) {
-		for end, first := s.endOfSteps(), len(s.best.settings); end > first; end -= size {
-			s.try(slices.Delete(slices.Clone(s.lines), max(end-size, first), end))
+// dropRuns takes away ever shorter runs of some sort of steps, from the end. It spares a last
+// line that heals: without that some idle fault would stay, only to keep the schedule open.
+func (s *shrinker) dropRuns(sort func(scenario.Line) bool) {
+	places := func() (all []int) {
+		for i, l := range s.lines {
+			if sort(l) && (l.Verb != "heal" || i < len(s.lines)-1) {
+				all = append(all, i)
+			}
+		}
+		return all
+	}
+	for size := (len(places()) + 1) / 2; size > 0 && s.ctx.Err() == nil; size = min(size/2, (len(places())+1)/2) {
+		for left := places(); len(left) > 0; left = left[:max(len(left)-size, 0)] {
+			lines := slices.Clone(s.lines)
+			for _, i := range slices.Backward(left[max(len(left)-size, 0):]) {
+				lines = slices.Delete(lines, i, i+1)
+			}
+			s.try(lines)
 		}
 	}
-}
-
-// endOfSteps spares a last line that heals. Without it some idle fault would stay, only to keep the schedule open.
-func (s *shrinker) endOfSteps() int {
-	if n := len(s.lines); s.lines[n-1].Verb == "heal" {
-		return n - 1
-	}
-	return len(s.lines)
 }
 
 func (s *shrinker) dropSettings() {
