@@ -2,7 +2,7 @@ package sim
 
 import "testing"
 
-// BenchmarkSeeds runs default seeds, checkers included. Use -cpu 1 and -benchtime 200x.
+// BenchmarkSeeds runs default seeds, checkers included, for profiles. Use GOGC=1600, -cpu 1 and -benchtime 200x.
 func BenchmarkSeeds(b *testing.B) {
 	var seed Seed
 	for b.Loop() {

@@ -33,7 +33,7 @@ func (c *client) groupInfo(p *proc, topic, group string) (info *api.GroupInfo) {
 		info = c.insist(p, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group}).(*api.GroupInfo)
 		return len(info.Unavailable) == 0
 	}) {
-		p.abort("live", "group %s of %s cannot be seen whole: %+v", group, topic, info)
+		p.abort("live", "group %s of %s cannot be seen whole: %s", group, topic, describeGroup(info))
 	}
 	return info
 }
@@ -45,7 +45,7 @@ func (c *client) deadLetters(p *proc, topic, group string) (letters []api.Messag
 		info = c.groupInfo(p, topic, group)
 		return info.DeadPending == 0
 	}) {
-		p.abort("live", "the dead letters of group %s of %s do not leave: %+v", group, topic, info)
+		p.abort("live", "the dead letters of group %s of %s do not leave: %s", group, topic, describeGroup(info))
 	}
 	if info.DeadLettered > 0 {
 		letters = c.scan(p, info.Settings.DLQ, 0)

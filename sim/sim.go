@@ -63,7 +63,25 @@ const twiceEvery = 32
 
 // Run simulates one seed. A panic or a hang in it is a violation like any other, but
 // a goroutine that hangs cannot be ended: do not go on for long in that process.
-func Run(cfg Config) Result { return cfg.plan().run() }
+// A config that is out of range gets a violation that is undecided.
+func Run(cfg Config) Result {
+	if err := cfg.check(); err != nil {
+		return Result{Seed: cfg.Seed, Violation: &Violation{Checker: "config", Description: err.Error(), Undecided: true}}
+	}
+	return cfg.plan().run()
+}
+
+func (cfg Config) check() error {
+	if cfg.Seed > MaxSeed || cfg.Nodes < 0 || cfg.Nodes > MaxNodes {
+		return fmt.Errorf("there are %d nodes, and the seed is %d; give up to %d nodes, and a seed below 2^53", cfg.Nodes, cfg.Seed, MaxNodes)
+	}
+	for _, kind := range cfg.Faults {
+		if err := kind.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (cfg Config) plan() *plan {
 	if cfg.Scenario == nil {

@@ -68,6 +68,14 @@ func TestOnlyTheFaultsThatAreAskedForStrike(t *testing.T) {
 	}
 }
 
+func TestAConfigOutOfRangeIsNoPass(t *testing.T) {
+	for _, cfg := range []Config{{Nodes: MaxNodes + 1}, {Seed: MaxSeed + 1}, {Faults: []Fault{"gremlins"}}} {
+		if r := Run(cfg); r.OK || r.Violation.Checker != "config" {
+			t.Errorf("%+v: got %+v", cfg, r)
+		}
+	}
+}
+
 func TestAPanicFailsOnlyItsSeed(t *testing.T) {
 	for _, story := range []func(*script){
 		func(*script) { panic("boom") },

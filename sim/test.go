@@ -53,13 +53,11 @@ func test(name string, cfg TestConfig, describe func(*Service)) error {
 	if err := outline.check(); err != nil {
 		return fmt.Errorf("sim: the service cannot run: %w", err)
 	}
-	if cfg.Seeds < 0 || cfg.Nodes < 0 || cfg.Nodes > MaxNodes || cfg.Nodes != 0 && cfg.Nodes < outline.replicas() {
-		return fmt.Errorf("sim: there are %d seeds and %d nodes; give 0 for the defaults, or %d to %d nodes", cfg.Seeds, cfg.Nodes, outline.replicas(), MaxNodes)
+	if err := (Config{Nodes: cfg.Nodes, Faults: cfg.Faults}).check(); err != nil {
+		return fmt.Errorf("sim: %w", err)
 	}
-	for _, kind := range cfg.Faults {
-		if err := kind.check(); err != nil {
-			return fmt.Errorf("sim: %w", err)
-		}
+	if cfg.Seeds < 0 || cfg.Nodes != 0 && cfg.Nodes < outline.replicas() {
+		return fmt.Errorf("sim: there are %d seeds and %d nodes; give 0 for the defaults, or %d nodes or more", cfg.Seeds, cfg.Nodes, outline.replicas())
 	}
 	if path := os.Getenv(traceVariable); path != "" {
 		if mine, err := replayTest(name, path, describe); mine || err != nil {
