@@ -151,9 +151,9 @@ func (h *host) damageAt(kind Fault, file string, at int, d dice) {
 
 // verified is what was last found wrong with a disk.
 type verified struct {
-	disk  *simdisk.Disk
-	epoch int
-	why   string
+	disk         *simdisk.Disk
+	epoch, syncs int
+	why          string
 }
 
 // whyHurt returns what is left of the last damage, or "".
@@ -170,13 +170,13 @@ func (w *world) whyHurt() string {
 		if h.process == nil || h.process.self == 0 || !self.Present() || self.Successor && len(store.Asides(h.disk)) > 0 {
 			return h.name + " has not rejoined, or still keeps its damaged files"
 		}
-		if v := w.verified; v.disk == h.disk && v.epoch == h.disk.Epoch() { // Only a checkpoint mends.
+		if v := w.verified; v.disk == h.disk && v.epoch == h.disk.Epoch() && v.syncs == h.disk.Syncs() {
 			return v.why
 		}
 		for _, view := range []machine.Disk{h.disk, h.disk.Durable()} {
 			if report, err := store.Verify(view, func(int64, int64) {}); err != nil || report.Promises != nil || len(report.Damaged) > 0 {
 				why := fmt.Sprintf("%s has damaged files: %v", h.name, errors.Join(append(report.Damaged, report.Promises, err)...))
-				w.verified = verified{h.disk, h.disk.Epoch(), why}
+				w.verified = verified{h.disk, h.disk.Epoch(), h.disk.Syncs(), why}
 				return why
 			}
 		}
