@@ -1,6 +1,7 @@
 package linearizability
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 )
@@ -44,9 +45,16 @@ func (x *index) doubts() map[*topic]doubts {
 // try every subset of the operations that overlap, and a burst of thirty would defeat it.
 type logModel struct {
 	doubts
-	ends    []Offset        // The next offsets that reads have seen, sorted.
+	ends    []Offset        // The next offsets that reads have seen, sorted. See findEnds.
 	claimed map[Offset]bool // The offsets that publishes got: true if one of those was no duplicate.
+	stores  []stored
+	reads   []*Op
 	steps   []step[logState]
+}
+
+type stored struct {
+	offset Offset
+	end    Event
 }
 
 func (x *index) logObjects() map[*log]object[logState] {
@@ -76,10 +84,26 @@ func (x *index) logObjects() map[*log]object[logState] {
 	objects := map[*log]object[logState]{}
 	for _, l := range x.logs {
 		m := model(l)
-		slices.Sort(m.ends)
+		m.findEnds()
 		objects[l] = object[logState]{name: "partition " + l.String(), steps: m.steps, greedy: len(m.doubts) == 0}
 	}
 	return objects
+}
+
+// findEnds leaves out the reads that missed a publish which had ended before they began. No order has a
+// place for those, and the search should get as far as them, so that they take the blame.
+func (m *logModel) findEnds() {
+	slices.SortFunc(m.stores, func(a, b stored) int { return cmp.Compare(a.offset, b.offset) })
+	for i := len(m.stores) - 2; i >= 0; i-- {
+		m.stores[i].end = min(m.stores[i].end, m.stores[i+1].end)
+	}
+	for _, op := range m.reads {
+		i, _ := slices.BinarySearchFunc(m.stores, op.Next, func(s stored, next Offset) int { return cmp.Compare(s.offset, next) })
+		if i == len(m.stores) || m.stores[i].end >= op.Call {
+			m.ends = append(m.ends, op.Next)
+		}
+	}
+	slices.Sort(m.ends)
 }
 
 func (m *logModel) add(op *Op, apply func(logState) (bool, logState)) {
@@ -88,7 +112,7 @@ func (m *logModel) add(op *Op, apply func(logState) (bool, logState)) {
 
 // mayReach reports whether every read that saw a shorter log has happened.
 func (m *logModel) mayReach(s logState, length Offset) bool {
-	return s.reads == len(m.ends) || m.ends[s.reads] > length
+	return s.reads >= len(m.ends) || m.ends[s.reads] > length
 }
 
 // grow lets the earliest doubts fill a log up to a length, if it is shorter and nothing else belongs there.
@@ -107,7 +131,7 @@ func (m *logModel) grow(s logState, length Offset) logState {
 // store is a publish that got an offset. One that is called a duplicate may still
 // have stored the message, in an attempt whose reply was lost.
 func (m *logModel) store(op *Op, offset Offset, duplicate bool) {
-	m.claimed[offset] = m.claimed[offset] || !duplicate
+	m.claimed[offset], m.stores = m.claimed[offset] || !duplicate, append(m.stores, stored{offset, op.end()})
 	m.add(op, func(s logState) (bool, logState) {
 		if offset == 0 {
 			return false, s
@@ -125,7 +149,7 @@ func (m *logModel) fetch(op *Op, last Offset) {
 
 func (m *logModel) read(op *Op) {
 	sound := readIsSound(op)
-	m.ends = append(m.ends, op.Next)
+	m.reads = append(m.reads, op)
 	m.add(op, func(s logState) (bool, logState) {
 		s = m.grow(s, op.Next-1)
 		s.reads++
