@@ -76,11 +76,8 @@ func (w *world) supervise(wt watch, script func(*proc)) outcome {
 		}
 		w.over = true
 	}()
-	if wt.patience == 0 {
-		wt.patience = hangAfter
-	}
 	const looks = 30 // Counted, so that a process that was stopped for a while does not take that for a hang.
-	ticker := time.NewTicker(wt.patience / looks)
+	ticker := time.NewTicker(cmp.Or(wt.patience, hangAfter) / looks)
 	defer ticker.Stop()
 	for idle, before := 0, uint64(0); idle < looks && (idle == 0 || heapBytes() < maxHeapBytes); {
 		select {
