@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/detq/detq/internal/shell"
 )
 
 // The variables that steer [Test].
@@ -144,18 +146,9 @@ func report(name string, cfg TestConfig, p *plan, r Result) error {
 		return fmt.Errorf("%s\nIts trace could not be saved: %w", text, err)
 	}
 	return fmt.Errorf("%s\nReplay it:      %s=%s %s\nRun it whole:   %s=%d %s\nLook at it:     detq sim view %s -o trace.html",
-		text, traceVariable, shellWord(path), testCommand(name), seedVariable, r.Seed, testCommand(name), shellWord(path))
+		text, traceVariable, shell.Word(path), testCommand(name), seedVariable, r.Seed, testCommand(name), shell.Word(path))
 }
 
 func testCommand(name string) string {
-	return "go test -run " + shellWord("^"+strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^")+"$")
-}
-
-var plainWord = regexp.MustCompile(`^[\w./-]+$`)
-
-func shellWord(s string) string {
-	if plainWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	return "go test -run " + shell.Word("^"+strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^")+"$")
 }

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
-	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/detq/detq/cmd/detq/internal/sweep"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/shell"
 	"github.com/detq/detq/sim"
 )
 
@@ -231,15 +231,10 @@ func adviseOn(r sweep.Report) string {
 	}
 }
 
-var plainWord = regexp.MustCompile(`^[\w./-]+$`)
-
 // pathWord writes a path so that a shell passes it on as one.
 func pathWord(path string) string {
 	if strings.HasPrefix(path, "-") {
 		path = "./" + path
 	}
-	if plainWord.MatchString(path) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	return shell.Word(path)
 }
