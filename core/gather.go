@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -35,6 +36,11 @@ func (l *leader) gather(runs []wire.Run, budget int, done func([]wire.Stored, er
 	if budget == whole {
 		g.reads = math.MaxInt
 	}
+	count := 0
+	for _, run := range runs {
+		count += run.Count
+	}
+	g.messages = make([]wire.Stored, 0, min(count, api.MaxMessages))
 	l.continueGathering(g)
 }
 

@@ -130,12 +130,13 @@ func (n *Node) sortMail() bool {
 // An outbox gathers one step's messages into a frame for each peer.
 type outbox struct {
 	codec  wire.Codec
-	drafts []draft // In the order of their first messages.
+	drafts []draft // In the order of their first messages. Those past the end keep their buffers for the next step.
+	beat   draft
 }
 
 type draft struct {
 	to    peer
-	frame []byte // Nil if it has filled up and left.
+	frame []byte // Empty if it has filled up and left.
 }
 
 type peer struct {
@@ -144,33 +145,41 @@ type peer struct {
 }
 
 func (o *outbox) add(env *machine.Env, cluster wire.ClusterID, to peer, msg wire.Message) {
-	_, beat := msg.(*wire.Beat)
-	i := slices.IndexFunc(o.drafts, func(d draft) bool { return d.to == to })
-	var frame []byte
-	if i >= 0 && !beat {
-		frame, o.drafts[i].frame = o.drafts[i].frame, nil
+	d, class := &o.beat, transport.Beat
+	if _, beat := msg.(*wire.Beat); !beat {
+		d, class = o.draftFor(to), transport.Data
 	}
-	if frame == nil {
-		frame = wire.StartFrame(cluster, env.Self, to.id)
+	if d.to = to; len(d.frame) == 0 {
+		d.frame = wire.StartFrame(d.frame, cluster, env.Self, to.id)
 	}
-	frame = o.codec.AppendMessage(frame, msg)
-	switch {
-	case beat:
-		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Class: transport.Beat, Frame: frame})
-	case len(frame) >= maxFrameBytes:
-		env.Out.Sends = append(env.Out.Sends, machine.Send{To: to.name, Frame: frame})
-	case i >= 0:
-		o.drafts[i].frame = frame
-	default:
-		o.drafts = append(o.drafts, draft{to, frame})
+	if d.frame = o.codec.AppendMessage(d.frame, msg); class == transport.Beat || len(d.frame) >= maxFrameBytes {
+		d.send(env, class)
 	}
 }
 
+func (o *outbox) draftFor(to peer) *draft {
+	i := slices.IndexFunc(o.drafts, func(d draft) bool { return d.to == to })
+	if i < 0 {
+		i, o.drafts = len(o.drafts), slices.Grow(o.drafts, 1)[:len(o.drafts)+1]
+	}
+	return &o.drafts[i]
+}
+
+// send copies a small frame, which takes one allocation of the right size, and gives a large one away.
+func (d *draft) send(env *machine.Env, class transport.Class) {
+	const smallBytes = 16 << 10
+	frame := d.frame
+	if d.frame = nil; cap(frame) <= smallBytes {
+		frame, d.frame = slices.Clone(frame), frame[:0]
+	}
+	env.Out.Sends = append(env.Out.Sends, machine.Send{To: d.to.name, Class: class, Frame: frame})
+}
+
 func (o *outbox) flush(env *machine.Env) {
-	for _, d := range o.drafts {
-		if d.frame != nil {
-			env.Out.Sends = append(env.Out.Sends, machine.Send{To: d.to.name, Frame: d.frame})
+	for i := range o.drafts {
+		if d := &o.drafts[i]; len(d.frame) > 0 {
+			d.send(env, transport.Data)
 		}
 	}
-	o.drafts = reuse(o.drafts)
+	o.drafts = o.drafts[:0]
 }

@@ -202,6 +202,7 @@ func (a *actor) fetchMore(p *proc, c *client, s *step) (answer scenario.Answer) 
 		Wait: api.Duration(s.Duration("wait", 0)), Lease: api.Duration(s.Duration("lease", 0)),
 	}
 	got := c.fetch(p, req, s.Int("tries", 1))
+	a.hand = slices.Grow(a.hand, len(got))
 	for _, m := range got {
 		a.hand = append(a.hand, delivery{m, req})
 	}
@@ -238,7 +239,7 @@ func (a *actor) settleSome(p *proc, c *client, s *step) scenario.Answer {
 	}
 	fetch, tries := chosen[len(chosen)-1].fetch, s.Int("tries", 1)
 	req := api.Settle{Topic: fetch.Topic, Group: fetch.Group, Verb: verbs[s.Verb], RequestID: c.requestID(tries)}
-	var messages []api.Message
+	messages := make([]api.Message, 0, len(chosen))
 	for _, d := range chosen {
 		if messages = append(messages, d.Message); req.Verb == wire.Extend { // So that none is ever shortened.
 			req.Lease = max(req.Lease, cmp.Or(d.fetch.Lease, api.Duration(p.plan.group(fetch.Topic, fetch.Group).leaseTime())))
@@ -261,12 +262,13 @@ func (a *actor) settleSome(p *proc, c *client, s *step) scenario.Answer {
 
 func (a *actor) choose(s *step) (chosen, rest []delivery) {
 	names, skip := scenario.Expand(s.Words), s.Int("skip", 0)
+	chosen = make([]delivery, 0, min(len(a.hand), s.Int("count", api.MaxMessages)))
 	for _, d := range a.hand {
 		fits := len(names) == 0 || slices.Contains(names, nameOf(d.Body))
 		if fits = fits && (len(chosen) == 0 || d.fetch.Topic == chosen[0].fetch.Topic && d.fetch.Group == chosen[0].fetch.Group); fits {
 			skip--
 		}
-		if fits && skip < 0 && len(chosen) < s.Int("count", api.MaxMessages) {
+		if fits && skip < 0 && len(chosen) < cap(chosen) {
 			chosen = append(chosen, d)
 		} else {
 			rest = append(rest, d)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/simdisk"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -19,12 +20,12 @@ import (
 //	agreed:  replicas apply the same entry at an index, and reach the same state.
 type audit struct {
 	world    *world
-	disks    map[*host]*auditedDisk
 	homes    map[wire.NodeID]*host
 	excused  map[wire.NodeID]bool               // Folders that a fault has made break their promises.
 	rosters  map[wire.Shard][2][]wire.ReplicaID // The voters before and after the last change.
 	leaders  map[shardTerm]*host
 	parser   wire.Parser
+	heads    []wire.RaftHead // Scratch space.
 	promises map[shardReplica]promise
 	off      bool // The cluster is being ruined.
 	entries  map[shardIndex]fingerprint
@@ -59,14 +60,15 @@ type fingerprint struct {
 
 // An auditedDisk is what recovery would find after the worst power cut.
 type auditedDisk struct {
+	of           *simdisk.Disk
 	epoch, syncs int
-	replay       *store.Replay
+	replay       store.Replay
 	err          error
 }
 
 func newAudit(w *world) audit {
 	return audit{
-		world: w, disks: map[*host]*auditedDisk{}, homes: map[wire.NodeID]*host{}, excused: map[wire.NodeID]bool{},
+		world: w, homes: map[wire.NodeID]*host{}, excused: map[wire.NodeID]bool{},
 		rosters: map[wire.Shard][2][]wire.ReplicaID{}, leaders: map[shardTerm]*host{}, entries: map[shardIndex]fingerprint{},
 		promises: map[shardReplica]promise{},
 	}
@@ -88,11 +90,10 @@ func (a *audit) synced(h *host, shard wire.Shard) *store.Image {
 }
 
 func (a *audit) replay(h *host, shard wire.Shard) (*store.Image, error) {
-	d := a.disks[h]
-	if d == nil || d.epoch != h.disk.Epoch() {
-		d = &auditedDisk{epoch: h.disk.Epoch()}
-		d.replay, d.err = store.NewReplay(h.disk.Durable())
-		a.disks[h] = d
+	d := &h.audited
+	if d.of != h.disk || d.epoch != h.disk.Epoch() {
+		d.of, d.epoch = h.disk, h.disk.Epoch()
+		d.err = d.replay.Restart(h.disk.Durable())
 	} else if d.err == nil && d.syncs != h.disk.Syncs() {
 		d.err = d.replay.Advance()
 	}
@@ -103,52 +104,49 @@ func (a *audit) replay(h *host, shard wire.Shard) (*store.Image, error) {
 }
 
 func (a *audit) sent(h *host, data []byte) {
-	frame, err := a.parser.Parse(data)
-	if err != nil {
+	var err error
+	if a.heads, err = a.parser.RaftHeads(a.heads[:0], data); err != nil {
 		a.world.fail("panic", "%s sent a frame that cannot be read: %v", h.name, err)
 	}
-	for _, msg := range frame.Messages {
-		if m, ok := msg.(*wire.Raft); ok && !a.blind() {
-			a.sentRaft(h, m.Shard, m.Msg)
-		}
+	for i := 0; i < len(a.heads) && !a.blind(); i++ {
+		a.sentRaft(h, &a.heads[i])
 	}
 }
 
-func (a *audit) sentRaft(h *host, shard wire.Shard, m *pb.Message) {
-	term := wire.Term(m.GetTerm())
+func (a *audit) sentRaft(h *host, m *wire.RaftHead) {
 	var backed func(*store.Image) bool
-	switch kind := m.GetType(); {
-	case kind == pb.MsgApp || kind == pb.MsgHeartbeat || kind == pb.MsgSnap:
-		if other := a.leaders[shardTerm{shard, term}]; other != nil && other != h {
-			a.world.fail("durable", "both %s and %s lead shard %s in term %d", other.name, h.name, shard, term)
+	switch {
+	case m.Type == pb.MsgApp || m.Type == pb.MsgHeartbeat || m.Type == pb.MsgSnap:
+		if other := a.leaders[shardTerm{m.Shard, m.Term}]; other == nil {
+			a.leaders[shardTerm{m.Shard, m.Term}] = h
+		} else if other != h {
+			a.world.fail("durable", "both %s and %s lead shard %s in term %d", other.name, h.name, m.Shard, m.Term)
 		}
-		a.leaders[shardTerm{shard, term}] = h
 		fallthrough
-	case kind == pb.MsgVote:
-		backed = func(im *store.Image) bool { return im.Hard.Vote == wire.ReplicaID(m.GetFrom()) }
-	case kind == pb.MsgVoteResp && !m.GetReject():
-		backed = func(im *store.Image) bool { return im.Hard.Vote == wire.ReplicaID(m.GetTo()) }
-	case kind == pb.MsgAppResp && !m.GetReject() && m.GetIndex() > 0:
-		backed = func(im *store.Image) bool { return im.Last() >= wire.Index(m.GetIndex()) }
+	case m.Type == pb.MsgVote:
+		backed = func(im *store.Image) bool { return im.Hard.Vote == m.From }
+	case m.Type == pb.MsgVoteResp && !m.Reject:
+		backed = func(im *store.Image) bool { return im.Hard.Vote == m.To }
+	case m.Type == pb.MsgAppResp && !m.Reject && m.Index > 0:
+		backed = func(im *store.Image) bool { return im.Last() >= m.Index }
 	default:
 		return
 	}
-	if a.notePromise(shard, m); a.excused[wire.ReplicaID(m.GetFrom()).Node()] {
+	if a.notePromise(m); a.excused[m.From.Node()] {
 		return
 	}
 	// A later term on disk supersedes the promise. A dropped shard never speaks again.
-	im := a.synced(h, shard)
-	if im == nil && a.dropped(h, shard) || im != nil && uint64(im.Base.Replica) == m.GetFrom() && (im.Hard.Term > term || im.Hard.Term == term && backed(im)) {
+	im := a.synced(h, m.Shard)
+	if im == nil && a.dropped(h, m.Shard) || im != nil && im.Base.Replica == m.From && (im.Hard.Term > m.Term || im.Hard.Term == m.Term && backed(im)) {
 		return
 	}
-	a.world.fail("durable", "%s sent %s for shard %s, term %d, index %d, which a power cut could undo",
-		h.name, m.GetType(), shard, term, m.GetIndex())
+	a.world.fail("durable", "%s sent %s for shard %s, term %d, index %d, which a power cut could undo", h.name, m.Type, m.Shard, m.Term, m.Index)
 }
 
-func (a *audit) notePromise(shard wire.Shard, m *pb.Message) {
-	key, made := shardReplica{shard, wire.ReplicaID(m.GetFrom())}, promise{term: wire.Term(m.GetTerm())}
-	if m.GetType() == pb.MsgAppResp {
-		made.index = wire.Index(m.GetIndex())
+func (a *audit) notePromise(m *wire.RaftHead) {
+	key, made := shardReplica{m.Shard, m.From}, promise{term: m.Term}
+	if m.Type == pb.MsgAppResp {
+		made.index = m.Index
 	}
 	if before := a.promises[key]; made.term > before.term || made.term == before.term && made.index > before.index {
 		a.promises[key] = made

@@ -189,8 +189,9 @@ func (c *client) settleFor(p *proc, req api.Settle, messages []api.Message, trie
 			op.Messages[i].Wait = group.wait(m.Attempt)
 		}
 	}
-	for _, m := range messages {
-		req.Receipts = append(req.Receipts, m.Receipt)
+	req.Receipts = slices.Grow(req.Receipts, len(messages))
+	for i := range messages {
+		req.Receipts = append(req.Receipts, messages[i].Receipt)
 	}
 	if got, ok := c.do(p, op, &req, tries).(*api.Settled); ok {
 		for i, result := range got.Results {

@@ -110,7 +110,6 @@ func (h *host) pickFile(d dice) string {
 func (h *host) wipe() {
 	h.hurt(true)
 	h.disk = simdisk.New(h.world.plan.limits.SectorBytes)
-	delete(h.world.audit.disks, h)
 }
 
 func (h *host) hurt(promises bool) {
@@ -181,7 +180,7 @@ func (w *world) whyHurt() string {
 			}
 		}
 		delete(w.audit.excused, h.member)
-		delete(w.audit.disks, h)
+		h.audited = auditedDisk{}
 	}
 	w.hurt = nil
 	return ""

@@ -27,6 +27,7 @@ type host struct {
 	join       []string
 	member     wire.NodeID // What its folder last was.
 	disk       *simdisk.Disk
+	audited    auditedDisk
 	clock      hostClock
 	dice       dice
 	boots      int

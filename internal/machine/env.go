@@ -56,7 +56,7 @@ func (e *Env) Send(to wire.NodeID, m wire.Message) { e.Mail = append(e.Mail, Mai
 
 // SendByName sends a message to a node that may be in no cluster, or to [transport.Everyone].
 func (e *Env) SendByName(to string, class transport.Class, m wire.Message) {
-	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: wire.AppendMessage(wire.StartFrame(0, 0, 0), m)})
+	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: wire.AppendMessage(wire.StartFrame(nil, 0, 0, 0), m)})
 }
 
 // Submit queues a disk job.

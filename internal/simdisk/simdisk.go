@@ -30,6 +30,7 @@ type Disk struct {
 type inode struct {
 	data, synced []byte
 	apart        bool  // Until then synced is the start of data, in the same memory: most files only grow.
+	lent         bool  // A reader has been given some of that memory.
 	allocated    int64 // Bytes that it takes up besides.
 	dirty        []int // Sectors written since the last sync.
 
@@ -101,7 +102,9 @@ func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
 	data := v.content(file)
 	data = data[min(at, int64(len(data))):]
 	data = data[:min(size, len(data))]
-	if !file.apart && at+int64(len(data)) <= int64(len(file.synced)) { // These bytes are never written again.
+	const worthLending = 64
+	if len(data) > worthLending && !file.apart && at+int64(len(data)) <= int64(len(file.synced)) { // These bytes are never written again.
+		file.lent = true
 		return slices.Clip(data), nil
 	}
 	return slices.Clone(data), nil
@@ -135,11 +138,15 @@ func (d *Disk) parent(name string) (*inode, string, error) {
 func grow(data []byte, size int) []byte { return append(data, make([]byte, max(size-len(data), 0))...) }
 
 // separate gives each version of a file memory of its own, before the two come to differ.
-// What they have shared stays as it is, for readers may hold it.
+// What they have shared stays as it is if readers may hold it.
 func separate(file *inode) {
-	if !file.apart {
-		file.data, file.synced, file.apart = slices.Clone(file.data), slices.Clone(file.synced), true
+	if file.apart {
+		return
 	}
+	if file.synced = slices.Clone(file.synced); file.lent {
+		file.data = slices.Clone(file.data)
+	}
+	file.apart, file.lent = true, false
 }
 
 // WriteAt implements [machine.Disk].
@@ -159,12 +166,13 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 	if int(at) < len(file.synced) {
 		separate(file)
 	}
-	if end > cap(file.data) && int(at) >= len(file.data)/2 { // Doubling, where append would add a quarter.
-		file.data = slices.Grow(file.data, max(end-len(file.data), len(file.data)))
+	if end > cap(file.data) && len(file.data) > 0 && int(at) >= len(file.data)/2 { // Doubling, where append would add a quarter.
+		file.data = append(make([]byte, 0, max(end, 2*len(file.data))), file.data...)
 	}
 	file.data = grow(file.data, int(at))
 	overwritten := copy(file.data[at:], data)
 	file.data = append(file.data, data[overwritten:]...)
+	file.dirty = slices.Grow(file.dirty, len(data)/d.sectorBytes+1)
 	for sector := int(at) / d.sectorBytes; sector*d.sectorBytes < end; sector++ {
 		file.dirty = append(file.dirty, sector)
 	}

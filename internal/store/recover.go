@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -72,13 +73,14 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 // A Replay rebuilds the shards from a disk without writing to it. Besides
 // recovery, the simulator uses one to see what a power cut would leave.
 type Replay struct {
-	disk     machine.Disk
-	identity Identity
-	flaw     error // In the identity's file.
-	manifest manifest
-	shards   map[wire.Shard]*replayed
-	changed  map[wire.Shard]bool
-	states   []shardState // As of the checkpoint.
+	disk         machine.Disk
+	identity     Identity
+	identityText []byte
+	flaw         error // In the identity's file.
+	manifest     manifest
+	shards       map[wire.Shard]*replayed
+	changed      map[wire.Shard]bool
+	states       []shardState // As of the checkpoint.
 
 	head, last cursor // The place after the last frame, and that frame's.
 	lastFrame  []byte
@@ -92,25 +94,33 @@ type replayed struct {
 
 // NewReplay reads the checkpoint and the frames that follow it.
 func NewReplay(disk machine.Disk) (*Replay, error) {
-	r := &Replay{
-		disk: disk, shards: map[wire.Shard]*replayed{},
-		changed: map[wire.Shard]bool{},
-	}
+	r := &Replay{}
+	return r, r.Restart(disk)
+}
+
+// Restart is [NewReplay] for one who reads a folder again and again. It spares itself
+// the decoding of what it finds unchanged.
+func (r *Replay) Restart(disk machine.Disk) error {
+	before := *r
+	*r = Replay{disk: disk, shards: map[wire.Shard]*replayed{}, changed: map[wire.Shard]bool{}, identity: before.identity}
 	var err error
-	if r.identity, r.flaw, err = findIdentity(disk); err != nil {
-		return nil, err
+	if r.identityText, _ = readFile(disk, identityFile); before.flaw != nil || len(r.identityText) == 0 || !bytes.Equal(r.identityText, before.identityText) {
+		if r.identity, r.flaw, err = findIdentity(disk); err != nil {
+			r.identityText = nil
+			return err
+		}
 	}
 	if r.manifest, err = readManifest(disk); err != nil {
-		return nil, err
+		return err
 	}
 	if r.states, err = readStates(disk, r.manifest.Files); err != nil {
-		return nil, err
+		return err
 	}
 	for _, st := range r.states {
 		r.shards[st.shard] = &replayed{image: st.image, log: newMessageLog(st.first, st.segments)}
 	}
 	r.head = r.manifest.Start
-	return r, r.Advance()
+	return r.Advance()
 }
 
 // Image returns a shard's image, or nil.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -85,13 +86,10 @@ func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T
 	(*v).Code(c)
 }
 
-// StartFrame returns a frame without messages, ready for [AppendMessage].
-func StartFrame(cluster ClusterID, from, to NodeID) []byte {
-	c := Writer(append(make([]byte, 0, 128), Version))
-	Fixed(c, &cluster)
-	Uint(c, &from)
-	Uint(c, &to)
-	return c.buf
+// StartFrame appends to buf a frame without messages, ready for [AppendMessage].
+func StartFrame(buf []byte, cluster ClusterID, from, to NodeID) []byte {
+	buf = binary.LittleEndian.AppendUint64(append(buf, Version), uint64(cluster))
+	return binary.AppendUvarint(binary.AppendUvarint(buf, uint64(from)), uint64(to))
 }
 
 // AppendMessage adds a message to a frame.
@@ -113,7 +111,38 @@ type Parser struct {
 
 // Parse is [ParseFrame], except that the next call reuses the slice of messages.
 func (p *Parser) Parse(data []byte) (Frame, error) {
-	var f Frame
+	f, err := p.start(data)
+	c := &p.codec
+	if c.More() {
+		f.Messages = p.messages[:0]
+	}
+	for c.More() {
+		f.Messages = append(f.Messages, nil)
+		codeVariant(c, &f.Messages[len(f.Messages)-1], Message.messageKind, newMessage)
+	}
+	if err = cmp.Or(err, c.err); err != nil {
+		return Frame{}, err
+	}
+	return f, nil
+}
+
+// RaftHeads appends to heads those of a frame's Raft messages. It fails where [Parser.Parse] does, at far less cost.
+func (p *Parser) RaftHeads(heads []RaftHead, data []byte) ([]RaftHead, error) {
+	_, err := p.start(data)
+	c := &p.codec
+	for c.More() {
+		if kind(c.buf[0]) != (*Raft)(nil).messageKind() {
+			codeVariant(c, &p.messages[0], Message.messageKind, newMessage)
+			continue
+		}
+		c.buf, heads = c.buf[1:], append(heads, RaftHead{})
+		heads[len(heads)-1].read(c)
+	}
+	return heads, cmp.Or(err, c.err)
+}
+
+func (p *Parser) start(data []byte) (f Frame, err error) {
+	*p = Parser{}
 	if len(data) == 0 || data[0] == 0 {
 		return f, fmt.Errorf("%w: a frame has no version", ErrMalformed)
 	}
@@ -121,21 +150,10 @@ func (p *Parser) Parse(data []byte) (Frame, error) {
 		return f, fmt.Errorf("frame format %d was %w, and this one reads up to %d; upgrade this node",
 			data[0], ErrNewerVersion, Version)
 	}
-	*p = Parser{codec: Codec{buf: data[1:], reading: true}}
 	c := &p.codec
+	c.buf, c.reading = data[1:], true
 	Fixed(c, &f.Cluster)
 	Uint(c, &f.From)
 	Uint(c, &f.To)
-	if c.More() {
-		f.Messages = p.messages[:0]
-	}
-	for c.More() {
-		var m Message
-		codeVariant(c, &m, Message.messageKind, newMessage)
-		f.Messages = append(f.Messages, m)
-	}
-	if c.err != nil {
-		return Frame{}, c.err
-	}
 	return f, nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func encodeFrame(f Frame) []byte {
-	data := StartFrame(f.Cluster, f.From, f.To)
+	data := StartFrame(nil, f.Cluster, f.From, f.To)
 	for _, m := range f.Messages {
 		data = AppendMessage(data, m)
 	}
@@ -53,7 +53,7 @@ func TestAFrameCutInsideAMessageIsRefusedWhole(t *testing.T) {
 }
 
 func TestANewerFrameIsRefusedByName(t *testing.T) {
-	data := StartFrame(1, 1, 2)
+	data := StartFrame(nil, 1, 1, 2)
 	data[0]++
 	if _, err := ParseFrame(data); !errors.Is(err, ErrNewerVersion) || !strings.Contains(err.Error(), fmt.Sprint("format ", Version+1)) {
 		t.Fatalf("got %v", err)
@@ -61,13 +61,13 @@ func TestANewerFrameIsRefusedByName(t *testing.T) {
 }
 
 func TestMalformedFrames(t *testing.T) {
-	call := func(op Op) []byte { return AppendMessage(StartFrame(1, 1, 2), &Call{Op: op}) }
+	call := func(op Op) []byte { return AppendMessage(StartFrame(nil, 1, 1, 2), &Call{Op: op}) }
 	one := Records(nil).Append(RawRecord("record"))
 	for name, data := range map[string][]byte{
 		"empty":                  nil,
-		"version zero":           append([]byte{0}, StartFrame(1, 1, 2)[1:]...),
-		"kind zero":              append(StartFrame(1, 1, 2), 0),
-		"unknown kind":           append(StartFrame(1, 1, 2), byte(len(newMessage))),
+		"version zero":           append([]byte{0}, StartFrame(nil, 1, 1, 2)[1:]...),
+		"kind zero":              append(StartFrame(nil, 1, 1, 2), 0),
+		"unknown kind":           append(StartFrame(nil, 1, 1, 2), byte(len(newMessage))),
 		"unknown verb":           call(&Settle{Verb: 200}),
 		"negative count":         call(&Fetch{Max: -1}),
 		"no records":             call(&Publish{}),

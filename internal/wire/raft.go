@@ -42,6 +42,41 @@ func (m *Raft) Code(c *Codec) {
 	}
 }
 
+// A RaftHead is a [Raft] message as far as it says who promises what.
+type RaftHead struct {
+	Shard    Shard
+	Type     pb.MessageType
+	From, To ReplicaID
+	Term     Term
+	Index    Index
+	Reject   bool
+}
+
+// read passes over what [Raft.Code] has written, and allocates only for a snapshot.
+func (h *RaftHead) read(c *Codec) {
+	var (
+		fields  raftFields
+		number  uint64
+		data    []byte
+		entries int
+	)
+	Uint(c, &h.Shard)
+	Uint(c, &number)
+	Uint(c, &number)
+	fields.Code(c)
+	Bytes(c, &data)
+	for Count(c, &entries); entries > 0 && c.err == nil; entries-- {
+		Uint(c, &number)
+		Uint(c, &number)
+		Uint(c, &number)
+		Bytes(c, &data)
+	}
+	if fields.msgType == pb.MsgSnap {
+		codeSnapshot(c, new(*pb.Snapshot))
+	}
+	*h = RaftHead{h.Shard, fields.msgType, ReplicaID(fields.from), ReplicaID(fields.to), Term(fields.term), Index(fields.index), fields.reject}
+}
+
 // raftFields are the numbers and flags of a pb.Message, which holds each behind a pointer.
 type raftFields struct {
 	from, to, term, logTerm, index, commit, hint uint64

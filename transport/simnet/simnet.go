@@ -32,6 +32,7 @@ type Network struct {
 	rand    *rand.Rand
 	latency time.Duration
 	hosts   []*host
+	landed  []*flight
 }
 
 type host struct {
@@ -154,17 +155,42 @@ func (n *Network) carry(from *Endpoint, to *host, class transport.Class, frame [
 	if l.cuts > 0 {
 		return
 	}
-	n.clock.After(due-now, func() { l.arrive(from, to, class, frame) })
+	f := n.newFlight()
+	f.link, f.from, f.to, f.class, f.frame = l, from, to, class, frame
+	n.clock.After(due-now, f.land)
 }
 
-func (l *link) arrive(from *Endpoint, to *host, class transport.Class, frame []byte) {
-	switch {
+// A flight is a frame on its way. There are so many that they are used again.
+type flight struct {
+	link  *link
+	from  *Endpoint
+	to    *host
+	class transport.Class
+	frame []byte
+	land  func()
+}
+
+func (n *Network) newFlight() *flight {
+	if last := len(n.landed) - 1; last >= 0 {
+		f := n.landed[last]
+		n.landed = n.landed[:last]
+		return f
+	}
+	f := &flight{}
+	f.land = f.arrive
+	return f
+}
+
+func (f *flight) arrive() {
+	switch l := f.link; {
 	case l.cuts > 0 || len(l.held) >= maxHeld:
 	case l.clogs > 0:
-		l.held = append(l.held, func() { l.arrive(from, to, class, frame) })
-	case to.current != nil:
-		to.current.receiver.Frame(frame)
-	case class == transport.Beat && !to.silent && from.open():
-		from.receiver.Lost(to.name)
+		l.held = append(l.held, f.land)
+		return
+	case f.to.current != nil:
+		f.to.current.receiver.Frame(f.frame)
+	case f.class == transport.Beat && !f.to.silent && f.from.open():
+		f.from.receiver.Lost(f.to.name)
 	}
+	f.frame, f.from.net.landed = nil, append(f.from.net.landed, f)
 }

@@ -111,7 +111,12 @@ func (m *memo) pieces() [][]byte {
 
 func (m *memo) read(c *wire.Codec) {
 	var data []byte
-	for wire.Bytes(c, &data); len(data) > 0; {
+	if wire.Bytes(c, &data); len(data) == 0 {
+		return
+	}
+	const usualRecordBytes = 32
+	m.records, m.places = make([]byte, 0, len(data)+len(data)/4), make(map[memoKey]uint32, len(data)/usualRecordBytes)
+	for len(data) > 0 {
 		key, stamp, value, rest, ok := cutMemo(data)
 		if !ok {
 			c.Fail("a remembered record is cut off")

@@ -51,8 +51,11 @@ func parseRange(word string) (stem string, first, last int, ok bool) {
 	return stem, first, last, okFrom && okTo && stem == other && first <= last && last-first < maxRange
 }
 
-// Expand spells out the ranges among some names: m1..m3 is m1 m2 m3.
+// Expand spells out the ranges among some names: m1..m3 is m1 m2 m3. If there is none, it returns words itself.
 func Expand(words []string) (names []string) {
+	if !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, "..") }) {
+		return slices.Clip(words)
+	}
 	for _, word := range words {
 		stem, first, last, ok := parseRange(word)
 		if !ok {
