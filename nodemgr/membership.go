@@ -64,7 +64,7 @@ func (s *state) checkDeparture(m catalog.Member, e *entry) *api.Error {
 	for shard, layout := range cat.Layouts() {
 		name, need, live := cat.NameOf(shard), catalog.ManagerVoters(managers), liveManagers
 		if shard != wire.ManagerShard {
-			if need, live = copies(cat.TopicByID(shard.Topic()).Settings, max(len(layout.Replicas), len(layout.Goal())), brokers), liveBrokers; need > brokers && m.Roles.Has(wire.BrokerRole) {
+			if need, live = copies(cat.TopicByID(shard.Topic()).Settings, layout.Most(), brokers), liveBrokers; need > brokers && m.Roles.Has(wire.BrokerRole) {
 				return api.ChangeRefused.Errorf("topic %q has %d replicas, and without node %s there would be %d brokers; "+
 					"join another first, or lower them with: detq topic update %s --replicas N", name.Topic, need, m.Name, brokers, name.Topic)
 			}
@@ -94,7 +94,8 @@ func (s *state) checkMajority(shard wire.Shard, l catalog.Layout, e *entry) *api
 
 // checkReplicas says why a topic cannot have some number of replicas, if it cannot. For a new one t is nil.
 func (s *state) checkReplicas(t *catalog.Topic, replicas api.Replicas, e *entry) *api.Error {
-	switch brokers := len(s.catalog.Keepers(wire.BrokerRole)); {
+	brokers := len(s.catalog.Keepers(wire.BrokerRole))
+	switch {
 	case brokers == 0:
 		return api.ChangeRefused.Errorf("the cluster has no broker to keep the topic; join a node with that role")
 	case int(replicas) > brokers:
@@ -103,6 +104,11 @@ func (s *state) checkReplicas(t *catalog.Topic, replicas api.Replicas, e *entry)
 		return nil
 	}
 	for p, layout := range t.Placement {
+		// A node may have been let go on the strength of a lower number, whose move is not yet done.
+		if need := copies(api.TopicSettings{Replicas: replicas}, layout.Most(), brokers); need > brokers {
+			return api.ChangeRefused.Errorf("with auto, topic %q would keep its %d replicas, and the cluster has %d brokers that stay; "+
+				"join another first, or give a number", t.Name, need, brokers)
+		}
 		if refusal := s.checkMajority(wire.ShardOf(t.ID, wire.Partition(p)), layout, e); refusal != nil {
 			return refusal
 		}

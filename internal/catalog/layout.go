@@ -131,3 +131,6 @@ func (c *Catalog) Names(node wire.NodeID) bool {
 func (c *Charter) Predecessors(of Member) []Member {
 	return slices.DeleteFunc(slices.Clone(c.Members), func(m Member) bool { return m.Present() || !m.Rivals(of) })
 }
+
+// Most returns how many replicas the shard has before or after its move, whichever is more.
+func (l Layout) Most() int { return max(len(l.Replicas), len(l.Goal())) }
