@@ -98,3 +98,23 @@ func FuzzParseFrame(f *testing.F) {
 		}
 	})
 }
+
+func TestRaftHeadsAgreeWithTheWholeMessages(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		frame := drawFrame(t, fill(t, new(Raft)), drawVariant(t, newMessage), fill(t, new(Raft)))
+		var want []RaftHead
+		for _, m := range frame.Messages {
+			if r, ok := m.(*Raft); ok {
+				f := fieldsOf(r.Msg)
+				want = append(want, RaftHead{r.Shard, f.msgType, ReplicaID(f.from), ReplicaID(f.to), Term(f.term), Index(f.index), f.reject})
+			}
+		}
+		data := encodeFrame(frame)
+		if got, err := new(Parser).RaftHeads(nil, data); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, error %v; want %+v", got, err, want)
+		}
+		if _, err := new(Parser).RaftHeads(nil, data[:len(data)-1]); !errors.Is(err, ErrMalformed) {
+			t.Fatalf("cut off: got %v", err)
+		}
+	})
+}
