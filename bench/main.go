@@ -1,8 +1,8 @@
-// Bench measures detq beside JetStream, in one run on one machine.
+// Bench measures detq beside JetStream, in one run on one Linux machine.
 //
-// Each round starts a fresh three-process cluster of each on loopback, in turn,
-// publishes the same messages with nats.go's PublishAsync, and checks that all were
-// stored. Run it from this folder: go run .
+// For each work and round it starts a fresh three-process cluster of each system on
+// loopback, in turn, and checks that what it sent has arrived. Run it from this
+// folder: go run . Start at works.go for what is measured.
 package main
 
 import (
@@ -15,14 +15,24 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
+	"time"
 )
 
 type options struct {
-	messages, bodyBytes, pending, rounds int
-	ids                                  bool
-	dir                                  string
+	works    string
+	rounds   int
+	scale    float64
+	alone    bool
+	dir      string
+	binary   string
+	profiles string
 }
+
+// span and count shrink or stretch a work.
+func (o options) span(d time.Duration) time.Duration { return time.Duration(float64(d) * o.scale) }
+func (o options) count(n int) int                    { return max(int(float64(n)*o.scale), 1) }
 
 func main() {
 	if config := os.Getenv(jetStreamVariable); config != "" {
@@ -30,12 +40,13 @@ func main() {
 		return
 	}
 	var o options
-	flag.IntVar(&o.messages, "messages", 500_000, "messages in each round")
-	flag.IntVar(&o.bodyBytes, "bytes", 128, "size of a body")
-	flag.IntVar(&o.pending, "pending", 4000, "publishes without a reply at once; 4000 is nats.go's default")
-	flag.IntVar(&o.rounds, "rounds", 5, "rounds for each system")
-	flag.BoolVar(&o.ids, "ids", false, "give each message an id, so that both systems deduplicate")
+	flag.StringVar(&o.works, "works", "compare", "compare, growth, or some of these with commas between: "+strings.Join(namesOf(allWorks), " "))
+	flag.IntVar(&o.rounds, "rounds", 3, "how often each system does each work")
+	flag.Float64Var(&o.scale, "scale", 1, "multiplies every duration and count")
+	flag.BoolVar(&o.alone, "alone", false, "leave JetStream out")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "where the data folders go; it must be on a real disk")
+	flag.StringVar(&o.binary, "detq", "", "a detq binary to measure (default: built from ..)")
+	flag.StringVar(&o.profiles, "profiles", "", "folder for CPU profiles of detq's nodes and of this program, which slow them a little")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
@@ -50,40 +61,93 @@ func exitOn(err error) {
 	}
 }
 
-func run(ctx context.Context, o options) (err error) {
-	if o.messages < 1 || o.pending < 1 || o.rounds < 1 || o.bodyBytes < 8 {
-		return errors.New("-messages, -pending and -rounds must be at least 1, and -bytes at least 8")
+func namesOf(works []work) (names []string) {
+	for _, w := range works {
+		names = append(names, w.name)
 	}
-	dir, err := os.MkdirTemp(o.dir, "detq-bench-")
+	return names
+}
+
+func choose(list string) (chosen []work, err error) {
+	for name := range strings.SplitSeq(list, ",") {
+		switch i := slices.Index(namesOf(allWorks), name); {
+		case name == "compare":
+			chosen = append(chosen, comparisons...)
+		case name == "growth":
+			chosen = append(chosen, growths...)
+		case i < 0:
+			return nil, fmt.Errorf("there is no work %q; give compare, growth, or some of: %s", name, strings.Join(namesOf(allWorks), " "))
+		default:
+			chosen = append(chosen, allWorks[i])
+		}
+	}
+	return chosen, nil
+}
+
+func run(ctx context.Context, o options) (err error) {
+	works, err := choose(o.works)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	binary := filepath.Join(dir, "detq")
-	if out, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", binary, "./cmd/detq").CombinedOutput(); err != nil {
-		return fmt.Errorf("build detq: %w: %s; run this from the bench folder", err, out)
+	if o.rounds < 1 || !(o.scale > 0) || flag.NArg() > 0 {
+		return errors.New("give -rounds 1 or more, -scale above 0, and no arguments")
 	}
-	systems := []system{detq{binary}, jetStream{}}
-	rates := make([][]float64, len(systems))
-	for round := range o.rounds {
-		for i, s := range systems {
-			rate, err := measure(ctx, s, filepath.Join(dir, "data"), o)
-			if err != nil {
-				return fmt.Errorf("%s: %w", s.name(), err)
-			}
-			fmt.Fprintf(os.Stderr, "round %d: %s: %.0f/s\n", round+1, s.name(), rate)
-			rates[i] = append(rates[i], rate)
+	if o.dir, err = os.MkdirTemp(o.dir, "detq-bench-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(o.dir)) }()
+	if o.binary == "" {
+		o.binary = filepath.Join(o.dir, "detq")
+		if out, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", o.binary, "./cmd/detq").CombinedOutput(); err != nil {
+			return fmt.Errorf("build detq: %w: %s; run this from the bench folder", err, out)
 		}
 	}
-	fmt.Printf("PublishAsync, %d messages of %d bytes, 3 replicas, %d rounds\n", o.messages, o.bodyBytes, o.rounds)
-	for i, s := range systems {
-		fmt.Printf("%-24s median %7.0f/s   (%.0f to %.0f)\n", s.name(), median(rates[i]), slices.Min(rates[i]), slices.Max(rates[i]))
+	var results []result
+	for _, w := range works {
+		var r result
+		if r, err = repeat(ctx, w, o); err != nil {
+			break // What has been measured is still printed.
+		}
+		results = append(results, r)
 	}
-	fmt.Printf("%-24s %.2f\n", "ratio", median(rates[0])/median(rates[1]))
-	return nil
+	report(os.Stdout, results)
+	if err == nil {
+		err = reportLimits(ctx, os.Stdout, o)
+	}
+	return err
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+// repeat alternates the systems on one work, so that a machine which drifts treats them alike.
+func repeat(ctx context.Context, w work, o options) (result, error) {
+	systems := []system{detq{o.binary}, jetStream{}, jetStream{always: true}}
+	if o.alone || w.figures[0].peer == nobody {
+		systems = systems[:1]
+	}
+	r := result{work: w, samples: make([][contenders][]float64, len(w.figures))}
+	for round := range o.rounds {
+		for i, s := range systems {
+			values, err := measure(ctx, s, w, o)
+			if err != nil {
+				return r, fmt.Errorf("%s, %s: %w", w.name, s.name(), err)
+			}
+			var texts []string
+			for f, value := range values {
+				r.samples[f][i], texts = append(r.samples[f][i], value), append(texts, number(value)+w.figures[f].unit)
+			}
+			fmt.Fprintf(os.Stderr, "%s, round %d, %s: %s\n", w.name, round+1, s.name(), strings.Join(texts, "; "))
+		}
+	}
+	return r, nil
+}
+
+func measure(ctx context.Context, s system, w work, o options) (values []float64, err error) {
+	const slack = 10 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, slack+o.span(slack))
+	defer cancel()
+	c, err := startCluster(ctx, s, w.name, o)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.close()) }()
+	return w.run(ctx, c)
 }

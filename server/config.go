@@ -27,6 +27,7 @@ type Config struct {
 	Node   string // Empty keeps the folder's name, or makes one up.
 	Listen string // For NATS clients. Empty picks a free port on loopback.
 	HTTP   string // For health checks and metrics. Empty serves none.
+	Pprof  bool   // Also serve Go's profiles there.
 
 	Cluster        string   // For peers. Empty for a lone node.
 	Advertise      string   // How peers reach Cluster, if that is not plain from Join.

@@ -35,6 +35,9 @@ func (s *Server) openHTTP() error {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		s.writeMetrics(w, status)
 	}))
+	if s.cfg.Pprof {
+		mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
+	}
 	s.http = &http.Server{Handler: mux, ReadTimeout: httpTime, WriteTimeout: 2 * httpTime, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
 	s.httpURL = "http://" + socket.Addr().String()
 	go func() { _ = s.http.Serve(socket) }() // It ends when the server is closed.

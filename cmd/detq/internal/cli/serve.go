@@ -48,6 +48,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Node, "node", "", "name of this node (default: the data folder's, or one made from its address)")
 	f.StringVar(&cfg.Listen, "listen", defaultAddress, "address for NATS clients")
 	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for /healthz, /readyz and /metrics; "" for none`)
+	f.BoolVar(&cfg.Pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.StringVar(&cfg.Cluster, "cluster", "", "address for peers; needs --join")
 	f.StringSliceVar(&cfg.Join, "join", nil, "the --cluster addresses of all nodes, or of some members, with commas between; with --nats, their names")
 	f.StringVar(&cfg.ClusterKeyFile, "cluster-key-file", "", "file with a secret that all nodes share")
@@ -62,7 +63,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Prefix, "prefix", "detq", "first word of the subjects")
 	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no authentication or encryption")
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
-	fromEnvironment(f, "data", "node", "listen", "http", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
+	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
 		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate")
 	return cmd
 }

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+const consumed = 600_000
+
+// A consumer is a system's group, or another of detq's.
+type consumer interface {
+	consume(ctx context.Context, conn *nats.Conn, handle func(body []byte)) error
+	unacked(ctx context.Context, conn *nats.Conn) (uint64, error)
+}
+
+// drain returns the rate at which all of a checklist is delivered, and then known to the cluster as acked.
+// Meanwhile it runs beside.
+func (c *cluster) drain(ctx context.Context, from consumer, list *checklist, beside func() error) (float64, error) {
+	conn, err := c.leader.connect()
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	consuming, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := c.profile(ctx, time.Second)
+	started, ended := time.Now(), make(chan error, 1)
+	go func() {
+		ended <- from.consume(consuming, conn, list.tick)
+		cancel()
+	}()
+	if err = beside(); err == nil {
+		select {
+		case err = <-list.done:
+		case <-consuming.Done():
+			err = errors.New("not all messages were delivered")
+		}
+	}
+	if err == nil {
+		err = insist(ctx, 5*time.Millisecond, func(ctx context.Context) error {
+			n, err := from.unacked(ctx, c.conn)
+			if err == nil && n > 0 {
+				return fmt.Errorf("%d messages stay unacked", n)
+			}
+			return err
+		})
+	}
+	rate := float64(len(list.seen)) / time.Since(started).Seconds()
+	cancel()
+	return rate, errors.Join(err, <-ended, stop())
+}
+
+func nothing() error { return nil }
+
+func (c *cluster) fill(ctx context.Context, count int) error {
+	return c.publishers()[0](ctx, c.conn, c.bodies(smallBody, times(count)))
+}
+
+func drainBacklog(ctx context.Context, c *cluster) ([]float64, error) {
+	count := c.count(consumed)
+	if err := errors.Join(c.fill(ctx, count), c.createGroup(ctx, c.conn, c.leader.name)); err != nil {
+		return nil, err
+	}
+	rate, err := c.drain(ctx, c.system, newChecklist(1, count), nothing)
+	return []float64{rate}, err
+}
+
+func publishAndConsume(ctx context.Context, c *cluster) ([]float64, error) {
+	if err := c.createGroup(ctx, c.conn, c.leader.name); err != nil {
+		return nil, err
+	}
+	count := c.count(consumed)
+	rate, err := c.drain(ctx, c.system, newChecklist(1, count), func() error { return c.fill(ctx, count) })
+	return []float64{rate}, err
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// failover signals the leader while a publisher on another node goes on. That sends each message until it is
+// confirmed, again every 50 ms under the same id, so that no client's timeout lengthens the gap.
+func failover(signal syscall.Signal) func(context.Context, *cluster) ([]float64, error) {
+	return func(ctx context.Context, c *cluster) ([]float64, error) {
+		conn, err := c.follower().connect()
+		if err != nil {
+			return nil, err
+		}
+		c.conn.Close()
+		c.conn = conn
+		if _, err := c.publishSteadily(ctx, time.Now().Add(time.Second)); err != nil {
+			return nil, err
+		}
+		if err := c.leader.process.Process.Signal(signal); err != nil {
+			return nil, err
+		}
+		gap, err := c.publishSteadily(ctx, time.Now().Add(2*time.Second))
+		if err != nil {
+			return nil, err
+		}
+		for offset := uint64(1); offset <= c.sent; offset++ {
+			if body, err := c.read(ctx, conn, offset); err != nil {
+				return nil, err
+			} else if numberOf(body) != offset {
+				return nil, fmt.Errorf("message %d was confirmed, and is not in its place", offset)
+			}
+		}
+		return []float64{gap.Seconds()}, c.checkStored(ctx)
+	}
+}
+
+// publishSteadily returns the longest time between two confirmations.
+func (c *cluster) publishSteadily(ctx context.Context, until time.Time) (gap time.Duration, err error) {
+	const rest = 5 * time.Millisecond
+	for last := time.Now(); last.Before(until) && pause(ctx, rest); last = time.Now() {
+		c.sent++
+		msg := &nats.Msg{Subject: subject, Header: nats.Header{nats.MsgIdHdr: {strconv.FormatUint(c.sent, 10)}}, Data: bodyOf(nil, c.sent, smallBody)}
+		if err := insist(ctx, rest, func(context.Context) error {
+			_, err := request(c.conn, msg, 50*time.Millisecond)
+			return err
+		}); err != nil {
+			return 0, err
+		}
+		gap = max(gap, time.Since(last))
+	}
+	return gap, ctx.Err()
+}

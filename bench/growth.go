@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/detq/detq/client"
+)
+
+func (c *cluster) createWith(ctx context.Context, name string, settings client.Settings) error {
+	settings["replicas"] = "3"
+	if err := withSDK(c.conn, func(sdk *client.Client) error { return sdk.CreateTopic(ctx, name, settings) }); err != nil {
+		return err
+	}
+	return insist(ctx, 50*time.Millisecond, func(ctx context.Context) error {
+		_, _, err := describeTopic(ctx, c.conn, name)
+		return err
+	})
+}
+
+// busyPartitions spreads the SDK's messages evenly. Two in three then take a hop, which the one partition's do not.
+func busyPartitions(ctx context.Context, c *cluster) ([]float64, error) {
+	const wide = "wide"
+	if err := c.createWith(ctx, wide, client.Settings{"partitions": "64"}); err != nil {
+		return nil, err
+	}
+	one, err := c.rateOf(ctx, sdkPublisher(topic, 0), smallBody)
+	if err = errors.Join(err, c.checkStored(ctx)); err != nil {
+		return nil, err
+	}
+	c.sent = 0
+	many, err := c.rateOf(ctx, sdkPublisher(wide, 0), smallBody)
+	if err != nil {
+		return nil, err
+	}
+	if _, stored, err := describeTopic(ctx, c.conn, wide); err != nil || stored != c.sent {
+		return nil, errors.Join(err, fmt.Errorf("%d messages were confirmed, and %d are stored", c.sent, stored))
+	}
+	return []float64{many / one}, nil
+}
+
+// orderedKeys drains one backlog twice.
+func orderedKeys(ctx context.Context, c *cluster) ([]float64, error) {
+	count := c.count(consumed)
+	if err := sdkPublisher(topic, 10_000)(ctx, c.conn, c.bodies(smallBody, times(count))); err != nil {
+		return nil, err
+	}
+	var rates []float64
+	for _, order := range []string{"none", "key"} {
+		if err := withSDK(c.conn, func(sdk *client.Client) error { return sdk.CreateGroup(ctx, topic, order, client.Settings{"order": order}) }); err != nil {
+			return nil, err
+		}
+		rate, err := c.drain(ctx, detqGroup{topic, order}, newChecklist(1, count), nothing)
+		if err != nil {
+			return nil, err
+		}
+		rates = append(rates, rate)
+	}
+	return []float64{rates[1] / rates[0]}, nil
+}
+
+// idleCrowd gives each partition a message, and later kills the node that leads the node manager.
+func idleCrowd(ctx context.Context, c *cluster) ([]float64, error) {
+	const topics = 10
+	each := min(c.count(1000), 1024)
+	for i := range topics {
+		name := fmt.Sprint("crowd-", i)
+		if err := c.createWith(ctx, name, client.Settings{"partitions": strconv.Itoa(each)}); err != nil {
+			return nil, err
+		}
+		if err := sdkPublisher(name, 0)(ctx, c.conn, c.bodies(smallBody, times(each))); err != nil {
+			return nil, err
+		}
+	}
+	percent, _, err := c.atRest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var manager string
+	if err := withSDK(c.conn, func(sdk *client.Client) error {
+		info, err := sdk.Cluster(ctx)
+		if err == nil {
+			manager = info.ManagerLeader
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	stop := c.profileAfterKill(ctx, manager)
+	killed := time.Now()
+	err = insist(ctx, 50*time.Millisecond, func(ctx context.Context) error {
+		if led, err := c.metric(ctx, "detq_partitions_led"); err != nil || int(led) != topics*each+1 {
+			return errors.Join(err, fmt.Errorf("%.0f partitions have a leader", led))
+		}
+		return nil
+	})
+	return []float64{percent, time.Since(killed).Seconds()}, errors.Join(err, stop())
+}
+
+func (c *cluster) profileAfterKill(ctx context.Context, name string) (stop func() error) {
+	for _, n := range c.nodes {
+		if n.name == name {
+			n.kill()
+		}
+	}
+	c.work += "-failover"
+	return c.profile(ctx, time.Second)
+}
+
+func deepBacklog(ctx context.Context, c *cluster) ([]float64, error) {
+	if err := c.createGroup(ctx, c.conn, c.leader.name); err != nil {
+		return nil, err
+	}
+	var mib, restart [2]float64
+	for i, backlog := range []int{shallowBacklog, 10 * shallowBacklog} {
+		var err error
+		if mib[i], err = c.memoryWith(ctx, c.count(backlog)); err != nil {
+			return nil, err
+		}
+		if restart[i], err = c.restartTime(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return []float64{mib[1] / mib[0], restart[1] / restart[0], restart[1]}, nil
+}
+
+// restartTime returns the median time from a follower's SIGKILL until it is ready.
+func (c *cluster) restartTime(ctx context.Context) (float64, error) {
+	var seconds []float64
+	for n := c.follower(); len(seconds) < 7; {
+		n.kill()
+		started := time.Now()
+		if err := c.start(ctx, n); err != nil {
+			return 0, err
+		}
+		if err := insist(ctx, 5*time.Millisecond, func(ctx context.Context) error {
+			_, err := n.get(ctx, "/readyz")
+			return err
+		}); err != nil {
+			return 0, err
+		}
+		seconds = append(seconds, time.Since(started).Seconds())
+	}
+	return quantile(seconds, 0.5), nil
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const warmUpTime, publishTime = 500 * time.Millisecond, 3 * time.Second
+
+// request publishes as any NATS client can, and returns the message's offset.
+func request(conn *nats.Conn, msg *nats.Msg, patience time.Duration) (uint64, error) {
+	reply, err := conn.RequestMsg(msg, patience)
+	if err != nil {
+		return 0, err
+	}
+	var ack struct {
+		Offset uint64 `json:"seq"`
+	}
+	if json.Unmarshal(reply.Data, &ack) != nil || ack.Offset == 0 {
+		return 0, fmt.Errorf("a publish got the reply %s", reply.Data)
+	}
+	return ack.Offset, nil
+}
+
+// waitingPublishers share a connection, and each sends its next message when the last is confirmed.
+func waitingPublishers(n int) func(context.Context, *cluster) ([]float64, error) {
+	return func(ctx context.Context, c *cluster) ([]float64, error) {
+		if _, err := c.takeTurns(n, c.span(warmUpTime)); err != nil {
+			return nil, err
+		}
+		stop := c.profile(ctx, c.span(publishTime))
+		started := time.Now()
+		latencies, err := c.takeTurns(n, c.span(publishTime))
+		rate := float64(len(latencies)) / time.Since(started).Seconds()
+		if err = errors.Join(err, stop()); err != nil {
+			return nil, err
+		}
+		return []float64{rate, 1000 * quantile(latencies, 0.99)}, c.checkStored(ctx)
+	}
+}
+
+func (c *cluster) takeTurns(publishers int, d time.Duration) (seconds []float64, err error) {
+	var sent atomic.Uint64
+	var running sync.WaitGroup
+	latencies, errs, end := make([][]float64, publishers), make([]error, publishers), time.Now().Add(d)
+	for i := range publishers {
+		running.Go(func() {
+			msg := &nats.Msg{Subject: subject}
+			for at := time.Now(); errs[i] == nil && at.Before(end); at = time.Now() {
+				msg.Data = bodyOf(msg.Data, c.sent+sent.Add(1), smallBody)
+				_, errs[i] = request(c.conn, msg, time.Minute)
+				latencies[i] = append(latencies[i], time.Since(at).Seconds())
+			}
+		})
+	}
+	running.Wait()
+	c.sent += sent.Load()
+	return slices.Concat(latencies...), errors.Join(errs...)
+}
+
+// rateOf warms a publisher up, and returns how many messages it then gets confirmed in a second.
+func (c *cluster) rateOf(ctx context.Context, publish publisher, size int) (float64, error) {
+	if err := publish(ctx, c.conn, c.bodies(size, lasting(c.span(warmUpTime)))); err != nil {
+		return 0, err
+	}
+	stop := c.profile(ctx, c.span(publishTime))
+	before, started := c.sent, time.Now()
+	err := publish(ctx, c.conn, c.bodies(size, lasting(c.span(publishTime))))
+	rate := float64(c.sent-before) / time.Since(started).Seconds()
+	return rate, errors.Join(err, stop())
+}
+
+func asyncPublisher(ctx context.Context, c *cluster) ([]float64, error) {
+	rate, err := c.rateOf(ctx, publishAsync, smallBody)
+	if err != nil {
+		return nil, err
+	}
+	return []float64{rate}, c.checkStored(ctx)
+}
+
+func bestPublisher(size int) func(context.Context, *cluster) ([]float64, error) {
+	return func(ctx context.Context, c *cluster) ([]float64, error) {
+		best := 0.0
+		for _, publish := range c.publishers() {
+			rate, err := c.rateOf(ctx, publish, size)
+			if err != nil {
+				return nil, err
+			}
+			best = max(best, rate)
+		}
+		return []float64{best}, c.checkStored(ctx)
+	}
+}
+
+// publishAsync is nats.go's, with its default window. Each message must get the offset that is its number.
+func publishAsync(ctx context.Context, conn *nats.Conn, bodies iter.Seq[[]byte]) (err error) {
+	js := streams(conn)
+	defer js.CleanupPublisher()
+	futures, checked := make(chan jetstream.PubAckFuture, 8000), make(chan error, 1)
+	go func() { checked <- checkOffsets(ctx, futures) }()
+	for body := range bodies {
+		var future jetstream.PubAckFuture
+		if future, err = js.PublishAsync(subject, slices.Clone(body), jetstream.WithStallWait(time.Minute)); err != nil {
+			break
+		}
+		futures <- future
+	}
+	close(futures)
+	return errors.Join(err, <-checked)
+}
+
+func checkOffsets(ctx context.Context, futures <-chan jetstream.PubAckFuture) (err error) {
+	for future := range futures {
+		if err != nil {
+			continue
+		}
+		select {
+		case ack := <-future.Ok():
+			if n := numberOf(future.Msg().Data); ack.Sequence != n {
+				err = fmt.Errorf("message %d was stored at %d", n, ack.Sequence)
+			}
+		case err = <-future.Err():
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
