@@ -25,6 +25,7 @@ type options struct {
 	rounds   int
 	scale    float64
 	alone    bool
+	limits   bool
 	dir      string
 	binary   string
 	profiles string
@@ -44,6 +45,7 @@ func main() {
 	flag.IntVar(&o.rounds, "rounds", 3, "how often each system does each work")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies every duration and count")
 	flag.BoolVar(&o.alone, "alone", false, "leave JetStream out")
+	flag.BoolVar(&o.limits, "limits", true, "also measure the disk and core NATS")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "where the data folders go; it must be on a real disk")
 	flag.StringVar(&o.binary, "detq", "", "a detq binary to measure (default: built from ..)")
 	flag.StringVar(&o.profiles, "profiles", "", "folder for CPU profiles of detq's nodes and of this program, which slow them a little")
@@ -111,7 +113,7 @@ func run(ctx context.Context, o options) (err error) {
 		results = append(results, r)
 	}
 	report(os.Stdout, results)
-	if err == nil {
+	if err == nil && o.limits {
 		err = reportLimits(ctx, os.Stdout, o)
 	}
 	return err

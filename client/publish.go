@@ -3,10 +3,12 @@ package client
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/session"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -37,12 +39,14 @@ func (m *Message) partition() *int {
 	return new(int(*m.Partition))
 }
 
-func (m *Message) request() (*api.Publish, error) {
-	p := &api.Publish{Topic: m.Topic, Partition: m.partition(), Record: wire.Record{ID: m.ID, Key: m.Key, Delay: m.Delay, TTL: m.TTL, Body: m.Body}}
-	if err := p.TakeCheckedHeaders(api.HeaderList(m.Headers)); err != nil {
-		return nil, err
+func (m *Message) request() (api.Publish, *api.Error) {
+	p := api.Publish{Topic: m.Topic, Partition: m.partition(), Record: wire.Record{ID: m.ID, Key: m.Key, Delay: m.Delay, TTL: m.TTL, Body: m.Body}}
+	if len(m.Headers) == 0 {
+		return p, nil
 	}
-	return p, nil
+	withHeaders := new(p) // Only then does it need the heap.
+	err := withHeaders.TakeCheckedHeaders(api.HeaderList(m.Headers))
+	return *withHeaders, err
 }
 
 // Stored says where a message is, synced on enough replicas.
@@ -55,23 +59,43 @@ type Stored struct {
 // Pending is a message on its way.
 type Pending struct {
 	link   link.Driver
-	done   chan struct{}
+	done   atomic.Pointer[chan struct{}] // Made only if someone asks before the outcome, since most messages are only flushed.
 	stored Stored
-	err    error
+	err    *api.Error
 }
 
+// ended stands in for the channel of every message that has its outcome.
+var ended = func() *chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return &c
+}()
+
 // Done is closed when the message has its outcome.
-func (p *Pending) Done() <-chan struct{} { return p.done }
+func (p *Pending) Done() <-chan struct{} {
+	if p.done.Load() == nil {
+		p.done.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+	return *p.done.Load()
+}
+
+func (p *Pending) end(got api.Published, err *api.Error) {
+	p.stored, p.err = Stored{got.Partition, got.Offset, got.Duplicate}, err
+	if awaited := p.done.Swap(ended); awaited != nil {
+		close(*awaited)
+	}
+}
 
 // Wait returns the outcome. If ctx ends first, the message stays on its way, and the
 // error matches both [ErrOutcomeUnknown] and the context's.
 func (p *Pending) Wait(ctx context.Context) (Stored, error) {
-	p.link.Await(ctx, p.done)
-	select {
-	case <-p.done:
-		return p.stored, p.err
-	default:
+	switch p.link.Await(ctx, p.Done()); {
+	case p.done.Load() != ended:
 		return Stored{}, fmt.Errorf("%w (%w)", api.OutcomeUnknown.Errorf("the wait was given up, and the message may yet be stored"), ctx.Err())
+	case p.err != nil:
+		return Stored{}, p.err
+	default:
+		return p.stored, nil
 	}
 }
 
@@ -92,18 +116,16 @@ func (c *Client) PublishAsync(ctx context.Context, m Message) (*Pending, error) 
 }
 
 func (c *Client) publish(ctx context.Context, m *Message, heeded bool) (*Pending, error) {
-	request, err := m.request()
-	if err != nil {
-		return nil, err
+	request, refusal := m.request()
+	if refusal != nil {
+		return nil, refusal
 	}
-	p := &Pending{link: c.link, done: make(chan struct{})}
-	err = c.link.Publish(ctx, request, heeded, func(got api.Published, err *api.Error) {
-		if p.stored = (Stored{got.Partition, got.Offset, got.Duplicate}); err != nil {
-			p.err = err
-		}
-		close(p.done)
-	})
-	if err != nil {
+	prepared, refusal := session.Prepare(&request)
+	if refusal != nil {
+		return nil, refusal
+	}
+	p := &Pending{link: c.link}
+	if err := c.link.Publish(ctx, prepared, heeded, p.end); err != nil {
 		return nil, err
 	}
 	return p, nil

@@ -106,7 +106,7 @@ func (c *Client) Forward(ctx context.Context, d *Delivery, messages ...Message) 
 		if err != nil {
 			return err
 		}
-		if err := request.Publish[i].From(p); err != nil {
+		if err := request.Publish[i].From(&p); err != nil {
 			return err
 		}
 	}

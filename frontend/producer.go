@@ -27,6 +27,7 @@ type producer struct {
 	queued []*batch // Not yet numbered. The front end's pending bytes bound them.
 	flying []*batch // From the oldest without an answer on.
 	last   wire.Sequence
+	usual  struct{ count, bytes int } // Of the last batch, which the next is likely to match.
 }
 
 type batch struct {
@@ -39,7 +40,7 @@ type batch struct {
 func (p *producer) add(r request, record wire.RawRecord) {
 	n := len(p.queued)
 	if n == 0 || len(p.queued[n-1].records) >= p.f.limits.BatchBytes || r.deadline.Sub(p.queued[n-1].requests[0].deadline) > batchSpan {
-		p.queued = append(p.queued, &batch{})
+		p.queued = append(p.queued, &batch{requests: make([]request, 0, p.usual.count), records: make(wire.Records, 0, p.usual.bytes)})
 		p.f.unsent.Add(p)
 	}
 	b := p.queued[len(p.queued)-1]
@@ -49,6 +50,7 @@ func (p *producer) add(r request, record wire.RawRecord) {
 func (p *producer) dequeue() *batch {
 	b := p.queued[0]
 	p.queued[0], p.queued = nil, p.queued[1:]
+	p.usual.count, p.usual.bytes = len(b.requests), min(len(b.records), p.f.limits.BatchBytes)
 	return b
 }
 

@@ -101,7 +101,7 @@ func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
 	if o.producers[p] == nil {
 		o.producers[p] = &producer{f: f, outlet: o, partition: p}
 	}
-	f.scratch = wire.Encode(f.scratch[:0], &req.Record)
+	f.scratch = req.Append(f.scratch[:0])
 	o.producers[p].add(r, f.scratch)
 }
 

@@ -35,10 +35,11 @@ func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group *catal
 		receipt.Group, receipt.Lease = group.ID, got.Lease.ID
 		response.Lease, response.Order = api.Duration(got.Lease.For), group.Settings.Order
 	}
+	var codec wire.Codec
 	for i, stored := range got.Messages {
 		m := &response.Messages[i]
 		m.Partition, m.Offset, m.Attempt, m.Published = p, stored.Offset, stored.Attempt, stored.Stamp.Time()
-		if err := wire.Decode(stored.Record, &m.Record); err != nil {
+		if err := codec.Decode(stored.Record, &m.Record); err != nil {
 			return api.Unreadable.Errorf("offset %d in partition %d of topic %q: %v; check that all nodes run the same release",
 				stored.Offset, p, topic.Name, err)
 		}

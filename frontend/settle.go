@@ -45,7 +45,7 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (*btree.Map[wire.Partition, *settlementPart], *api.Error) {
 	group := topic.Group(req.Group)
 	op := wire.Settle{
-		Request: f.requestID(req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Verb.String()...) }),
+		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(nil, req), req.Verb.String()...) }),
 		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: api.CleanReason(req.Reason),
 	}
 	if req.Delay != nil {
@@ -65,7 +65,9 @@ func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (
 		p := fields.Shard.Partition()
 		part, found := parts.Get(p)
 		if !found {
-			part = &settlementPart{op: op}
+			if part = (&settlementPart{op: op}); parts.Len() == 0 { // Most requests have one part.
+				part.op.Holds, part.positions = make([]wire.Hold, 0, len(req.Receipts)), make([]int, 0, len(req.Receipts))
+			}
 			parts.Set(p, part)
 		}
 		part.op.Holds, part.positions = append(part.op.Holds, fields.Hold), append(part.positions, i)

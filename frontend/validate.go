@@ -51,9 +51,10 @@ func validateBatch(r *api.Batch) *api.Error {
 		return api.BadRequest.Errorf("the batch has the number %d and the floor %d; count from 1, with the floor no higher", r.Sequence, r.Floor)
 	}
 	var record wire.Record
+	var codec wire.Codec
 	for _, raw := range (wire.Batch{Count: r.Count, Records: r.Records}).All() {
 		record = wire.Record{}
-		if err := wire.Decode(raw, &record); err != nil {
+		if err := codec.Decode(raw, &record); err != nil {
 			return api.BadRequest.Errorf("a message of the batch cannot be read (%v); use an SDK of this release or an earlier one", err)
 		}
 		if err := api.CheckRecord(&record); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
@@ -55,7 +56,7 @@ func (s *Server) carryOut(out *machine.Effects) {
 	}
 	for _, caller := range out.Probes {
 		// An external server does not tell who listens.
-		s.others.Put(machine.Presence{Caller: caller, Present: s.hub == nil || s.hub.Listens(string(caller))}, 0)
+		s.others.Put(machine.Presence{Caller: caller, Present: s.hub == nil || s.hub.Listens(natsapi.Subject(caller))}, 0)
 	}
 	for _, note := range out.Notes {
 		s.cfg.Logger.Log(context.Background(), note.Level, note.Text)

@@ -133,16 +133,12 @@ func (l *life) Call(ctx context.Context, request api.Request, patience time.Dura
 	return response, interrupted
 }
 
-func (l *life) Publish(ctx context.Context, p *api.Publish, heeded bool, done func(api.Published, *api.Error)) error {
-	m, refusal := session.Prepare(p)
-	if refusal != nil {
-		return refusal
-	}
+func (l *life) Publish(ctx context.Context, m *session.Message, heeded bool, done func(api.Published, *api.Error)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	l.open++
-	call := l.world.noteCall(l.name, nil, p)
+	call := l.world.noteCall(l.name, nil, m.Request())
 	l.with(func(s *session.Session) {
 		s.Publish(m, func(stored api.Published, err *api.Error) {
 			if l.open--; err == nil {

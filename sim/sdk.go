@@ -35,7 +35,18 @@ func (k *sdk) with(f func(*session.Session)) {
 	k.session.Advance(k.now())
 	if f(k.session); !k.flushing {
 		k.flushing = true
-		k.world.clock.After(k.between(0, 100*time.Microsecond), k.flush)
+		k.world.clock.After(k.between(0, 100*time.Microsecond), k.flushIfEager)
+	}
+}
+
+func (k *sdk) flushIfEager() {
+	if k.flushing = false; k.dead {
+		return
+	}
+	if k.session.Advance(k.now()); k.session.Eager() {
+		k.flush()
+	} else if k.flushed != nil {
+		k.flushed()
 	}
 }
 

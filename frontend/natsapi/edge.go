@@ -47,7 +47,7 @@ func New(conn *nats.Conn, prefix string, submit func(request machine.Request, by
 		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
 			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: refusal})
 		} else {
-			submit(machine.Request{Caller: machine.Caller(m.Reply), Request: request}, m.Size())
+			submit(machine.Request{Caller: callerOf(m, request), Request: request}, m.Size())
 		}
 	}
 	go func() {

@@ -3,23 +3,34 @@ package natsapi
 import (
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 )
+
+// packedMark begins a caller that wants a packed reply. No subject has it.
+const packedMark = " "
+
+func callerOf(m *nats.Msg, request api.Request) machine.Caller {
+	if _, packable := request.(api.Packed); packable && m.Reply != "" && api.IsPacked(m.Data) {
+		return machine.Caller(packedMark + m.Reply)
+	}
+	return machine.Caller(m.Reply)
+}
+
+// Subject returns where a caller of an edge waits for its reply.
+func Subject(caller machine.Caller) string { return strings.TrimPrefix(string(caller), packedMark) }
 
 func (e *Edge) send(r machine.Reply) {
 	var err error
-	switch response := r.Response.(type) {
-	case *api.Published:
-		e.scratch = appendPublished(e.scratch[:0], response)
-		err = e.conn.Publish(string(r.Caller), e.scratch)
-	case *api.Error:
-		err = e.conn.PublishMsg(errorMsg(r.Caller, response))
-	default:
-		err = e.conn.Publish(string(r.Caller), api.MustMarshal(response))
+	if refusal, refused := r.Response.(*api.Error); refused {
+		err = e.conn.PublishMsg(errorMsg(r.Caller, refusal))
+	} else {
+		err = e.conn.Publish(Subject(r.Caller), e.encode(r))
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
 		err = e.conn.PublishMsg(errorMsg(r.Caller, api.TooLarge.Errorf(
@@ -28,6 +39,18 @@ func (e *Edge) send(r machine.Reply) {
 	if err != nil {
 		e.dropped.Add(1)
 	}
+}
+
+// encode returns bytes that are valid until its next call.
+func (e *Edge) encode(r machine.Reply) []byte {
+	if published, ok := r.Response.(*api.Published); ok {
+		e.scratch = appendPublished(e.scratch[:0], published)
+	} else if packed, ok := r.Response.(api.Packed); ok && strings.HasPrefix(string(r.Caller), packedMark) {
+		e.scratch = wire.Encode(e.scratch[:0], packed)
+	} else {
+		return api.MarshalResponse(r.Response)
+	}
+	return e.scratch
 }
 
 // appendPublished spells the commonest reply without reflection. A topic's name needs no escapes.
@@ -41,7 +64,7 @@ func appendPublished(buf []byte, p *api.Published) []byte {
 
 func errorMsg(to machine.Caller, err *api.Error) *nats.Msg {
 	return &nats.Msg{
-		Subject: string(to),
+		Subject: Subject(to),
 		Header:  nats.Header{"Nats-Service-Error": {err.Description}, "Nats-Service-Error-Code": {strconv.Itoa(err.Code)}},
 		Data:    api.MustMarshal(api.ErrorReply{Error: err}),
 	}

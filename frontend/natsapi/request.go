@@ -57,7 +57,14 @@ func decode[T any, P interface {
 	*T
 	api.Request
 }](m *nats.Msg, request P) (api.Request, *api.Error) {
-	return request, api.Unmarshal(m.Data, (*T)(request))
+	packed, packable := api.Request(request).(api.Packed)
+	if !packable || !api.IsPacked(m.Data) {
+		return request, api.Unmarshal(m.Data, (*T)(request))
+	}
+	if err := wire.Decode(m.Data, packed); err != nil {
+		return nil, api.BadRequest.Errorf("the request cannot be read (%v); send JSON, or use an SDK of this release or an earlier one", err)
+	}
+	return request, nil
 }
 
 func parseBatch(topic string, data []byte) (api.Request, *api.Error) {

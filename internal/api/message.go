@@ -37,7 +37,27 @@ type messageJSON struct {
 }
 
 // MarshalJSON writes the body as "body" if it is text, and as "body_base64" if not.
-func (m Message) MarshalJSON() ([]byte, error) {
+func (m Message) MarshalJSON() ([]byte, error) { return Marshal(m.spell()) }
+
+// MarshalResponse is [MustMarshal], at a third of the cost for messages: it spares
+// encoding/json from parsing again what [Message.MarshalJSON] has written.
+func MarshalResponse(response Response) []byte {
+	got, ok := response.(*Messages)
+	if !ok {
+		return MustMarshal(response)
+	}
+	spelled := make([]messageJSON, len(got.Messages))
+	for i := range spelled {
+		spelled[i] = got.Messages[i].spell()
+	}
+	type rest Messages // Its own list is hidden by the outer one.
+	return MustMarshal(struct {
+		Messages []messageJSON `json:"messages"`
+		*rest
+	}{spelled, (*rest)(got)})
+}
+
+func (m *Message) spell() messageJSON {
 	out := messageJSON{
 		Receipt: m.Receipt, Partition: m.Partition, Offset: m.Offset, Attempt: m.Attempt,
 		Key: m.Key, ID: m.ID, Headers: HeaderMap(m.Headers), Published: m.Published,
@@ -47,7 +67,7 @@ func (m Message) MarshalJSON() ([]byte, error) {
 	} else {
 		out.BodyBase64 = m.Body
 	}
-	return Marshal(out)
+	return out
 }
 
 // UnmarshalJSON reads either form of the body.

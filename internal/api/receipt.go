@@ -42,7 +42,8 @@ func (f ReceiptFields) Receipt() Receipt {
 // Fields decodes the receipt, and reports whether it is one.
 func (r Receipt) Fields() (ReceiptFields, bool) {
 	var f ReceiptFields
-	data, err := base64.RawURLEncoding.DecodeString(string(r))
+	var buf [64]byte
+	data, err := base64.RawURLEncoding.AppendDecode(buf[:0], []byte(r))
 	c := wire.Reader(data)
 	f.Code(c) // Not through wire.Decode, which would put f on the heap.
 	return f, err == nil && c.Err() == nil && !c.More()

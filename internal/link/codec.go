@@ -34,9 +34,10 @@ func encode(request api.Request) (subject string, body []byte) {
 	case *api.Batch:
 		return "batch." + r.Topic, wire.Encode(make([]byte, 0, len(r.Records)+64), r)
 	case *api.Fetch:
-		subject = "fetch." + r.Group + "." + r.Topic
+		return "fetch." + r.Group + "." + r.Topic, wire.Encode(nil, r)
 	case *api.Settle:
-		subject = r.Verb.String() + "." + r.Group + "." + r.Topic
+		const receiptBytes = 40
+		return r.Verb.String() + "." + r.Group + "." + r.Topic, wire.Encode(make([]byte, 0, 64+receiptBytes*len(r.Receipts)), r)
 	case *api.Forward:
 		subject = "forward." + r.Group + "." + r.Topic
 	case *api.Read:
@@ -59,7 +60,13 @@ func (l *Link) decode(request api.Request, msg *nats.Msg) api.Response {
 		return failure.Error
 	}
 	response := responseFor(request)
-	if err := json.Unmarshal(msg.Data, response); err != nil {
+	var err error
+	if packed, ok := response.(api.Packed); ok && api.IsPacked(msg.Data) {
+		err = wire.Decode(msg.Data, packed)
+	} else {
+		err = json.Unmarshal(msg.Data, response)
+	}
+	if err != nil {
 		return api.OutcomeUnknown.Errorf("the reply is not detq's (%v); check the server's address and the prefix", err)
 	}
 	return response

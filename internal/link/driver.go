@@ -19,7 +19,7 @@ import (
 // and describes the methods. The simulator has another, on which users' own code runs.
 type Driver interface {
 	Call(ctx context.Context, request api.Request, patience time.Duration) (response api.Response, interrupted bool)
-	Publish(ctx context.Context, p *api.Publish, heeded bool, done func(api.Published, *api.Error)) error
+	Publish(ctx context.Context, m *session.Message, heeded bool, done func(api.Published, *api.Error)) error
 	Await(ctx context.Context, done <-chan struct{})
 	Flush(ctx context.Context) error
 	Consume(ctx context.Context, cfg session.ConsumerConfig, handle Handler, trouble func(error)) error

@@ -97,6 +97,9 @@ func (l *Link) with(f func(*session.Session)) {
 		l.session.Close()
 	default:
 	}
+	if !l.session.Eager() {
+		return
+	}
 	select {
 	case l.kick <- struct{}{}:
 	default:

@@ -34,11 +34,7 @@ func (t *lot) leave() {
 // Publish queues a message, once the buffer has room. Unless it returns an error,
 // done is called once, under the link's lock: it must not wait, or use the link.
 // If heeded is false, a failure is also reported by the next [Link.Flush].
-func (l *Link) Publish(ctx context.Context, p *api.Publish, heeded bool, done func(api.Published, *api.Error)) error {
-	m, refusal := session.Prepare(p)
-	if refusal != nil {
-		return refusal
-	}
+func (l *Link) Publish(ctx context.Context, m *session.Message, heeded bool, done func(api.Published, *api.Error)) error {
 	for ctx.Err() == nil {
 		var roomier chan struct{}
 		l.with(func(s *session.Session) {

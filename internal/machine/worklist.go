@@ -42,3 +42,6 @@ func (w *Worklist[T]) Take() []T {
 	w.items, w.taken = w.taken[:0], w.items
 	return w.taken
 }
+
+// Len returns how many items are on the list.
+func (w *Worklist[T]) Len() int { return len(w.items) }

@@ -15,7 +15,7 @@ const (
 	fetchWait = 20 * time.Second
 	// A consumer fetches ahead what its workers get through in horizon, up to the bounds.
 	horizon       = 100 * time.Millisecond
-	maxAhead      = 2000
+	maxAhead      = 8000
 	maxAheadBytes = 16 << 20
 	// maxHeld bounds the messages that wait for a worker or for their settling. At it, fetching stops.
 	maxHeld = 2 * api.MaxMessages
@@ -53,6 +53,7 @@ type Consumer struct {
 	started                        uint64
 	pace                           time.Duration // How long a job has taken of late.
 	atMostOnce                     bool
+	postable                       bool // Some outlet may have outcomes, and no request on its way.
 	activeAt                       machine.Instant
 
 	stopping bool
@@ -94,11 +95,18 @@ func (c *Consumer) tick() {
 	c.dispatch()
 }
 
+func (c *Consumer) eager() bool {
+	return c.postable || c.stopping || c.atLimit() || c.fetching == nil && c.wanted() > 0
+}
+
+func (c *Consumer) atLimit() bool { return c.cfg.Limit > 0 && c.started >= uint64(c.cfg.Limit) }
+
 func (c *Consumer) flush() {
+	c.postable = false
 	for _, o := range c.outlets.Values() {
 		c.settle(o)
 	}
-	if c.cfg.Limit > 0 && c.started >= uint64(c.cfg.Limit) {
+	if c.atLimit() {
 		c.Stop()
 	}
 	switch i := slices.Index(c.s.consumers, c); {

@@ -61,8 +61,10 @@ func (c *Consumer) take(got *api.Messages, doubt bool) {
 	s := c.s
 	g := &grant{lease: time.Duration(got.Lease), takenAt: s.now, jobs: make([]*Job, len(got.Messages)), queued: len(got.Messages)}
 	c.atMostOnce, c.activeAt = g.lease == 0, s.now
+	jobs := make([]Job, len(got.Messages))
 	for i := range got.Messages {
-		j := &Job{Message: &got.Messages[i], c: c, grant: g}
+		j := &jobs[i]
+		j.Message, j.c, j.grant = &got.Messages[i], c, g
 		g.jobs[i], c.queued, c.queuedBytes = j, c.queued+1, c.queuedBytes+len(j.Body)
 		c.enqueue(j, got.Order)
 	}

@@ -33,7 +33,7 @@ func (c *Consumer) post(j *Job, outcome Outcome) {
 	o := c.outlet(j.Partition)
 	outcome.Reason = api.CleanReason(outcome.Reason)
 	o.posted = append(o.posted, posted{outcome, j.Receipt})
-	c.unsettled++
+	c.unsettled, c.postable = c.unsettled+1, c.postable || o.settling == nil
 }
 
 // settle sends the oldest outcome, with all that are like it.
@@ -43,6 +43,7 @@ func (c *Consumer) settle(o *outlet) {
 	}
 	s, first, rest := c.s, o.posted[0].Outcome, o.posted[:0]
 	request := &api.Settle{Topic: c.cfg.Topic, Group: c.cfg.Group, Verb: first.Verb, Delay: first.Delay, Reason: first.Reason}
+	request.Receipts = make([]api.Receipt, 0, min(len(o.posted), api.MaxMessages))
 	for _, p := range o.posted {
 		if p.Outcome == first && len(request.Receipts) < api.MaxMessages {
 			request.Receipts = append(request.Receipts, p.receipt)
@@ -55,7 +56,7 @@ func (c *Consumer) settle(o *outlet) {
 		patience = min(patience, graceTime)
 	}
 	o.settling = s.Do(request, patience, func(response api.Response) {
-		o.settling, c.unsettled = nil, c.unsettled-len(request.Receipts)
+		o.settling, c.unsettled, c.postable = nil, c.unsettled-len(request.Receipts), true
 		c.settled(o, request, response)
 	})
 }

@@ -31,12 +31,19 @@ func Prepare(p *api.Publish) (*Message, *api.Error) {
 	if err := cmp.Or(api.CheckTopicName(p.Topic), api.CheckRecord(&p.Record)); err != nil {
 		return nil, err
 	}
-	const framing = 24
-	m := &Message{topic: p.Topic, route: cmp.Or(p.Key, p.ID), record: wire.Encode(make([]byte, 0, api.RecordBytes(&p.Record)+framing), &p.Record)}
+	const framing = 12 // Usually enough.
+	m := &Message{topic: p.Topic, route: cmp.Or(p.Key, p.ID), record: p.Append(make([]byte, 0, api.RecordBytes(&p.Record)+framing))}
 	if p.Partition != nil {
 		m.partition = new(*p.Partition)
 	}
 	return m, nil
+}
+
+// Request returns what the message was prepared from.
+func (m *Message) Request() *api.Publish {
+	p := &api.Publish{Topic: m.topic, Partition: m.partition}
+	_ = wire.Decode(m.record, &p.Record) // It was encoded here.
+	return p
 }
 
 // Bytes returns about how much memory the message holds.
@@ -88,24 +95,26 @@ func (s *Session) Publish(m *Message, done func(api.Published, *api.Error)) {
 	}
 	s.lastMessage++
 	m.serial, m.deadline, m.done = s.lastMessage, s.now.Add(s.cfg.Patience), done
-	t.route(m)
-	s.unsent.Add(t)
+	if st := t.route(m); st == nil || t.maySend(st) {
+		s.unsent.Add(t)
+	}
 }
 
-func (t *topic) route(m *Message) {
+// route returns the stream in which it has queued a message, if it has.
+func (t *topic) route(m *Message) *stream {
 	var p int
 	n := len(t.streams)
 	switch {
 	case n == 0 || t.replaced:
 		t.waiting = append(t.waiting, m)
-		return
+		return nil
 	case m.partition != nil && *m.partition >= n && m.serial > t.describedAt: // It may have been made anew, and larger.
 		t.replaced, t.waiting = true, append(t.waiting, m)
-		return
+		return nil
 	case m.partition != nil:
 		if p = *m.partition; p < 0 || p >= n {
 			m.done(api.Published{}, api.BadRequest.Errorf("topic %q has no partition %d; give 0 to %d", t.name, p, n-1))
-			return
+			return nil
 		}
 	case m.route != "":
 		p = int(api.PartitionOf(m.route, n))
@@ -115,6 +124,11 @@ func (t *topic) route(m *Message) {
 	}
 	st := t.streams[p]
 	st.queued, st.bytes = append(st.queued, m), st.bytes+len(m.record)
+	return st
+}
+
+func (t *topic) maySend(st *stream) bool {
+	return len(st.queued) > 0 && (len(st.flying) < eagerBatches || len(st.flying) < fullBatches && st.bytes >= t.s.cfg.BatchBytes)
 }
 
 func (t *topic) flush() {
@@ -173,7 +187,7 @@ func (t *topic) open(got *api.Batched) {
 
 func (t *topic) send(p wire.Partition, st *stream) {
 	s := t.s
-	for len(st.queued) > 0 && (len(st.flying) < eagerBatches || len(st.flying) < fullBatches && st.bytes >= s.cfg.BatchBytes) {
+	for t.maySend(st) {
 		b, records := t.fill(st)
 		if len(b.messages) == 0 {
 			return
@@ -194,8 +208,8 @@ func (t *topic) send(p wire.Partition, st *stream) {
 
 // fill takes a batch from the front of a stream. It fails what has waited too long behind others.
 func (t *topic) fill(st *stream) (*batch, wire.Records) {
-	s, b := t.s, &batch{}
-	records := make(wire.Records, 0, min(st.bytes+2*len(st.queued), 2*s.cfg.BatchBytes))
+	s, b := t.s, &batch{messages: make([]*Message, 0, min(len(st.queued), 1+t.s.cfg.BatchBytes/(1+st.bytes/len(st.queued))))}
+	records := make(wire.Records, 0, min(st.bytes+2*len(st.queued), s.cfg.BatchBytes+2*len(st.queued[0].record)))
 	for len(st.queued) > 0 && len(records) < s.cfg.BatchBytes && len(b.messages) < api.MaxMessages {
 		m := st.queued[0]
 		if len(records) > 0 && len(m.record) >= s.cfg.BatchBytes/2 {

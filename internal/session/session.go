@@ -43,6 +43,7 @@ type Session struct {
 	cfg    Config
 	now    machine.Instant
 	wakeAt machine.Instant
+	toldAt machine.Instant // The wakeAt that the driver knows of.
 	closed bool
 
 	lastTry Try
@@ -57,7 +58,7 @@ type Session struct {
 
 // New returns a Session.
 func New(cfg Config, now machine.Instant) *Session {
-	return &Session{cfg: cfg, now: now, wakeAt: Never}
+	return &Session{cfg: cfg, now: now, wakeAt: Never, toldAt: Never}
 }
 
 // Advance tells the time, and does what is due. Call it before anything else, each time.
@@ -98,8 +99,14 @@ func (s *Session) Flush() ([]Send, machine.Instant) {
 		c.flush()
 	}
 	sends := s.sends
-	s.sends = nil
+	s.sends, s.toldAt = nil, s.wakeAt
 	return sends, s.wakeAt
+}
+
+// Eager reports whether a [Session.Flush] now would do anything. Under load most calls only add to
+// a batch that cannot leave yet, and waking a driver for each would cost more than the message.
+func (s *Session) Eager() bool {
+	return len(s.sends) > 0 || s.unsent.Len() > 0 || s.wakeAt < s.toldAt || slices.ContainsFunc(s.consumers, (*Consumer).eager)
 }
 
 // Awaits returns the request of a try, or nil if its reply is no longer wanted.

@@ -38,6 +38,21 @@ func (r *Record) Code(c *Codec) {
 	Bytes(c, &r.Body)
 }
 
+// Append is [Encode] for the one type that is encoded for every message. It allocates nothing, and lets r stay on the stack.
+func (r *Record) Append(buf []byte) RawRecord {
+	c := Codec{buf: buf}
+	String(&c, &r.ID)
+	String(&c, &r.Key)
+	Int(&c, &r.Delay)
+	Int(&c, &r.TTL)
+	Uint(&c, &r.Only)
+	c.buf = binary.AppendUvarint(c.buf, uint64(len(r.Headers)))
+	for i := range r.Headers {
+		r.Headers[i].Code(&c)
+	}
+	return append(binary.AppendUvarint(c.buf, uint64(len(r.Body))), r.Body...)
+}
+
 // RawRecord is one encoded [Record].
 type RawRecord []byte
 

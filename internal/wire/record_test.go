@@ -33,6 +33,15 @@ func TestABatchYieldsItsRecordsFromAnyOffset(t *testing.T) {
 	})
 }
 
+func TestAppendingARecordEncodesIt(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		r := fill(t, new(Record))
+		if got, want := r.Append([]byte{1}), Encode([]byte{1}, r); string(got) != string(want) {
+			t.Fatalf("got %x, want %x", got, want)
+		}
+	})
+}
+
 func sameHead(h Head, r *Record) bool {
 	return string(h.ID) == r.ID && string(h.Key) == r.Key && h.Delay == r.Delay && h.TTL == r.TTL && h.Only == r.Only
 }

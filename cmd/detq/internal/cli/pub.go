@@ -12,6 +12,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/session"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -121,8 +122,12 @@ type flight struct {
 }
 
 func launch(ctx context.Context, l *link.Link, p *api.Publish) (*flight, error) {
+	m, refusal := session.Prepare(p)
+	if refusal != nil {
+		return nil, refusal
+	}
 	f := &flight{landed: make(chan struct{})}
-	return f, l.Publish(ctx, p, true, func(stored api.Published, err *api.Error) {
+	return f, l.Publish(ctx, m, true, func(stored api.Published, err *api.Error) {
 		f.stored, f.err = stored, err
 		close(f.landed)
 	})

@@ -1,0 +1,115 @@
+package api
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// PackedVersion is the first byte of a request in the SDK's encoding, with which no JSON begins. The reply to such a
+// request is packed too, unless it is an [Error]. JSON would take ten times as long as all else that a delivery needs.
+const PackedVersion = 1
+
+// Packed is a request or a response that has the SDK's encoding. What is in the subject is left out.
+type Packed interface {
+	wire.Coder
+	packed()
+}
+
+func (*Fetch) packed()    {}
+func (*Settle) packed()   {}
+func (*Messages) packed() {}
+func (*Settled) packed()  {}
+
+// IsPacked reports whether a request's body has the SDK's encoding, of this release or a later one.
+func IsPacked(body []byte) bool { return len(body) > 0 && body[0] >= PackedVersion && body[0] < '\t' }
+
+func codeVersion(c *wire.Codec) {
+	version := uint8(PackedVersion)
+	if wire.Uint(c, &version); version != PackedVersion {
+		c.Fail("format %d", version)
+	}
+}
+
+func codeOptional[T any](c *wire.Codec, v **T, code func(*wire.Codec, *T)) {
+	given := *v != nil
+	if wire.Bool(c, &given); given && c.Reading() {
+		*v = new(T)
+	}
+	if given {
+		code(c, *v)
+	}
+}
+
+// codeNumber keeps a number that is out of range as it is, so that its refusal can quote it.
+func codeNumber(c *wire.Codec, v *int) {
+	x := int64(*v)
+	if wire.Int(c, &x); c.Reading() {
+		*v = int(x)
+	}
+}
+
+// Code implements [Packed].
+func (r *Fetch) Code(c *wire.Codec) {
+	codeVersion(c)
+	codeOptional(c, &r.Max, codeNumber)
+	wire.Int(c, &r.Wait)
+	wire.Int(c, &r.Lease)
+	wire.String(c, &r.RequestID)
+	wire.String(c, &r.Consumer)
+	wire.Bool(c, &r.Cancel)
+}
+
+// Code implements [Packed].
+func (r *Settle) Code(c *wire.Codec) {
+	codeVersion(c)
+	wire.List(c, &r.Receipts, wire.String)
+	codeOptional(c, &r.Delay, wire.Int)
+	wire.Int(c, &r.Lease)
+	wire.String(c, &r.Reason)
+	wire.String(c, &r.RequestID)
+}
+
+// Code implements [Packed]. Bodies that are read share the input's memory.
+func (r *Messages) Code(c *wire.Codec) {
+	codeVersion(c)
+	count := len(r.Messages)
+	if wire.Count(c, &count); count > MaxMessages {
+		c.Fail("there are %d messages", count)
+		return
+	}
+	if c.Reading() {
+		r.Messages = make([]Message, min(count, len(c.Buffer())))
+	}
+	for i := range r.Messages {
+		r.Messages[i].code(c)
+	}
+	wire.Uint(c, &r.Next)
+	wire.Int(c, &r.Lease)
+	wire.String(c, &r.Order)
+}
+
+func (m *Message) code(c *wire.Codec) {
+	wire.String(c, &m.Receipt)
+	wire.Uint(c, &m.Partition)
+	wire.Uint(c, &m.Offset)
+	wire.Uint(c, &m.Attempt)
+	published := m.Published.UnixNano()
+	if wire.Int(c, &published); c.Reading() {
+		m.Published = time.Unix(0, published).UTC()
+	}
+	m.Record.Code(c)
+}
+
+// Code implements [Packed].
+func (r *Settled) Code(c *wire.Codec) {
+	codeVersion(c)
+	wire.List(c, &r.Results, func(c *wire.Codec, result *string) {
+		verdicts := [...]string{wire.OK: wire.OK.String(), wire.AlreadySettled: wire.AlreadySettled.String(), wire.LeaseLost: wire.LeaseLost.String()}
+		verdict := wire.Verdict(slices.Index(verdicts[:], *result))
+		if wire.Uint(c, &verdict); c.Reading() {
+			*result = verdict.String()
+		}
+	})
+}
