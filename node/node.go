@@ -164,6 +164,7 @@ func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 		return &machine.Effects{Fatal: env.Out.Fatal}
 	}
 	env.Out.WakeAt, env.Out.Stopped = n.tickAt, n.life.phase == gone
+	env.Out.Leisure = n.life.phase < handingOver && n.store.AtLeisure()
 	return &env.Out
 }
 

@@ -45,6 +45,7 @@ func (s *Server) loop() error {
 }
 
 func (s *Server) carryOut(out *machine.Effects) {
+	s.leisure.Store(out.Leisure)
 	for _, send := range out.Sends {
 		s.endpoint.Send(send.To, send.Class, send.Frame)
 	}
@@ -79,7 +80,11 @@ func (s *Server) sendOnErrand(failure string, errand func() error) {
 }
 
 func (s *Server) runJob(job machine.Job) {
-	s.others.Put(machine.JobDone{Job: job, Err: job.Run(s.disk)}, 0)
+	var disk machine.Disk = s.disk
+	if job.Lane() == machine.CheckpointLane {
+		disk = &leisurelyDisk{disk, &s.leisure, time.Now()}
+	}
+	s.others.Put(machine.JobDone{Job: job, Err: job.Run(disk)}, 0)
 }
 
 // receiver is the [transport.Receiver] that feeds the loop.

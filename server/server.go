@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	gonats "github.com/nats-io/nats.go"
@@ -56,6 +57,7 @@ type Server struct {
 	clients  *chute.Chute[machine.Input]
 	others   *chute.Chute[machine.Input] // Frames, finished jobs, and the stop. Clients cannot crowd them out.
 	lanes    [machine.Lanes]*chute.Chute[machine.Job]
+	leisure  atomic.Bool
 	statuses chan chan node.Status
 
 	closers []func() // Run in reverse.

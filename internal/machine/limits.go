@@ -10,7 +10,7 @@ type Limits struct {
 	WALBytes         int // Each of the two WAL files. When one fills, a checkpoint starts.
 	SegmentBytes     int // A segment is sealed once it has this many.
 	IndexBytes       int // A segment's index has one entry per this many.
-	ChunkBytes       int // One step of a snapshot's transfer.
+	ChunkBytes       int // One step of a snapshot's transfer, and of writing a segment.
 	UncommittedBytes int // Of one shard's log. Past it, proposals are dropped and their callers retry.
 
 	BatchBytes   int // A producer's batch closes at this size.

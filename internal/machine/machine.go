@@ -87,6 +87,8 @@ type Effects struct {
 	WakeAt  Instant // Step again by then, with or without input.
 	Stopped bool    // A Stop has run its course.
 	Fatal   error   // The node cannot go on. Nothing else in these effects is set.
+	// Leisure says that the job in the checkpoint's lane is in no hurry, and should leave the disk to the others.
+	Leisure bool
 }
 
 // Send is a frame for another node.

@@ -15,7 +15,14 @@ import (
 // Checkpoints returns how many checkpoints the folder has completed.
 func (s *Store) Checkpoints() uint64 { return s.manifest.Serial }
 
+// AtLeisure reports whether a checkpoint runs for which nothing waits, and the WAL has room for a while yet.
+// Flat out, one takes so much of the disk and of a core that confirmations meanwhile take ten times as long.
+func (s *Store) AtLeisure() bool {
+	return s.checkpointing && s.routine && !s.wanted && s.head.At < s.identity.WALBytes*5/8 && s.Room() == wire.Roomy
+}
+
 func (s *Store) startCheckpoint() {
+	s.routine = !s.wanted
 	job := &checkpointJob{limits: s.limits, identity: s.identity, manifest: s.manifest, whole: s.whole}
 	job.manifest.Serial++
 	job.manifest.Start = s.head

@@ -121,15 +121,15 @@ func (w *segmentWriter) extend(id wire.Shard, segments []segment, batches []wire
 	return segments, nil
 }
 
-// fill writes batches until the segment is full, and returns the rest.
+// fill writes batches until the segment is full, and returns the rest. It syncs in steps, since
+// the disk takes its work in turn: a frame of the WAL would wait behind all that is synced at once.
 func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) ([]wire.Batch, error) {
-	const writeBytes = 1 << 20
 	name := seg.file(id)
 	seg.Index = slices.Clip(seg.Index)
 	for len(batches) > 0 && seg.FooterBytes == 0 {
 		start := seg.Size
 		w.buf = w.buf[:0]
-		for len(batches) > 0 && len(w.buf) < writeBytes && seg.Size < int64(w.limits.SegmentBytes) {
+		for len(batches) > 0 && len(w.buf) < w.limits.ChunkBytes && seg.Size < int64(w.limits.SegmentBytes) {
 			b := &batches[0]
 			if n := len(seg.Index); n == 0 || seg.Size-seg.Index[n-1].At >= int64(w.limits.IndexBytes) {
 				seg.Index = append(seg.Index, indexEntry{b.First, b.Stamp, seg.Size})
@@ -145,8 +145,11 @@ func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) 
 		if err := w.disk.WriteAt(name, start, w.buf); err != nil {
 			return nil, err
 		}
+		if err := w.disk.Sync(name); err != nil {
+			return nil, err
+		}
 	}
-	return batches, w.disk.Sync(name)
+	return batches, nil
 }
 
 func (w *segmentWriter) syncDirs() error {

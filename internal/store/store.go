@@ -66,6 +66,7 @@ type Store struct {
 
 	dirty         map[wire.Shard]*shard // Changed since the last checkpoint began; nil if dropped.
 	checkpointing bool
+	routine       bool                  // Nothing but a full WAL file has asked for the one that runs.
 	wanted        bool                  // A checkpoint is due although the WAL has room.
 	reclaimAt     machine.Instant       // When one will be, for the sake of trimmed segments.
 	whole         bool                  // The next one must not rely on any file but the segments.

@@ -114,6 +114,7 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 func (h *Hub) options(routes []string) (*server.Options, error) {
 	opts := &server.Options{
 		ServerName: h.serverName, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
+		NoSublistCache: true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
 	}
 	for _, name := range []string{clientAccount, dataAccount, beatAccount} {
 		account := server.NewAccount(name)
