@@ -27,7 +27,7 @@ func (c *cluster) drain(ctx context.Context, from consumer, list *checklist, bes
 	defer conn.Close()
 	consuming, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stop := c.profile(ctx, time.Second)
+	stop := c.profile(ctx, c.span(2*time.Second))
 	started, ended := time.Now(), make(chan error, 1)
 	go func() {
 		ended <- from.consume(consuming, conn, list.tick)

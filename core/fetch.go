@@ -95,7 +95,7 @@ func (e *empties) get(c caller) (wire.Cause, bool) {
 
 // answerLeased answers a fetch with its messages: from those at hand, by offset, if they are all there.
 func (l *leader) answerLeased(c caller, leased *wire.Leased, atHand []wire.Stored) {
-	var messages []wire.Stored
+	messages := make([]wire.Stored, 0, leased.Count())
 	for _, run := range leased.Runs {
 		i, found := findOffset(atHand, run.Offset)
 		if !found || i+run.Count > len(atHand) || atHand[i+run.Count-1].Offset != run.Next()-1 {

@@ -45,7 +45,7 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (*btree.Map[wire.Partition, *settlementPart], *api.Error) {
 	group := topic.Group(req.Group)
 	op := wire.Settle{
-		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(nil, req), req.Verb.String()...) }),
+		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }),
 		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: api.CleanReason(req.Reason),
 	}
 	if req.Delay != nil {

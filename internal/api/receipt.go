@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 
 	"github.com/detq/detq/internal/wire"
 )
@@ -19,32 +20,43 @@ type ReceiptFields struct {
 	wire.Hold
 }
 
-// Code implements [wire.Coder].
-func (f *ReceiptFields) Code(c *wire.Codec) {
-	version := uint8(receiptVersion)
-	if wire.Uint(c, &version); version != receiptVersion {
-		c.Fail("receipt format %d", version)
-	}
-	wire.Fixed(c, &f.Cluster)
-	wire.Uint(c, &f.Shard)
-	wire.Uint(c, &f.Group)
-	f.Hold.Code(c)
-}
+// maxReceiptBytes is more than any receipt has before it is spelled in base64.
+const maxReceiptBytes = 64
 
 // Receipt encodes the fields.
 func (f ReceiptFields) Receipt() Receipt {
-	c := wire.Writer(make([]byte, 0, 32))
-	f.Code(c)
-	var text [96]byte
-	return Receipt(base64.RawURLEncoding.AppendEncode(text[:0], c.Buffer()))
+	var buf [maxReceiptBytes]byte
+	var text [2 * maxReceiptBytes]byte
+	raw := binary.LittleEndian.AppendUint64(append(buf[:0], receiptVersion), uint64(f.Cluster))
+	for _, n := range [...]uint64{uint64(f.Shard), uint64(f.Group), uint64(f.Offset), uint64(f.Lease)} {
+		raw = binary.AppendUvarint(raw, n)
+	}
+	return Receipt(base64.RawURLEncoding.AppendEncode(text[:0], raw))
 }
 
-// Fields decodes the receipt, and reports whether it is one.
+// Fields decodes the receipt, and reports whether it is one. Both directions do without
+// a [wire.Codec], which would put three objects on the heap for each message.
 func (r Receipt) Fields() (ReceiptFields, bool) {
-	var f ReceiptFields
-	var buf [64]byte
-	data, err := base64.RawURLEncoding.AppendDecode(buf[:0], []byte(r))
-	c := wire.Reader(data)
-	f.Code(c) // Not through wire.Decode, which would put f on the heap.
-	return f, err == nil && c.Err() == nil && !c.More()
+	const headBytes = 9
+	var buf [maxReceiptBytes]byte
+	var text [2 * maxReceiptBytes]byte
+	if len(r) > len(text) {
+		return ReceiptFields{}, false
+	}
+	raw, err := base64.RawURLEncoding.AppendDecode(buf[:0], text[:copy(text[:], r)])
+	if err != nil || len(raw) < headBytes || raw[0] != receiptVersion {
+		return ReceiptFields{}, false
+	}
+	var numbers [4]uint64
+	rest := raw[headBytes:]
+	for i := range numbers {
+		var size int
+		if numbers[i], size = binary.Uvarint(rest); size <= 0 {
+			return ReceiptFields{}, false
+		}
+		rest = rest[size:]
+	}
+	f := ReceiptFields{wire.ClusterID(binary.LittleEndian.Uint64(raw[1:])), wire.Shard(numbers[0]), wire.GroupID(numbers[1]),
+		wire.Hold{Offset: wire.Offset(numbers[2]), Lease: wire.LeaseID(numbers[3])}}
+	return f, len(rest) == 0 && uint64(f.Group) == numbers[1]
 }

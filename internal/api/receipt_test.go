@@ -2,12 +2,12 @@ package api
 
 import (
 	"encoding/base64"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/detq/detq/internal/seeded"
-	"github.com/detq/detq/internal/wire"
 )
 
 func TestAReceiptKeepsItsFields(t *testing.T) {
@@ -27,9 +27,9 @@ func TestAReceiptKeepsItsFields(t *testing.T) {
 
 func TestWhatIsNotAReceipt(t *testing.T) {
 	fields := ReceiptFields{Cluster: 1, Shard: 2, Group: 3}
-	newer := wire.Encode(nil, &fields)
+	newer, _ := base64.RawURLEncoding.DecodeString(string(fields.Receipt()))
 	newer[0]++
-	for _, r := range []Receipt{"not base64!", fields.Receipt() + "AAAA", Receipt(base64.RawURLEncoding.EncodeToString(newer))} {
+	for _, r := range []Receipt{"not base64!", fields.Receipt() + "AAAA", Receipt(strings.Repeat("A", 200)), Receipt(base64.RawURLEncoding.EncodeToString(newer))} {
 		if got, ok := r.Fields(); ok {
 			t.Errorf("%q was read as %+v", r, got)
 		}

@@ -25,9 +25,8 @@ func ProcessName() string {
 type Handler func(context.Context, *session.Job) session.Outcome
 
 type task struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	job    *session.Job
+	ctx *jobContext
+	job *session.Job
 }
 
 // Consume runs a consumer until ctx ends or it stops by itself, and its handlers have
@@ -39,9 +38,8 @@ func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	// The session starts no more jobs than there are workers, so these never make it wait.
 	tasks, done, troubles := make(chan task, cfg.Workers), make(chan *api.Error, 1), make(chan *api.Error, 16)
 	cfg.Start = func(job *session.Job) {
-		t := task{job: job}
-		t.ctx, t.cancel = context.WithCancel(ctx)
-		job.Lost = t.cancel
+		t := task{&jobContext{Context: ctx}, job}
+		job.Lost = t.ctx.end
 		tasks <- t
 	}
 	cfg.Done = func(err *api.Error) { done <- err }
@@ -59,7 +57,7 @@ func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	defer workers.Wait()
 	defer close(tasks)
 	finish := func(t task, outcome session.Outcome) {
-		t.cancel()
+		t.ctx.end()
 		l.with(func(*session.Session) {
 			if ctx.Err() != nil {
 				consumer.Stop() // Before this frees a worker for the next job.

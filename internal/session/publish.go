@@ -62,7 +62,7 @@ type topic struct {
 	streams     []*stream // By partition. Nil until it is described.
 	parked      []*stream // The same, while it is described again.
 	replaced    bool      // That id may no longer be the name's. What is on its way must land first.
-	turn        int
+	turn, run   int       // The partition for a message without a key, and how many more it has had in a row.
 	lastErr     *api.Error
 	failedAt    uint64 // The session's last message when that came.
 	describedAt uint64 // The same for when the description was asked for.
@@ -119,12 +119,22 @@ func (t *topic) route(m *Message) *stream {
 	case m.route != "":
 		p = int(api.PartitionOf(m.route, n))
 	default:
-		t.turn = (t.turn + 1) % n
-		p = t.turn
+		p = t.nextTurn()
 	}
 	st := t.streams[p]
 	st.queued, st.bytes = append(st.queued, m), st.bytes+len(m.record)
 	return st
+}
+
+// nextTurn spreads messages one by one, unless batches are waiting anyway. Then each partition gets a
+// run of them, so that a batch's messages lie together in memory.
+func (t *topic) nextTurn() int {
+	const runLength = 64
+	if t.run++; t.run >= runLength || len(t.streams[t.turn%len(t.streams)].flying) < eagerBatches {
+		t.turn, t.run = t.turn+1, 0
+	}
+	t.turn %= len(t.streams)
+	return t.turn
 }
 
 func (t *topic) maySend(st *stream) bool {

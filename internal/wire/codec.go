@@ -181,7 +181,7 @@ func String[T ~string](c *Codec, v *T) {
 }
 
 // trustedItems is for how many items a list makes room on the word of its count.
-const trustedItems = 64
+const trustedItems = 1 << 14
 
 // List codes a slice whose items each take at least one byte. Past [trustedItems], memory
 // grows with the items that are really there, not with the count that the input claims.

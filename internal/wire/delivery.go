@@ -100,6 +100,14 @@ func (m *Leased) Code(c *Codec) {
 	Structs(c, &m.Runs)
 }
 
+// Count returns how many deliveries there are.
+func (m *Leased) Count() (n int) {
+	for _, run := range m.Runs {
+		n += run.Count
+	}
+	return n
+}
+
 // A Stored is a message on its way out. Attempt is 0 unless it is leased.
 type Stored struct {
 	Delivery

@@ -110,7 +110,7 @@ func (g *group) reset(start wire.Offset) {
 // set puts an item among the open ones, or changes it. A new one goes to the end of its lane's.
 func (g *group) set(offset wire.Offset, it item) {
 	l := g.lane(it.key)
-	old, found := g.open.Set(offset, it)
+	old, found := g.open.Load(offset, it) // As Set, but quicker at the end, where most are.
 	if it.phase == leased {
 		g.holder(it.lease).count++ // First, so that an extension keeps the name.
 	}
@@ -122,7 +122,7 @@ func (g *group) set(offset wire.Offset, it item) {
 	g.count(it, l, 1)
 	switch {
 	case it.phase.timed():
-		g.timers.Set(timer{it.due, offset})
+		g.timers.Load(timer{it.due, offset})
 	case l == nil:
 		g.ready.Set(offset, noKey)
 	}
@@ -145,7 +145,7 @@ func (g *group) unlist(offset wire.Offset, it item, l *lane) {
 	g.count(it, l, -1)
 	switch {
 	case it.phase.timed():
-		g.timers.Delete(timer{it.due, offset})
+		g.dropTimer(timer{it.due, offset})
 	case l == nil:
 		g.ready.Delete(offset)
 	}
@@ -155,6 +155,15 @@ func (g *group) unlist(offset wire.Offset, it item, l *lane) {
 	h := g.holder(it.lease)
 	if h.count--; h.count == 0 {
 		g.holders.Delete(it.lease)
+	}
+}
+
+// dropTimer spares itself the search for the first, since acks mostly come in order.
+func (g *group) dropTimer(t timer) {
+	if first, _ := g.timers.Min(); first == t {
+		g.timers.PopMin()
+	} else {
+		g.timers.Delete(t)
 	}
 }
 
