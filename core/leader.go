@@ -1,6 +1,7 @@
 package core
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -33,6 +34,7 @@ type leader struct {
 
 	commands []queue.Command
 	waiting  map[wire.RequestID]caller // For proposed commands.
+	owed     map[wire.RequestID]caller // For those that an earlier leader of this term may have proposed.
 	parked   []parkedCall              // For a newer version of the topic.
 	held     []heldAnswer              // For every replica.
 	groups   btree.Map[wire.GroupID, *dispatcher]
@@ -131,8 +133,13 @@ func (l *leader) submit(c caller, request wire.RequestID, logged wire.Result, cm
 // answered passes on a result of the queue. Callers are found by their request's id:
 // an index may come to hold another leader's entry.
 func (l *leader) answered(a queue.Answered) {
-	if c, found := l.waiting[a.Request]; found {
+	c, found := l.waiting[a.Request]
+	if !found {
+		c, found = l.owed[a.Request]
+	}
+	if found {
 		delete(l.waiting, a.Request)
+		delete(l.owed, a.Request)
 		l.confirm(c, a.Result)
 	}
 }
@@ -216,13 +223,25 @@ func (l *leader) propose(now wire.Stamp) {
 		b.encoded = b.codec.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
 		if !l.replica.Propose(b.encoded) {
 			b.env.Reach(mark.ProposalDropped)
-			// The lead is passing on, or too much is uncommitted. Start afresh at the next tick.
-			l.leader = newLeader(l.partition)
-			l.leader.wakeIn(0)
+			l.startAfresh() // The lead is passing on, or too much is uncommitted.
 			return
 		}
 		commands = commands[n:]
 	}
+}
+
+// startAfresh forgets all but the answers that may yet come due. Without those, two callers who
+// retry in step could go on for ever: the second is dropped, and the first never hears that it was not.
+func (l *leader) startAfresh() {
+	next := newLeader(l.partition)
+	if next.owed, next.held = l.owed, l.held; next.owed == nil || len(next.owed) >= maxCalls {
+		next.owed = map[wire.RequestID]caller{}
+	}
+	maps.Copy(next.owed, l.waiting)
+	if l.leader = next; len(next.held) > 0 {
+		l.broker.holding.Add(next)
+	}
+	next.wakeIn(0)
 }
 
 // weight returns about how large a command is, if it can be large.
