@@ -9,10 +9,7 @@ import (
 )
 
 const (
-	// A batch that is not full leaves only while fewer than eagerBatches are on their
-	// way, and gathers meanwhile; full ones may be fullBatches deep. Nothing waits on a timer.
-	eagerBatches = 2
-	fullBatches  = 8
+	fullBatches = 8 // May be on their way at once.
 	// batchSpan closes a batch that cannot leave, since its requests share the first one's deadline.
 	batchSpan = 250 * time.Millisecond
 )
@@ -41,10 +38,11 @@ func (p *producer) add(r request, record wire.RawRecord) {
 	n := len(p.queued)
 	if n == 0 || len(p.queued[n-1].records) >= p.f.limits.BatchBytes || r.deadline.Sub(p.queued[n-1].requests[0].deadline) > batchSpan {
 		p.queued = append(p.queued, &batch{requests: make([]request, 0, p.usual.count), records: make(wire.Records, 0, p.usual.bytes)})
-		p.f.unsent.Add(p)
 	}
 	b := p.queued[len(p.queued)-1]
-	b.requests, b.records = append(b.requests, r), b.records.Append(record)
+	if b.requests, b.records = append(b.requests, r), b.records.Append(record); p.maySend() {
+		p.f.unsent.Add(p)
+	}
 }
 
 func (p *producer) dequeue() *batch {
@@ -54,9 +52,22 @@ func (p *producer) dequeue() *batch {
 	return b
 }
 
+// maySend lets a batch that is not full leave if none is on its way, or one that is no larger. Otherwise it gathers: each batch
+// costs a round of frames and syncs, and publishers that wait for their replies would split into ever smaller ones.
+func (p *producer) maySend() bool {
+	switch {
+	case len(p.queued) != 1:
+		return len(p.queued) > 1 && len(p.flying) < fullBatches
+	case len(p.flying) == 1:
+		return len(p.queued[0].requests) >= len(p.flying[0].requests)
+	default:
+		return len(p.flying) == 0
+	}
+}
+
 func (p *producer) send() {
 	f := p.f
-	for len(p.queued) > 0 && (len(p.flying) < eagerBatches || len(p.flying) < fullBatches && len(p.queued) > 1) {
+	for p.maySend() {
 		b := p.dequeue()
 		if f.env.Now >= b.requests[0].deadline {
 			p.fail(b, f.unavailable(p.outlet.topic, p.partition))
