@@ -164,6 +164,7 @@ func flood(ctx context.Context, c *cluster) ([]float64, error) {
 	}
 	peak := slices.Max(memory)
 	return []float64{
-		float64(confirmed.Load()) / d.Seconds(), float64(refused.Load()) / d.Seconds(), float64(lost), peak, peak / slices.Max(memory[:len(memory)/2+1]),
+		float64(confirmed.Load()) / d.Seconds(), float64(refused.Load()) / d.Seconds(), max(2*top-float64(c.sent-before)/d.Seconds(), 0),
+		float64(lost), peak, peak / slices.Max(memory[:len(memory)/2+1]),
 	}, nil
 }

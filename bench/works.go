@@ -78,6 +78,7 @@ var growths = []work{
 	{"flood", flood, []figure{
 		{label: "Offered twice what it takes: confirmed", unit: "/s"},
 		{label: "Refused with a retryable error", unit: "/s"},
+		{label: "Not sent, since the publisher was slowed", unit: "/s"},
 		{label: "Left with no answer or another error", none: true},
 		{label: "Peak memory of a node", unit: " MiB"},
 		{label: "That peak, against the first half's", unit: "×", most: 1.25},

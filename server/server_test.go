@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/server"
 )
 
@@ -65,6 +66,8 @@ func TestBadRequestsNameCauseAndRemedy(t *testing.T) {
 		{"fetch.billing.orders", `{"max":0}`, nil, api.BadRequest, "give 1 to 10000"},
 		{"fetch.billing.orders", `{"wait":5}`, nil, api.BadRequest, "give a string with a unit"},
 		{"fetch.billing.orders", `{"wait":"61s"}`, nil, api.BadRequest, "give 0s to 1m"},
+		{"fetch.billing.orders", "\x01\x01", nil, api.BadRequest, "send JSON, or use an SDK"},
+		{"ack.billing.orders", "\x02", nil, api.BadRequest, "format 2"},
 		{"fetch.billing", "", nil, api.BadRequest, "fetch.<group>.<topic>"},
 		{"ack.billing.orders", `{}`, nil, api.BadRequest, "send 1 to 10000"},
 		{"ack.billing.orders", `{"receipts":["x"]}`, nil, api.BadRequest, "is not a receipt"},
@@ -120,17 +123,39 @@ func TestJetStreamClientUnderstandsErrors(t *testing.T) {
 }
 
 func TestAFetchWhoseClientHasGoneCostsNoAttempt(t *testing.T) {
-	_, conn := start(t, t.TempDir())
-	gone, err := conn.SubscribeSync(nats.NewInbox())
-	if err == nil {
-		err = conn.PublishRequest("detq.fetch.billing.orders", gone.Subject, []byte(`{"wait":"1m"}`))
+	for _, fetch := range [][]byte{[]byte(`{"wait":"1m"}`), wire.Encode(nil, &api.Fetch{Wait: api.Duration(time.Minute)})} {
+		_, conn := start(t, t.TempDir())
+		gone, err := conn.SubscribeSync(nats.NewInbox())
+		if err == nil {
+			err = conn.PublishRequest("detq.fetch.billing.orders", gone.Subject, fetch)
+		}
+		expect(t, conn, "fetch.billing.orders", "", `{"messages":[]}`) // So the first waits by now.
+		if err := errors.Join(err, gone.Unsubscribe()); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, conn, "pub.orders", "m", `"seq":1`)
+		expect(t, conn, "fetch.billing.orders", `{"wait":"1m"}`, `"attempt":1`)
 	}
-	expect(t, conn, "fetch.billing.orders", "", `{"messages":[]}`) // So the first waits by now.
-	if err := errors.Join(err, gone.Unsubscribe()); err != nil {
-		t.Fatal(err)
+}
+
+func TestProfilesAreServedOnlyOnRequest(t *testing.T) {
+	for pprof, statuses := range map[bool]map[string]int{
+		false: {"heap": http.StatusNotFound},
+		true:  {"heap": http.StatusOK, "juggle": http.StatusNotFound, "profile?seconds=0": http.StatusBadRequest},
+	} {
+		s, err := server.Start(server.Config{Data: t.TempDir(), HTTP: "127.0.0.1:0", Pprof: pprof})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, want := range statuses {
+			if response, err := http.Get(s.HTTPURL() + "/debug/pprof/" + name); err != nil || response.Body.Close() != nil || response.StatusCode != want {
+				t.Errorf("%s, with Pprof %t: got %v, %v", name, pprof, response, err)
+			}
+		}
+		if err := s.Stop(t.Context()); err != nil {
+			t.Error(err)
+		}
 	}
-	expect(t, conn, "pub.orders", "m", `"seq":1`)
-	expect(t, conn, "fetch.billing.orders", `{"wait":"1m"}`, `"attempt":1`)
 }
 
 func TestRestartKeepsMessages(t *testing.T) {

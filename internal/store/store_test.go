@@ -187,3 +187,31 @@ func TestTrimmingGivesTheSpaceBackOnAnIdleNode(t *testing.T) {
 		t.Fatalf("the log runs from %d to %d after a restart, and should be empty at %d", r.First(1), r.Next(1), next)
 	}
 }
+
+func TestACheckpointIsAtLeisureUntilSomethingWaitsForIt(t *testing.T) {
+	for name, hurry := range map[string]func(*rig){
+		"the WAL fills": func(r *rig) {
+			for r.head.At < int64(tiny.WALBytes) {
+				r.write(1, 0, "filler")
+				r.Flush()
+				r.finish(machine.LogLane)
+			}
+		},
+		"a shard is dropped": func(r *rig) { r.Drop(1) },
+	} {
+		r := openEmpty(t)
+		for r.rebase(1, "state"); !r.checkpointing; r.write(1, 0, "filler") {
+			if r.AtLeisure() {
+				t.Fatal("it is at leisure with no checkpoint")
+			}
+			r.Flush()
+			r.finish(machine.LogLane)
+		}
+		if !r.AtLeisure() {
+			t.Error("a checkpoint that only a full WAL file has caused is hurried")
+		}
+		if hurry(r); r.AtLeisure() {
+			t.Errorf("it is still at leisure when %s", name)
+		}
+	}
+}

@@ -72,7 +72,7 @@ type sizeFlag struct{ *api.Size }
 
 func (f sizeFlag) Set(text string) error {
 	if f.UnmarshalText([]byte(text)) != nil {
-		return errors.New("give bytes a second, such as 64MiB or 100MB")
+		return errors.New("give bytes, such as 512, 64MiB or 100MB")
 	}
 	return nil
 }

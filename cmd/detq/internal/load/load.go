@@ -1,0 +1,175 @@
+// Package load publishes to a topic and consumes from it, times both, and checks
+// that each confirmed message arrives unchanged. Start at [Run].
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/session"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Config describes a load.
+type Config struct {
+	Topic, Group string
+	For          time.Duration // For how long it publishes, unless Count ends that sooner.
+	Count        int           // Zero is no limit.
+	Rate         float64       // Messages a second. Zero is as many as it can.
+	BodyBytes    int           // At least [LeastBodyBytes].
+	Keys         int           // Given in turn. Zero gives none.
+	Publishers   int           // Each waits for its confirmation. With zero there is one, which does not.
+	Workers      int           // Zero consumes nothing.
+	// Patience is how long it waits for the next of the missing messages, once all are published.
+	Patience time.Duration
+	Progress func(published, consumed uint64) // It is called ten times a second.
+}
+
+// A Result is what a load has measured.
+type Result struct {
+	Published Phase  `json:"published"`          // Latency is until the confirmation.
+	Consumed  *Phase `json:"consumed,omitempty"` // Latency is from publishing until the handler.
+	Repeats   uint64 `json:"redelivered"`
+}
+
+// A Phase counts from the start of the load to its own last message.
+type Phase struct {
+	Messages  uint64  `json:"messages"`
+	Seconds   float64 `json:"seconds"`
+	PerSecond float64 `json:"per_second"`
+	MedianMS  float64 `json:"p50_ms"`
+	P99MS     float64 `json:"p99_ms"`
+	MaxMS     float64 `json:"max_ms"`
+}
+
+type load struct {
+	Config
+	link    link.Driver
+	ledger  *ledger
+	started time.Time
+	stop    context.CancelCauseFunc
+}
+
+// Run returns when all that it has published is consumed. If ctx ends first, it returns what it has measured so far.
+func Run(parent context.Context, driver link.Driver, cfg Config) (Result, error) {
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
+	l := &load{Config: cfg, link: driver, ledger: newLedger(cfg.BodyBytes, cfg.Workers > 0), started: time.Now(), stop: stop}
+	var publishers, consumer sync.WaitGroup
+	var lastAcks error
+	if cfg.Workers > 0 {
+		consumer.Go(func() {
+			if lastAcks = l.consume(ctx); lastAcks != nil {
+				stop(lastAcks)
+			}
+		})
+	}
+	for range max(cfg.Publishers, 1) {
+		publishers.Go(func() { l.publish(ctx) })
+	}
+	published := make(chan struct{})
+	go func() {
+		defer close(published)
+		publishers.Wait()
+		_ = driver.Flush(ctx) // Each message reports its own failure.
+	}()
+	l.watch(ctx, published)
+	err := context.Cause(ctx)
+	stop(nil)
+	<-published
+	if consumer.Wait(); parent.Err() != nil {
+		err = nil
+	}
+	if err == nil {
+		err = lastAcks
+	}
+	return l.ledger.result(), err
+}
+
+func (l *load) elapsed() time.Duration { return time.Since(l.started) }
+
+func (l *load) publish(ctx context.Context) {
+	p, confirmed := api.Publish{Topic: l.Topic}, make(chan struct{}, 1)
+	for ctx.Err() == nil {
+		number, ok := l.ledger.next(l.Count)
+		at := l.elapsed()
+		if l.Rate > 0 { // A message that is late counts from when it was due.
+			due := time.Duration(min(float64(number)/l.Rate, l.For.Seconds()) * float64(time.Second))
+			if due > at {
+				l.link.Sleep(ctx, due-at)
+			}
+			at = due
+		}
+		if !ok || max(at, l.elapsed()) >= l.For {
+			return
+		}
+		if l.Keys > 0 {
+			p.Key = "key-" + strconv.FormatUint(number%uint64(l.Keys), 10)
+		}
+		p.Body = l.ledger.send(p.Body, number, at)
+		if err := l.send(ctx, &p, at, confirmed); err != nil {
+			l.stop(err)
+		} else if l.Publishers > 0 {
+			l.link.Await(ctx, confirmed)
+		}
+	}
+}
+
+func (l *load) send(ctx context.Context, p *api.Publish, at time.Duration, confirmed chan<- struct{}) error {
+	m, refusal := session.Prepare(p)
+	if refusal != nil {
+		return refusal
+	}
+	return l.link.Publish(ctx, m, true, func(_ api.Published, err *api.Error) {
+		if err != nil {
+			l.stop(fmt.Errorf("publish: %w", err))
+			return
+		}
+		if l.ledger.confirm(at, l.elapsed()); l.Publishers > 0 {
+			confirmed <- struct{}{}
+		}
+	})
+}
+
+func (l *load) consume(ctx context.Context) error {
+	cfg := session.ConsumerConfig{Topic: l.Topic, Group: l.Group, Name: link.ProcessName(), Workers: l.Workers}
+	return l.link.Consume(ctx, cfg, func(_ context.Context, job *session.Job) session.Outcome {
+		if !l.ledger.receive(job.Body, l.elapsed()) {
+			l.stop(fmt.Errorf("%w: offset %d in partition %d is not as it was sent", ErrWrong, job.Offset, job.Partition))
+		}
+		return session.Outcome{Verb: wire.Ack}
+	}, func(error) {}) // It carries on, and the time that this costs is part of the result.
+}
+
+// ErrWrong reports a message that was confirmed and then lost, or one that was changed.
+var ErrWrong = errors.New("what has arrived is not what was sent")
+
+// watch returns when all is published, and nothing is missing.
+func (l *load) watch(ctx context.Context, published <-chan struct{}) {
+	ticker := time.NewTicker(100 * time.Millisecond)
+	defer ticker.Stop()
+	for before, movedAt := uint64(0), time.Now(); ctx.Err() == nil; {
+		select {
+		case <-published:
+			published = nil
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+		confirmed, consumed := l.ledger.counts()
+		switch l.Progress(confirmed, consumed); {
+		case published == nil && (l.Workers == 0 || consumed >= confirmed):
+			return
+		case published != nil || consumed > before:
+			before, movedAt = consumed, time.Now()
+		case time.Since(movedAt) > l.Patience:
+			l.stop(fmt.Errorf("%w: %d confirmed messages have not come in %s; if the cluster is well, as detq cluster status tells, they are lost",
+				ErrWrong, confirmed-consumed, l.Patience))
+		}
+	}
+}
