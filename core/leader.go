@@ -230,10 +230,11 @@ func (l *leader) propose(now wire.Stamp) {
 	}
 }
 
-// startAfresh forgets all but the answers that may yet come due. Without those, two callers who
-// retry in step could go on for ever: the second is dropped, and the first never hears that it was not.
+// startAfresh forgets all but the time, which an entry on its way may hold, and the answers that may yet come due. Without
+// those, two callers who retry in step could go on for ever: the second is dropped, and the first never hears that it was not.
 func (l *leader) startAfresh() {
 	next := newLeader(l.partition)
+	next.stamp, next.stampedAt = l.stamp, l.stampedAt
 	if next.owed, next.held = l.owed, l.held; next.owed == nil || len(next.owed) >= maxCalls {
 		next.owed = map[wire.RequestID]caller{}
 	}

@@ -8,7 +8,7 @@ import (
 
 // A pool counts some of the requests that have no response yet. Each has its own share
 // of the front end's memory, so that neither a flood of publishes nor a crowd of waiting
-// fetches can shut out the requests that would relieve it.
+// fetches can shut out the acks that would relieve it. Nor can reads that wait for a partition which is down.
 type pool struct{ open, bytes int }
 
 type poolID uint8
@@ -16,25 +16,30 @@ type poolID uint8
 const (
 	publishes poolID = iota
 	fetches
+	settles
 	others
 	poolCount
 )
 
 var poolShares = [poolCount]struct {
-	noun     string
-	quarters int
-}{publishes: {"publishes", 2}, fetches: {"fetches", 1}, others: {"requests", 1}}
+	noun   string
+	fifths int
+}{publishes: {"publishes", 2}, fetches: {"fetches", 1}, settles: {"acks and the like", 1}, others: {"reads and administrative requests", 1}}
 
 func poolOf(request api.Request) poolID {
 	switch r := request.(type) {
 	case *api.Publish, *api.Batch:
 		return publishes
 	case *api.Fetch:
-		if !r.Cancel {
-			return fetches
+		if r.Cancel {
+			return settles
 		}
+		return fetches
+	case *api.Settle, *api.Forward:
+		return settles
+	default:
+		return others
 	}
-	return others
 }
 
 // cost returns roughly the memory that a request holds until its response.
@@ -58,7 +63,7 @@ func cost(request api.Request) int {
 
 func (f *Frontend) admit(caller machine.Caller, id poolID, cost int) (request, bool) {
 	p, share := &f.pools[id], poolShares[id]
-	switch room := f.limits.PendingBytes / 4 * share.quarters; {
+	switch room := f.limits.PendingBytes / 5 * share.fifths; {
 	case f.draining:
 		f.env.Reply(caller, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back"))
 	case p.bytes+cost > room && p.open > 0:

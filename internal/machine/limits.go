@@ -15,7 +15,7 @@ type Limits struct {
 
 	BatchBytes   int // A producer's batch closes at this size.
 	ReplyBytes   int // A fetch or read returns no more, except that it returns at least one message.
-	PendingBytes int // Requests at a front end: half for publishes, a quarter for fetches. Past it they are refused with too_many_requests.
+	PendingBytes int // Requests at a front end: two fifths for publishes, and one each for fetches, acks and the rest. Past it they are refused with too_many_requests.
 	PayloadBytes int // The largest reply that reaches a client, or 0 for any. A message that would not fit in one is refused.
 
 	// Replicated, for each partition.
@@ -51,7 +51,7 @@ func DefaultLimits() Limits {
 		UncommittedBytes: 64 << 20,
 		BatchBytes:       256 << 10,
 		ReplyBytes:       1 << 20,
-		PendingBytes:     128 << 20,
+		PendingBytes:     160 << 20,
 		DedupIDs:         4_000_000,
 		Decisions:        4_000_000,
 		Delayed:          2_000_000,
