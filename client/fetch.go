@@ -19,7 +19,7 @@ type Delivery struct {
 
 	Key, ID string
 	Headers map[string][]string
-	Body    []byte
+	Body    []byte // It shares memory with the others of its fetch, so copy one that is kept for long.
 
 	receipt api.Receipt
 	said    atomic.Uint32 // The last [wire.Verb] that took effect, other than an extension.

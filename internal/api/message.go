@@ -39,7 +39,7 @@ type messageJSON struct {
 // MarshalJSON writes the body as "body" if it is text, and as "body_base64" if not.
 func (m Message) MarshalJSON() ([]byte, error) { return Marshal(m.spell()) }
 
-// MarshalResponse is [MustMarshal], at a third of the cost for messages: it spares
+// MarshalResponse is [MustMarshal], at less cost for messages: it spares
 // encoding/json from parsing again what [Message.MarshalJSON] has written.
 func MarshalResponse(response Response) []byte {
 	got, ok := response.(*Messages)

@@ -8,7 +8,7 @@ import (
 )
 
 // PackedVersion is the first byte of a request in the SDK's encoding, with which no JSON begins. The reply to such a
-// request is packed too, unless it is an [Error]. JSON would take ten times as long as all else that a delivery needs.
+// request is packed too, unless it is an [Error]. JSON would take three times as long as all else that a delivery needs.
 const PackedVersion = 1
 
 // Packed is a request or a response that has the SDK's encoding. What is in the subject is left out.

@@ -16,7 +16,7 @@ import (
 func (s *Store) Checkpoints() uint64 { return s.manifest.Serial }
 
 // AtLeisure reports whether a checkpoint runs for which nothing waits, and the WAL has room for a while yet.
-// Flat out, one takes so much of the disk and of a core that confirmations meanwhile take ten times as long.
+// Flat out, one takes so much of the disk and of a core that confirmations meanwhile take many times as long.
 func (s *Store) AtLeisure() bool {
 	return s.checkpointing && s.routine && !s.wanted && s.head.At < s.identity.WALBytes*5/8 && s.Room() == wire.Roomy
 }
