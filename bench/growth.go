@@ -50,7 +50,9 @@ func orderedKeys(ctx context.Context, c *cluster) ([]float64, error) {
 	}
 	var rates []float64
 	for _, order := range []string{"none", "key"} {
-		if err := withSDK(c.conn, func(sdk *client.Client) error { return sdk.CreateGroup(ctx, topic, order, client.Settings{"order": order}) }); err != nil {
+		if err := withSDK(c.conn, func(sdk *client.Client) error {
+			return sdk.CreateGroup(ctx, topic, order, client.Settings{"order": order})
+		}); err != nil {
 			return nil, err
 		}
 		rate, err := c.drain(ctx, detqGroup{topic, order}, newChecklist(1, count), nothing)

@@ -126,15 +126,29 @@ func (t *topic) route(m *Message) *stream {
 	return st
 }
 
-// nextTurn spreads messages one by one, unless batches are waiting anyway. Then each partition gets a
-// run of them, so that a batch's messages lie together in memory.
+// nextTurn spreads messages one by one, unless most partitions have batches waiting anyway. Then each gets a run of them,
+// so that a batch's messages lie together in memory. All runs of a round are alike, or a partition that is down would get the most.
 func (t *topic) nextTurn() int {
-	const runLength = 64
-	if t.run++; t.run >= runLength || len(t.streams[t.turn%len(t.streams)].flying) < eagerBatches {
-		t.turn, t.run = t.turn+1, 0
+	const longRun = 64
+	if t.left == 0 {
+		if t.turn = (t.turn + 1) % len(t.streams); t.turn == 0 {
+			if t.run = 1; 2*t.busyStreams() > len(t.streams) {
+				t.run = longRun
+			}
+		}
+		t.left = max(t.run, 1)
 	}
-	t.turn %= len(t.streams)
+	t.left--
 	return t.turn
+}
+
+func (t *topic) busyStreams() (n int) {
+	for _, st := range t.streams {
+		if len(st.flying) >= eagerBatches {
+			n++
+		}
+	}
+	return n
 }
 
 func (t *topic) maySend(st *stream) bool {
