@@ -18,7 +18,7 @@ func TestAChecklistNoticesWhatIsWrong(t *testing.T) {
 		"changed":     {changed, true, true},
 		"cut shorter": {bodyOf(nil, 2, smallBody)[:20], true, true},
 	} {
-		list := newChecklist(1, 2)
+		list := newChecklist(2)
 		list.tick(bodyOf(nil, 1, smallBody))
 		if list.tick(c.second); (len(list.done) > 0) != c.ends || c.ends && (<-list.done != nil) != c.object {
 			t.Errorf("%s is misjudged", name)

@@ -57,32 +57,36 @@ func (c *cluster) checkStored(ctx context.Context) error {
 		return fmt.Errorf("%d messages were confirmed, and %d are stored", c.sent, stored)
 	}
 	const samples = 20
+	places := map[uint64]uint64{}
 	for i := range uint64(samples + 1) {
 		offset := 1 + (c.sent-1)*i/samples
-		if body, err := c.read(ctx, c.conn, offset); err != nil {
+		body, err := c.read(ctx, c.conn, offset)
+		if err != nil {
 			return err
-		} else if n := numberOf(body); n == 0 || n > c.sent {
-			return fmt.Errorf("offset %d holds a message that was not sent", offset)
 		}
+		n := numberOf(body)
+		if n == 0 || n > c.sent || places[n] != 0 && places[n] != offset {
+			return fmt.Errorf("offset %d holds a message that was not sent, or a second copy of one", offset)
+		}
+		places[n] = offset
 	}
 	return nil
 }
 
-// A checklist is the numbers from first on that have yet to be delivered.
+// A checklist is the numbers from 1 on that have yet to be delivered.
 type checklist struct {
-	first   uint64
 	seen    []bool
 	missing int
 	done    chan error // Gets the first wrong delivery, or nil once all have come.
 }
 
-func newChecklist(first uint64, count int) *checklist {
-	return &checklist{first: first, seen: make([]bool, count), missing: count, done: make(chan error, 1)}
+func newChecklist(count int) *checklist {
+	return &checklist{seen: make([]bool, count), missing: count, done: make(chan error, 1)}
 }
 
 func (l *checklist) tick(body []byte) {
 	var err error
-	switch i := numberOf(body) - l.first; {
+	switch i := numberOf(body) - 1; {
 	case i >= uint64(len(l.seen)):
 		err = fmt.Errorf("a message was delivered that was not sent: %.16x", body)
 	case l.seen[i]:

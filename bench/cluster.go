@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -104,6 +105,7 @@ func startCluster(ctx context.Context, s system, work string, o options) (*clust
 func (c *cluster) start(ctx context.Context, n *node) error {
 	p, err := c.command(ctx, n, c.nodes)
 	if err == nil {
+		p.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // However this program ends, its nodes do.
 		err = p.Start()
 	}
 	if err == nil {

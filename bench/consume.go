@@ -65,7 +65,7 @@ func drainBacklog(ctx context.Context, c *cluster) ([]float64, error) {
 	if err := errors.Join(c.fill(ctx, count), c.createGroup(ctx, c.conn, c.leader.name)); err != nil {
 		return nil, err
 	}
-	rate, err := c.drain(ctx, c.system, newChecklist(1, count), nothing)
+	rate, err := c.drain(ctx, c.system, newChecklist(count), nothing)
 	return []float64{rate}, err
 }
 
@@ -74,6 +74,6 @@ func publishAndConsume(ctx context.Context, c *cluster) ([]float64, error) {
 		return nil, err
 	}
 	count := c.count(consumed)
-	rate, err := c.drain(ctx, c.system, newChecklist(1, count), func() error { return c.fill(ctx, count) })
+	rate, err := c.drain(ctx, c.system, newChecklist(count), func() error { return c.fill(ctx, count) })
 	return []float64{rate}, err
 }

@@ -47,10 +47,7 @@ func (c *cluster) publishSteadily(ctx context.Context, until time.Time) (gap tim
 	for last := time.Now(); last.Before(until) && pause(ctx, rest); last = time.Now() {
 		c.sent++
 		msg := &nats.Msg{Subject: subject, Header: nats.Header{nats.MsgIdHdr: {strconv.FormatUint(c.sent, 10)}}, Data: bodyOf(nil, c.sent, smallBody)}
-		if err := insist(ctx, rest, func(context.Context) error {
-			_, err := request(c.conn, msg, 50*time.Millisecond)
-			return err
-		}); err != nil {
+		if err := insist(ctx, rest, func(context.Context) error { return request(c.conn, msg, 50*time.Millisecond) }); err != nil {
 			return 0, err
 		}
 		gap = max(gap, time.Since(last))

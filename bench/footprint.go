@@ -53,7 +53,7 @@ func idleTopics(ctx context.Context, c *cluster) ([]float64, error) {
 				defer cancel()
 				err := c.createTopic(ctx, c.conn, name)
 				if err == nil {
-					_, err = request(c.conn, &nats.Msg{Subject: prefix + name, Data: bodyOf(nil, 1, smallBody)}, 10*time.Second)
+					err = request(c.conn, &nats.Msg{Subject: prefix + name, Data: bodyOf(nil, 1, smallBody)}, 10*time.Second)
 				}
 				return err
 			})

@@ -42,26 +42,29 @@ func busyPartitions(ctx context.Context, c *cluster) ([]float64, error) {
 	return []float64{many / one}, nil
 }
 
-// orderedKeys drains one backlog twice.
+// orderedKeys drains one backlog with each order, there and back again, so that neither gains from its turn.
 func orderedKeys(ctx context.Context, c *cluster) ([]float64, error) {
-	count := c.count(consumed)
+	count := c.count(consumed / 2)
 	if err := sdkPublisher(topic, 10_000)(ctx, c.conn, c.bodies(smallBody, times(count))); err != nil {
 		return nil, err
 	}
-	var rates []float64
-	for _, order := range []string{"none", "key"} {
-		if err := withSDK(c.conn, func(sdk *client.Client) error {
-			return sdk.CreateGroup(ctx, topic, order, client.Settings{"order": order})
-		}); err != nil {
-			return nil, err
-		}
-		rate, err := c.drain(ctx, detqGroup{topic, order}, newChecklist(1, count), nothing)
+	pause(ctx, c.span(time.Second))
+	seconds := map[string]float64{}
+	for i, order := range []string{"none", "key", "key", "none"} {
+		g := detqGroup{topic, fmt.Sprint(order, i)}
+		err := withSDK(c.conn, func(sdk *client.Client) error {
+			return sdk.CreateGroup(ctx, topic, g.name, client.Settings{"order": order})
+		})
 		if err != nil {
 			return nil, err
 		}
-		rates = append(rates, rate)
+		rate, err := c.drain(ctx, g, newChecklist(count), nothing)
+		if err != nil {
+			return nil, err
+		}
+		seconds[order] += float64(count) / rate
 	}
-	return []float64{rates[1] / rates[0]}, nil
+	return []float64{seconds["none"] / seconds["key"]}, nil
 }
 
 // idleCrowd gives each partition a message, and later kills the node that leads the node manager.

@@ -19,8 +19,11 @@ func reportLimits(ctx context.Context, w io.Writer, o options) error {
 	d := o.span(time.Second)
 	alone, errAlone := syncTime(o.dir, 1, d)
 	together, errTogether := syncTime(o.dir, 3, d)
+	if err := errors.Join(errAlone, errTogether); err != nil {
+		return err
+	}
 	c, err := startNodes(ctx, jetStream{}, o)
-	if err = errors.Join(err, errAlone, errTogether); err != nil {
+	if err != nil {
 		return err
 	}
 	near, errNear := roundTrip(ctx, c.nodes[0], c.nodes[0], d)

@@ -71,7 +71,9 @@ func soak(ctx context.Context, c *cluster) ([]float64, error) {
 	rate := float64(c.sent) / time.Since(started).Seconds() / 2
 	pause(ctx, time.Second)
 	stopWatch, stopProfile := c.watchMemory(ctx), c.profile(ctx, c.span(time.Minute))
-	latencies, err := c.publishAt(ctx, rate, c.span(5*time.Minute))
+	first, d := c.sent, c.span(5*time.Minute)
+	latencies, err := c.publishAt(ctx, rate, d)
+	achieved := float64(c.sent-first) / d.Seconds()
 	memory, errMemory := stopWatch()
 	after, errAfter := c.metric(ctx, elections)
 	if err = errors.Join(err, errMemory, errAfter, stopProfile()); err != nil {
@@ -82,7 +84,7 @@ func soak(ctx context.Context, c *cluster) ([]float64, error) {
 	}
 	third, median := max(len(memory)/3, 1), quantile(latencies, 0.5)
 	level := quantile(memory[len(memory)-third:], 0.5) / quantile(memory[:third], 0.5)
-	return []float64{rate, level, 1000 * median, quantile(latencies, 0.99) / median, after - before}, nil
+	return []float64{achieved, achieved / rate, level, 1000 * median, quantile(latencies, 0.99) / median, after - before}, nil
 }
 
 // publishAt returns, for each millisecond, how long after it the last of its messages was confirmed.

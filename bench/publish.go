@@ -17,19 +17,19 @@ import (
 
 const warmUpTime, publishTime = 500 * time.Millisecond, 3 * time.Second
 
-// request publishes as any NATS client can, and returns the message's offset.
-func request(conn *nats.Conn, msg *nats.Msg, patience time.Duration) (uint64, error) {
+// request publishes as any NATS client can.
+func request(conn *nats.Conn, msg *nats.Msg, patience time.Duration) error {
 	reply, err := conn.RequestMsg(msg, patience)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	var ack struct {
 		Offset uint64 `json:"seq"`
 	}
 	if json.Unmarshal(reply.Data, &ack) != nil || ack.Offset == 0 {
-		return 0, fmt.Errorf("a publish got the reply %s", reply.Data)
+		return fmt.Errorf("a publish got the reply %s", reply.Data)
 	}
-	return ack.Offset, nil
+	return nil
 }
 
 // waitingPublishers share a connection, and each sends its next message when the last is confirmed.
@@ -58,7 +58,7 @@ func (c *cluster) takeTurns(publishers int, d time.Duration) (seconds []float64,
 			msg := &nats.Msg{Subject: subject}
 			for at := time.Now(); errs[i] == nil && at.Before(end); at = time.Now() {
 				msg.Data = bodyOf(msg.Data, c.sent+sent.Add(1), smallBody)
-				_, errs[i] = request(c.conn, msg, time.Minute)
+				errs[i] = request(c.conn, msg, time.Minute)
 				latencies[i] = append(latencies[i], time.Since(at).Seconds())
 			}
 		})

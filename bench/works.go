@@ -70,6 +70,7 @@ var growths = []work{
 	}},
 	{"soak", soak, []figure{
 		{label: "Five minutes at half the top rate", unit: "/s"},
+		{label: "That rate, against what was offered", unit: "×", least: 0.99},
 		{label: "Memory in the last third, against the first", unit: "×", most: 1.1},
 		{label: "Median latency", unit: " ms"},
 		{label: "99th percentile, against that", unit: "×", most: 5},

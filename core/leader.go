@@ -187,9 +187,11 @@ func (l *leader) flush() {
 	if len(l.commands) > 0 || overdue && l.proposed <= l.queue.Now() {
 		l.propose(now)
 	}
-	if deadline == queue.Never {
+	switch {
+	case !l.current(): // It has started afresh, and has a time to try again.
+	case deadline == queue.Never:
 		l.broker.timed.Delete(l.shard)
-	} else if l.current() {
+	default:
 		l.wakeIn(time.Duration(deadline - now))
 	}
 }

@@ -6,8 +6,12 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 	lin "github.com/detq/detq/linearizability"
 )
@@ -199,5 +203,37 @@ func TestTopicsOutliveTheNodeManager(t *testing.T) {
 		s.require(strings.Contains(text, "the node manager has no leader") && strings.Contains(text, "down: n") &&
 			strings.Contains(text, "start any node that is down"), "the error is not clear: %s", text)
 		all(undos)()
+	})
+}
+
+func TestAProposalThatAFailedHandoverDroppedIsMadeAgainUnasked(t *testing.T) {
+	play(t, 4, func(p *plan) {
+		const broker = wire.FrontendRole | wire.BrokerRole
+		p.limits.StallAfter, p.roles = 200*time.Millisecond, []wire.Roles{broker, broker, broker, wire.ManagerRole | wire.MetaRole}
+	}, func(s *script) {
+		a, b, _ := s.cast()
+		shard := s.shard(orders) // It stays empty, so that it has no deadline to wake for.
+		s.lose = func(_ *host, send machine.Send) bool {
+			frame, _ := wire.ParseFrame(send.Frame)
+			return slices.ContainsFunc(frame.Messages, func(m wire.Message) bool {
+				raft, _ := m.(*wire.Raft)
+				call, _ := m.(*wire.Call)
+				return raft != nil && raft.Shard == shard && raft.Msg.GetType() == pb.MsgTimeoutNow || call != nil && call.Shard == shard
+			})
+		}
+		resume := a.stall()
+		s.via(b)
+		s.meanwhile(func(s *script) { s.insist(s.proc, &api.Admin{Action: api.TopicCreate, Topic: "other"}) })
+		s.await("a stalled disk", func() bool { return a.counters().DiskStalls > 0 })
+		resume()
+		last := func() wire.Index {
+			replicas := a.process.node.Replicas()
+			return replicas[slices.IndexFunc(replicas, func(r replica.State) bool { return r.Shard == shard })].Last
+		}
+		before, dropped := last(), s.reached[mark.ProposalDropped]
+		s.send(s.proc, &api.Admin{Action: api.TopicUpdate, Topic: orders, Settings: api.Settings{"dedup-window": "1h"}})
+		s.require(s.reached[mark.ProposalDropped] > dropped, "no proposal was dropped")
+		s.require(s.within(3*time.Second, 100*time.Millisecond, func() bool { return last() > before }), "the new settings are never proposed")
+		s.lose = nil
 	})
 }

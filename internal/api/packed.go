@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/binary"
 	"slices"
 	"time"
 
@@ -42,6 +43,14 @@ func codeOptional[T any](c *wire.Codec, v **T, code func(*wire.Codec, *T)) {
 	}
 }
 
+// codeEach codes a list with an item for each message. It looks at the count first, since an item of one byte may take hundreds in memory.
+func codeEach[T any](c *wire.Codec, list *[]T, item func(*wire.Codec, *T)) {
+	if count, _ := binary.Uvarint(c.Buffer()); c.Reading() && count > MaxMessages {
+		c.Fail("it is about %d messages, and the limit is %d", count, MaxMessages)
+	}
+	wire.List(c, list, item)
+}
+
 // codeNumber keeps a number that is out of range as it is, so that its refusal can quote it.
 func codeNumber(c *wire.Codec, v *int) {
 	x := int64(*v)
@@ -64,7 +73,7 @@ func (r *Fetch) Code(c *wire.Codec) {
 // Code implements [Packed].
 func (r *Settle) Code(c *wire.Codec) {
 	codeVersion(c)
-	wire.List(c, &r.Receipts, wire.String)
+	codeEach(c, &r.Receipts, wire.String)
 	codeOptional(c, &r.Delay, wire.Int)
 	wire.Int(c, &r.Lease)
 	wire.String(c, &r.Reason)
@@ -74,16 +83,8 @@ func (r *Settle) Code(c *wire.Codec) {
 // Code implements [Packed]. Bodies that are read share the input's memory.
 func (r *Messages) Code(c *wire.Codec) {
 	codeVersion(c)
-	count := len(r.Messages)
-	if wire.Count(c, &count); count > MaxMessages {
-		c.Fail("there are %d messages", count)
-		return
-	}
-	if c.Reading() {
-		r.Messages = make([]Message, min(count, len(c.Buffer())))
-	}
-	for i := range r.Messages {
-		r.Messages[i].code(c)
+	if codeEach(c, &r.Messages, func(c *wire.Codec, m *Message) { m.code(c) }); r.Messages == nil && c.Reading() {
+		r.Messages = []Message{}
 	}
 	wire.Uint(c, &r.Next)
 	wire.Int(c, &r.Lease)
@@ -99,13 +100,13 @@ func (m *Message) code(c *wire.Codec) {
 	if wire.Int(c, &published); c.Reading() {
 		m.Published = time.Unix(0, published).UTC()
 	}
-	m.Record.Code(c)
+	m.Code(c) // The record's.
 }
 
 // Code implements [Packed].
 func (r *Settled) Code(c *wire.Codec) {
 	codeVersion(c)
-	wire.List(c, &r.Results, func(c *wire.Codec, result *string) {
+	codeEach(c, &r.Results, func(c *wire.Codec, result *string) {
 		verdicts := [...]string{wire.OK: wire.OK.String(), wire.AlreadySettled: wire.AlreadySettled.String(), wire.LeaseLost: wire.LeaseLost.String()}
 		verdict := wire.Verdict(slices.Index(verdicts[:], *result))
 		if wire.Uint(c, &verdict); c.Reading() {

@@ -45,6 +45,13 @@ func TestWhatIsPackedComesBackOrIsRefused(t *testing.T) {
 	}
 }
 
+func TestTooManyReceiptsAreRefusedUnread(t *testing.T) {
+	var got Settle
+	if err := wire.Decode(wire.Encode(nil, &Settle{Receipts: make([]Receipt, MaxMessages+1)}), &got); err == nil || got.Receipts != nil {
+		t.Fatalf("got %d receipts, error %v", len(got.Receipts), err)
+	}
+}
+
 func TestMarshalResponseChangesNoByte(t *testing.T) {
 	for _, p := range packedSamples() {
 		if response, ok := p.(Response); ok && string(MarshalResponse(response)) != string(MustMarshal(response)) {

@@ -12,7 +12,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// checkNames checks what goes into a subject, where a bad name would mean something else.
+// checkNames checks what goes into a subject, where a bad name would mean something else, and what a node would refuse unread.
 func checkNames(request api.Request) *api.Error {
 	group := "-"
 	switch r := request.(type) {
@@ -21,7 +21,9 @@ func checkNames(request api.Request) *api.Error {
 	case *api.Fetch:
 		group = r.Group
 	case *api.Settle:
-		group = r.Group
+		if group = r.Group; len(r.Receipts) > api.MaxMessages {
+			return api.BadRequest.Errorf("there are %d receipts; send 1 to %d", len(r.Receipts), api.MaxMessages)
+		}
 	case *api.Forward:
 		group = r.Group
 	}

@@ -62,7 +62,8 @@ type topic struct {
 	streams     []*stream // By partition. Nil until it is described.
 	parked      []*stream // The same, while it is described again.
 	replaced    bool      // That id may no longer be the name's. What is on its way must land first.
-	turn, run   int       // The partition for a message without a key, and how many more it has had in a row.
+	turn        int       // The partition for messages without a key.
+	run, left   int       // How many each gets in this round, and how many this one is still to get.
 	lastErr     *api.Error
 	failedAt    uint64 // The session's last message when that came.
 	describedAt uint64 // The same for when the description was asked for.
@@ -204,6 +205,7 @@ func (t *topic) open(got *api.Batched) {
 	}
 	rand := t.s.cfg.Rand
 	t.id, t.producer, t.turn, t.streams = got.TopicID, wire.ProducerID(rand.Uint64()), rand.IntN(api.MaxPartitions), nil
+	t.run, t.left = 0, 0
 	for range min(max(got.Partitions, 1), api.MaxPartitions) {
 		t.streams = append(t.streams, &stream{})
 	}

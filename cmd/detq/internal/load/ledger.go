@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"encoding/binary"
 	"hash/crc32"
 	"math/rand/v2"
@@ -83,12 +84,12 @@ func (l *ledger) counts() (published, consumed uint64) {
 	return l.published.count, l.consumed.count
 }
 
-func (l *ledger) result() Result {
+func (l *ledger) result(rate float64) Result {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r := Result{Published: l.published.phase(), Repeats: l.repeats}
+	r := Result{Published: l.published.phase(rate), Repeats: l.repeats}
 	if l.consuming {
-		r.Consumed = new(l.consumed.phase())
+		r.Consumed = new(l.consumed.phase(rate))
 	}
 	return r
 }
@@ -111,14 +112,16 @@ func (t *timings) add(from, to time.Duration) {
 	}
 }
 
-func (t *timings) phase() Phase {
+// phase gives the last message its whole share of time, if they were sent at a rate.
+func (t *timings) phase(rate float64) Phase {
 	if t.count == 0 {
 		return Phase{}
 	}
 	slices.Sort(t.samples)
 	ms := func(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+	perSecond := float64(t.count) / max(t.last, 1).Seconds()
 	return Phase{
-		Messages: t.count, Seconds: t.last.Seconds(), PerSecond: float64(t.count) / max(t.last, 1).Seconds(),
+		Messages: t.count, Seconds: t.last.Seconds(), PerSecond: min(perSecond, cmp.Or(rate, perSecond)),
 		MedianMS: ms(t.samples[len(t.samples)/2]), P99MS: ms(t.samples[len(t.samples)*99/100]), MaxMS: ms(t.longest),
 	}
 }

@@ -89,7 +89,7 @@ func Run(parent context.Context, driver link.Driver, cfg Config) (Result, error)
 	if err == nil {
 		err = lastAcks
 	}
-	return l.ledger.result(), err
+	return l.ledger.result(cfg.Rate), err
 }
 
 func (l *load) elapsed() time.Duration { return time.Since(l.started) }
@@ -98,15 +98,18 @@ func (l *load) publish(ctx context.Context) {
 	p, confirmed := api.Publish{Topic: l.Topic}, make(chan struct{}, 1)
 	for ctx.Err() == nil {
 		number, ok := l.ledger.next(l.Count)
+		if !ok {
+			return
+		}
 		at := l.elapsed()
 		if l.Rate > 0 { // A message that is late counts from when it was due.
 			due := time.Duration(min(float64(number)/l.Rate, l.For.Seconds()) * float64(time.Second))
-			if due > at {
+			if due > at && due < l.For {
 				l.link.Sleep(ctx, due-at)
 			}
 			at = due
 		}
-		if !ok || max(at, l.elapsed()) >= l.For {
+		if number > 0 && max(at, l.elapsed()) >= l.For {
 			return
 		}
 		if l.Keys > 0 {

@@ -71,10 +71,10 @@ func TestWhatArrivesIsChecked(t *testing.T) {
 func TestPercentilesComeFromAFairSample(t *testing.T) {
 	var all timings
 	const n = 5 * maxSamples
-	for i := range time.Duration(n) {
-		all.add(0, i*time.Microsecond)
+	for i := range n {
+		all.add(0, time.Duration(i)*time.Microsecond)
 	}
-	if p := all.phase(); len(all.samples) != maxSamples || p.MedianMS < 240 || p.MedianMS > 260 || p.P99MS < 490 || p.MaxMS != 499.999 {
+	if p := all.phase(0); len(all.samples) != maxSamples || p.MedianMS < 240 || p.MedianMS > 260 || p.P99MS < 490 || p.MaxMS != 499.999 {
 		t.Fatalf("got %+v", p)
 	}
 }
