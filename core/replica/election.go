@@ -55,7 +55,7 @@ func (r *Replica) fromLeader(envelope *wire.Raft) {
 	r.campaignAt, r.quietUntil, r.campaigns, r.elections = 0, 0, 0, 0
 	switch {
 	case m.GetType() == pb.MsgSnap && m.GetSnapshot().GetMetadata().GetIndex() > status.GetCommit():
-		r.startPull(m)
+		r.takeOffer(m)
 	case m.GetType() == pb.MsgHeartbeat && r.lacks(wire.Index(m.GetCommit()), wire.Term(m.GetLogTerm())):
 		r.host.store.Condemn(fmt.Errorf("%w: shard %s lacks entry %d, which it had confirmed to its leader; "+
 			"the disk has lost synced data, or the folder is an old copy", store.ErrDamaged, r.shard, m.GetCommit()))

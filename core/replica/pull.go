@@ -33,6 +33,25 @@ func (p *pull) index() wire.Index {
 }
 func (p *pull) leader() wire.NodeID { return wire.ReplicaID(p.message.GetFrom()).Node() }
 
+// takeOffer pulls a snapshot, unless the log already reaches it. Then Raft only learns that this much is committed. Waiting
+// for a pull could be for ever: if the leader's segment is damaged, it needs this replica to apply those entries first.
+func (r *Replica) takeOffer(m *pb.Message) {
+	meta := m.GetSnapshot().GetMetadata()
+	reaches := func() bool {
+		index := wire.Index(meta.GetIndex())
+		return index > r.log.Base.Index && !r.lacks(index, wire.Term(meta.GetTerm()))
+	}
+	if reaches() {
+		r.flush() // An append of this same step may have changed Raft's log, and not yet ours.
+	}
+	if !reaches() {
+		r.startPull(m)
+		return
+	}
+	r.endPull()
+	r.step(m)
+}
+
 func (r *Replica) startPull(m *pb.Message) {
 	p := &pull{message: m, progressAt: r.host.env.Now}
 	if wire.Decode(m.GetSnapshot().GetData(), &p.SnapshotOffer) != nil {
