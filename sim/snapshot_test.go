@@ -1,0 +1,60 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// The only other copy of a lost segment is an entry that its follower does not know to be committed.
+func TestAFollowerThatHasASnapshotsEntriesDoesNotWaitToPullIt(t *testing.T) {
+	play(t, 3, smallFiles, func(s *script) {
+		a, b, c := s.cast()
+		shard := s.shard(orders)
+		var stale []byte
+		var lose func(from *host, m wire.RaftHead) bool
+		s.lose = func(from *host, send machine.Send) bool {
+			heads, _ := new(wire.Parser).RaftHeads(nil, send.Frame)
+			return slices.ContainsFunc(heads, func(m wire.RaftHead) bool {
+				if m.Shard == shard && m.Type == pb.MsgHeartbeat && from == a && send.To == b.name && stale == nil {
+					stale = send.Frame
+				}
+				return m.Shard == shard && lose != nil && (from == c || send.To == c.name || lose(from, m))
+			})
+		}
+		s.via(a)
+		s.confirm(1)
+		s.await("a heartbeat", func() bool { return stale != nil })
+		lose = func(from *host, m wire.RaftHead) bool {
+			return from == a && m.Type == pb.MsgHeartbeat || m.Type == pb.MsgPreVote && from != a
+		}
+		s.confirm(1)
+		for i, before := 0, a.counters().Checkpoints; a.counters().Checkpoints < before+2; i++ {
+			s.insist(s.proc, &api.Admin{Action: api.TopicCreate, Topic: fmt.Sprint("filler-", i)})
+		}
+
+		// In its next term the leader hears the answer to an old heartbeat first, and so offers a snapshot.
+		probing, offered := false, false
+		lose = func(from *host, m wire.RaftHead) bool {
+			probing, offered = probing || from == a && m.Type == pb.MsgApp, offered || m.Type == pb.MsgSnap
+			return m.Type == pb.MsgPreVote && from != a || m.Type == pb.MsgApp && !offered
+		}
+		start := a.takeDown(false)
+		name, _ := s.fileWith(a, "m2")
+		a.hurt(false)
+		a.disk.Lose(name)
+		probing = false
+		start()
+		s.await("a probe", func() bool { return probing })
+		b.process.Frame(stale)
+		s.await("an offer", func() bool { return offered })
+		s.await("the mending", func() bool { return a.counters().FilesMended > 0 })
+		s.lose = nil
+	})
+}
