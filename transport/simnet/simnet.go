@@ -33,6 +33,8 @@ type Network struct {
 	latency time.Duration
 	hosts   []*host
 	landed  []*flight
+
+	lateUntil time.Duration
 }
 
 type host struct {
@@ -143,6 +145,9 @@ func (e *Endpoint) Send(to string, class transport.Class, frame []byte) {
 	}
 }
 
+// LateUntil returns when the last of the frames that the weather has delayed arrives.
+func (n *Network) LateUntil() time.Duration { return n.lateUntil }
+
 func (n *Network) chance(p float64) bool { return p > 0 && n.rand.Float64() < p }
 
 func (n *Network) carry(from *Endpoint, to *host, class transport.Class, frame []byte) {
@@ -151,6 +156,7 @@ func (n *Network) carry(from *Endpoint, to *host, class transport.Class, frame [
 	l.lastDue[class] = due
 	if n.chance(n.Weather.Delay) {
 		due += time.Duration(n.rand.Int64N(int64(n.Weather.MaxDelay) + 1))
+		n.lateUntil = max(n.lateUntil, due)
 	}
 	if l.cuts > 0 {
 		return
