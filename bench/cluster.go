@@ -115,7 +115,7 @@ func (c *cluster) start(ctx context.Context, n *node) error {
 }
 
 func (n *node) kill() {
-	if n.process != nil {
+	if n != nil && n.process != nil {
 		_ = n.process.Process.Kill() // It may have ended already.
 		_ = n.process.Wait()
 		n.process = nil
@@ -152,13 +152,19 @@ func (c *cluster) connectToLeader(ctx context.Context) error {
 		return err
 	}
 	leader, _, err := c.describe(ctx, conn)
-	i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == leader })
-	if err != nil || i < 0 {
+	if c.leader = c.named(leader); err != nil || c.leader == nil {
 		return errors.Join(err, errors.New("the topic has no leader"))
 	}
-	c.leader = c.nodes[i]
 	c.conn, err = c.leader.connect()
 	return err
+}
+
+// named returns a node, or nil.
+func (c *cluster) named(name string) *node {
+	if i := slices.IndexFunc(c.nodes, func(n *node) bool { return n.name == name }); i >= 0 {
+		return c.nodes[i]
+	}
+	return nil
 }
 
 // follower returns a node that does not lead the topic.

@@ -94,7 +94,9 @@ func idleCrowd(ctx context.Context, c *cluster) ([]float64, error) {
 	}); err != nil {
 		return nil, err
 	}
-	stop := c.profileAfterKill(ctx, manager)
+	c.named(manager).kill()
+	c.work += "-failover"
+	stop := c.profile(ctx, time.Second)
 	killed := time.Now()
 	err = insist(ctx, 50*time.Millisecond, func(ctx context.Context) error {
 		if led, err := c.metric(ctx, "detq_partitions_led"); err != nil || int(led) != topics*each+1 {
@@ -103,16 +105,6 @@ func idleCrowd(ctx context.Context, c *cluster) ([]float64, error) {
 		return nil
 	})
 	return []float64{percent, time.Since(killed).Seconds()}, errors.Join(err, stop())
-}
-
-func (c *cluster) profileAfterKill(ctx context.Context, name string) (stop func() error) {
-	for _, n := range c.nodes {
-		if n.name == name {
-			n.kill()
-		}
-	}
-	c.work += "-failover"
-	return c.profile(ctx, time.Second)
 }
 
 func deepBacklog(ctx context.Context, c *cluster) ([]float64, error) {
@@ -125,6 +117,9 @@ func deepBacklog(ctx context.Context, c *cluster) ([]float64, error) {
 		if mib[i], err = c.memoryWith(ctx, c.count(backlog)); err != nil {
 			return nil, err
 		}
+		if err = c.halfFillWAL(ctx); err != nil {
+			return nil, err
+		}
 		if restart[i], err = c.restartTime(ctx); err != nil {
 			return nil, err
 		}
@@ -132,10 +127,24 @@ func deepBacklog(ctx context.Context, c *cluster) ([]float64, error) {
 	return []float64{mib[1] / mib[0], restart[1] / restart[0], restart[1]}, nil
 }
 
+// halfFillWAL gives every restart the same to replay. That would otherwise be anything up to a whole
+// WAL file, by where the backlog happened to end, and hide what the backlog itself costs.
+func (c *cluster) halfFillWAL(ctx context.Context) error {
+	const checkpoints, step, half = "detq_checkpoints_total", 2000, 50_000
+	before, err := c.metric(ctx, checkpoints)
+	for now := before; err == nil && now < before+float64(len(c.nodes)); {
+		if err = c.fill(ctx, step); err == nil {
+			pause(ctx, 100*time.Millisecond)
+			now, err = c.metric(ctx, checkpoints)
+		}
+	}
+	return errors.Join(err, c.fill(ctx, half))
+}
+
 // restartTime returns the median time from a follower's SIGKILL until it is ready.
 func (c *cluster) restartTime(ctx context.Context) (float64, error) {
 	var seconds []float64
-	for n := c.follower(); len(seconds) < 7; {
+	for n := c.follower(); len(seconds) < 15; {
 		n.kill()
 		started := time.Now()
 		if err := c.start(ctx, n); err != nil {

@@ -36,6 +36,7 @@ type follower struct {
 	campaigns  int             // Since there last was a leader.
 	elections  int             // Those, by anyone, that got past the pre-vote.
 	votedIn    wire.Term
+	askedUntil machine.Instant // It was nominated while it still trusted its leader, and need not wait if that ends by then.
 
 	pull *pull
 }
@@ -90,7 +91,11 @@ func (r *Replica) fromCandidate(sender wire.ReplicaID, m *pb.Message) {
 
 // nominated campaigns without waiting for our turn, unless all is well.
 func (r *Replica) nominated() {
-	if !r.isLeader() && !r.reviewLeader() {
+	switch {
+	case r.isLeader():
+	case r.reviewLeader(): // The node manager may have learnt of a death up to a beat sooner.
+		r.askedUntil = r.host.env.Now.Add(nominationWait)
+	default:
 		r.campaignAt = r.host.env.Now
 		r.touch()
 		r.tickFollower()
@@ -163,6 +168,9 @@ func (r *Replica) mayWin() bool {
 
 // turn returns how long to wait before campaigning unasked.
 func (r *Replica) turn() time.Duration {
+	if r.host.env.Now < r.askedUntil {
+		return 0
+	}
 	var wait time.Duration
 	if r.shard != wire.ManagerShard {
 		wait = nominationWait + r.host.env.Jitter(turnWait/2)
