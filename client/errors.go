@@ -23,6 +23,7 @@ var (
 	ErrLimitReached  error = api.LimitReached
 	ErrChangeRefused error = api.ChangeRefused // A change of replicas that the cluster cannot make now.
 	ErrUnreadable    error = api.Unreadable
+	ErrForbidden     error = api.Forbidden // The user lacks a grant.
 	ErrClosed        error = api.Closed
 
 	// ErrLeaseLost says that the message has gone back, or to another consumer.
@@ -35,6 +36,7 @@ var (
 	ErrDiskFull        error = api.DiskFull
 	ErrTooManyRequests error = api.TooManyRequests
 	ErrNoCluster       error = api.NoCluster
+	ErrNoKey           error = api.NoKey // The node lacks the cluster's encryption key.
 	ErrUnavailable     error = api.Unavailable
 	// ErrOutcomeUnknown is the only one after which something may have changed. A publish is
 	// safe to repeat if it has an ID, within the topic's dedup window; a forward always is.

@@ -38,6 +38,8 @@ type Broker struct {
 	lastCall   wire.CallID
 	delayed    machine.Worklist[wire.TopicID] // Have a replica that waits for the store to clear its place.
 	shedAt     machine.Instant
+	records    map[wire.TopicID]*records
+	ageReads   int // That this census has begun.
 
 	busy    machine.Worklist[*leader]      // May have something to propose.
 	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
@@ -51,7 +53,7 @@ type Broker struct {
 // New returns a Broker that has opened the partitions which the catalogue places
 // on this node, and dropped those that it has tombstones for.
 func New(cfg Config, cat *catalog.Catalog) *Broker {
-	b := &Broker{cfg: cfg, env: cfg.Env, partitions: map[wire.Shard]*partition{}}
+	b := &Broker{cfg: cfg, env: cfg.Env, partitions: map[wire.Shard]*partition{}, records: map[wire.TopicID]*records{}}
 	b.lastCall = wire.BrokerCall | wire.CallID(b.env.Rand.Uint64()>>2) // No answer from an earlier boot matches.
 	b.Reconcile(cat, cat.Topics(), true)
 	return b
@@ -70,6 +72,7 @@ func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, delet
 		if cat.Tombstones.Has(shard.Topic()) {
 			b.cfg.Host.Drop(shard)
 			delete(b.partitions, shard)
+			delete(b.records, shard.Topic())
 		}
 	}
 	b.cfg.Pulse.Forget(cat.Tombstones)
@@ -81,6 +84,7 @@ func (b *Broker) follow(id wire.TopicID) {
 		return
 	}
 	topic := b.catalog.TopicByID(id)
+	b.pruneRecords(topic)
 	for i, layout := range topic.Placement {
 		shard := wire.ShardOf(id, wire.Partition(i))
 		if b.cfg.Host.Evict(shard, layout) {

@@ -42,7 +42,7 @@ type errand struct {
 // ship sets a courier to each route that has letters.
 func (l *leader) ship() {
 	outbox := l.queue.Outbox()
-	if len(outbox)+len(l.couriers) == 0 {
+	if len(outbox)+len(l.couriers) == 0 || l.queue.Frozen() {
 		return
 	}
 	couriers := make(map[queue.Route]*courier, len(outbox))
@@ -91,7 +91,7 @@ func (c *courier) setOut(letters []queue.Letter) {
 			Command: api.MustMarshal(catalog.Command{Action: catalog.EnsureTopic, Topic: c.route.DLQ, TopicSettings: settings}),
 		}})
 	case l.broker.catalog.Tombstones.Has(c.route.To.Topic()):
-		l.broker.env.Notef(slog.LevelWarn, "dropping %d messages from topic %s, since the topic that they were sent on to has been deleted",
+		l.broker.env.Notef(slog.LevelWarn, "outbox_abandoned", "dropping %d messages from topic %s, since the topic that they were sent on to has been deleted",
 			len(letters), l.topic.Name)
 		c.clear(letters[len(letters)-1].Serial, true)
 	default:

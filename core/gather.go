@@ -36,11 +36,7 @@ func (l *leader) gather(runs []wire.Run, budget int, done func([]wire.Stored, er
 	if budget == whole {
 		g.reads = math.MaxInt
 	}
-	count := 0
-	for _, run := range runs {
-		count += run.Count
-	}
-	g.messages = make([]wire.Stored, 0, min(count, api.MaxMessages))
+	g.messages = make([]wire.Stored, 0, min((&wire.Leased{Runs: runs}).Count(), api.MaxMessages))
 	l.continueGathering(g)
 }
 

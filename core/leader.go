@@ -39,6 +39,9 @@ type leader struct {
 	held     []heldAnswer              // For every replica.
 	groups   btree.Map[wire.GroupID, *dispatcher]
 	couriers map[queue.Route]*courier
+	states   []savedState
+	oldest   map[wire.GroupID]sighting
+	ageReads int // Under way.
 }
 
 type parkedCall struct {
@@ -100,6 +103,8 @@ func (l *leader) serve(c caller, call *wire.Call) {
 		l.seek(c, op)
 	case *wire.Redrive:
 		l.redrive(c, op)
+	case *wire.Save:
+		l.save(c, op)
 	case *wire.Fetch:
 		l.fetch(&fetch{c, op, l.broker.env.Now})
 	case *wire.Read:
@@ -133,6 +138,9 @@ func (l *leader) submit(c caller, request wire.RequestID, logged wire.Result, cm
 // answered passes on a result of the queue. Callers are found by their request's id:
 // an index may come to hold another leader's entry.
 func (l *leader) answered(a queue.Answered) {
+	if _, backup := a.Result.(*wire.Saved); backup {
+		l.couriers = nil // A frozen outbox ignores what they clear, so new ones begin at its front.
+	}
 	c, found := l.waiting[a.Request]
 	if !found {
 		c, found = l.owed[a.Request]
@@ -184,6 +192,7 @@ func (l *leader) flush() {
 	overdue := deadline <= now
 	deadline = min(deadline, l.dispatchAll(now, overdue))
 	l.ship()
+	l.forgetStates()
 	if len(l.commands) > 0 || overdue && l.proposed <= l.queue.Now() {
 		l.propose(now)
 	}

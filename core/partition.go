@@ -70,9 +70,13 @@ func (p *partition) Recover(epoch wire.Revision) {
 }
 
 func (p *partition) Serve(serving bool) {
+	if p.leader != nil {
+		p.harvest()
+	}
 	p.leader = nil
 	p.broker.timed.Delete(p.shard)
 	if serving {
+		p.queue.TakeActivity(func(wire.GroupID, wire.Activity) {}) // Another leader has counted that.
 		p.leader = newLeader(p)
 		p.broker.busy.Add(p.leader)
 	}

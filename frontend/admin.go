@@ -131,7 +131,7 @@ func (f *Frontend) confirmChange(r request, req *api.Admin, topic *catalog.Topic
 		case req.Action == api.GroupDelete:
 			f.finish(r, &api.Deleted{Name: req.Group})
 		case group != "":
-			f.finish(r, groupInfo(topic, req.Group, stats))
+			f.finishGroup(r, topic, groupInfo(topic, req.Group, stats))
 		default:
 			f.finish(r, f.topicInfo(topic, stats))
 		}

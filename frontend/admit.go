@@ -72,14 +72,22 @@ func (f *Frontend) admit(caller machine.Caller, id poolID, cost int) (request, b
 			"this node already holds %d %s, which fill their %d bytes; wait for replies, then send again", p.open, share.noun, room))
 	default:
 		p.open, p.bytes = p.open+1, p.bytes+cost
-		return request{caller, p, cost, f.env.Now.Add(f.limits.Patience)}, true
+		return request{caller: caller, pool: p, cost: cost, deadline: f.env.Now.Add(f.limits.Patience)}, true
 	}
 	return request{}, false
 }
 
 func (f *Frontend) finish(r request, response api.Response) {
+	if info, ok := response.(*api.ClusterInfo); ok && r.grants != nil {
+		hideShards(info, r.grants)
+	}
 	r.pool.open, r.pool.bytes = r.pool.open-1, r.pool.bytes-r.cost
 	f.env.Reply(r.caller, response)
+}
+
+// confirmed notes how long some messages of a publish have taken.
+func (f *Frontend) confirmed(r request, count int) {
+	f.env.Latencies.Publish.Add(f.limits.Patience-r.deadline.Sub(f.env.Now), count)
 }
 
 // Pending returns how many requests have no response yet, and the bytes that they hold.

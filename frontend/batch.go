@@ -34,19 +34,20 @@ func (f *Frontend) passBatch(r request, req *api.Batch, topic *catalog.Topic) {
 	}
 	p, err := checkPartition(topic, int(req.Partition))
 	if err == nil {
-		err = f.checkReplicas(topic, p)
+		err = f.checkWritable(topic, p)
 	}
 	if err != nil {
 		f.finish(r, err)
 		return
 	}
-	f.start(&call{topic: topic, partition: p, op: always(&req.Publish), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
+	f.start(&call{topic: topic, partition: p, op: always(f.sealBatch(req.Publish)), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
 		published, err := expect[*wire.Published](result, err)
 		if err != nil {
 			f.finish(r, err)
 			return
 		}
 		response.First, response.Exceptions, response.Refusals = published.First, published.Exceptions, f.account(topic, p, published, req.Count)
+		f.confirmed(r, req.Count)
 		f.finish(r, response)
 	}})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -19,6 +20,9 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 	info := cat.Describe(func(m catalog.Member) bool { return f.pulse.Alive(m.ID) })
 	leader, _ := f.meta.Leader(wire.ManagerShard)
 	info.ManagerLeader, info.Rebalancing = cat.Member(leader).Name, cat.Rebalancing
+	if cat.Ring != nil {
+		info.EncryptionKey = string(cat.Ring.Master)
+	}
 	held := cat.Holdings()
 	for i := range info.Nodes {
 		n, m := &info.Nodes[i], cat.Named(info.Nodes[i].Name)
@@ -38,6 +42,12 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 		f.addShard(info, shard, layout)
 	}
 	return info
+}
+
+// hideShards leaves out the topics that a user does not see.
+func hideShards(info *api.ClusterInfo, grants *access.Grants) {
+	info.Moves = slices.DeleteFunc(info.Moves, func(m api.MoveInfo) bool { return m.Topic != "" && !grants.Sees(m.Topic) })
+	info.Stopped = slices.DeleteFunc(info.Stopped, func(o api.Outage) bool { return o.Topic != "" && !grants.Sees(o.Topic) })
 }
 
 func (f *Frontend) addShard(info *api.ClusterInfo, shard wire.Shard, layout catalog.Layout) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -20,7 +21,7 @@ func (f *Frontend) show(r request, req *api.Admin) {
 	}
 	f.sync(f.env.Now.Add(patience), func(fresh bool) {
 		if req.Action == api.TopicList {
-			f.finish(r, f.topicList(!fresh))
+			f.finish(r, f.topicList(r.grants, !fresh))
 			return
 		}
 		topic, err := f.find(req.Topic, req.Group, fresh)
@@ -40,7 +41,7 @@ func (f *Frontend) showPartitions(r request, req *api.Admin, topic *catalog.Topi
 		if req.Action == api.GroupShow {
 			info := groupInfo(topic, req.Group, stats)
 			info.Stale = stale
-			f.finish(r, info)
+			f.finishGroup(r, topic, info)
 			return
 		}
 		info := f.topicInfo(topic, stats)
@@ -99,10 +100,10 @@ func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.Top
 	return info
 }
 
-func (f *Frontend) topicList(stale bool) *api.Topics {
+func (f *Frontend) topicList(grants *access.Grants, stale bool) *api.Topics {
 	list := &api.Topics{Topics: []api.TopicInfo{}, Stale: stale}
 	for _, topic := range f.meta.Catalog().Topics() {
-		if !topic.Deleted {
+		if !topic.Deleted && grants.Sees(topic.Name) {
 			list.Topics = append(list.Topics, *f.topicInfo(topic, nil))
 		}
 	}

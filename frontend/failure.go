@@ -39,6 +39,8 @@ func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
 	case wire.DeadLettersFull:
 		return api.TooManyRequests.Errorf("group %q has %d dead letters in %s that its dead-letter topic has yet to take, which is the limit; "+
 			"see whether that topic is full or down, then fetch again", c.group, limits.Leased, where)
+	case wire.BackupsFull:
+		return api.TooManyRequests.Errorf("too many backups hold %s; wait for them, or for %s after one was killed", where, wire.BackupLease)
 	case wire.StillLooking:
 		return api.Unavailable.Errorf("group %q is still reading past blocked, delayed or expired messages in %s; nothing was leased. "+
 			"Fetch again, or with a longer wait", c.group, where)

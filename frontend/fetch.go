@@ -26,6 +26,7 @@ type fetch struct {
 	partitions []partitionView
 	leasing    *call
 	probing    bool // It waits to hear whether its client is still there.
+	opening    bool // It has its messages.
 	present    bool // It has just heard so.
 	cancelled  bool
 	over       bool
@@ -90,7 +91,7 @@ func (f *Frontend) Presence(in machine.Presence) {
 	}
 }
 
-func (ft *fetch) busy() bool { return ft.leasing != nil || ft.probing }
+func (ft *fetch) busy() bool { return ft.leasing != nil || ft.probing || ft.opening }
 
 func (ft *fetch) ask(p wire.Partition) {
 	view := &ft.partitions[p]
@@ -193,8 +194,13 @@ func (ft *fetch) lease(p wire.Partition) {
 				ft.advance()
 			default:
 				w.f.env.Counters.Delivered += uint64(len(got.Messages))
-				ft.end(w.f.messages(w.topic, p, w.group, got))
-				w.wake(p, 2) // There may be more.
+				ft.opening = true
+				w.f.open(w.topic, p, w.group, got, func(response api.Response) {
+					if !ft.over {
+						ft.end(response)
+					}
+					w.wake(p, 2) // There may be more.
+				})
 			}
 		},
 	})

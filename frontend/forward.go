@@ -18,7 +18,7 @@ func (f *Frontend) forward(r request, req *api.Forward) {
 	}
 	proceed := func(fresh bool) {
 		topic, err := f.find(req.Topic, req.Group, fresh)
-		if err != nil {
+		if err = cmp.Or(f.crypt.locked, err); err != nil {
 			f.finish(r, err)
 			return
 		}
@@ -60,7 +60,7 @@ func (f *Frontend) address(outputs []*api.Publish, fresh bool) ([]wire.Parcel, *
 		if err != nil {
 			return nil, err
 		}
-		parcels[i] = wire.Parcel{To: wire.ShardOf(topic.ID, p), Record: wire.Encode(nil, &output.Record)}
+		parcels[i] = wire.Parcel{To: wire.ShardOf(topic.ID, p), Record: f.crypt.vault.Append(nil, &output.Record)}
 	}
 	return parcels, nil
 }

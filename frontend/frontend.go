@@ -9,13 +9,16 @@ package frontend
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/tidwall/btree"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/pulse"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
 )
@@ -26,6 +29,7 @@ type Config struct {
 	Limits   machine.Limits
 	Pulse    *pulse.Pulse
 	Metadata *metasvc.Service
+	Keys     vault.Masters
 }
 
 // A Frontend serves the clients of one node.
@@ -49,14 +53,17 @@ type Frontend struct {
 	held     btree.Map[string, []*heldPublish] // By the name of a topic that the metadata lacks.
 	scratch  []byte
 
-	watches btree.Map[wire.GroupID, *watch]
-	probing []*fetch // In order of their probes.
-	inits   []*pendingInit
+	watches     btree.Map[wire.GroupID, *watch]
+	probing     []*fetch // In order of their probes.
+	inits       []*pendingInit
+	crypt       crypt
+	catalogCopy catalogCopy
 }
 
 // A request is a client's request that has been admitted.
 type request struct {
 	caller   machine.Caller
+	grants   *access.Grants
 	pool     *pool
 	cost     int
 	deadline machine.Instant
@@ -65,25 +72,30 @@ type request struct {
 // New returns a Frontend. Its ids are random, so none from an earlier boot can be mistaken for them.
 func New(cfg Config) *Frontend {
 	rand := cfg.Env.Rand
-	return &Frontend{
+	f := &Frontend{
 		env: cfg.Env, limits: cfg.Limits, pulse: cfg.Pulse, meta: cfg.Metadata,
 		lastCall:    wire.CallID(rand.Uint64() >> 2),
 		lastRequest: wire.RequestID{Origin: rand.Uint64()},
 		producer:    wire.ProducerID(rand.Uint64()),
 	}
+	f.SetKeys(cfg.Keys)
+	return f
 }
 
-// Request takes a client's request.
-func (f *Frontend) Request(in machine.Request) {
+// Request takes a client's request, which its grants have been found to permit.
+func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 	if err := cmp.Or(validate(in.Request), f.checkDeliverable(in.Request)); err != nil {
 		f.env.Reply(in.Caller, err)
 		return
 	}
 	r, admitted := f.admit(in.Caller, poolOf(in.Request), cost(in.Request))
-	if !admitted {
-		return
+	if r.grants = grants; admitted && !f.holdForKeys(r, in.Request) {
+		f.serve(r, in.Request)
 	}
-	switch req := in.Request.(type) {
+}
+
+func (f *Frontend) serve(r request, request api.Request) {
+	switch req := request.(type) {
 	case *api.Publish:
 		f.publish(r, req)
 	case *api.Fetch:
@@ -98,6 +110,10 @@ func (f *Frontend) Request(in machine.Request) {
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.read(r, req, t) })
 	case *api.Admin:
 		f.admin(r, req)
+	case *api.Save:
+		f.save(r, req)
+	case *api.Survey:
+		f.overview(r, req)
 	}
 }
 
@@ -132,6 +148,7 @@ func (f *Frontend) React(news pulse.News) {
 
 // Refresh follows a change to the catalogue.
 func (f *Frontend) Refresh(news metasvc.News) {
+	f.followRing()
 	for _, name := range f.held.Keys() {
 		f.release(name)
 	}
@@ -146,6 +163,8 @@ func (f *Frontend) Tick() {
 	f.retryCalls()
 	f.expireSyncs()
 	f.tickInits()
+	f.tickCrypt()
+	f.catalogCopy.expire(f.env.Now)
 	for _, w := range f.watches.Values() {
 		w.tick()
 	}
@@ -158,6 +177,17 @@ func (f *Frontend) Flush() bool {
 		p.send()
 	}
 	return len(unsent) > 0
+}
+
+// Regrant ends the waiting fetches that their users may no longer make.
+func (f *Frontend) Regrant(users access.Table) {
+	for _, w := range f.watches.Values() {
+		for _, ft := range slices.Clone(w.fetches) {
+			if err := users.Of(ft.grants.User).Permit(&api.Fetch{Topic: w.topic.Name}); err != nil && !ft.over {
+				ft.end(err)
+			}
+		}
+	}
 }
 
 // Drain refuses further requests, and ends the fetches that wait.

@@ -109,6 +109,7 @@ func (p *producer) landed(b *batch, result wire.Result, err *api.Error) {
 			p.f.finish(b.requests[i], refusals[fate.Cause])
 		} else {
 			responses[i] = api.Published{Topic: topic.Name, Partition: p.partition, Offset: fate.Offset, Duplicate: !stored}
+			p.f.confirmed(b.requests[i], 1)
 			p.f.finish(b.requests[i], &responses[i])
 		}
 	}

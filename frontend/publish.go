@@ -76,10 +76,11 @@ func (f *Frontend) outlet(topic *catalog.Topic) *outlet {
 	return o
 }
 
-// checkReplicas refuses a publish that is known not to get its confirmation.
-func (f *Frontend) checkReplicas(topic *catalog.Topic, p wire.Partition) *api.Error {
-	if topic.Settings.Confirm != api.EveryReplica {
-		return nil
+// checkWritable refuses a publish that is known not to get its confirmation. It looks at the key
+// again, since the news that a request has waited for may have been that encryption has begun.
+func (f *Frontend) checkWritable(topic *catalog.Topic, p wire.Partition) *api.Error {
+	if topic.Settings.Confirm != api.EveryReplica || f.crypt.locked != nil {
+		return f.crypt.locked
 	}
 	if down := f.down(topic.Placement[p].Replicas); len(down) > 0 {
 		return api.Unavailable.Errorf("topic %q confirms on every replica, and these nodes of partition %d are down: %s; "+
@@ -92,7 +93,7 @@ func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
 	o := f.outlet(topic)
 	p, err := f.choosePartition(o, req)
 	if err == nil {
-		err = f.checkReplicas(topic, p)
+		err = f.checkWritable(topic, p)
 	}
 	if err != nil {
 		f.finish(r, err)
@@ -101,7 +102,7 @@ func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
 	if o.producers[p] == nil {
 		o.producers[p] = &producer{f: f, outlet: o, partition: p}
 	}
-	f.scratch = req.Append(f.scratch[:0])
+	f.scratch = f.crypt.vault.Append(f.scratch[:0], &req.Record)
 	o.producers[p].add(r, f.scratch)
 }
 

@@ -37,13 +37,15 @@ func (f *Frontend) redrive(r request, req *api.Admin) {
 		d.left = *req.Count
 	}
 	if req.Key != nil {
-		d.op.Key, d.op.ByKey = *req.Key, true
+		d.op.Key, d.op.ByKey = f.crypt.vault.KeyTag(*req.Key), true
 	}
 	// The catalogue must be fresh: a message for a group that has been replaced would reach nobody.
 	f.sync(r.deadline, func(fresh bool) {
 		topic, err := f.find(req.Topic, req.Group, fresh)
 		if err == nil && !fresh {
 			err = f.unavailable(nil, 0)
+		} else if err == nil {
+			err = r.grants.PermitRedrive(topic.Group(req.Group).Settings.DLQ, topic.Name)
 		}
 		if err != nil {
 			f.finish(r, err)

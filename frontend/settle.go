@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -26,7 +27,7 @@ type settlementPart struct {
 func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 	s := &settlement{request: r, results: make([]string, len(req.Receipts))}
 	parts, err := f.split(s, req, topic)
-	if err != nil {
+	if err = cmp.Or(f.crypt.locked, err); err != nil {
 		f.finish(r, err)
 		return
 	}
@@ -46,7 +47,7 @@ func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (
 	group := topic.Group(req.Group)
 	op := wire.Settle{
 		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }),
-		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: api.CleanReason(req.Reason),
+		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
 	}
 	if req.Delay != nil {
 		op.For = time.Duration(*req.Delay)

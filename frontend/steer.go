@@ -15,7 +15,7 @@ func (f *Frontend) purge(r request, req *api.Admin, topic *catalog.Topic) {
 func (f *Frontend) seek(r request, req *api.Admin, topic *catalog.Topic) {
 	op := &wire.Seek{Request: f.adminID(req), Group: topic.Group(req.Group).ID, To: req.To.Offset, Since: req.To.Since}
 	f.steer(r, req, topic, op, func(uint64) {
-		f.survey(topic, req.Group, r.deadline, func(stats []*wire.Stats) { f.finish(r, groupInfo(topic, req.Group, stats)) })
+		f.survey(topic, req.Group, r.deadline, func(stats []*wire.Stats) { f.finishGroup(r, topic, groupInfo(topic, req.Group, stats)) })
 	})
 }
 

@@ -12,8 +12,11 @@ import (
 
 // validate checks what can be checked without the catalogue.
 func validate(request api.Request) *api.Error {
-	if r, admin := request.(*api.Admin); admin {
+	switch r := request.(type) {
+	case *api.Admin:
 		return validateAdmin(r)
+	case *api.Save, *api.Survey:
+		return nil
 	}
 	if err := api.CheckTopicName(request.TopicName()); err != nil {
 		return err

@@ -35,6 +35,8 @@ type Service struct {
 	unsynced []unsynced
 	pullAt   machine.Instant
 	pulledAt wire.Revision // What the last pull started from.
+
+	behindSince machine.Instant
 }
 
 type unsynced struct {
@@ -84,6 +86,9 @@ func (s *Service) TakeNews() News {
 	s.news = News{}
 	return news
 }
+
+// Base returns a catalogue as the store keeps it.
+func Base(cat *catalog.Catalog) store.Base { return (&Service{catalog: cat}).base() }
 
 func (s *Service) base() store.Base {
 	return store.Base{Index: wire.Index(s.catalog.Revision), State: [][]byte{s.encoder.Encode(s.catalog)}}

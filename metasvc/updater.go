@@ -2,6 +2,7 @@ package metasvc
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -42,8 +43,10 @@ func (s *Service) Tick() {
 	}
 	ahead := s.ahead()
 	if len(ahead) == 0 {
+		s.behindSince = 0
 		return
 	}
+	s.behindSince = cmp.Or(s.behindSince, env.Now)
 	// Those with the role may all be deaf to us, so after a pull in vain any node will do.
 	meta := slices.DeleteFunc(slices.Clone(ahead), func(id wire.NodeID) bool { return !s.catalog.Member(id).Roles.Has(wire.MetaRole) })
 	if len(meta) > 0 && s.pulledAt != s.catalog.Revision {
@@ -56,6 +59,11 @@ func (s *Service) Tick() {
 
 // Behind reports whether a live node is known to have a newer copy.
 func (s *Service) Behind() bool { return len(s.ahead()) > 0 }
+
+// Staleness returns for how long the copy has been behind.
+func (s *Service) Staleness() time.Duration {
+	return s.cfg.Env.Now.Sub(cmp.Or(s.behindSince, s.cfg.Env.Now))
+}
 
 func (s *Service) ahead() (nodes []wire.NodeID) {
 	for _, m := range s.catalog.Members {

@@ -51,11 +51,11 @@ func (n *Node) tickLifecycle() {
 	case starting:
 		if n.member() && n.whyBehind() == "" {
 			n.enter(running, 0)
-			n.env.Notef(slog.LevelInfo, "ready")
+			n.env.Notef(slog.LevelInfo, "ready", "ready")
 		}
 	case running:
 		if n.shape.released {
-			n.env.Notef(slog.LevelInfo, "this node has been removed from the cluster, and stops")
+			n.env.Notef(slog.LevelInfo, "removed", "this node has been removed from the cluster, and stops")
 			n.beginStop()
 		}
 	case handingOver:

@@ -61,7 +61,7 @@ func (n *Node) reject(why error) {
 	n.env.Counters.FramesRejected++
 	if n.env.Now >= n.noteAt {
 		n.noteAt = n.env.Now.Add(time.Minute)
-		n.env.Notef(slog.LevelWarn, "ignoring a peer's frame: %v", why)
+		n.env.Notef(slog.LevelWarn, "frame_rejected", "ignoring a peer's frame: %v", why)
 	}
 }
 
@@ -90,7 +90,9 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 	case *wire.Wake:
 		n.frontend.Step(m)
 	case *wire.Call:
-		switch {
+		switch _, census := m.Op.(*wire.Census); {
+		case census:
+			n.env.Send(from, &wire.Answer{ID: m.ID, Result: n.broker.Census()})
 		case m.Shard == wire.ManagerShard && n.manager != nil:
 			n.manager.Step(from, m)
 		case m.Shard == wire.CharterShard:

@@ -13,12 +13,14 @@ import (
 	"github.com/detq/detq/core"
 	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/frontend"
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
 	"github.com/detq/detq/nodemgr"
@@ -31,6 +33,8 @@ type Config struct {
 	Join     []string // The nodes to found a cluster with. Empty for a lone node.
 	Zone     string
 	Roles    wire.Roles
+	Users    access.Table
+	Keys     vault.Masters
 	Limits   machine.Limits
 	Seed     [32]byte // Must differ from start to start, and from node to node.
 	Observer machine.Observer
@@ -41,6 +45,8 @@ type Node struct {
 	env     *machine.Env
 	limits  machine.Limits
 	self    catalog.Member // As it was started.
+	users   access.Table
+	keys    vault.Masters
 	store   *store.Store
 	founder *nodemgr.Founder
 	tickAt  machine.Instant
@@ -76,24 +82,28 @@ func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
 	}
 	env := &machine.Env{Time: now, Rand: random, Observer: cfg.Observer}
 	env.Reach(mark.SetAside)
-	env.Notef(slog.LevelError, "%v. Its files are kept in %s/, and this node rejoins with new replicas", damage, aside)
+	env.Notef(slog.LevelError, "folder_damaged", "%v. Its files are kept in %s/, and this node rejoins with new replicas", damage, aside)
 	return open(cfg, disk, env)
 }
 
 func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
-	n := &Node{env: env, limits: cfg.Limits, fresh: true}
+	n := &Node{env: env, limits: cfg.Limits, users: cfg.Users, keys: cfg.Keys, fresh: true}
 	var err error
 	if n.store, err = store.Open(env, disk, cfg.Limits, cfg.Name); err != nil {
 		return nil, err
 	}
 	id := n.store.Identity()
-	n.self = catalog.Member{Name: id.Node, Folder: id.Folder, Address: cfg.Address, Zone: cfg.Zone, Roles: cfg.Roles}
+	n.self = catalog.Member{Name: id.Node, Folder: id.Folder, Address: cfg.Address, Zone: cfg.Zone, Roles: cfg.Roles, Key: cfg.Keys.Wanted()}
 	n.founder, err = nodemgr.NewFounder(nodemgr.FounderConfig{Env: env, Limits: cfg.Limits, Store: n.store, Self: n.self, Join: cfg.Join})
 	if err != nil {
 		return nil, err
 	}
 	if n.startRoles(); env.Out.Fatal == nil && len(cfg.Join) == 0 && len(n.Catalog().Members) > 1 {
 		return nil, fmt.Errorf("it belongs to a cluster of %d nodes; start it with --cluster and --join, as before", len(n.Catalog().Members))
+	}
+	// With peers, a key that does not fit may be newer than this node's catalogue. Then it runs, and is not ready.
+	if env.Out.Fatal == nil && n.member() && (len(cfg.Join) == 0 || len(cfg.Keys) == 0 && cfg.Roles.Has(wire.FrontendRole)) {
+		return n, cfg.Keys.Check(n.Catalog().Ring)
 	}
 	return n, env.Out.Fatal
 }
@@ -129,7 +139,7 @@ func (n *Node) startRoles() {
 	n.greeter = nodemgr.NewGreeter(env, n.meta, n.self)
 	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
-	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta})
+	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta, Keys: n.keys})
 	n.founder.TakeInits(func(caller machine.Caller, deadline machine.Instant) {
 		n.frontend.Founded(caller, deadline, n.founder.Joining())
 	})
@@ -187,6 +197,8 @@ func (n *Node) take(in machine.Input) {
 		}
 	case machine.Presence:
 		n.frontend.Presence(in)
+	case machine.Reload:
+		n.reload(in)
 	case machine.Stop:
 		n.beginStop()
 	default:
@@ -195,13 +207,26 @@ func (n *Node) take(in machine.Input) {
 }
 
 func (n *Node) request(r machine.Request) {
-	switch admin, _ := r.Request.(*api.Admin); {
+	admin, _ := r.Request.(*api.Admin)
+	_, survey := r.Request.(*api.Survey)
+	grants := n.users.Of(r.User)
+	switch err := grants.Permit(r.Request); {
+	case err != nil:
+		n.env.Reply(r.Caller, err)
 	case !n.member():
 		n.founder.Request(r)
-	case n.self.Roles.Has(wire.FrontendRole) || admin != nil && admin.Action.OnCluster():
-		n.frontend.Request(r)
+	case n.self.Roles.Has(wire.FrontendRole) || survey || admin != nil && admin.Action.OnCluster():
+		n.frontend.Request(r, grants)
 	default:
 		n.env.Reply(r.Caller, api.Unavailable.Errorf("node %s does not have the role frontend; connect to one that has, as listed by: detq cluster status", n.Name()))
+	}
+}
+
+func (n *Node) reload(in machine.Reload) {
+	if n.users, n.keys, n.self.Key = in.Users, in.Keys, in.Keys.Wanted(); n.member() {
+		n.greeter.Want(n.self.Key)
+		n.frontend.SetKeys(in.Keys)
+		n.frontend.Regrant(in.Users)
 	}
 }
 

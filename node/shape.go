@@ -103,15 +103,15 @@ func (n *Node) tickDisk() {
 	if stalled {
 		n.env.Counters.DiskStalls++
 		n.env.Reach(mark.DiskStalled)
-		n.env.Notef(slog.LevelError, "the disk has not answered for %s; this node gives up its leaderships until it does", n.limits.StallAfter)
+		n.env.Notef(slog.LevelError, "disk_stalled", "the disk has not answered for %s; this node gives up its leaderships until it does", n.limits.StallAfter)
 		n.pulse.SetPresence(wire.Stalled)
 	} else {
-		n.env.Notef(slog.LevelInfo, "the disk answers again")
+		n.env.Notef(slog.LevelInfo, "disk_answers", "the disk answers again")
 		n.pulse.SetPresence(wire.Staying)
 	}
 }
 
 // Serves reports whether clients that can choose their node should choose this one.
 func (n *Node) Serves() bool {
-	return n.member() && n.self.Roles.Has(wire.FrontendRole) && n.life.phase < handingOver
+	return n.member() && n.self.Roles.Has(wire.FrontendRole) && n.life.phase < handingOver && n.frontend.Locked() == nil
 }

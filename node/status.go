@@ -1,7 +1,10 @@
 package node
 
 import (
+	"time"
+
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -9,6 +12,12 @@ import (
 type Status struct {
 	NotReady              string // Why the node should get no traffic, or "".
 	Counters              machine.Counters
+	Latencies             machine.Latencies
+	Ring                  *vault.Ring
+	Locked                bool // It serves clients, and lacks the key.
+	ManagerLed            bool
+	Staleness             time.Duration // Of its catalogue.
+	FreeBytes             int64
 	Revision              wire.Revision
 	Self                  wire.NodeID
 	Removed               bool // It stops, or has, because an operator has removed it.
@@ -23,7 +32,7 @@ type Status struct {
 
 // Status returns the node's condition.
 func (n *Node) Status() Status {
-	s := Status{Counters: n.env.Counters}
+	s := Status{Counters: n.env.Counters, Latencies: n.env.Latencies, FreeBytes: n.store.Free()}
 	if !n.member() {
 		s.NotReady = n.founder.Why()
 		return s
@@ -37,6 +46,11 @@ func (n *Node) Status() Status {
 	default:
 		s.NotReady = "this node is stopping"
 	}
+	if err := n.frontend.Locked(); err != nil && n.self.Roles.Has(wire.FrontendRole) {
+		s.Locked, s.NotReady = true, err.Description
+	}
+	manager, _ := n.meta.Leader(wire.ManagerShard)
+	s.Ring, s.ManagerLed, s.Staleness = n.Catalog().Ring, manager != 0, n.meta.Staleness()
 	s.Revision, s.Self, s.Removed, s.Leads = n.Catalog().Revision, n.env.Self, n.shape.released, n.pulse.Load(n.env.Self)
 	s.DiskFull, s.DiskStalled, s.DamagedSegments = n.store.Room() >= wire.Short, n.shape.stalled, len(n.store.Damages())
 	for _, m := range n.Catalog().Members {

@@ -38,7 +38,7 @@ func (m *Manager) admit(hello *wire.Hello) []catalog.Member {
 	case api.CheckName("node", hello.Name) != nil || known.Lost || known.Present() && sameSettings(known, applicant):
 		return nil
 	case known.Present():
-		known.Address, known.Zone, known.Roles = hello.Address, hello.Zone, hello.Roles
+		known.Address, known.Zone, known.Roles, known.Key = applicant.Address, applicant.Zone, applicant.Roles, applicant.Key
 		return []catalog.Member{known}
 	case known.Replaced && hello.Revision == cat.Revision: // It knows of every deletion, so it cannot revive a topic.
 		applicant.ID, applicant.State = known.ID, known.State

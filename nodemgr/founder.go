@@ -14,6 +14,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/transport"
 )
@@ -100,13 +101,18 @@ func NewFounder(cfg FounderConfig) (*Founder, error) {
 
 type pledgeOwner struct{ f *Founder }
 
-func (o pledgeOwner) Image() store.Image {
-	return store.Image{Base: store.Base{State: [][]byte{api.MustMarshal(o.f.pledge)}}}
+func (o pledgeOwner) Image() store.Image { return store.Image{Base: o.f.pledge.base()} }
+
+func (p pledge) base() store.Base { return store.Base{State: [][]byte{api.MustMarshal(p)}} }
+
+// Refounded returns what the only member of a restored cluster stores: its pledge, and the node manager's state.
+func Refounded(cat *catalog.Catalog) (store.Base, [][]byte) {
+	return pledge{Founded: true, Self: cat.Members[0].ID}.base(), [][]byte{(&state{catalog: cat}).encode()}
 }
 
 func (f *Founder) store(p pledge) {
 	f.pledge, f.helloAt = p, 0
-	f.ticket = f.cfg.Store.SaveBase(wire.CharterShard, pledgeOwner{f}.Image().Base)
+	f.ticket = f.cfg.Store.SaveBase(wire.CharterShard, p.base())
 }
 
 // Self returns this node's id once it is a member, and until then 0.
@@ -201,11 +207,11 @@ func (f *Founder) hello() *wire.Hello {
 }
 
 func helloOf(m catalog.Member) *wire.Hello {
-	return &wire.Hello{Name: m.Name, Address: m.Address, Zone: m.Zone, Roles: m.Roles, Folder: m.Folder}
+	return &wire.Hello{Name: m.Name, Address: m.Address, Zone: m.Zone, Roles: m.Roles, Key: string(m.Key), Folder: m.Folder}
 }
 
 func memberOf(h *wire.Hello) catalog.Member {
-	return catalog.Member{Name: h.Name, Address: h.Address, Zone: h.Zone, Roles: h.Roles, Folder: h.Folder}
+	return catalog.Member{Name: h.Name, Address: h.Address, Zone: h.Zone, Roles: h.Roles, Key: vault.KeyID(h.Key), Folder: h.Folder}
 }
 
 // Flush moves the founding on as far as it can go.

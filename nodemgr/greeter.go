@@ -7,6 +7,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
 	"github.com/detq/detq/transport"
@@ -81,10 +82,13 @@ func (g *Greeter) meetTwin(hello *wire.Hello) {
 	}
 }
 
+// Want changes the encryption key that the node asks for.
+func (g *Greeter) Want(key vault.KeyID) { g.self.Key = key }
+
 // Stranger notes a frame from a member that this node's catalogue lacks.
 func (g *Greeter) Stranger() { g.stranger = true }
 
-// Tick says hello if there is reason to. That is also how the node manager learns of a new address, zone or role.
+// Tick says hello if there is reason to. That is also how the node manager learns of a new address, zone, role or key.
 func (g *Greeter) Tick() {
 	if g.env.Now < g.greetAt {
 		return
@@ -99,5 +103,5 @@ func (g *Greeter) Tick() {
 }
 
 func sameSettings(a, b catalog.Member) bool {
-	return a.Address == b.Address && a.Zone == b.Zone && a.Roles == b.Roles
+	return a.Address == b.Address && a.Zone == b.Zone && a.Roles == b.Roles && a.Key == b.Key
 }

@@ -39,7 +39,7 @@ func (f *Founder) join(members []greeting) {
 	now := f.env.Now
 	if f.pledge.Charter == nil && now >= f.askAt {
 		if f.joining == 0 {
-			f.env.Notef(slog.LevelInfo, "joining the cluster of node %s", api.Quote(members[0].Name))
+			f.env.Notef(slog.LevelInfo, "joining", "joining the cluster of node %s", api.Quote(members[0].Name))
 		}
 		f.joining, f.askAt = members[0].Cluster, now.Add(askInterval)
 		ask := f.hello()

@@ -18,6 +18,11 @@ func (s *state) decideShape(e *entry) (r catalog.Reshape, refusal *api.Error) {
 	case api.ClusterRebalance:
 		r.Rebalancing = new(true)
 		return r, nil
+	case catalog.Rekey:
+		if cmd.Ring.Rotations() == s.catalog.Ring.Rotations()+1 { // Otherwise another node came first, and its keys may be in use.
+			r.Ring = cmd.Ring
+		}
+		return r, nil
 	case api.ClusterRecover:
 		r.Members, refusal = declareLost(s.catalog, cmd.Lost, e.isLive)
 		return r, refusal

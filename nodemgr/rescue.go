@@ -154,7 +154,7 @@ func Rescue(env *machine.Env, p *pulse.Pulse, meta *metasvc.Service, from wire.N
 		rescued.Apply(catalog.Change{Revision: done.Revision, Reshape: catalog.Reshape{
 			Members: members, Layouts: []catalog.Relayout{afresh(wire.ManagerShard, env.Self, done.Revision)},
 		}})
-		env.Notef(slog.LevelWarn, "starting the node manager anew, from revision %d of the catalogue", cat.Revision)
+		env.Notef(slog.LevelWarn, "manager_rescued", "starting the node manager anew, from revision %d of the catalogue", cat.Revision)
 		env.Send(env.Self, &wire.MetadataPush{Whole: rescued.Encode()})
 	}
 	env.Send(from, &wire.Answer{ID: call.ID, Result: done})

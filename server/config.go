@@ -1,13 +1,10 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +23,7 @@ type Config struct {
 	Data   string // The data folder. Required.
 	Node   string // Empty keeps the folder's name, or makes one up.
 	Listen string // For NATS clients. Empty picks a free port on loopback.
-	HTTP   string // For health checks and metrics. Empty serves none.
+	HTTP   string // For health checks, metrics and the page. Empty serves none.
 	Pprof  bool   // Also serve Go's profiles there.
 
 	Cluster        string   // For peers. Empty for a lone node.
@@ -40,12 +37,18 @@ type Config struct {
 	NATS      string // URLs of a server to use in place of the embedded one, with commas between.
 	NATSCreds string // A credentials file for it.
 
+	// Users, unless nil, is called at the start and by [Server.Reload]. Without any, whoever can connect may do everything.
+	Users                  func() ([]User, error)
+	TLSCert, TLSKey, TLSCA string // PEM files.
+	EncryptionKeyFile      string
+
 	// Zero stands for the default.
+	MaxConnections      int // Of each user to NATS, and of all to HTTP.
 	RebuildAfter        time.Duration
 	MoveRate, ScrubRate int64 // Bytes a second.
 
 	Prefix   string       // Of the subjects. Empty means "detq".
-	Insecure bool         // Allows listening beyond loopback.
+	Insecure bool         // Allows listening beyond loopback without users or a cluster key.
 	Logger   *slog.Logger // Nil logs nothing.
 }
 
@@ -84,13 +87,8 @@ func (c *settings) complete() error {
 		return errors.New("--join and --advertise need --cluster; give the address on which this node listens for peers")
 	}
 	for _, l := range c.listeners() {
-		host, err := checkAddress(l.flag, l.address, l.flag != "--cluster")
-		if err != nil {
+		if _, err := checkAddress(l.flag, l.address, l.flag != "--cluster"); err != nil {
 			return err
-		}
-		if !c.Insecure && !isLoopback(host) {
-			return fmt.Errorf("%s %s is not on loopback, and anyone who reaches it can read and change everything; "+
-				"use 127.0.0.1, or add --insecure on a network that you trust", l.flag, l.address)
 		}
 	}
 	if err := cmp.Or(c.completeRoles(), c.completeLimits(), c.readKey()); err != nil {
@@ -122,10 +120,14 @@ func (c *settings) completeRoles() (err error) {
 
 func (c *settings) completeLimits() error {
 	const leastRate, leastRebuild = 64 << 10, time.Second
+	const defaultConnections, mostConnections = 10_000, 60_000
 	l := machine.DefaultLimits()
 	l.RebuildAfter = cmp.Or(c.RebuildAfter, l.RebuildAfter)
 	l.MoveRate, l.ScrubRate = cmp.Or(int(c.MoveRate), l.MoveRate), cmp.Or(int(c.ScrubRate), l.ScrubRate)
+	c.MaxConnections = cmp.Or(c.MaxConnections, defaultConnections)
 	switch c.limits = l; {
+	case c.MaxConnections < 1 || c.MaxConnections > mostConnections:
+		return fmt.Errorf("--max-connections is %d; give 1 to %d", c.MaxConnections, mostConnections)
 	case l.RebuildAfter < leastRebuild:
 		return fmt.Errorf("--rebuild-after is %s, in which a node cannot even be known to be down; give at least %s", l.RebuildAfter, leastRebuild)
 	case min(l.MoveRate, l.ScrubRate) < leastRate:
@@ -140,19 +142,56 @@ func (c *settings) readKey() error {
 	if c.ClusterKeyFile == "" {
 		return nil
 	}
-	file, err := os.Open(c.ClusterKeyFile)
-	if err == nil {
-		c.key, err = io.ReadAll(io.LimitReader(file, mostBytes+1))
-		_ = file.Close() // Nothing was written.
-	}
-	if err != nil {
-		return fmt.Errorf("--cluster-key-file: %w; give a file that this node can read", err)
-	}
-	size := len(c.key)
-	// Editors add line ends and byte order marks, and the copies on two nodes must still agree.
-	if c.key = bytes.TrimSpace(bytes.TrimPrefix(c.key, []byte("\ufeff"))); len(c.key) < leastBytes || size > mostBytes {
+	key, err := readSecret("--cluster-key-file", c.ClusterKeyFile)
+	if c.key = []byte(key); err == nil && (len(key) < leastBytes || len(key) > mostBytes) {
 		return fmt.Errorf("--cluster-key-file %s must hold a secret of %d to %d bytes; make one with: openssl rand -hex 32",
 			c.ClusterKeyFile, leastBytes, mostBytes)
 	}
-	return nil
+	return err
+}
+
+// checkExposure refuses to let strangers in, and returns the first listener that they can reach, if any.
+func (c *settings) checkExposure(cr *credentials) (exposed listener, err error) {
+	const anyway = ", or use 127.0.0.1, or add --insecure on a network that you trust"
+	for _, l := range c.listeners() {
+		if host, _ := checkAddress(l.flag, l.address, true); isLoopback(host) { // It has been checked.
+			continue
+		}
+		switch exposed = cmp.Or(exposed, l); {
+		case c.Insecure:
+		case cr.grants == nil:
+			return l, fmt.Errorf("%s %s is not on loopback, and anyone who reaches it can read and change everything; "+
+				"add [[users]] to a --config file"+anyway, l.flag, l.address)
+		case c.key == nil && c.Cluster != "":
+			return l, fmt.Errorf("%s %s is not on loopback, and any node can join the cluster; give all nodes the same --cluster-key-file"+anyway, l.flag, l.address)
+		}
+	}
+	return exposed, nil
+}
+
+// Check returns the error that [Start] would, as far as the settings and the files that they name can tell. It starts nothing.
+func (c Config) Check() error {
+	_, _, err := c.settle()
+	return err
+}
+
+func (c Config) settle() (cfg settings, cr *credentials, err error) {
+	cfg.Config = c
+	var exposed listener
+	if err = cfg.complete(); err == nil {
+		cr, err = cfg.loadCredentials()
+	}
+	if err == nil {
+		exposed, err = cfg.checkExposure(cr)
+	}
+	if err != nil {
+		return cfg, nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	}
+	if exposed.flag != "" && c.TLSCert == "" && !c.Insecure {
+		cfg.Logger.Warn(exposed.flag+" is not on loopback, and without TLS the network can read secrets and messages; give --tlscert and --tlskey", "event", "no_tls")
+	}
+	if c.NATS != "" && cr.grants != nil {
+		cfg.Logger.Warn("with --nats, users guard only HTTP; that server's own permissions must guard the subjects", "event", "users_external")
+	}
+	return cfg, cr, nil
 }

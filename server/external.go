@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/transport/nats"
 )
@@ -55,7 +56,9 @@ func (c *settings) checkExternal() error {
 
 func (s *Server) dialExternal(name string) (*nats.External, error) {
 	cfg := s.cfg
-	return nats.DialExternal(nats.ExternalConfig{URL: cfg.NATS, Name: name, Prefix: cfg.Prefix, Key: cfg.key, Credentials: cfg.NATSCreds, Logger: cfg.Logger})
+	return nats.DialExternal(nats.ExternalConfig{
+		URL: cfg.NATS, Name: name, Prefix: cfg.Prefix, Key: cfg.key, Credentials: cfg.NATSCreds, TLS: s.credentials.Load().hub.TLS, Logger: cfg.Logger,
+	})
 }
 
 // measureExternal fits the node's replies to what the server carries.
@@ -86,16 +89,16 @@ func (s *Server) openExternal() error {
 	if err != nil {
 		return err
 	}
-	s.openEdge(conn)
+	s.edge, s.closers = s.openEdge(conn, access.Unchecked), append(s.closers, s.closeEdges)
 	if err := s.checkPrefixFree(); err != nil {
 		return err
 	}
 	if len(s.cfg.Join) > 0 && s.cfg.key == nil {
-		s.cfg.Logger.Warn("without --cluster-key-file, any user of the NATS server can read and forge what the nodes send each other")
+		s.cfg.Logger.Warn("without --cluster-key-file, any user of the NATS server can read and forge what the nodes send each other", "event", "no_cluster_key")
 	}
 	s.url = conn.ConnectedUrlRedacted()
-	s.door = s.wantedDoor()
-	if err := s.setDoor(s.door); err != nil {
+	s.stance = s.wantedStance()
+	if err := s.setStance(s.stance); err != nil {
 		return fmt.Errorf("subscribe to the subjects: %w", err)
 	}
 	return s.attach(external.Endpoint)
@@ -114,31 +117,31 @@ func (s *Server) checkPrefixFree() error {
 	return nil
 }
 
-// A door says which requests a node takes from a server that it shares.
-type door uint8
+// A stance says which requests a node takes from a server that it shares.
+type stance uint8
 
 const (
-	doorShut door = iota
-	doorAjar      // Only "cluster init".
-	doorOpen
+	shut stance = iota
+	ajar        // Only "cluster init".
+	wideOpen
 )
 
-func (s *Server) wantedDoor() door {
+func (s *Server) wantedStance() stance {
 	switch {
 	case s.node.Serves():
-		return doorOpen
+		return wideOpen
 	case s.node.Catalog() == nil:
-		return doorAjar
+		return ajar
 	default:
-		return doorShut
+		return shut
 	}
 }
 
-func (s *Server) setDoor(d door) error {
+func (s *Server) setStance(d stance) error {
 	switch d {
-	case doorOpen:
+	case wideOpen:
 		return s.edge.Open(frontendQueue)
-	case doorAjar:
+	case ajar:
 		return s.edge.AwaitInit(frontendQueue)
 	default:
 		s.edge.Shut()

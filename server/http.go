@@ -2,13 +2,16 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
-	"io"
+	"log/slog"
+	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
-	"github.com/VictoriaMetrics/metrics"
-
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/node"
 )
 
@@ -22,27 +25,72 @@ func (s *Server) openHTTP() error {
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
-	mux.HandleFunc("GET /readyz", s.withStatus(func(w http.ResponseWriter, status node.Status) {
-		if status.NotReady != "" {
-			writeText(w, http.StatusServiceUnavailable, status.NotReady)
-		} else {
-			writeText(w, http.StatusOK, "ok")
-		}
-	}))
-	mux.HandleFunc("GET /metrics", s.withStatus(func(w http.ResponseWriter, status node.Status) {
-		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		s.writeMetrics(w, status)
-	}))
-	if s.cfg.Pprof {
-		mux.HandleFunc("GET /debug/pprof/{name}", serveProfile)
+	if s.httpURL = "http://" + socket.Addr().String(); s.cfg.TLSCert != "" {
+		s.httpURL = "https://" + socket.Addr().String()
+		socket = tls.NewListener(socket, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			return s.credentials.Load().hub.TLS, nil
+		}})
 	}
-	s.http = &http.Server{Handler: mux, ReadTimeout: httpTime, WriteTimeout: 2 * httpTime, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
-	s.httpURL = "http://" + socket.Addr().String()
+	s.http = &http.Server{
+		Handler: s.routes(), ReadTimeout: httpTime, WriteTimeout: 2 * httpTime, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug), // Any stranger's failed handshake is there.
+	}
+	limitConnections(s.http, s.cfg.MaxConnections)
 	go func() { _ = s.http.Serve(socket) }() // It ends when the server is closed.
 	s.closers = append(s.closers, func() { _ = s.http.Close() })
 	return nil
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if status, ok := s.statusFor(w, r); ok && status.NotReady != "" {
+			writeText(w, http.StatusServiceUnavailable, status.NotReady)
+		} else if ok {
+			writeText(w, http.StatusOK, "ok")
+		}
+	})
+	mux.HandleFunc("GET /metrics", s.withUser(s.serveMetrics))
+	mux.HandleFunc("GET /ui/state", s.withUser(s.serveState))
+	if s.cfg.Pprof {
+		mux.HandleFunc("GET /debug/pprof/{name}", s.withUser(func(w http.ResponseWriter, r *http.Request, grants *access.Grants) {
+			if grants.Admin {
+				serveProfile(w, r)
+			} else {
+				writeText(w, http.StatusForbidden, "profiles are for users with admin = true")
+			}
+		}))
+	}
+	return mux
+}
+
+// limitConnections refuses the requests of those past the limit, and hangs up at once on those past twice that.
+func limitConnections(server *http.Server, most int) {
+	type excess struct{}
+	var open atomic.Int64
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		n := int(open.Add(1))
+		if n > 2*most {
+			_ = conn.SetDeadline(time.Now()) // Or closing would wait for a TLS client.
+			_ = conn.Close()
+		}
+		return context.WithValue(ctx, excess{}, n > most)
+	}
+	server.ConnState = func(_ net.Conn, state http.ConnState) {
+		if state == http.StateClosed {
+			open.Add(-1)
+		}
+	}
+	serve := server.Handler
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Context().Value(excess{}) == false {
+			serve.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Connection", "close")
+		writeText(w, http.StatusServiceUnavailable, fmt.Sprintf("this node already has %d HTTP connections; close some, or raise --max-connections", most))
+	})
 }
 
 func writeText(w http.ResponseWriter, code int, text string) {
@@ -52,48 +100,56 @@ func writeText(w http.ResponseWriter, code int, text string) {
 	_, _ = fmt.Fprintln(w, text) // A client that has gone needs no answer.
 }
 
-// withStatus gets the node's status from the loop, since no other goroutine may touch the node.
-func (s *Server) withStatus(handle func(http.ResponseWriter, node.Status)) http.HandlerFunc {
+// withUser lets only users through, if there are any.
+func (s *Server) withUser(handle func(http.ResponseWriter, *http.Request, *access.Grants)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), httpTime)
-		defer cancel()
-		reply := make(chan node.Status, 1)
-		select {
-		case s.statuses <- reply:
-			handle(w, <-reply)
-		case <-ctx.Done():
-			writeText(w, http.StatusServiceUnavailable, "this node is stopping, or too busy to answer")
+		cr := s.credentials.Load()
+		if name, secret, _ := r.BasicAuth(); cr.grants == nil || cr.admits(access.User(name), secret) {
+			handle(w, r, cr.grants.Of(access.User(name)))
+			return
 		}
+		w.Header().Set("WWW-Authenticate", `Basic realm="detq", charset="UTF-8"`)
+		writeText(w, http.StatusUnauthorized, "this needs a user; give its name, and its secret as the password")
 	}
 }
 
-func (s *Server) writeMetrics(w io.Writer, status node.Status) {
-	c, flag := status.Counters, map[bool]int{true: 1}
-	for _, counter := range []struct {
-		name  string
-		value uint64
-	}{
-		{"messages_published", c.Published}, {"messages_duplicate", c.Duplicates}, {"messages_delivered", c.Delivered},
-		{"messages_acked", c.Acked}, {"messages_nacked", c.Nacked}, {"messages_released", c.Released},
-		{"messages_rejected", c.Rejected}, {"messages_forwarded", c.Forwarded},
-		{"requests_refused", c.Refused}, {"requests_outcome_unknown", c.OutcomesUnknown}, {"requests_dropped", s.edge.Dropped()},
-		{"elections_won", c.ElectionsWon}, {"nominations", c.Nominations}, {"snapshots_installed", c.SnapshotsInstalled},
-		{"wal_syncs", c.LogSyncs}, {"wal_bytes", c.LogBytes}, {"checkpoints", c.Checkpoints}, {"segment_reads", c.SegmentReads},
-		{"frames_rejected", c.FramesRejected}, {"moves_finished", c.MovesFinished}, {"leads_returned", c.LeadsReturned}, {"disk_stalls", c.DiskStalls},
-		{"scrub_passes", c.ScrubPasses}, {"scrub_bytes", c.ScrubBytes}, {"files_damaged", c.FilesDamaged}, {"files_mended", c.FilesMended},
-	} {
-		metrics.WriteCounterUint64(w, "detq_"+counter.name+"_total", counter.value)
+// status gets the node's from the loop, since no other goroutine may touch the node.
+func (s *Server) status(ctx context.Context) (node.Status, bool) {
+	reply := make(chan node.Status, 1)
+	select {
+	case s.statuses <- reply:
+		return <-reply, true
+	case <-ctx.Done():
+	case <-s.done:
 	}
-	for _, gauge := range []struct {
-		name  string
-		value int
-	}{
-		{"ready", flag[status.NotReady == ""]}, {"nodes", status.Members}, {"nodes_live", status.MembersAlive},
-		{"replicas", status.Replicas}, {"replicas_behind", status.ReplicasBehind}, {"partitions_led", status.Leads},
-		{"metadata_revision", int(status.Revision)},
-		{"disk_full", flag[status.DiskFull]}, {"disk_stalled", flag[status.DiskStalled]}, {"segments_damaged", status.DamagedSegments},
-		{"pending_requests", status.PendingRequests}, {"pending_bytes", status.PendingBytes},
-	} {
-		metrics.WriteGaugeUint64(w, "detq_"+gauge.name, uint64(gauge.value))
+	return node.Status{}, false
+}
+
+// statusFor answers the request itself if there is no status.
+func (s *Server) statusFor(w http.ResponseWriter, r *http.Request) (node.Status, bool) {
+	ctx, cancel := context.WithTimeout(r.Context(), httpTime)
+	defer cancel()
+	status, ok := s.status(ctx)
+	if !ok {
+		writeText(w, http.StatusServiceUnavailable, "this node is stopping, or too busy to answer")
 	}
+	return status, ok
+}
+
+func (s *Server) survey(r *http.Request, user access.User, local bool) api.Response {
+	ctx, cancel := context.WithTimeout(r.Context(), httpTime)
+	defer cancel()
+	return s.ask(ctx, user, &api.Survey{Local: local}, 0)
+}
+
+func (s *Server) serveState(w http.ResponseWriter, r *http.Request, grants *access.Grants) {
+	response := s.survey(r, grants.User, false)
+	if err, failed := response.(*api.Error); failed {
+		writeText(w, err.Code, err.Description)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	_, _ = w.Write(api.MustMarshal(response)) // A client that has gone needs no answer.
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
@@ -52,29 +51,26 @@ func (s *Server) carryOut(out *machine.Effects) {
 	for _, job := range out.Jobs {
 		s.lanes[job.Lane()].Put(job, 0)
 	}
-	for _, reply := range out.Replies {
-		s.edge.Reply(reply)
-	}
+	s.doors.reply(out.Replies)
 	for _, caller := range out.Probes {
-		// An external server does not tell who listens.
-		s.others.Put(machine.Presence{Caller: caller, Present: s.hub == nil || s.hub.Listens(natsapi.Subject(caller))}, 0)
+		s.others.Put(machine.Presence{Caller: caller, Present: s.listens(caller)}, 0)
 	}
 	for _, note := range out.Notes {
-		s.cfg.Logger.Log(context.Background(), note.Level, note.Text)
+		s.cfg.Logger.Log(context.Background(), note.Level, note.Text, "event", note.Event)
 	}
 	if peers := out.Peers; peers != nil && s.hub != nil {
 		s.sendOnErrand("cannot keep a route to every member", func() error { return s.hub.SetPeers(peers) })
 	}
-	if door := s.wantedDoor(); s.hub == nil && door != s.door {
-		s.door = door
-		s.sendOnErrand("cannot confirm the subscription to the subjects", func() error { return s.setDoor(door) })
+	if stance := s.wantedStance(); s.hub == nil && stance != s.stance {
+		s.stance = stance
+		s.sendOnErrand("cannot confirm the subscription to the subjects", func() error { return s.setStance(stance) })
 	}
 }
 
 func (s *Server) sendOnErrand(failure string, errand func() error) {
 	s.errands.Put(func() {
 		if err := errand(); err != nil {
-			s.cfg.Logger.Warn(failure, "error", err)
+			s.cfg.Logger.Warn(failure, "event", "nats_trouble", "error", err)
 		}
 	}, 0)
 }

@@ -16,9 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	gonats "github.com/nats-io/nats.go"
-
 	"github.com/detq/detq/frontend/natsapi"
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/osdisk"
@@ -47,9 +46,10 @@ type Server struct {
 	node     *node.Node // Only the loop touches it.
 	disk     *osdisk.Disk
 	hub      *nats.Hub            // Nil on an external NATS.
-	door     door                 // On an external NATS.
+	stance   stance               // On an external NATS.
 	errands  *chute.Chute[func()] // What the loop must not wait for. The node makes few.
-	edge     *natsapi.Edge
+	edge     *natsapi.Edge        // The only one, on an external NATS.
+	doors    doors
 	endpoint transport.Endpoint
 	http     *http.Server
 	httpURL  string
@@ -60,6 +60,10 @@ type Server struct {
 	leisure  atomic.Bool
 	statuses chan chan node.Status
 
+	credentials  atomic.Pointer[credentials]
+	reloading    sync.Mutex
+	reloadFailed atomic.Bool
+
 	closers []func() // Run in reverse.
 	done    chan struct{}
 	err     error
@@ -67,14 +71,16 @@ type Server struct {
 
 // Start recovers the data folder, and returns once the node accepts clients.
 func Start(config Config) (*Server, error) {
-	cfg := settings{Config: config}
-	if err := cfg.complete(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrConfig, err)
+	cfg, cr, err := config.settle()
+	if err != nil {
+		return nil, err
 	}
 	s := &Server{
 		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), done: make(chan struct{}),
 		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
+		doors: doors{edges: map[machine.Door]userEdge{}, askers: map[string]asker{}},
 	}
+	s.credentials.Store(cr)
 	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.openHTTP} {
 		if err := open(); err != nil {
 			s.close()
@@ -111,6 +117,7 @@ func (s *Server) openNode() (err error) {
 		return err
 	}
 	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles, Limits: s.cfg.limits}
+	cfg.Users, cfg.Keys = s.credentials.Load().grants, s.credentials.Load().keys
 	_, _ = rand.Read(cfg.Seed[:]) // It never fails.
 	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {
 		return s.folderError(err)
@@ -118,6 +125,7 @@ func (s *Server) openNode() (err error) {
 	if s.name, s.member = s.node.Name(), s.node.Status().Members > 0; s.cfg.Node != "" && s.cfg.Node != s.name {
 		return s.folderError(fmt.Errorf("it belongs to node %q, not %q; correct --node or --data", s.name, s.cfg.Node))
 	}
+	s.cfg.Logger = s.cfg.Logger.With("node", s.name)
 	var workers sync.WaitGroup
 	for lane := range s.lanes {
 		s.lanes[lane] = chute.New[machine.Job](0) // Jobs have no weight: the node bounds their number.
@@ -139,27 +147,21 @@ func (s *Server) openNATS() (err error) {
 	}
 	s.hub, err = nats.StartHub(nats.HubConfig{
 		Name: s.name, Listen: cfg.Listen, Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join, Logger: cfg.Logger,
-		Key: cfg.key, Unlisted: !cfg.roles.Has(wire.FrontendRole),
+		Key: cfg.key, Unlisted: !cfg.roles.Has(wire.FrontendRole), Access: s.credentials.Load().hub, Prefix: cfg.Prefix, MaxConnections: cfg.MaxConnections,
 	})
 	if err != nil {
 		return err
 	}
-	s.closers, s.url = append(s.closers, s.hub.Shutdown), "nats://"+s.hub.ClientAddress()
-	conn, err := s.hub.ConnectAsFrontend()
-	if err != nil {
-		return err
+	if s.closers, s.url = append(s.closers, s.hub.Shutdown, s.closeEdges), "nats://"+s.hub.ClientAddress(); cfg.TLSCert != "" {
+		s.url = "tls://" + s.hub.ClientAddress()
 	}
-	s.openEdge(conn)
-	if err := s.edge.Open(""); err != nil {
-		return fmt.Errorf("subscribe to the subjects: %w", err)
+	if err := s.openEdges(s.credentials.Load()); err != nil {
+		return err
 	}
 	return s.attach(s.hub.Endpoint)
 }
 
-func (s *Server) openEdge(conn *gonats.Conn) {
-	s.edge = natsapi.New(conn, s.cfg.Prefix, func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) })
-	s.closers = append(s.closers, s.edge.Close)
-}
+func (s *Server) closeEdges() { s.doors.closeEdges(func(access.User) bool { return true }) }
 
 // attach connects the node to its peers.
 func (s *Server) attach(endpoint func(transport.Receiver) (transport.Endpoint, error)) (err error) {

@@ -86,6 +86,8 @@ func (a *actor) operate(p *proc, s *step) (answer scenario.Answer) {
 		return a.settleSome(p, c, s)
 	case "read":
 		return a.readOn(p, c, s)
+	case "backup":
+		return c.backUp(p)
 	case "admin":
 		return c.administer(p, s)
 	case "create-topic", "delete-topic", "show-topic":
@@ -108,6 +110,8 @@ func (a *actor) operateSilently(p *proc, s *step) {
 			p.announce(s, Consumer, nil, a.name, fmt.Sprintf("%s stalls for %s", a.name, d))
 			p.sleep(d)
 		}
+	case "rotate-key":
+		p.rotateKey()
 	case "recycle":
 		a.recycle(p, s)
 	case "tend":

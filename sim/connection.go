@@ -95,6 +95,9 @@ func (p *proc) call(c *connection, req api.Request) (response api.Response) {
 // post sends one request. A node that runs must answer in time: that is a part of the "live" checker.
 func (w *world) post(c *connection, req api.Request, done func(api.Response)) {
 	call := w.noteCall(c.client, c.host, req)
+	if w.plan.encrypted {
+		w.noteSecrets(req)
+	}
 	if !c.usable() {
 		w.clock.After(10*time.Millisecond, func() {
 			refusal := api.Unavailable.Errorf("the connection is closed")
@@ -104,7 +107,7 @@ func (w *world) post(c *connection, req api.Request, done func(api.Response)) {
 		return
 	}
 	to, sentAt := c.process, w.clock.now
-	r := &request{caller: machine.Caller(strconv.FormatUint(w.clock.scheduled, 10)), connection: c, call: call, deaf: c.deaf, done: done}
+	r := &request{caller: machine.Caller{Name: strconv.FormatUint(w.clock.scheduled, 10)}, connection: c, call: call, deaf: c.deaf, done: done}
 	c.deaf = false
 	to.requests = append(to.requests, r)
 	c.lastDue = max(c.lastDue, sentAt+w.plan.latency)

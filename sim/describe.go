@@ -91,6 +91,8 @@ func describeRequest(request api.Request) (verb, text string) {
 		return "forward", fmt.Sprintf("forwards %s of %s", describeReceipts(r.Receipt), r.Topic)
 	case *api.Read:
 		return "read", fmt.Sprintf("reads %s/%d from offset %d", r.Topic, r.Partition, r.From.Offset)
+	case *api.Save:
+		return "backup", fmt.Sprintf("takes step %d of a backup in shard %s", r.Step, r.Shard)
 	case *api.Admin:
 		return string(r.Action), strings.Join(strings.Fields(fmt.Sprint("asks for ", r.Action, " ", r.Topic, " ", r.Group, " ", r.Node)), " ")
 	default:

@@ -111,16 +111,23 @@ func (w *world) finish(p *proc, c *client) {
 	}
 	w.finished = true
 	var first []lin.Message
+	final := map[string][][]lin.Message{}
 	for i, t := range w.plan.judged() {
 		for partition := range t.partitions {
-			if messages := w.readWhole(p, c, t.name, partition); i == 0 && partition == 0 {
-				first = messages
+			if final[t.name] = append(final[t.name], w.readWhole(p, c, t.name, partition)); i == 0 && partition == 0 {
+				first = final[t.name][0]
 			}
 		}
 		for _, g := range t.groups {
 			w.recordDeadLetters(p, c, t.name, g.name)
 		}
 		w.history.Drained = append(w.history.Drained, t.describe())
+	}
+	if !w.lied && w.excess == nil {
+		w.checkBackups(final)
+	}
+	if w.plan.encrypted {
+		w.checkSecrecy()
 	}
 	if start := w.autopsy(); w.plan.ruin != "" && len(first) > 0 && w.violation == nil && !w.lied {
 		w.wreck(p, first, start)

@@ -93,6 +93,9 @@ func (t *draft) drawCluster(d dice, cfg Config, service *Service) {
 	l := newLine("cluster").number("nodes", min(max(cmp.Or(cfg.Nodes, drawn), 1), MaxNodes)).number("zones", pick(d, 0, 0, 2, 3))
 	l.span("latency", pick(d, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond))
 	l.span("sync", pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond))
+	if cfg.Seed.dice("encryption").oneIn(5) {
+		l.text("encryption", "on")
+	}
 	t.set(l.number("founders", pick(d, 1, 1, 2)).number("compare-every", pick(d, 4, 32, 32, 64, 64, 64)).Line)
 	layouts := apart[t.nodes]
 	if len(layouts) == 0 || !d.oneIn(4) || least > 1 {

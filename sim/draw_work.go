@@ -30,6 +30,7 @@ func (t *draft) amid(d dice) time.Duration {
 }
 
 func (t *draft) drawWork() {
+	t.drawUpkeep()
 	left := leastOperations - t.drawPipeline() - t.drawSteward() - t.drawCatalogue()
 	for i, topic := range t.topics {
 		d, share := t.seed.dice("work %s", topic.name), (left+len(t.topics)-1)/len(t.topics)
@@ -39,6 +40,17 @@ func (t *draft) drawWork() {
 		}
 		t.drawPublishes(d, topic, fmt.Sprint("named-", i), true, share-share/3)
 		t.drawPublishes(d, topic, fmt.Sprint("plain-", i), false, share/3)
+	}
+}
+
+// drawUpkeep takes a backup and rotates the key, while messages are on the move.
+func (t *draft) drawUpkeep() {
+	d := t.seed.dice("upkeep")
+	if d.oneIn(6) || t.pipeline != nil && d.oneIn(2) {
+		t.add(t.amid(d), "backup").by("archivist")
+	}
+	for n := d.IntN(4); t.encrypted && n > 0; n-- {
+		t.add(t.amid(d), "rotate-key").by("locksmith")
 	}
 }
 

@@ -71,7 +71,7 @@ func (h *host) boot() {
 	h.boots++
 	p := &process{host: h, origin: h.clock.read(w.clock.now) - h.dice.between(1, time.Hour)}
 	cfg := node.Config{
-		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles,
+		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles, Keys: w.masters(),
 		Limits: w.plan.limits, Seed: w.plan.seed.key("boot %s %d", h.name, h.boots), Observer: h.observer(),
 	}
 	var disk machine.Disk = h.disk

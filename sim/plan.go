@@ -26,6 +26,7 @@ type plan struct {
 	zones        int          // Hosts are dealt out among them. Zero gives none a zone.
 	roles        []wire.Roles // Of the first hosts. The rest have all.
 	founders     int          // Operators who run "cluster init" at once. With none, there is no set-up.
+	encrypted    bool
 	limits       machine.Limits
 	latency      time.Duration // Of the network.
 	syncs        time.Duration // What a disk job takes, about.

@@ -24,6 +24,7 @@ type world struct {
 	journal
 	conductor
 	injuries
+	secrecy
 
 	idle    []*proc
 	current *proc // Nil between them.
@@ -46,6 +47,7 @@ type world struct {
 	pipeline    *pipeline
 	steward     *steward
 	service     *Service
+	backups     []taken
 
 	// lose, if a test sets it, picks the frames that the network drops.
 	lose func(from *host, s machine.Send) bool

@@ -147,7 +147,7 @@ func TestSetPeersDoesNothingOnALoneHub(t *testing.T) {
 func TestSetPeersDisturbsNoTraffic(t *testing.T) {
 	h, c := star(t)
 	hub, passing := h.byName["b"], newDecoy(t)
-	frontend := must(hub.ConnectAsFrontend())(t)
+	frontend := must(hub.ConnectAsFrontend(""))(t)
 	defer frontend.Close()
 	served := subscribe(t, frontend, "detq.>")
 	local, remote := dialClient(t, hub.ClientAddress()), dialClient(t, h.byName["c"].ClientAddress())

@@ -72,6 +72,12 @@ func (r *Replica) Everywhere() wire.Index {
 	return lowest
 }
 
+// Lag returns how many entries the voter that is furthest behind lacks.
+func (r *Replica) Lag() wire.Index { return r.log.Last() - r.Everywhere() }
+
+// Voters returns their number.
+func (r *Replica) Voters() int { return len(r.roster.Voters) }
+
 // InSync returns the live nodes whose voters hold all that was applied two
 // ticks ago. A busy follower is always a little behind the very latest.
 func (r *Replica) InSync() (nodes []wire.NodeID) {

@@ -7,11 +7,13 @@ package natsapi
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/machine"
@@ -40,14 +42,29 @@ type Edge struct {
 	scratch []byte
 }
 
-// New takes over a connection. Once it is open, it passes each request under the prefix to submit, with its size.
-func New(conn *nats.Conn, prefix string, submit func(request machine.Request, bytes int)) *Edge {
+// Config describes an [Edge].
+type Config struct {
+	Prefix string
+	Door   machine.Door
+	User   access.User // Whoever can reach the connection is this user.
+	Submit func(request machine.Request, bytes int)
+}
+
+// New takes over a connection. Once it is open, it submits each request under the prefix.
+func New(conn *nats.Conn, cfg Config) *Edge {
+	prefix := cfg.Prefix
 	e := &Edge{conn: conn, prefix: prefix, replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
 	e.handle = func(m *nats.Msg) {
+		if e.steered(m) {
+			return
+		}
+		caller := machine.Caller{Door: cfg.Door, Name: m.Reply}
 		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
-			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: refusal})
+			e.Reply(machine.Reply{Caller: caller, Response: refusal})
 		} else {
-			submit(machine.Request{Caller: callerOf(m, request), Request: request}, m.Size())
+			_, packable := request.(api.Packed)
+			caller.Packed = packable && api.IsPacked(m.Data)
+			cfg.Submit(machine.Request{Caller: caller, User: cfg.User, Request: request}, m.Size())
 		}
 	}
 	go func() {
@@ -55,6 +72,17 @@ func New(conn *nats.Conn, prefix string, submit func(request machine.Request, by
 		e.replies.Drain(e.send)
 	}()
 	return e
+}
+
+// steered drops a request whose reply would go where nodes or the server listen. On a server that they
+// share, the reply would count as the node's own word, whatever the client itself may publish.
+func (e *Edge) steered(m *nats.Msg) bool {
+	rest, prefixed := strings.CutPrefix(m.Reply, e.prefix)
+	if (!prefixed || !strings.HasPrefix(rest, ".")) && !strings.HasPrefix(m.Reply, "_DETQ.") && !strings.HasPrefix(m.Reply, "$") {
+		return false
+	}
+	e.dropped.Add(1)
+	return true
 }
 
 // Open begins to take requests. One subscription serves all subjects, so a client's order is kept.
@@ -65,9 +93,12 @@ func (e *Edge) Open(queue string) error { return e.subscribe(e.prefix+".>", queu
 // one already serves the prefix, its status is the answer: a second would get some of its messages.
 func (e *Edge) AwaitInit(queue string) error {
 	return e.subscribe(e.prefix+".admin."+string(api.ClusterInit), queue, func(m *nats.Msg) {
+		if e.steered(m) {
+			return
+		}
 		if other := e.Incumbent(); other != nil {
 			other.Existed = true
-			e.Reply(machine.Reply{Caller: machine.Caller(m.Reply), Response: other})
+			e.Reply(machine.Reply{Caller: machine.Caller{Name: m.Reply}, Response: other})
 		} else {
 			e.handle(m)
 		}
@@ -103,7 +134,7 @@ func (e *Edge) Shut() {
 
 // Reply queues a response. It does not wait.
 func (e *Edge) Reply(r machine.Reply) {
-	if r.Caller != "" && !e.replies.Offer(r, weight(r.Response)) {
+	if r.Caller.Name != "" && !e.replies.Offer(r, weight(r.Response)) {
 		e.dropped.Add(1)
 	}
 }
@@ -119,7 +150,7 @@ func weight(response api.Response) int {
 	return total
 }
 
-// Dropped returns how many requests and replies have been dropped for lack of room.
+// Dropped returns how many requests and replies have been dropped, mostly for lack of room.
 func (e *Edge) Dropped() uint64 {
 	requests := 0
 	if sub := e.sub.Load(); sub != nil {

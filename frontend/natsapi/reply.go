@@ -3,7 +3,6 @@ package natsapi
 import (
 	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -12,25 +11,12 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// packedMark begins a caller that wants a packed reply. No subject has it.
-const packedMark = " "
-
-func callerOf(m *nats.Msg, request api.Request) machine.Caller {
-	if _, packable := request.(api.Packed); packable && m.Reply != "" && api.IsPacked(m.Data) {
-		return machine.Caller(packedMark + m.Reply)
-	}
-	return machine.Caller(m.Reply)
-}
-
-// Subject returns where a caller of an edge waits for its reply.
-func Subject(caller machine.Caller) string { return strings.TrimPrefix(string(caller), packedMark) }
-
 func (e *Edge) send(r machine.Reply) {
 	var err error
 	if refusal, refused := r.Response.(*api.Error); refused {
 		err = e.conn.PublishMsg(errorMsg(r.Caller, refusal))
 	} else {
-		err = e.conn.Publish(Subject(r.Caller), e.encode(r))
+		err = e.conn.Publish(r.Caller.Name, e.encode(r))
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
 		err = e.conn.PublishMsg(errorMsg(r.Caller, api.TooLarge.Errorf(
@@ -45,7 +31,7 @@ func (e *Edge) send(r machine.Reply) {
 func (e *Edge) encode(r machine.Reply) []byte {
 	if published, ok := r.Response.(*api.Published); ok {
 		e.scratch = appendPublished(e.scratch[:0], published)
-	} else if packed, ok := r.Response.(api.Packed); ok && strings.HasPrefix(string(r.Caller), packedMark) {
+	} else if packed, ok := r.Response.(api.Packed); ok && r.Caller.Packed {
 		e.scratch = wire.Encode(e.scratch[:0], packed)
 	} else {
 		return api.MarshalResponse(r.Response)
@@ -64,7 +50,7 @@ func appendPublished(buf []byte, p *api.Published) []byte {
 
 func errorMsg(to machine.Caller, err *api.Error) *nats.Msg {
 	return &nats.Msg{
-		Subject: Subject(to),
+		Subject: to.Name,
 		Header:  nats.Header{"Nats-Service-Error": {err.Description}, "Nats-Service-Error-Code": {strconv.Itoa(err.Code)}},
 		Data:    api.MustMarshal(api.ErrorReply{Error: err}),
 	}

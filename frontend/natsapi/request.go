@@ -43,6 +43,10 @@ func parse(subject string, m *nats.Msg) (api.Request, *api.Error) {
 		return decode(m, &api.Forward{Topic: topic, Group: group})
 	case verb == "batch":
 		return parseBatch(rest, m.Data)
+	case subject == "backup" && api.IsPacked(m.Data):
+		return decode(m, &api.Save{})
+	case verb == "backup":
+		return nil, api.BadRequest.Errorf("this subject is not for use by hand; run: detq backup FILE")
 	case verb == "read":
 		return decode(m, &api.Read{Topic: rest})
 	case verb == "admin":

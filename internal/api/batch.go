@@ -12,17 +12,12 @@ type Batch struct {
 	wire.Publish
 }
 
-const batchVersion = 1
-
 // TopicName implements [Request].
 func (r *Batch) TopicName() string { return r.Topic }
 
 // Code implements [wire.Coder]. The topic's name is in the subject.
 func (r *Batch) Code(c *wire.Codec) {
-	version := uint8(batchVersion)
-	if wire.Uint(c, &version); version != batchVersion {
-		c.Fail("batch format %d", version)
-	}
+	codeVersion(c)
 	if wire.Uint(c, &r.TopicID); r.TopicID != 0 {
 		wire.Uint(c, &r.Partition)
 		r.Publish.Code(c)

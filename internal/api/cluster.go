@@ -12,7 +12,8 @@ type ClusterInfo struct {
 	Nodes         []NodeInfo `json:"nodes"`
 	ManagerLeader string     `json:"manager_leader"`
 	ManagerVoters []string   `json:"manager_voters"`
-	Existed       bool       `json:"existed,omitempty"` // For init: there was nothing to found.
+	Existed       bool       `json:"existed,omitempty"`        // For init: there was nothing to found.
+	EncryptionKey string     `json:"encryption_key,omitempty"` // The id of the master key in use.
 
 	Rebalancing bool       `json:"rebalancing"`
 	Moving      int        `json:"moving"`   // Shards whose replicas are changing.
@@ -36,15 +37,16 @@ const (
 
 // NodeInfo describes one member.
 type NodeInfo struct {
-	Name     string    `json:"name"`
-	Address  string    `json:"address,omitempty"`
-	Zone     string    `json:"zone,omitempty"`
-	Live     bool      `json:"live"`
-	Roles    []string  `json:"roles"`
-	State    NodeState `json:"state"`
-	Disk     string    `json:"disk,omitempty"` // "low", "full" or "stalled", if so.
-	Leads    int       `json:"leads"`          // Partitions.
-	Replicas int       `json:"replicas"`       // The node manager's among them.
+	Name          string    `json:"name"`
+	Address       string    `json:"address,omitempty"`
+	Zone          string    `json:"zone,omitempty"`
+	Live          bool      `json:"live"`
+	Roles         []string  `json:"roles"`
+	State         NodeState `json:"state"`
+	Disk          string    `json:"disk,omitempty"`           // "low", "full" or "stalled", if so.
+	EncryptionKey string    `json:"encryption_key,omitempty"` // The id of the first in its file.
+	Leads         int       `json:"leads"`                    // Partitions.
+	Replicas      int       `json:"replicas"`                 // The node manager's among them.
 	// Rebuilding counts the replicas that were on a disk which the node has lost, and have no successor yet.
 	Rebuilding int `json:"rebuilding,omitempty"`
 }

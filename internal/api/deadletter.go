@@ -17,17 +17,24 @@ const (
 	ReasonHeader   = "Detq-Reason"
 )
 
-func isDeadLetterHeader(name string) bool {
+// IsDeadLetterHeader reports whether a header is one of those.
+func IsDeadLetterHeader(name string) bool {
 	return strings.EqualFold(name, OriginHeader) || strings.EqualFold(name, AttemptsHeader) || strings.EqualFold(name, ReasonHeader)
 }
 
 // OriginOf returns how the Detq-Origin of a group's dead letters begins.
 func OriginOf(topic, group string) string { return topic + "/" + group + "/" }
 
+// IsOrigin reports whether a text has the form of a Detq-Origin.
+func IsOrigin(text string) bool {
+	parts := strings.Split(text, "/")
+	return len(parts) == 4 && CheckTopicName(parts[0]) == nil && CheckName("group", parts[1]) == nil && strings.Trim(parts[2]+parts[3], "0123456789") == ""
+}
+
 // stripped returns a record without what belonged to its last stay in a topic.
 func stripped(r wire.Record) wire.Record {
-	headers := slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return isDeadLetterHeader(h.Name) })
-	return wire.Record{ID: r.ID, Key: r.Key, Headers: headers, Body: r.Body}
+	headers := slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return IsDeadLetterHeader(h.Name) })
+	return wire.Record{ID: r.ID, Key: r.Key, Sealed: r.Sealed, Headers: headers, Body: r.Body}
 }
 
 // DeadLetter returns the dead letter of a record. origin is from [OriginOf].

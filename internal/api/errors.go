@@ -50,6 +50,8 @@ const (
 	Unavailable     Kind = "unavailable"
 	TooManyRequests Kind = "too_many_requests"
 	OutcomeUnknown  Kind = "outcome_unknown"
+	Forbidden       Kind = "forbidden"
+	NoKey           Kind = "no_key"
 
 	// Only the SDK has these as errors.
 	Closed         Kind = "closed"
@@ -66,6 +68,8 @@ var kinds = map[Kind]Error{
 	TopicExists:     {Code: 400, ErrCode: 10058},
 	GroupExists:     {Code: 400, ErrCode: 10148},
 	LimitReached:    {Code: 400, ErrCode: 10023},
+	Forbidden:       {Code: 403, ErrCode: 10003},
+	NoKey:           {Code: 503, ErrCode: 10008, Retry: true},
 	LeaseLost:       {Code: 409, ErrCode: 10003},
 	AlreadySettled:  {Code: 409, ErrCode: 10003},
 	Closed:          {Code: 400, ErrCode: 10003},

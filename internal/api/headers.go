@@ -65,7 +65,7 @@ func hasPrefixFold(s, prefix string) bool {
 // never ignored, in whatever case it is written.
 func travels(name string) bool {
 	if IsOwnHeader(name) {
-		return isDeadLetterHeader(name)
+		return IsDeadLetterHeader(name)
 	}
 	return !hasPrefixFold(name, "Nats-") || !slices.ContainsFunc([]string{
 		IDHeader, TTLHeader, "Nats-Rollup", "Nats-Incr", "Nats-Expected-", "Nats-Schedule", "Nats-Batch-",

@@ -8,9 +8,9 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// PackedVersion is the first byte of a request in the SDK's encoding, with which no JSON begins. The reply to such a
+// packedVersion is the first byte of a request in the SDK's encoding, with which no JSON begins. The reply to such a
 // request is packed too, unless it is an [Error]. JSON would take three times as long as all else that a delivery needs.
-const PackedVersion = 1
+const packedVersion = 1
 
 // Packed is a request or a response that has the SDK's encoding. What is in the subject is left out.
 type Packed interface {
@@ -24,11 +24,11 @@ func (*Messages) packed() {}
 func (*Settled) packed()  {}
 
 // IsPacked reports whether a request's body has the SDK's encoding, of this release or a later one.
-func IsPacked(body []byte) bool { return len(body) > 0 && body[0] >= PackedVersion && body[0] < '\t' }
+func IsPacked(body []byte) bool { return len(body) > 0 && body[0] >= packedVersion && body[0] < '\t' }
 
 func codeVersion(c *wire.Codec) {
-	version := uint8(PackedVersion)
-	if wire.Uint(c, &version); version != PackedVersion {
+	version := uint8(packedVersion)
+	if wire.Uint(c, &version); version != packedVersion {
 		c.Fail("format %d", version)
 	}
 }

@@ -25,7 +25,7 @@ const (
 	MaxDelay         = 365 * day
 )
 
-// A Request is a pointer to one of the types in this file, or a [*Batch].
+// A Request is a pointer to one of the types in this file, or a [*Batch], [*Save] or [*Survey].
 // Each gets exactly one [Response].
 type Request interface {
 	// TopicName returns the topic concerned, if there is one.

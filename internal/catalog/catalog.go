@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -67,11 +68,12 @@ type Change struct {
 	Reshape
 }
 
-// A Reshape changes the members, or where shards are.
+// A Reshape changes the members, where shards are, or the keys.
 type Reshape struct {
 	Members     []Member      `json:"members,omitempty"` // New, or in place of those with their ids.
 	Dismiss     []wire.NodeID `json:"dismiss,omitempty"`
 	Layouts     []Relayout    `json:"layouts,omitempty"`
+	Ring        *vault.Ring   `json:"ring,omitempty"`
 	Rebalancing *bool         `json:"rebalancing,omitempty"`
 }
 
@@ -83,7 +85,7 @@ type Relayout struct {
 
 // Empty reports whether the reshape changes nothing.
 func (r *Reshape) Empty() bool {
-	return len(r.Members)+len(r.Dismiss)+len(r.Layouts) == 0 && r.Rebalancing == nil
+	return len(r.Members)+len(r.Dismiss)+len(r.Layouts) == 0 && r.Rebalancing == nil && r.Ring == nil
 }
 
 // A Catalog is the cluster at one revision.
@@ -98,6 +100,7 @@ type header struct {
 	Revision    wire.Revision `json:"revision"`
 	Shape       wire.Revision `json:"shape,omitempty"` // Of the last reshape.
 	Rebalancing bool          `json:"rebalancing,omitempty"`
+	Ring        *vault.Ring   `json:"ring,omitempty"` // Nil until encryption begins, and never again.
 	LastNode    wire.NodeID   `json:"last_node"`
 	LastTopic   wire.TopicID  `json:"last_topic"`
 	LastGroup   wire.GroupID  `json:"last_group"`
@@ -181,7 +184,7 @@ func (c *Catalog) Apply(change Change) (changed []*Topic) {
 }
 
 func (c *Catalog) reshape(r *Reshape) (changed []*Topic) {
-	c.Shape = c.Revision
+	c.Shape, c.Ring = c.Revision, cmp.Or(r.Ring, c.Ring)
 	if r.Rebalancing != nil {
 		c.Rebalancing = *r.Rebalancing
 	}

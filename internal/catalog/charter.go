@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -19,6 +20,7 @@ type Member struct {
 	Address string        `json:"address,omitempty"`
 	Zone    string        `json:"zone,omitempty"`
 	Roles   wire.Roles    `json:"roles,omitempty"`
+	Key     vault.KeyID   `json:"key,omitempty"` // The encryption key that it wants used.
 	Folder  wire.FolderID `json:"folder"`
 	State   api.NodeState `json:"state,omitempty"` // Empty while it is active.
 
@@ -129,6 +131,7 @@ func (c *Charter) Describe(live func(Member) bool) *api.ClusterInfo {
 		if m.Present() {
 			info.Nodes = append(info.Nodes, api.NodeInfo{
 				Name: m.Name, Address: m.Address, Zone: m.Zone, Live: live(m), Roles: m.Roles.Names(), State: cmp.Or(m.State, api.Active),
+				EncryptionKey: string(m.Key),
 			})
 		}
 	}
@@ -138,3 +141,19 @@ func (c *Charter) Describe(live func(Member) bool) *api.ClusterInfo {
 
 // Majority returns how many of n voters decide.
 func Majority(n int) int { return n/2 + 1 }
+
+// Refound makes the catalogue that of a new cluster, with the same topics on one node. It returns the id of that node's replicas.
+func (c *Catalog) Refound(node Member) wire.ReplicaID {
+	c.Charter = NewCharter([]Member{node})
+	c.Revision += 2 // As an epoch, it must be above any that a recovery of the old cluster has led to.
+	c.Shape, c.Rebalancing, c.LastNode, c.Managers.Moved = c.Revision, false, 1, true
+	for _, t := range c.Topics() {
+		t = new(*t)
+		t.Placement = slices.Repeat([]Layout{c.Managers}, len(t.Placement))
+		if c.byID[t.ID], c.byName[t.Name] = t, t; t.Deleted {
+			delete(c.byID, t.ID)
+			delete(c.byName, t.Name)
+		}
+	}
+	return c.Managers.Replicas[0]
+}

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -16,7 +17,11 @@ type Command struct {
 	Passive       bool              `json:"passive,omitempty"` // For a new group.
 	Node          string            `json:"node,omitempty"`
 	Lost          []wire.NodeID     `json:"lost,omitempty"`
+	Ring          *vault.Ring       `json:"ring,omitempty"`
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.
 const EnsureTopic api.Action = "topic.ensure"
+
+// Rekey is the action that replaces the ring by the one that follows it.
+const Rekey api.Action = "cluster.rekey"

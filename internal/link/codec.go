@@ -16,7 +16,7 @@ import (
 func checkNames(request api.Request) *api.Error {
 	group := "-"
 	switch r := request.(type) {
-	case *api.Admin:
+	case *api.Admin, *api.Save:
 		return nil
 	case *api.Fetch:
 		group = r.Group
@@ -40,6 +40,8 @@ func encode(request api.Request) (subject string, body []byte) {
 	case *api.Settle:
 		const receiptBytes = 40
 		return r.Verb.String() + "." + r.Group + "." + r.Topic, wire.Encode(make([]byte, 0, 64+receiptBytes*len(r.Receipts)), r)
+	case *api.Save:
+		return "backup", wire.Encode(nil, r)
 	case *api.Forward:
 		subject = "forward." + r.Group + "." + r.Topic
 	case *api.Read:
@@ -80,6 +82,8 @@ func responseFor(request api.Request) api.Response {
 		return new(api.Batched)
 	case *api.Settle:
 		return new(api.Settled)
+	case *api.Save:
+		return new(api.Saved)
 	case *api.Forward:
 		return new(api.Forwarded)
 	case *api.Admin:

@@ -16,11 +16,12 @@ import (
 // roles of a node share one; the node sets the time and collects the effects.
 type Env struct {
 	Time
-	Self     wire.NodeID // Zero until the node is in a cluster.
-	Rand     *rand.Rand
-	Counters Counters
-	Out      Effects
-	Mail     []Mail // Not yet delivered, or packed into frames.
+	Self      wire.NodeID // Zero until the node is in a cluster.
+	Rand      *rand.Rand
+	Counters  Counters
+	Latencies Latencies
+	Out       Effects
+	Mail      []Mail // Not yet delivered, or packed into frames.
 	Observer
 }
 
@@ -42,7 +43,7 @@ type Mail struct {
 type Counters struct {
 	Published, Duplicates, Delivered, Acked, Nacked uint64 // Messages, at this front end.
 	Released, Rejected, Forwarded                   uint64 // Messages, at this front end.
-	Refused, OutcomesUnknown                        uint64 // Requests, at this front end.
+	Refused, Forbidden, OutcomesUnknown             uint64 // Requests, at this front end.
 
 	ElectionsWon, Nominations, SnapshotsInstalled      uint64
 	LogSyncs, LogBytes, Checkpoints, SegmentReads      uint64
@@ -67,14 +68,16 @@ func (e *Env) Reply(to Caller, response api.Response) {
 	if err, failed := response.(*api.Error); failed && err.Name == api.OutcomeUnknown {
 		e.Counters.OutcomesUnknown++
 	} else if failed {
-		e.Counters.Refused++
+		if e.Counters.Refused++; err.Name == api.Forbidden {
+			e.Counters.Forbidden++
+		}
 	}
 	e.Out.Replies = append(e.Out.Replies, Reply{to, response})
 }
 
 // Notef adds a line to the operator's log.
-func (e *Env) Notef(level slog.Level, format string, args ...any) {
-	e.Out.Notes = append(e.Out.Notes, Note{level, fmt.Sprintf(format, args...)})
+func (e *Env) Notef(level slog.Level, event, format string, args ...any) {
+	e.Out.Notes = append(e.Out.Notes, Note{level, event, fmt.Sprintf(format, args...)})
 }
 
 // Fail stops the node at the end of this step. None of the step's effects happen.

@@ -10,7 +10,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/transport"
 )
@@ -50,11 +52,19 @@ type JobDone struct {
 }
 
 // A Caller is the driver's note of whom to answer. The node only hands it back.
-type Caller string
+type Caller struct {
+	Door   Door
+	Packed bool // It wants its reply in the SDK's encoding.
+	Name   string
+}
+
+// A Door is one of a driver's ways in.
+type Door uint32
 
 // Request is a client's request.
 type Request struct {
 	Caller  Caller
+	User    access.User // The driver vouches for it.
 	Request api.Request
 }
 
@@ -62,6 +72,12 @@ type Request struct {
 type Presence struct {
 	Caller  Caller
 	Present bool
+}
+
+// Reload replaces the users' grants and the encryption keys.
+type Reload struct {
+	Users access.Table
+	Keys  vault.Masters
 }
 
 // Stop asks the node to hand over its work and finish.
@@ -72,6 +88,7 @@ func (PeerLost) input() {}
 func (JobDone) input()  {}
 func (Request) input()  {}
 func (Presence) input() {}
+func (Reload) input()   {}
 func (Stop) input()     {}
 
 // Effects is what a node wants done. Its slices are reused by the next step;
@@ -107,5 +124,6 @@ type Reply struct {
 // A Note is a line for the operator's log.
 type Note struct {
 	Level slog.Level
+	Event string // Names its kind, for programs.
 	Text  string
 }

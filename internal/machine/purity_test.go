@@ -15,6 +15,7 @@ const module = "github.com/detq/detq/"
 // purePackages make up a node. What is below core is pure too.
 var purePackages = []string{
 	"core", "frontend", "metasvc", "node", "nodemgr", "transport",
+	"internal/access", "internal/backup", "internal/vault",
 	"internal/api", "internal/catalog", "internal/machine", "internal/mark", "internal/pulse", "internal/session", "internal/store", "internal/wire",
 }
 
@@ -26,7 +27,8 @@ func isPure(path string) bool {
 // harmless lists what pure packages may import besides each other. Before adding
 // to it, make sure that the package has no way to reach the world, or forbid that way below.
 var harmless = []string{
-	"bytes", "cmp", "container/heap", "container/list", "crypto/sha256", "encoding/base64", "encoding/binary",
+	"bytes", "cmp", "container/heap", "container/list", "crypto/aes", "crypto/cipher", "crypto/hkdf", "crypto/hmac", "crypto/sha256", "hash",
+	"encoding/base64", "encoding/binary",
 	"encoding/hex", "encoding/json", "errors", "fmt", "hash/crc32", "io", "io/fs", "iter", "log/slog", "maps",
 	"math", "math/bits", "math/rand/v2", "reflect", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8",
 	"github.com/cespare/xxhash/v2", "github.com/tidwall/btree",
@@ -44,7 +46,7 @@ func forbidden(f *types.Func) string {
 		return ""
 	case pkg == "time" && among("Now", "Since", "Until", "After", "AfterFunc", "Sleep", "NewTimer", "NewTicker", "Tick"):
 		return "clock"
-	case strings.HasPrefix(pkg, "math/rand") && !strings.HasPrefix(name, "New"):
+	case strings.HasPrefix(pkg, "math/rand") && !strings.HasPrefix(name, "New"), pkg == "crypto/cipher" && name == "NewGCMWithRandomNonce":
 		return "global randomness"
 	case pkg == "fmt" && (strings.HasPrefix(name, "Print") || strings.HasPrefix(name, "Scan")),
 		pkg == "log/slog", pkg == "time" && name == "LoadLocation":

@@ -59,6 +59,8 @@ var (
 	DeadLettered       = define("dead-lettered", "a message enters the outbox as a dead letter")
 	OutboxFull         = define("outbox-full", "a forward is refused, since the outbox is full")
 	ShipmentRepeated   = define("shipment-repeated", "a target has some of a shipment already")
+	OutboxFrozen       = define("outbox-frozen", "a backup holds a partition's outbox still")
+	ClearDeferred      = define("clear-deferred", "letters stay in a frozen outbox, though their target has them")
 	Shed               = define("shed", "settled messages go early, since a disk is full")
 )
 
@@ -73,5 +75,7 @@ var (
 	Redirected        = define("redirected", "a front end follows a replica's word on who leads")
 	PublishHeld       = define("publish-held", "a publish waits to learn whether its topic exists")
 	DeletedInFlight   = define("deleted-in-flight", "a topic is deleted while a message is on its way to it")
+	RingProposed      = define("ring-proposed", "a front end begins encryption, or rotates its key")
+	KeyAwaited        = define("key-awaited", "a front end meets a message whose key it has yet to hear of")
 	Overloaded        = define("overloaded", "a front end refuses a request, since it holds too many")
 )

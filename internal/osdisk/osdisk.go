@@ -59,10 +59,11 @@ func makeDurably(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncDir(parent)
+	return SyncDir(parent)
 }
 
-func syncDir(path string) error {
+// SyncDir makes the names in a folder durable.
+func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
@@ -175,7 +176,7 @@ func (d *Disk) Sync(name string) error {
 }
 
 // SyncDir implements [machine.Disk].
-func (d *Disk) SyncDir(name string) error { return syncDir(d.path(name)) }
+func (d *Disk) SyncDir(name string) error { return SyncDir(d.path(name)) }
 
 // Mkdir implements [machine.Disk].
 func (d *Disk) Mkdir(name string) error { return markFull(os.MkdirAll(d.path(name), 0o700)) }

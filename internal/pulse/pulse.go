@@ -232,9 +232,9 @@ func (p *Pulse) setAlive(q *peer, alive bool, why string) {
 	q.alive = alive
 	p.news.Nodes = append(p.news.Nodes, q.ID)
 	if alive {
-		p.env.Notef(slog.LevelInfo, "node %s is up", q.Name)
+		p.env.Notef(slog.LevelInfo, "node_up", "node %s is up", q.Name)
 	} else {
-		p.env.Notef(slog.LevelWarn, "node %s is down: %s", q.Name, why)
+		p.env.Notef(slog.LevelWarn, "node_down", "node %s is down: %s", q.Name, why)
 	}
 }
 

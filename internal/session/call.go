@@ -45,7 +45,7 @@ func (s *Session) Do(request api.Request, patience time.Duration, done func(api.
 		c.deadline = c.deadline.Add(c.wait)
 	case *api.Settle:
 		r.RequestID = s.newID()
-	case *api.Read:
+	case *api.Read, *api.Save:
 		c.changes = false
 	case *api.Admin:
 		c.changes, c.request = !r.Action.OnlyLooks(), func() api.Request {

@@ -86,9 +86,9 @@ func (s *Store) Discard() {
 
 func (s *Store) finishDiscarding(err error) {
 	if err != nil {
-		s.env.Notef(slog.LevelWarn, "cannot delete the damaged files, which are no longer needed: %v", err)
+		s.env.Notef(slog.LevelWarn, "aside_kept", "cannot delete the damaged files, which are no longer needed: %v", err)
 	} else {
-		s.env.Notef(slog.LevelInfo, "deleted the damaged files; other nodes have all that they held")
+		s.env.Notef(slog.LevelInfo, "aside_deleted", "deleted the damaged files; other nodes have all that they held")
 	}
 }
 

@@ -58,7 +58,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 		if work.mend != nil {
 			s.env.Counters.FilesMended++
 			s.env.Reach(mark.SegmentMended)
-			s.env.Notef(slog.LevelInfo, "mended %s", work.segments[work.mend.segment].file(work.shard))
+			s.env.Notef(slog.LevelInfo, "segment_mended", "mended %s", work.segments[work.mend.segment].file(work.shard))
 		}
 	}
 	if job.whole {

@@ -42,7 +42,7 @@ func (s *Store) noteDamage(id wire.Shard, seg segment, cause error) {
 	if !s.isDamaged(id, seg) {
 		s.mends.wounds = append(s.mends.wounds, wound{id, seg.First, seg.Mended})
 		s.env.Counters.FilesDamaged++
-		s.env.Notef(slog.LevelError, "%v; fetching its messages from another replica", cause)
+		s.env.Notef(slog.LevelError, "segment_damaged", "%v; fetching its messages from another replica", cause)
 	}
 }
 

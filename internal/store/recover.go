@@ -19,7 +19,13 @@ import (
 func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
 	if err := checkCondemned(disk); err != nil {
 		return nil, err
+	} else if exists(disk, restoringDir) {
+		return nil, errUnfinished
 	}
+	return openFolder(env, disk, limits, node)
+}
+
+func openFolder(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
 	if _, _, err := findIdentity(disk); errors.Is(err, fs.ErrNotExist) {
 		err = create(disk, Identity{
 			Format: Format, Node: node, Folder: wire.FolderID(env.Rand.Uint64()),

@@ -91,7 +91,7 @@ func (s *Store) rewrite(cause error) {
 	s.wanted, s.whole = true, true
 	s.env.Reach(mark.Rewritten)
 	s.env.Counters.FilesDamaged++
-	s.env.Notef(slog.LevelError, "%v; writing it again from memory", cause)
+	s.env.Notef(slog.LevelError, "file_damaged", "%v; writing it again from memory", cause)
 }
 
 // An inspectJob checks the files that are not segments.

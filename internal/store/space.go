@@ -16,6 +16,7 @@ const measureInterval = 500 * time.Millisecond
 // and in case others take that, a file holds a reserve.
 type space struct {
 	room      wire.Room
+	free      int64
 	reserved  bool
 	measuring bool
 	measureAt machine.Instant
@@ -24,6 +25,9 @@ type space struct {
 
 // Room returns how the disk stands.
 func (s *Store) Room() wire.Room { return s.space.room }
+
+// Free returns how many more bytes the disk took when it was last measured.
+func (s *Store) Free() int64 { return s.space.free }
 
 // reserve returns the space for the messages of both WAL files, and for a merge of the states.
 func (s *Store) reserve() int64 {
@@ -97,12 +101,12 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 	}
 	if room >= wire.Short && sp.room < wire.Short {
 		s.wanted = s.wanted || s.reclaimAt != 0
-		s.env.Notef(slog.LevelError, "the disk is full: %d bytes are free, and this node needs %d, besides a reserve of %d. "+
+		s.env.Notef(slog.LevelError, "disk_full", "the disk is full: %d bytes are free, and this node needs %d, besides a reserve of %d. "+
 			"Its partitions refuse publishes until consumers have drained them, or you free space", job.free, job.margin, job.reserve)
 	} else if room < wire.Short && sp.room >= wire.Short {
-		s.env.Notef(slog.LevelInfo, "the disk has room again")
+		s.env.Notef(slog.LevelInfo, "disk_roomy", "the disk has room again")
 	}
-	sp.room, sp.reserved = room, job.reserved
+	sp.room, sp.free, sp.reserved = room, job.free, job.reserved
 }
 
 // A spaceJob measures the free space, and takes or gives up the reserve.

@@ -11,6 +11,7 @@
 //	state/<n>.state                the shards that changed before checkpoint n
 //	part/<shard>/<offset>.seg      messages
 //	reserve                        space that is given back when the disk is full
+//	restoring/                     marks a folder that a restore has not finished
 //	damaged-<n>/                   an earlier folder, kept until its replicas are rebuilt
 //
 // Start at [Open], then [Store.Flush].
@@ -61,6 +62,7 @@ type Store struct {
 	spare   []byte
 	codec   wire.Codec
 	writing bool
+	wroteAt machine.Instant // When the last frame was submitted.
 	durable Ticket
 	markAt  machine.Instant // When to sync the last mark, if it needs that.
 
@@ -201,7 +203,7 @@ func (s *Store) writeFrame() {
 	s.env.Submit(&frameJob{identity: s.identity, at: s.head, size: len(s.pending), frame: frame})
 	s.head.At += int64(len(frame))
 	s.head.Ticket++
-	s.pending, s.spare, s.writing = s.spare, nil, true
+	s.pending, s.spare, s.writing, s.wroteAt = s.spare, nil, true, s.env.Now
 	s.env.Counters.LogSyncs++
 	s.env.Counters.LogBytes += uint64(len(frame))
 }
@@ -252,6 +254,7 @@ func (s *Store) finishWrite(done machine.JobDone) {
 	switch job := done.Job.(type) {
 	case *frameJob:
 		s.writing, s.durable, s.markAt, s.watch.writes = false, job.at.Ticket, s.env.Now.Add(markDelay), 0
+		s.env.Latencies.Sync.Add(s.env.Now.Sub(s.wroteAt), 1)
 		if cap(job.frame) <= 4*s.limits.BatchBytes {
 			s.spare = job.frame[:0]
 		}

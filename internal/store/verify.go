@@ -31,6 +31,9 @@ type Report struct {
 // Verify reads every byte that a node would rely on, and changes nothing. It calls
 // progress with the bytes of segments that it has read, and that there are.
 func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error) {
+	if exists(disk, restoringDir) {
+		return Report{}, errUnfinished
+	}
 	r, err := NewReplay(disk)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = checkUnused(disk, Identity{}); err == nil {

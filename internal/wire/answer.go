@@ -25,15 +25,17 @@ func CodeResult(c *Codec, r *Result) { codeVariant(c, r, Result.resultKind, newR
 
 // The numbers are part of the format.
 var newResult = []func() Result{
-	1: func() Result { return new(Retry) },
-	2: func() Result { return new(Failed) },
-	3: func() Result { return new(Published) },
-	4: func() Result { return new(Leased) },
-	5: func() Result { return new(Messages) },
-	6: func() Result { return new(Settled) },
-	7: func() Result { return new(Stats) },
-	8: func() Result { return new(AdminDone) },
-	9: func() Result { return new(Moved) },
+	1:  func() Result { return new(Retry) },
+	2:  func() Result { return new(Failed) },
+	3:  func() Result { return new(Published) },
+	4:  func() Result { return new(Leased) },
+	5:  func() Result { return new(Messages) },
+	6:  func() Result { return new(Settled) },
+	7:  func() Result { return new(Stats) },
+	8:  func() Result { return new(AdminDone) },
+	9:  func() Result { return new(Moved) },
+	10: func() Result { return new(Saved) },
+	11: func() Result { return new(Tally) },
 }
 
 func (*Retry) resultKind() kind     { return 1 }
@@ -45,6 +47,8 @@ func (*Settled) resultKind() kind   { return 6 }
 func (*Stats) resultKind() kind     { return 7 }
 func (*AdminDone) resultKind() kind { return 8 }
 func (*Moved) resultKind() kind     { return 9 }
+func (*Saved) resultKind() kind     { return 10 }
+func (*Tally) resultKind() kind     { return 11 }
 
 // Retry asks for the call again: at Leader if that is set, otherwise shortly. It
 // says nothing of what other copies of the call have done.
@@ -77,6 +81,7 @@ const (
 	DelayPastTTL
 	StillLooking // A fetch has found only messages that must wait, and there are more to look at.
 	DiskFull
+	BackupsFull
 )
 
 // Failed is a final answer that is not the one hoped for.

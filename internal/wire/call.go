@@ -35,6 +35,8 @@ var newOp = []func() Op{
 	9:  func() Op { return new(Seek) },
 	10: func() Op { return new(Purge) },
 	11: func() Op { return new(Redrive) },
+	12: func() Op { return new(Save) },
+	13: func() Op { return new(Census) },
 }
 
 func (*Publish) opKind() kind { return 1 }
@@ -48,6 +50,8 @@ func (*Ship) opKind() kind    { return 8 }
 func (*Seek) opKind() kind    { return 9 }
 func (*Purge) opKind() kind   { return 10 }
 func (*Redrive) opKind() kind { return 11 }
+func (*Save) opKind() kind    { return 12 }
+func (*Census) opKind() kind  { return 13 }
 
 // Publish stores a producer's next batch.
 type Publish struct {

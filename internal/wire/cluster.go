@@ -8,6 +8,7 @@ type Hello struct {
 	Name, Zone string
 	Address    string // As it stands in --join.
 	Roles      Roles
+	Key        string // The id of the encryption key that it wants used, if it has one.
 	Folder     FolderID
 	Charter    []byte // The charter that the sender has durably accepted and not yet seen founded, as JSON.
 	Heir       bool   // Its folder has taken the place of a damaged one, so it must found nothing.
@@ -29,6 +30,7 @@ func (m *Hello) Code(c *Codec) {
 	String(c, &m.Zone)
 	String(c, &m.Address)
 	Uint(c, &m.Roles)
+	String(c, &m.Key)
 	Fixed(c, &m.Folder)
 	Bytes(c, &m.Charter)
 	Bool(c, &m.Heir)

@@ -14,6 +14,7 @@ type Record struct {
 	Delay   time.Duration // From being stored until it may be delivered.
 	TTL     time.Duration // From being stored until it may no longer be. Zero is no limit.
 	Only    GroupID       // If set, other groups pass over it.
+	Sealed  bool          // The body holds the record itself, encrypted, and ID and Key are tags.
 	Headers []Header
 	Body    []byte
 }
@@ -34,6 +35,7 @@ func (r *Record) Code(c *Codec) {
 	Int(c, &r.Delay)
 	Int(c, &r.TTL)
 	Uint(c, &r.Only)
+	Bool(c, &r.Sealed)
 	Structs(c, &r.Headers)
 	Bytes(c, &r.Body)
 }
@@ -46,6 +48,7 @@ func (r *Record) Append(buf []byte) RawRecord {
 	Int(&c, &r.Delay)
 	Int(&c, &r.TTL)
 	Uint(&c, &r.Only)
+	Bool(&c, &r.Sealed)
 	c.buf = binary.AppendUvarint(c.buf, uint64(len(r.Headers)))
 	for i := range r.Headers {
 		r.Headers[i].Code(&c)

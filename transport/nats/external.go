@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -33,7 +34,8 @@ type ExternalConfig struct {
 	// Key seals what peers send each other. If it is empty, anyone who can use the
 	// server can read and forge that.
 	Key         []byte
-	Credentials string // The path of a NATS .creds file, or "".
+	Credentials string      // The path of a NATS .creds file, or "".
+	TLS         *tls.Config // Unless nil, for a server that asks for TLS, or a URL that does.
 	Logger      *slog.Logger
 }
 
@@ -110,6 +112,10 @@ func (x *External) connect(more ...nats.Option) (*nats.Conn, error) {
 	if x.cfg.Credentials != "" {
 		opts = append(opts, nats.UserCredentials(x.cfg.Credentials))
 	}
+	opts = append(opts, func(o *nats.Options) error {
+		o.TLSConfig = x.cfg.TLS.Clone()
+		return nil
+	})
 	conn, err := nats.Connect(x.cfg.URL, append(opts, more...)...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS at %s: %w; check that it runs there, and the URL and credentials", x.hosts, err)

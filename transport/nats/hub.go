@@ -1,7 +1,7 @@
 // Package nats carries frames over core NATS, and can embed the server that does it.
 //
-// Usually each node runs one server, a [Hub], and the hubs form a NATS cluster. Clients,
-// data and beats each have an account of their own, and only frames cross routes:
+// Usually each node runs one server, a [Hub], and the hubs form a NATS cluster. Data,
+// beats and each user have an account of their own, and only frames cross routes:
 // a client's requests are served by the node that it is connected to, which is
 // what keeps them in order. Start at [StartHub], then [Hub.Endpoint].
 //
@@ -10,6 +10,7 @@
 package nats
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -30,15 +31,10 @@ import (
 const (
 	// maxPayloadBytes is well above the largest message, so that one which is too
 	// large gets detq's error, and so that any reply to a fetch fits.
-	maxPayloadBytes = 8 << 20
-	startTime       = 20 * time.Second
-)
-
-// The accounts. Each has one user of the same name.
-const (
-	clientAccount = "clients"
-	dataAccount   = "data"
-	beatAccount   = "beats"
+	maxPayloadBytes  = 8 << 20
+	maxSubscriptions = 10_000          // Of one connection.
+	greetTime        = 5 * time.Second // For a TLS handshake.
+	startTime        = 20 * time.Second
 )
 
 // HubConfig describes a [Hub]. Addresses are HOST:PORT.
@@ -48,12 +44,16 @@ type HubConfig struct {
 	Cluster   string // For peers. Empty for a lone node.
 	Advertise string
 	Join      []string
-	// Key is what hubs must share to have a route. Routes are not encrypted, and one who
-	// can read them learns a password that opens another, though not the key.
+	// Key is what hubs must share to have a route. Without TLS, one who
+	// can read a route learns a password that opens another, though not the key.
 	Key []byte
 	// Unlisted keeps Listen from the clients of other hubs, and theirs from this hub's.
 	Unlisted bool
 	Logger   *slog.Logger
+
+	Access
+	Prefix         string // Of the clients' subjects.
+	MaxConnections int    // Of each user. Zero is as many as the server takes.
 }
 
 // A Hub is an embedded NATS server.
@@ -63,14 +63,14 @@ type Hub struct {
 	routePassword string
 	// serverName is unique. Servers of one name do not connect, and two processes for one node must meet to find that out.
 	serverName string
-	// By account. They must differ: the server fills in that of clients for anyone who
-	// gives none, and keeps it if they then name another user.
-	passwords map[string]string
+	// They must differ: the server fills in the second for anyone who gives none, and keeps it if they then name another user.
+	ownPassword, anyonePassword string
 
 	// A reload authorises every connection again, and would take one of ours that has
 	// yet to give its name for a client. So connecting holds mu too, for reading.
 	mu     sync.RWMutex
 	routes []string
+	access Access
 }
 
 // StartHub starts a server, and returns when it listens.
@@ -79,13 +79,13 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Join = slices.Clone(cfg.Join)
+	cfg.Join, cfg.MaxConnections = slices.Clone(cfg.Join), cmp.Or(cfg.MaxConnections, server.DEFAULT_MAX_CONNECTIONS)
 	h := &Hub{
 		cfg: cfg, routePassword: hex.EncodeToString(routeKey), serverName: cfg.Name + "-" + rand.Text()[:6],
-		passwords: map[string]string{clientAccount: rand.Text(), dataAccount: rand.Text(), beatAccount: rand.Text()},
+		ownPassword: rand.Text(), anyonePassword: rand.Text(), access: cfg.Access,
 	}
 	h.routes = h.routesWith(nil)
-	opts, err := h.options(h.routes)
+	opts, err := h.options(h.routes, h.access)
 	if err != nil {
 		return nil, err
 	}
@@ -111,21 +111,20 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	return h, nil
 }
 
-func (h *Hub) options(routes []string) (*server.Options, error) {
+func (h *Hub) options(routes []string, access Access) (*server.Options, error) {
 	opts := &server.Options{
-		ServerName: h.serverName, NoSigs: true, NoSystemAccount: true, NoAuthUser: clientAccount, MaxPayload: maxPayloadBytes,
+		ServerName: h.serverName, NoSigs: true, NoSystemAccount: true, MaxPayload: maxPayloadBytes,
 		NoSublistCache: true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
+		MaxSubs:        maxSubscriptions, TLSConfig: access.TLS.Clone(), TLSTimeout: greetTime.Seconds(), AuthTimeout: 2 * greetTime.Seconds(),
 	}
-	for _, name := range []string{clientAccount, dataAccount, beatAccount} {
-		account := server.NewAccount(name)
-		opts.Accounts = append(opts.Accounts, account)
-		opts.Users = append(opts.Users, &server.User{Username: name, Password: h.passwords[name], Account: account})
+	err := h.addAccounts(opts, access)
+	if err != nil {
+		return nil, err
 	}
-	var err error
 	if opts.Host, opts.Port, err = splitAddress(h.cfg.Listen); err != nil || h.cfg.Cluster == "" {
 		return opts, err
 	}
-	return opts, h.addRouteOptions(opts, routes)
+	return opts, h.addRouteOptions(opts, routes, access.TLS)
 }
 
 func splitAddress(address string) (string, int, error) {
@@ -142,15 +141,6 @@ func splitAddress(address string) (string, int, error) {
 
 // ClientAddress returns where clients connect.
 func (h *Hub) ClientAddress() string { return h.server.Addr().String() }
-
-// Listens reports whether a client of this hub subscribes to a subject.
-func (h *Hub) Listens(subject string) bool {
-	account, err := h.server.LookupAccount(clientAccount)
-	return err != nil || account.SubscriptionInterest(subject)
-}
-
-// ConnectAsFrontend returns a connection among the clients, for the edge that serves them.
-func (h *Hub) ConnectAsFrontend() (*nats.Conn, error) { return h.connect(clientAccount) }
 
 // Endpoint attaches the node to the network. The receiver is called from several
 // goroutines. While it blocks, peers' data waits at the peers.
@@ -169,7 +159,7 @@ func (h *Hub) connect(account string) (*nats.Conn, error) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	return nats.Connect("", append(connectionOptions(h.cfg.Name, h.cfg.Logger.With("account", account)),
-		nats.InProcessServer(h.server), nats.UserInfo(account, h.passwords[account]),
+		nats.InProcessServer(h.server), nats.UserInfo(ownUser(account), h.ownPassword),
 		nats.IgnoreDiscoveredServers(), nats.Timeout(startTime), nats.ReconnectWait(50*time.Millisecond))...)
 }
 

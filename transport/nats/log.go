@@ -1,8 +1,10 @@
 package nats
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -37,8 +39,13 @@ type hubLog struct {
 	fatal   chan error
 }
 
+// secrets finds a password in a URL, and the rest of a line in which the server quotes what it could not parse.
+var secrets = regexp.MustCompile(`(://)[^\s/]+@|(?is)(parser ERROR|CONNECT \{|"pass").*`)
+
 func (l *hubLog) Debugf(format string, v ...any) {
-	l.logger.Debug("nats: " + fmt.Sprintf(format, v...))
+	if l.logger.Enabled(context.Background(), slog.LevelDebug) {
+		l.logger.Debug("nats: " + secrets.ReplaceAllString(fmt.Sprintf(format, v...), "$1$2[hidden]"))
+	}
 }
 func (l *hubLog) Tracef(format string, v ...any)  { l.Debugf(format, v...) }
 func (l *hubLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
@@ -48,7 +55,9 @@ func (l *hubLog) Warnf(format string, v ...any)   { l.Debugf(format, v...) }
 func (l *hubLog) Errorf(format string, v ...any) {
 	if text := fmt.Sprintf(format, v...); strings.Contains(text, "Route Error 'Authorization Violation'") {
 		l.refused.warn("a peer refused the route to it; if this goes on, the nodes' --cluster-key-file differ: give every node the same key",
-			"detail", text)
+			"event", "peer_refused", "detail", text)
+	} else if strings.Contains(text, "TLS route handshake error") && (strings.Contains(text, "x509") || strings.Contains(text, "tls:")) {
+		l.refused.warn("TLS with a peer has failed; give every node --tlscert, --tlskey and the same --tlsca", "event", "peer_refused", "detail", text)
 	}
 	l.Debugf(format, v...)
 }

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
@@ -36,17 +37,12 @@ func (h *Hub) SetPeers(addresses []string) error {
 func (h *Hub) setRoutes(routes []string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if slices.Equal(routes, h.routes) || !h.server.Running() {
+	if slices.Equal(routes, h.routes) {
 		return nil
 	}
-	opts, err := h.options(routes) // Afresh, because the server keeps and alters what it is given.
-	if err == nil {
-		err = h.server.ReloadOptions(opts)
-	}
-	if err != nil {
+	if err := h.reload(routes, h.access); err != nil {
 		return fmt.Errorf("change the routes to peers: %w; the earlier ones stay until the node is restarted", err)
 	}
-	h.routes = routes
 	return nil
 }
 
@@ -60,7 +56,7 @@ func (h *Hub) routesWith(peers []string) []string {
 	return slices.Compact(routes)
 }
 
-func (h *Hub) addRouteOptions(opts *server.Options, routes []string) (err error) {
+func (h *Hub) addRouteOptions(opts *server.Options, routes []string, config *tls.Config) (err error) {
 	frames := &server.SubjectPermission{Allow: []string{routedRoot + ">"}}
 	opts.Cluster = server.ClusterOpts{
 		Name: "detq", Advertise: h.cfg.Advertise, NoAdvertise: h.cfg.Unlisted,
@@ -69,6 +65,11 @@ func (h *Hub) addRouteOptions(opts *server.Options, routes []string) (err error)
 		Username: routeUser, Password: h.routePassword,
 		PoolSize: 1, PinnedAccounts: []string{dataAccount, beatAccount},
 		Permissions: &server.RoutePermissions{Import: frames, Export: frames},
+	}
+	if config != nil {
+		peers := config.Clone()
+		peers.ClientAuth, peers.ClientCAs = tls.RequireAndVerifyClientCert, config.RootCAs
+		opts.Cluster.TLSConfig, opts.Cluster.TLSTimeout, opts.Cluster.AuthTimeout = peers, opts.TLSTimeout, opts.AuthTimeout
 	}
 	for _, address := range routes {
 		opts.Routes = append(opts.Routes, &url.URL{Scheme: "nats-route", Host: address, User: url.UserPassword(routeUser, h.routePassword)})

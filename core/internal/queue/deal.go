@@ -215,7 +215,7 @@ func (g *group) discard(at place, offset wire.Offset, it item) {
 func (d *dealer) drop(at place, f *Fact, it item) {
 	d.discard(at, f.Offset, it)
 	if d.result.Passed++; !f.Foreign {
-		d.expired++
+		d.noteExpired(1)
 	}
 }
 
@@ -239,6 +239,9 @@ func (d *dealer) give(at place, f *Fact, it item) {
 		d.result.Hands[d.hand] = &wire.Leased{Lease: d.lease}
 	}
 	d.count, d.cost = d.count+1, d.cost+f.Cost
+	if d.activity.Delivered++; it.attempt > 0 {
+		d.activity.Redelivered++
+	}
 	got := d.result.Hands[d.hand]
 	got.Runs = wire.AppendRun(got.Runs, wire.Delivery{Offset: f.Offset, Attempt: it.attempt + 1}, 1)
 	if d.config.AtMostOnce {

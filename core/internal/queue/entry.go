@@ -38,6 +38,7 @@ var newCommand = []func() Command{
 	10: func() Command { return new(Requeue) },
 	11: func() Command { return new(Refuse) },
 	12: func() Command { return new(Shed) },
+	13: func() Command { return new(wire.Save) },
 }
 
 var commandKinds = func() map[reflect.Type]uint8 {

@@ -16,6 +16,7 @@ type group struct {
 	config GroupConfig
 
 	deadLettered, expired uint64
+	activity              wire.Activity // Since [Queue.TakeActivity]. It is no part of the state.
 	progress
 }
 

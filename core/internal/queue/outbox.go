@@ -118,7 +118,7 @@ func (m *Clear) Code(c *wire.Codec) {
 func (q *Queue) clear(cmd *Clear) {
 	o := &q.outbox
 	i, found := o.find(cmd.Route)
-	if !found {
+	if q.Marks.ReachIf(found && q.Frozen(), mark.ClearDeferred); !found || q.Frozen() {
 		return
 	}
 	p := o.routes[i]
@@ -147,6 +147,7 @@ func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 				return &wire.Failed{Cause: wire.OutboxFull}
 			}
 			g.remove(cmd.Hold.Offset)
+			g.activity.Acked++
 			for _, p := range cmd.Parcels {
 				q.outbox.add(Route{To: p.To}, Letter{Record: p.Record})
 			}

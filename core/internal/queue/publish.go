@@ -206,5 +206,6 @@ func (q *Queue) store(batch wire.Batch, out []Effect) []Effect {
 		return out
 	}
 	q.timeline.add(batch, q.limits.Spans)
+	q.published += uint64(batch.Count)
 	return append(out, Stored{batch})
 }

@@ -43,7 +43,7 @@ func (Trimmed) effect()  {}
 //
 //	kept <= first <= each group's cursor <= next
 //
-// Between kept and first are only bodies that a lease or a dead letter still needs.
+// Between kept and first are only bodies that a lease, a dead letter or a backup still needs.
 type Queue struct {
 	Marks  mark.Watcher
 	limits machine.Limits
@@ -64,6 +64,9 @@ type Queue struct {
 	delays    delays
 	outbox    outbox
 	inbox     inbox
+	grips     grips
+
+	published uint64 // Since [Queue.TakeActivity]. It is no part of the state.
 }
 
 // New returns an empty queue.
@@ -110,6 +113,8 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return append(out, Answered{cmd.Request, q.seek(cmd)})
 	case *wire.Purge:
 		return append(out, Answered{cmd.Request, q.purge(cmd)})
+	case *wire.Save:
+		return append(out, Answered{cmd.Request, q.save(cmd)})
 	case *Requeue:
 		return append(out, Answered{cmd.Request, q.requeue(cmd)})
 	default:
@@ -123,6 +128,7 @@ func (q *Queue) expire() {
 	q.decisions.expire(q.now.Add(-q.answerAge()))
 	q.producers.expire(q.now)
 	q.delays.expire(q.now)
+	q.grips.expire(q.now)
 	for _, g := range q.groups {
 		g.expire()
 	}
@@ -196,7 +202,7 @@ func (q *Queue) Has(id wire.GroupID) bool { return q.group(id) != nil }
 // a lease or a wait, drop messages, or free the memory of a whole table.
 func (q *Queue) Deadline() wire.Stamp {
 	deadline := min(q.ids.lapse(q.settings.DedupWindow), q.answers.lapse(q.answerAge()), q.decisions.lapse(q.answerAge()),
-		q.delays.lapse(), q.retainDeadline())
+		q.delays.lapse(), q.grips.lapse(), q.retainDeadline())
 	for _, g := range q.groups {
 		if first, ok := g.timers.Min(); ok {
 			deadline = min(deadline, first.due)

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
@@ -77,6 +78,15 @@ func (q *Queue) dropSpans(n int) {
 	for _, g := range q.groups {
 		g.dropExpired()
 	}
+}
+
+// StampBefore returns a time no later than when a message was stored.
+func (q *Queue) StampBefore(offset wire.Offset) wire.Stamp {
+	spans := q.timeline.spans
+	if i := sort.Search(len(spans), func(i int) bool { return spans[i].next > offset }); i < len(spans) {
+		return spans[i].oldest
+	}
+	return q.now
 }
 
 // floor returns the oldest message that a group has not settled, and that group.
@@ -198,12 +208,12 @@ func (g *group) dropExpired() {
 	if g.cursor < first {
 		g.settled, g.cursor = g.settled+uint64(first-g.cursor), first
 	}
-	g.expired += g.settled - before
+	g.noteExpired(g.settled - before)
 }
 
 // trim tells the store what nobody needs any more.
 func (q *Queue) trim(out []Effect) []Effect {
-	if q.kept == q.first {
+	if q.kept == q.first || q.grips.before(wire.Unpin) {
 		return out
 	}
 	floor := q.first

@@ -55,6 +55,7 @@ func (g *group) settle(cmd *wire.Settle, hold wire.Hold) wire.Verdict {
 	case verdict != wire.OK:
 	case cmd.Verb == wire.Ack:
 		g.remove(hold.Offset)
+		g.activity.Acked++
 	case cmd.Verb == wire.Reject:
 		g.deadLetter(hold.Offset, it, cmp.Or(cmd.Reason, rejectReason))
 	case cmd.Verb == wire.Extend:
@@ -131,7 +132,7 @@ func (g *group) sendBackAfter(offset wire.Offset, returned item) {
 func (g *group) putBack(offset wire.Offset, it item, to phase, due wire.Stamp) {
 	if offset < g.queue.first {
 		g.remove(offset)
-		g.expired++
+		g.noteExpired(1)
 		g.queue.Marks.Reach(mark.ExpiredWhileLeased)
 		return
 	}
@@ -161,6 +162,7 @@ func (g *group) expire() {
 func (g *group) deadLetter(offset wire.Offset, it item, reason string) {
 	g.remove(offset)
 	g.deadLettered++
+	g.activity.DeadLettered++
 	g.queue.Marks.Reach(mark.DeadLettered)
 	route := Route{DLQ: g.config.DLQ, Group: g.config.ID, GroupName: g.config.Name}
 	g.queue.outbox.add(route, Letter{Delivery: wire.Delivery{Offset: offset, Attempt: it.attempt}, Reason: reason})

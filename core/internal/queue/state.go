@@ -53,6 +53,7 @@ func (q *Queue) code(c *wire.Codec) {
 	q.settings.Code(c)
 	wire.Structs(c, (*[]producer)(&q.producers))
 	wire.Structs(c, (*[]sender)(&q.inbox))
+	wire.Structs(c, (*[]grip)(&q.grips))
 	q.timeline.Code(c)
 	q.outbox.code(c)
 	wire.List(c, &q.groups, func(c *wire.Codec, g **group) {

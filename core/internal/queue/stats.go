@@ -15,8 +15,31 @@ func (q *Queue) Stats(id wire.GroupID, now wire.Stamp) *wire.Stats {
 	}
 	if g := q.group(id); g != nil {
 		s.Group = g.stats(now)
+		g.sample(&s.Group, now)
 	}
 	return s
+}
+
+// Depth is a group's part of [Queue.Stats] without its lists, which cost far more.
+func (q *Queue) Depth(id wire.GroupID, now wire.Stamp) (s wire.GroupStats) {
+	if g := q.group(id); g != nil {
+		s = g.stats(now)
+	}
+	return s
+}
+
+// TakeActivity hands over what has happened to each group since the last call, and returns how many messages were stored.
+func (q *Queue) TakeActivity(take func(wire.GroupID, wire.Activity)) (published uint64) {
+	for _, g := range q.groups {
+		take(g.config.ID, g.activity)
+		g.activity = wire.Activity{}
+	}
+	published, q.published = q.published, 0
+	return published
+}
+
+func (g *group) noteExpired(n uint64) {
+	g.expired, g.activity.Expired = g.expired+n, g.activity.Expired+n
 }
 
 // stats counts a message as waiting if it, or the first of its lane, waits for a time.
@@ -33,7 +56,6 @@ func (g *group) stats(now wire.Stamp) wire.GroupStats {
 		s.Waiting += q.delays.from(g.cursor, now)
 	}
 	s.Ready = backlog + uint64(g.opened+g.parked) - s.Leased - s.Waiting
-	g.sample(&s, now)
 	return s
 }
 

@@ -28,7 +28,7 @@ const (
 // at the end takes any option. Traces are written in these, so nothing may be taken away.
 var usages = map[Class][]string{
 	Setting: {
-		"cluster nodes=COUNT zones=N latency=DURATION sync=DURATION founders=N compare-every=COUNT",
+		"cluster nodes=COUNT zones=N latency=DURATION sync=DURATION founders=N compare-every=COUNT encryption=on",
 		"node NAME roles=ROLES",
 		"limits ...",
 		"topic TOPIC ...",
@@ -78,6 +78,8 @@ var usages = map[Class][]string{
 		"create-topic TOPIC partitions=COUNT" + sent,
 		"delete-topic TOPIC" + sent,
 		"show-topic TOPIC" + sent,
+		"backup" + sent,
+		"rotate-key",
 		"recycle",
 		"tend publish|drain|nibble|seek|pause|purge|expire|replace count=COUNT",
 		"jobs COUNT",

@@ -79,7 +79,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON; streams are JSON Lines")
-	root.AddCommand(serveCommand(), clusterCommand(), topicCommand(), groupCommand(),
+	root.AddCommand(serveCommand(), backupCommand(), restoreCommand(), clusterCommand(), topicCommand(), groupCommand(),
 		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), verifyCommand(), benchCommand(), simCommand(), versionCommand())
 	return root
 }
@@ -91,7 +91,7 @@ const environmentMark = "environment"
 func fromEnvironment(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		variable := "DETQ_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-		flags.Lookup(name).Annotations = map[string][]string{environmentMark: {variable}}
+		_ = flags.SetAnnotation(name, environmentMark, []string{variable}) // It fails only if there is no such flag.
 	}
 }
 

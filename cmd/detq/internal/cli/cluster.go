@@ -42,6 +42,14 @@ func describeCluster(t *table, info *api.ClusterInfo) {
 		}
 		t.linef("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", n.Name, stateOf(n), cmp.Or(n.Address, "-"), cmp.Or(n.Zone, "-"), roles, n.Replicas, n.Leads, manager)
 	}
+	if info.EncryptionKey != "" {
+		t.linef("\nMessages are encrypted under key %s.", info.EncryptionKey)
+	}
+	for _, n := range info.Nodes {
+		if n.EncryptionKey != info.EncryptionKey && slices.Contains(n.Roles, "frontend") {
+			t.linef("The first key of node %s is %s. A key comes into use when it is the first on every front end.", n.Name, cmp.Or(n.EncryptionKey, "none"))
+		}
+	}
 	if info.ManagerLeader == "" {
 		t.linef("\nThe node manager has no leader, so topics and groups cannot be created or deleted.")
 	}

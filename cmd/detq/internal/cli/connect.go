@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"os"
 	"strings"
 	"time"
 
@@ -22,19 +21,24 @@ const (
 
 // clientCommand completes a command that talks to a cluster.
 func clientCommand(cmd *cobra.Command, run func(cmd *cobra.Command, l *link.Link, args []string) error) *cobra.Command {
-	var servers, prefix string
-	cmd.Flags().StringVarP(&servers, "server", "s", "", "NATS URLs of nodes, with commas between (default: $NATS_URL, or nats://"+defaultAddress+")")
+	var as login
+	var prefix string
+	as.addFlags(cmd.Flags())
 	cmd.Flags().StringVar(&prefix, "prefix", "detq", "first word of the subjects")
-	fromEnvironment(cmd.Flags(), "server", "prefix")
+	fromEnvironment(cmd.Flags(), "prefix")
 	cmd.Args = operands
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if refusal := checkNames(cmd, args); refusal != nil {
 			return refusal
 		}
-		conn, err := link.Dial(cmp.Or(servers, os.Getenv("NATS_URL"), "nats://"+defaultAddress), nats.Name("detq "+cmd.Name()),
-			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { notef("detq: %v", err) }))
+		options, err := as.options()
 		if err != nil {
 			return err
+		}
+		conn, err := link.Dial(cmp.Or(as.URL, "nats://"+defaultAddress), append(options, nats.Name("detq "+cmd.Name()),
+			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { notef("detq: %v", err) }))...)
+		if err != nil {
+			return as.explain(err)
 		}
 		defer conn.Close()
 		l, err := link.Open(conn, link.Config{Prefix: prefix, Patience: patience, BufferBytes: bufferBytes})

@@ -5,10 +5,14 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/detq/detq/cmd/detq/internal/config"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
@@ -17,7 +21,8 @@ import (
 
 func serveCommand() *cobra.Command {
 	var cfg server.Config
-	var verbose bool
+	var verbose, check bool
+	var configFile string
 	defaults := machine.DefaultLimits()
 	rebuildAfter, moveRate, scrubRate := api.Duration(defaults.RebuildAfter), api.Size(defaults.MoveRate), api.Size(defaults.ScrubRate)
 	cmd := &cobra.Command{
@@ -26,28 +31,37 @@ func serveCommand() *cobra.Command {
 
 For a cluster, give every node --cluster and the same --join, then run
 "detq cluster init" once. An empty node that finds a cluster at --join joins it.
-Each flag can also be set as a variable, such as DETQ_DATA.
+A flag beats its variable, such as DETQ_DATA, which beats the --config file.
+SIGHUP reads the users, the certificates and the encryption keys again.
 SIGTERM hands leadership to the other nodes before the process ends.`,
 		Example: `  detq serve
   detq serve --node a --data a --listen 127.0.0.1:4222 --http 127.0.0.1:9324 \
     --cluster 127.0.0.1:6222 --join 127.0.0.1:6222,127.0.0.1:6223,127.0.0.1:6224`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := useConfigFile(configFile, cmd.Flags(), &cfg); err != nil {
+				return usagef("%w", err)
+			}
 			cfg.Logger = newLogger(wantsJSON(cmd), verbose)
 			cfg.RebuildAfter, cfg.MoveRate, cfg.ScrubRate = time.Duration(rebuildAfter), int64(moveRate), int64(scrubRate)
-			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate) <= 0 {
-				return usagef("--rebuild-after, --move-rate and --scrub-rate cannot be turned off; give each a value above zero")
+			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate, int64(cfg.MaxConnections)) <= 0 {
+				return usagef("--rebuild-after, --move-rate, --scrub-rate and --max-connections cannot be turned off; give each a value above zero")
 			}
 			if cfg.NATS != "" && cmd.Flags().Changed("listen") {
 				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server")
+			}
+			if check {
+				return cfg.Check()
 			}
 			return serve(cmd, cfg)
 		},
 	}
 	f := cmd.Flags()
+	f.StringVar(&configFile, "config", "", "TOML file with users, and with any of these flags as keys")
+	f.BoolVar(&check, "check", false, "only check the settings and the files that they name")
 	f.StringVar(&cfg.Data, "data", "detq-data", "data folder")
 	f.StringVar(&cfg.Node, "node", "", "name of this node (default: the data folder's, or one made from its address)")
 	f.StringVar(&cfg.Listen, "listen", defaultAddress, "address for NATS clients")
-	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for /healthz, /readyz and /metrics; "" for none`)
+	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for /healthz, /readyz, /metrics and /ui; "" for none`)
 	f.BoolVar(&cfg.Pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.StringVar(&cfg.Cluster, "cluster", "", "address for peers; needs --join")
 	f.StringSliceVar(&cfg.Join, "join", nil, "the --cluster addresses of all nodes, or of some members, with commas between; with --nats, their names")
@@ -61,11 +75,42 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.Var(sizeFlag{&scrubRate}, "scrub-rate", "bytes a second at which this node checks its files")
 	f.StringVar(&cfg.Advertise, "advertise", "", "this node's address as it stands in --join, if that is not plain")
 	f.StringVar(&cfg.Prefix, "prefix", "detq", "first word of the subjects")
-	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback, with no authentication or encryption")
+	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback without users or a cluster key")
+	f.StringVar(&cfg.TLSCert, "tlscert", "", "this node's certificate, which turns on TLS for clients, HTTP and peers")
+	f.StringVar(&cfg.TLSKey, "tlskey", "", "its private key")
+	f.StringVar(&cfg.TLSCA, "tlsca", "", "certificate that has signed those of the peers, or that of --nats")
+	f.StringVar(&cfg.EncryptionKeyFile, "encryption-key-file", "", "file with a key on each line, the one to use first; it turns on encryption at rest")
+	f.IntVar(&cfg.MaxConnections, "max-connections", 10_000, "of each user to NATS, and of all to HTTP")
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
-		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate")
+		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate",
+		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections")
+	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
+		_ = f.SetAnnotation(name, config.PathMark, []string{}) // It fails only if there is no such flag.
+	}
 	return cmd
+}
+
+// useConfigFile sets the flags that are still open, and has the users read from the file at each reload.
+func useConfigFile(path string, flags *pflag.FlagSet, cfg *server.Config) error {
+	if path == "" {
+		return nil
+	}
+	first, err := config.Read(path, flags)
+	if err != nil {
+		return err
+	}
+	cfg.Users = func() ([]server.User, error) {
+		now, err := config.Read(path, flags)
+		if err != nil {
+			return nil, err
+		}
+		if changed := now.Differences(first); len(changed) > 0 {
+			cfg.Logger.Warn("these settings take effect only at a restart: "+list(changed), "event", "restart_needed")
+		}
+		return now.Users, nil
+	}
+	return first.Apply(flags)
 }
 
 type sizeFlag struct{ *api.Size }
@@ -91,6 +136,8 @@ func newLogger(asJSON, verbose bool) *slog.Logger {
 }
 
 func serve(cmd *cobra.Command, cfg server.Config) error {
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
 	s, err := server.Start(cfg)
 	if err != nil {
 		return err
@@ -98,12 +145,21 @@ func serve(cmd *cobra.Command, cfg server.Config) error {
 	if err := greet(cmd, cfg, s); err != nil {
 		cfg.Logger.Warn("cannot write to standard output", "error", err)
 	}
-	select {
-	case <-cmd.Context().Done():
-		cfg.Logger.Info("stopping")
-	case <-s.Done():
+	for log := cfg.Logger.With("node", s.Name()); ; {
+		select {
+		case <-hangUps:
+			if err := s.Reload(); err != nil {
+				log.Error("the reload has failed, and the node goes on as before", "event", "reload_failed", "error", err)
+			} else {
+				log.Info("reloaded the users, certificates and keys", "event", "reloaded")
+			}
+			continue
+		case <-cmd.Context().Done():
+			log.Info("stopping", "event", "stopping")
+		case <-s.Done():
+		}
+		return s.Stop(context.WithoutCancel(cmd.Context()))
 	}
-	return s.Stop(context.WithoutCancel(cmd.Context()))
 }
 
 // greet says where the node listens and what to type next.
@@ -119,7 +175,7 @@ func greet(cmd *cobra.Command, cfg server.Config, s *server.Server) error {
 		t.linef("detq node %s is running", where.Node)
 		t.linef("  clients\t%s", where.URL)
 		if where.HTTP != "" {
-			t.linef("  http\t%s (/healthz, /readyz, /metrics)", where.HTTP)
+			t.linef("  http\t%s (/healthz, /readyz, /metrics, /ui)", where.HTTP)
 		}
 		if where.Cluster != "" {
 			t.linef("  peers\t%s", where.Cluster)
@@ -131,6 +187,12 @@ func greet(cmd *cobra.Command, cfg server.Config, s *server.Server) error {
 		t.linef("\nNext, in another terminal:")
 		if where.URL != "nats://"+defaultAddress {
 			t.linef("  export NATS_URL=%s", where.URL)
+		}
+		if cfg.TLSCA != "" {
+			t.linef("  export NATS_CA=%s", cfg.TLSCA)
+		}
+		if cfg.Users != nil && cfg.NATS == "" {
+			t.linef("  export NATS_USER=... NATS_PASSWORD=...    # if the config file has users")
 		}
 		if cfg.Prefix != "detq" {
 			t.linef("  export DETQ_PREFIX=%s", cfg.Prefix)

@@ -1,0 +1,216 @@
+// Package config reads the TOML file of "detq serve".
+//
+// Its keys are that command's flags, and its [[users]]. No error quotes a value, since that may be a secret. Start at [Read].
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+	"github.com/spf13/pflag"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/server"
+)
+
+const maxFileBytes = 4 << 20
+
+// PathMark is the annotation of a flag that names a file. In the file, such a name counts from the file's folder.
+const PathMark = "path"
+
+// A File is a config file whose keys are known, and whose values have the right types.
+type File struct {
+	Users []server.User
+
+	path     string
+	settings map[string]setting // By flag.
+	lines    map[place]int
+}
+
+type setting struct {
+	text string // As the flag takes it.
+	line int
+}
+
+// A place is a key at the top of the file, or in a user's table, counted from 1.
+type place struct {
+	user int
+	key  string
+}
+
+// Read reads a file whose keys are the given flags, with _ or - between words.
+func Read(path string, flags *pflag.FlagSet) (*File, error) {
+	file, err := os.Open(path)
+	var text []byte
+	if err == nil {
+		text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+		_ = file.Close() // Nothing was written.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--config: %w; give a file that this node can read", err)
+	}
+	return parse(path, text, flags)
+}
+
+func parse(path string, text []byte, flags *pflag.FlagSet) (*File, error) {
+	f := &File{path: path, settings: map[string]setting{}}
+	if text = bytes.TrimPrefix(text, []byte("\ufeff")); len(text) > maxFileBytes || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return nil, fmt.Errorf("%s is not UTF-8 text of up to %s; save it as UTF-8", path, api.Size(maxFileBytes))
+	}
+	var document map[string]any
+	if err := toml.Unmarshal(text, &document); err != nil {
+		return nil, f.syntaxError(err)
+	}
+	f.lines = linesOf(text)
+	for _, key := range f.inOrder(0, document) {
+		if err := f.take(key, document[key], flags); err != nil {
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+func (f *File) syntaxError(err error) error {
+	const advice = `write each line as key = "text", a number, true, false or ["a", "list"], and each key once`
+	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, column := bad.Position()
+		return f.errorf(line, "column %d is not valid TOML; %s", column, advice)
+	}
+	return fmt.Errorf("%s: %w; %s", f.path, err, advice) // These name only keys.
+}
+
+func (f *File) errorf(line int, format string, args ...any) error {
+	return fmt.Errorf("%s, line %d: %s", f.path, line, fmt.Sprintf(format, args...))
+}
+
+func linesOf(text []byte) map[place]int {
+	lines, users, in := map[place]int{}, 0, 0
+	var p unstable.Parser
+	for p.Reset(text); p.NextExpression(); {
+		e := p.Expression()
+		keys := e.Key()
+		keys.Next()
+		at := place{in, string(keys.Node().Data)}
+		if e.Kind != unstable.KeyValue {
+			if at.user, in = 0, -1; at.key == "users" {
+				users, in = users+1, users+1
+			}
+		}
+		lines[at] = cmp.Or(lines[at], p.Shape(keys.Node().Raw).Start.Line)
+	}
+	return lines
+}
+
+func (f *File) line(user int, key string) int {
+	return cmp.Or(f.lines[place{user, key}], f.lines[place{0, "users"}])
+}
+
+func (f *File) inOrder(user int, table map[string]any) []string {
+	return slices.SortedFunc(maps.Keys(table), func(a, b string) int { return cmp.Or(f.line(user, a)-f.line(user, b), cmp.Compare(a, b)) })
+}
+
+func flagOf(key string, flags *pflag.FlagSet) *pflag.Flag {
+	if flag := flags.Lookup(strings.ReplaceAll(key, "_", "-")); flag != nil && !slices.Contains([]string{"config", "check", "help"}, flag.Name) {
+		return flag
+	}
+	return nil
+}
+
+func (f *File) unknown(line int, key string, valid []string) error {
+	nearest := slices.MinFunc(valid, func(a, b string) int {
+		typed := strings.ToLower(key[:min(len(key), 64)])
+		return levenshtein.ComputeDistance(typed, a) - levenshtein.ComputeDistance(typed, b)
+	})
+	return f.errorf(line, "there is no key %s; the nearest is %q", api.Quote(key), nearest)
+}
+
+func (f *File) take(key string, value any, flags *pflag.FlagSet) error {
+	flag, line := flagOf(key, flags), f.line(0, key)
+	if key == "users" {
+		return f.takeUsers(value, flags)
+	} else if flag == nil {
+		valid := []string{"users"}
+		flags.VisitAll(func(other *pflag.Flag) {
+			if flagOf(other.Name, flags) != nil {
+				valid = append(valid, strings.ReplaceAll(other.Name, "-", "_"))
+			}
+		})
+		return f.unknown(line, key, valid)
+	}
+	text, want := spell(value, flag.Value.Type())
+	if _, twice := f.settings[flag.Name]; twice {
+		return f.errorf(line, "%s is given twice; give it once", key)
+	} else if want != "" {
+		return f.errorf(line, "%s must be %s", key, want)
+	} else if flag.Annotations[PathMark] != nil {
+		text = f.resolve(text)
+	}
+	f.settings[flag.Name] = setting{text, line}
+	return nil
+}
+
+// spell returns a value as a flag of some type takes it, or else what the value should be.
+func spell(value any, kind string) (text, want string) {
+	switch v := value.(type) {
+	case bool:
+		if kind == "bool" {
+			return strconv.FormatBool(v), ""
+		}
+	case int64:
+		if kind == "int" || kind == "size" {
+			return strconv.FormatInt(v, 10), ""
+		}
+	case string:
+		if kind != "bool" && kind != "int" {
+			return v, ""
+		}
+	default:
+		if list, ok := texts(value); ok && kind == "stringSlice" {
+			return strings.Join(list, ","), ""
+		}
+	}
+	return "", cmp.Or(map[string]string{"bool": "true or false", "int": "a number", "stringSlice": `a list, such as ["a", "b"]`}[kind], "text in quotes")
+}
+
+func (f *File) resolve(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+// Apply sets the flags that nothing has set so far.
+func (f *File) Apply(flags *pflag.FlagSet) error {
+	for _, name := range slices.Sorted(maps.Keys(f.settings)) {
+		if s, flag := f.settings[name], flags.Lookup(name); !flag.Changed && flags.Set(name, s.text) != nil {
+			return f.errorf(s.line, `%s is not a %s; see: detq serve --help`, name, flag.Value.Type())
+		}
+	}
+	return nil
+}
+
+// Differences returns the flags to which another file gives other values.
+func (f *File) Differences(other *File) (names []string) {
+	for _, settings := range []map[string]setting{f.settings, other.settings} {
+		for name := range settings {
+			if f.settings[name].text != other.settings[name].text {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -1,0 +1,73 @@
+package config
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/detq/detq/server"
+)
+
+var userKeys = []string{"name", "secret", "secret_file", "publish", "consume", "admin", "monitor"}
+
+func texts(value any) (list []string, ok bool) {
+	items, ok := value.([]any)
+	for _, item := range items {
+		text, isText := item.(string)
+		list, ok = append(list, text), ok && isText
+	}
+	return list, ok
+}
+
+func (f *File) takeUsers(value any, flags *pflag.FlagSet) error {
+	tables, ok := value.([]any)
+	for i := 0; i < len(tables) && ok; i++ {
+		var table map[string]any
+		table, ok = tables[i].(map[string]any)
+		f.Users = append(f.Users, server.User{})
+		for _, key := range f.inOrder(i+1, table) {
+			if err := f.takeField(&f.Users[i], f.line(i+1, key), key, table[key], flags); err != nil {
+				return err
+			}
+		}
+	}
+	if !ok {
+		return f.errorf(f.line(0, "users"), "begin each user with a line [[users]], in double brackets")
+	}
+	return nil
+}
+
+func (f *File) takeField(u *server.User, line int, key string, value any, flags *pflag.FlagSet) error {
+	const topics = `a list of topics, such as ["orders", "orders.>"]`
+	ok, want := false, "text in quotes"
+	switch key {
+	case "name":
+		u.Name, ok = value.(string)
+	case "secret":
+		u.Secret, ok = value.(string)
+	case "secret_file", "secret-file":
+		u.SecretFile, ok = value.(string)
+		u.SecretFile = f.resolve(u.SecretFile)
+	case "publish":
+		u.Publish, ok = texts(value)
+		want = topics
+	case "consume":
+		u.Consume, ok = texts(value)
+		want = topics
+	case "admin":
+		if u.Admin, ok = value.(bool); !ok {
+			u.AdminTopics, ok = texts(value)
+		}
+		want = "true, false or " + topics
+	case "monitor":
+		u.Monitor, ok = value.(bool)
+		want = "true or false"
+	default:
+		if flagOf(key, flags) != nil {
+			return f.errorf(line, "%s is no key of a user; move it above the first [[users]]", key)
+		}
+		return f.unknown(line, key, userKeys)
+	}
+	if !ok {
+		return f.errorf(line, "%s must be %s", key, want)
+	}
+	return nil
+}

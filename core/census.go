@@ -1,0 +1,114 @@
+package core
+
+import (
+	"time"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Bounds on the reads of the disk for messages' ages. Past them, ages are rougher.
+const maxAgeReadsPerCensus, maxAgeReadsPerLeader = 64, 16
+
+// records are what has happened in a topic's partitions while this node has led them.
+type records struct {
+	published uint64
+	groups    map[wire.GroupID]wire.Activity
+}
+
+// A sighting is a message whose stamp has been read.
+type sighting struct {
+	offset wire.Offset
+	stamp  wire.Stamp
+}
+
+// harvest moves what the queue has counted into the broker's records.
+func (p *partition) harvest() {
+	b := p.broker
+	r := b.records[p.topic.ID]
+	if r == nil {
+		r = &records{groups: map[wire.GroupID]wire.Activity{}}
+		b.records[p.topic.ID] = r
+	}
+	r.published += p.queue.TakeActivity(func(id wire.GroupID, a wire.Activity) {
+		if p.topic.GroupByID(id) != nil {
+			r.groups[id] = r.groups[id].Plus(a)
+		}
+	})
+}
+
+// pruneRecords forgets what has been deleted.
+func (b *Broker) pruneRecords(topic *catalog.Topic) {
+	if r := b.records[topic.ID]; r != nil {
+		kept := map[wire.GroupID]wire.Activity{}
+		for _, g := range topic.Groups {
+			kept[g.ID] = r.groups[g.ID]
+		}
+		r.groups = kept
+	}
+}
+
+// Census returns the figures of what this node leads, or has led. It waits for nothing, so it works when the disk does not.
+func (b *Broker) Census() *wire.Tally {
+	tally, records := &wire.Tally{}, map[wire.TopicID]*records{}
+	for _, topic := range b.catalog.Topics() {
+		t := wire.TopicTally{Topic: topic.ID, Groups: make([]wire.GroupTally, len(topic.Groups))}
+		for i := range topic.Placement {
+			if p := b.partitions[wire.ShardOf(topic.ID, wire.Partition(i))]; p != nil && p.leader != nil {
+				p.harvest()
+				p.leader.count(&t, topic)
+			}
+		}
+		if r := b.records[topic.ID]; r != nil && !topic.Deleted {
+			for i, g := range topic.Groups {
+				t.Groups[i].Group, t.Groups[i].Activity = g.ID, r.groups[g.ID]
+			}
+			t.Published, records[topic.ID] = r.published, r
+			tally.Topics = append(tally.Topics, t)
+		}
+	}
+	b.records, b.ageReads = records, 0
+	return tally
+}
+
+func (l *leader) count(t *wire.TopicTally, topic *catalog.Topic) {
+	now, _ := l.now()
+	stats := l.queue.Stats(0, now)
+	t.Led, t.Lag = t.Led+1, max(t.Lag, l.replica.Lag())
+	t.Messages, t.Bytes, t.Outbox = t.Messages+uint64(stats.Next-stats.First), t.Bytes+stats.Bytes, t.Outbox+stats.Outbox
+	if len(l.replica.InSync()) < l.replica.Voters() {
+		t.UnderReplicated++
+	}
+	before := l.oldest
+	l.oldest = map[wire.GroupID]sighting{}
+	for i, g := range topic.Groups {
+		depth := l.queue.Depth(g.ID, now)
+		counted := wire.GroupTally{Ready: depth.Ready, Leased: depth.Leased, Waiting: depth.Waiting, DeadPending: depth.DeadPending}
+		if l.queue.Has(g.ID) && depth.Oldest < stats.Next {
+			l.oldest[g.ID] = before[g.ID]
+			counted.OldestAge = time.Duration(now - l.stampOf(g.ID, depth.Oldest))
+		}
+		t.Groups[i].Add(counted)
+	}
+}
+
+// stampOf returns when a group's oldest message was stored. If that takes a read of the disk, it
+// returns the latest time known to be no later, and the next census has the result of the read.
+func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
+	b := l.broker
+	if before := l.ageReads; l.oldest[group].offset != offset && b.ageReads < maxAgeReadsPerCensus && before < maxAgeReadsPerLeader {
+		l.ageReads++
+		b.cfg.Store.Read(l.shard, store.Query{From: offset, Count: 1}, func(batches []wire.Batch, _ error) {
+			if l.ageReads--; len(batches) > 0 {
+				l.oldest[group] = sighting{batches[0].First, batches[0].Stamp}
+			}
+		})
+		b.ageReads += l.ageReads - before // One from memory is over by now.
+	}
+	stamp := l.queue.StampBefore(offset)
+	if seen := l.oldest[group]; seen.offset <= offset {
+		stamp = max(stamp, seen.stamp)
+	}
+	return stamp
+}

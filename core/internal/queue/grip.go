@@ -1,0 +1,77 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/wire"
+)
+
+// maxGrips bounds the backups under way. Past it, one that has ended is forgotten, or else the new one is refused.
+const maxGrips = 8
+
+// A grip is a backup's hold on the partition. While all outboxes are frozen, no message passes
+// from one partition to another, so states that are taken at different moments fit together.
+type grip struct {
+	backup       wire.BackupID
+	since, until wire.Stamp
+	step         wire.SaveStep // Freeze, Thaw or Unpin. It only advances, so late copies of a command do no harm.
+}
+
+func (g *grip) Code(c *wire.Codec) {
+	wire.Fixed(c, &g.backup)
+	wire.Int(c, &g.since)
+	wire.Int(c, &g.until)
+	wire.Uint(c, &g.step)
+}
+
+type grips []grip
+
+func (gs *grips) expire(now wire.Stamp) {
+	*gs = slices.DeleteFunc(*gs, func(g grip) bool { return g.until <= now })
+}
+
+func (gs grips) lapse() wire.Stamp {
+	first := Never
+	for _, g := range gs {
+		first = min(first, g.until)
+	}
+	return first
+}
+
+func (gs grips) before(step wire.SaveStep) bool {
+	return slices.ContainsFunc(gs, func(g grip) bool { return g.step < step })
+}
+
+// Frozen reports whether a backup holds the outbox still.
+func (q *Queue) Frozen() bool { return q.grips.before(wire.Thaw) }
+
+// FrozenBy reports whether the grip that a step names has held the outbox still since it began.
+func (q *Queue) FrozenBy(step *wire.Save) bool {
+	return slices.ContainsFunc(q.grips, func(g grip) bool { return g.backup == step.Backup && g.since == step.Since && g.step == wire.Freeze })
+}
+
+func (q *Queue) save(cmd *wire.Save) wire.Result {
+	i := slices.IndexFunc(q.grips, func(g grip) bool { return g.backup == cmd.Backup })
+	if i < 0 && cmd.Step == wire.Freeze {
+		if ended := slices.IndexFunc(q.grips, func(g grip) bool { return g.step == wire.Unpin }); len(q.grips) >= maxGrips && ended >= 0 {
+			q.grips = slices.Delete(q.grips, ended, ended+1)
+		} else if len(q.grips) >= maxGrips {
+			return &wire.Failed{Cause: wire.BackupsFull}
+		}
+		q.Marks.Reach(mark.OutboxFrozen)
+		i, q.grips = len(q.grips), append(q.grips, grip{backup: cmd.Backup, since: q.now, step: wire.Freeze})
+	}
+	// Letting go needs no proof: the answer to the freeze may have been lost.
+	if i < 0 || cmd.Step != wire.Freeze && cmd.Step != wire.Unpin && cmd.Since != q.grips[i].since {
+		return &wire.Saved{}
+	}
+	g := &q.grips[i]
+	if g.until = q.now.Add(wire.BackupLease); cmd.Step == wire.Thaw || cmd.Step == wire.Unpin {
+		g.step = max(g.step, cmd.Step)
+	}
+	return &wire.Saved{Since: g.since}
+}
+
+// Ungrip is for a queue that has been restored from a backup.
+func (q *Queue) Ungrip() { q.grips = nil }

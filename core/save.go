@@ -1,0 +1,72 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// A savedState is a partition's state, kept while a backup fetches it in parts.
+type savedState struct {
+	wire.Saved
+	backup wire.BackupID
+	whole  []byte
+}
+
+func (l *leader) save(c caller, op *wire.Save) {
+	switch op.Step {
+	case wire.SaveState:
+		l.afterBarrier(func() { l.broker.answer(c, l.statePart(op)) })
+	case wire.SaveMessages:
+		until := min(op.Until, l.queue.Next())
+		if op.From >= until {
+			l.broker.answer(c, &wire.Messages{})
+			return
+		}
+		run := wire.Run{Delivery: wire.Delivery{Offset: op.From}, Count: int(min(until-op.From, api.MaxMessages))}
+		l.gather([]wire.Run{run}, l.broker.cfg.Limits.ReplyBytes, l.answerMessages(c, &wire.Messages{}))
+	default:
+		l.submit(c, op.Request, nil, op)
+	}
+}
+
+func (l *leader) statePart(op *wire.Save) *wire.Saved {
+	if !l.queue.FrozenBy(op) {
+		return &wire.Saved{}
+	}
+	i := slices.IndexFunc(l.states, func(s savedState) bool { return s.backup == op.Backup && s.Since == op.Since })
+	if i < 0 {
+		i, l.states = len(l.states), append(l.states, savedState{
+			Saved:  wire.Saved{Since: op.Since, Index: l.replica.Applied(), First: max(l.queue.Kept(), l.broker.cfg.Store.First(l.shard)), Next: l.queue.Next()},
+			backup: op.Backup, whole: slices.Concat(l.queue.Freeze()()...),
+		})
+	}
+	return wire.PartOf(l.states[i].Saved, l.states[i].whole, op.At, l.broker.cfg.Limits.ReplyBytes)
+}
+
+// forgetStates keeps no more of them than there are grips.
+func (l *leader) forgetStates() {
+	l.states = slices.DeleteFunc(l.states, func(s savedState) bool { return !l.queue.FrozenBy(&wire.Save{Backup: s.backup, Since: s.Since}) })
+}
+
+// Revive returns the state with which a partition goes on in a new cluster, from the one in a backup,
+// or from none. It has the messages from first to next. See [queue.Queue.Recover] for the epoch.
+func Revive(limits machine.Limits, state []byte, epoch wire.Revision, first, next wire.Offset) ([][]byte, error) {
+	q := queue.New(limits)
+	if state != nil {
+		var err error
+		if q, err = queue.Restore(limits, state); err != nil {
+			return nil, err
+		}
+	}
+	if q.Next() != next {
+		return nil, fmt.Errorf("%w: a state ends at offset %d, and its messages at %d", wire.ErrMalformed, q.Next(), next)
+	}
+	q.Ungrip()
+	q.Recover(epoch, first, next)
+	return q.Freeze()(), nil
+}

@@ -1,0 +1,200 @@
+package frontend
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/vault"
+	"github.com/detq/detq/internal/wire"
+)
+
+// laggardWarning is how long the front ends' keys may differ before that is logged, and again.
+const laggardWarning = time.Minute
+
+// crypt follows the catalogue's ring. Encryption begins, and a key is rotated, when every front end
+// wants the same key: sooner would lock some of them out. A cluster that has had no topic does not wait to begin.
+type crypt struct {
+	keys   vault.Masters
+	ring   *vault.Ring
+	vault  *vault.Vault // Nil without a ring, and while locked.
+	locked *api.Error
+
+	proposing bool
+	held      []heldRequest // Until encryption begins, in order. The pools bound them.
+	warnAt    machine.Instant
+}
+
+type heldRequest struct {
+	request
+	what api.Request
+}
+
+// SetKeys replaces the master keys.
+func (f *Frontend) SetKeys(keys vault.Masters) {
+	f.crypt.keys, f.crypt.ring = keys, nil
+	f.followRing()
+}
+
+// Locked returns why this node cannot read or write messages, if it lacks the key.
+func (f *Frontend) Locked() *api.Error { return f.crypt.locked }
+
+func (f *Frontend) whyLocked() *api.Error {
+	if f.crypt.locked != nil {
+		return f.crypt.locked
+	}
+	return api.Unavailable.Errorf("this node has yet to hear of a new encryption key (%s); try again, or on another node", f.health(nil, 0))
+}
+
+func (f *Frontend) followRing() {
+	c, cat := &f.crypt, f.meta.Catalog()
+	if cat.Ring.Rotations() != c.ring.Rotations() {
+		var err error
+		c.ring, c.locked = cat.Ring, nil
+		if c.vault, err = vault.Open(c.ring, c.keys, f.env.Rand); err == nil {
+			f.env.Notef(slog.LevelInfo, "encrypting", "messages are encrypted under key %s", c.ring.Master)
+		} else if c.locked = api.NoKey.Errorf("%v", err); cat.Member(f.env.Self).Roles.Has(wire.FrontendRole) {
+			f.env.Notef(slog.LevelError, "key_missing", "%v", err)
+		}
+	}
+	if len(c.held) > 0 && !f.aboutToEncrypt() {
+		held := c.held
+		c.held = nil
+		for _, h := range held {
+			if !f.holdForKeys(h.request, h.what) {
+				f.serve(h.request, h.what)
+			}
+		}
+	}
+}
+
+// laggards returns the other front ends that do not want this node's key.
+func (f *Frontend) laggards() (names []string) {
+	for _, m := range f.meta.Catalog().Members {
+		if m.Present() && m.ID != f.env.Self && m.Roles.Has(wire.FrontendRole) && m.Key != f.crypt.keys.Wanted() {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
+func (f *Frontend) aboutToEncrypt() bool {
+	return f.crypt.ring == nil && len(f.crypt.keys) > 0 && (f.meta.Catalog().LastTopic == 0 || len(f.laggards()) == 0)
+}
+
+// holdForKeys keeps or refuses a request that needs a key which this node lacks, and reports whether it did.
+func (f *Frontend) holdForKeys(r request, what api.Request) bool {
+	switch req := what.(type) {
+	case *api.Save, *api.Survey:
+		return false
+	case *api.Admin:
+		if req.Key == nil {
+			return false
+		}
+	}
+	switch c := &f.crypt; {
+	case c.locked != nil:
+		f.finish(r, c.locked)
+	case len(c.held) > 0 || f.aboutToEncrypt():
+		c.held = append(c.held, heldRequest{r, what})
+	default:
+		return false
+	}
+	return true
+}
+
+func (f *Frontend) tickCrypt() {
+	c := &f.crypt
+	for ; len(c.held) > 0 && f.env.Now >= c.held[0].deadline; c.held = c.held[1:] {
+		f.finish(c.held[0].request, api.Unavailable.Errorf("encryption cannot begin without the node manager (%s); nothing was changed. "+
+			"Start any node that is down", f.health(nil, 0)))
+	}
+	serves := f.meta.Catalog().Member(f.env.Self).Roles.Has(wire.FrontendRole)
+	if !serves || len(c.keys) == 0 || c.locked != nil || c.proposing || c.ring != nil && c.ring.Master == c.keys.Wanted() {
+		return
+	}
+	switch laggards := f.laggards(); {
+	case (len(laggards) == 0 || f.aboutToEncrypt()) && c.ring.Rotations() < vault.MaxRotations:
+		f.proposeRing()
+	case f.env.Now >= c.warnAt:
+		c.warnAt = f.env.Now.Add(laggardWarning)
+		f.env.Notef(slog.LevelWarn, "key_not_in_use", "the encryption key %s is not in use yet; make it the first in the key files of the nodes %q, "+
+			"or remove them. A cluster can have %d keys in its life", c.keys.Wanted(), laggards, vault.MaxRotations)
+	}
+}
+
+func (f *Frontend) proposeRing() {
+	c := &f.crypt
+	next, _ := c.keys.Rotate(c.ring, f.env.Rand) // The vault is not locked, so the keys open the ring.
+	op := &wire.Admin{Request: f.requestID("", nil), Command: api.MustMarshal(catalog.Command{Action: catalog.Rekey, Ring: next})}
+	c.proposing = true
+	f.env.Reach(mark.RingProposed)
+	f.start(&call{op: always(op), deadline: f.env.Now.Add(f.limits.Patience), done: func(result wire.Result, err *api.Error) {
+		if done, err := verdict(result, err); err == nil {
+			f.await(done.Revision, f.env.Now.Add(f.limits.Patience), func(bool) { c.proposing = false })
+		} else {
+			c.proposing = false
+		}
+	}})
+}
+
+// sealBatch returns an SDK's batch as brokers get it.
+func (f *Frontend) sealBatch(batch wire.Publish) *wire.Publish {
+	const usualGrowth = 48
+	if f.crypt.vault == nil {
+		return &batch
+	}
+	var codec wire.Codec
+	var record wire.Record
+	sealed := make(wire.Records, 0, len(batch.Records)+usualGrowth*batch.Count)
+	for _, raw := range (wire.Batch{Count: batch.Count, Records: batch.Records}).All() {
+		record = wire.Record{}
+		_ = codec.Decode(raw, &record) // It has been validated.
+		f.scratch = f.crypt.vault.Append(f.scratch[:0], &record)
+		sealed = sealed.Append(f.scratch)
+	}
+	batch.Records = sealed
+	return &batch
+}
+
+// finishGroup answers with a group's description. Its keys and reasons are for those who may consume,
+// and brokers know only the tags of encrypted keys, so those messages are read.
+func (f *Frontend) finishGroup(r request, topic *catalog.Topic, info *api.GroupInfo) {
+	const withheld = "(hidden)"
+	open := 1
+	answered := func() {
+		if open--; open == 0 {
+			f.finish(r, info)
+		}
+	}
+	for i := range info.Blocked {
+		b, sees := &info.Blocked[i], r.grants.SeesKeys(topic.Name)
+		reason, err := f.crypt.vault.OpenText(b.Reason)
+		if b.Reason = reason; err != nil || !sees && reason != "" {
+			b.Reason = withheld
+		}
+		tagged := vault.IsHidden(b.Key)
+		if tagged || !sees && b.Key != "" {
+			b.Key = withheld
+		}
+		if !tagged || !sees {
+			continue
+		}
+		open++
+		read := &wire.Read{From: b.Offset, Max: 1}
+		f.start(&call{topic: topic, partition: b.Partition, op: always(read), deadline: f.env.Now.Add(progressWait), done: func(result wire.Result, err *api.Error) {
+			if got, err := expect[*wire.Messages](result, err); err == nil {
+				if opened, ok := f.messages(topic, b.Partition, nil, got).(*api.Messages); ok &&
+					slices.ContainsFunc(opened.Messages, func(m api.Message) bool { return m.Offset == b.Offset }) {
+					b.Key = opened.Messages[0].Key
+				}
+			}
+			answered()
+		}})
+	}
+	answered()
+}

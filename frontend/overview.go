@@ -1,0 +1,89 @@
+package frontend
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+const censusWait = time.Second
+
+// overview asks each node, not each partition, so that looking wakes none that rests.
+func (f *Frontend) overview(r request, req *api.Survey) {
+	cat := f.meta.Catalog()
+	view := &api.Overview{Node: cat.Member(f.env.Self).Name, Cluster: f.clusterInfo(), Silent: []string{}, Topics: []api.TopicFigures{}}
+	hideShards(view.Cluster, r.grants)
+	topics := slices.DeleteFunc(cat.Topics(), func(t *catalog.Topic) bool { return t.Deleted || !r.grants.Sees(t.Name) })
+	for _, t := range topics {
+		view.Topics = append(view.Topics, f.blankFigures(t))
+	}
+	open := 1
+	answered := func() {
+		if open--; open == 0 {
+			slices.Sort(view.Silent)
+			slices.SortFunc(view.Topics, func(a, b api.TopicFigures) int { return cmp.Compare(a.Name, b.Name) })
+			f.finish(r, view)
+		}
+	}
+	for _, m := range cat.Members {
+		switch {
+		case !m.Present() || req.Local && m.ID != f.env.Self:
+		case !f.pulse.Alive(m.ID):
+			view.Silent = append(view.Silent, m.Name)
+		default:
+			open++
+			f.start(&call{node: m.ID, op: always(&wire.Census{}), deadline: f.env.Now.Add(censusWait), done: func(result wire.Result, err *api.Error) {
+				if tally, err := expect[*wire.Tally](result, err); err == nil {
+					addTally(view, topics, m.Name, tally)
+				} else {
+					view.Silent = append(view.Silent, m.Name)
+				}
+				answered()
+			}})
+		}
+	}
+	answered()
+}
+
+func (f *Frontend) blankFigures(t *catalog.Topic) api.TopicFigures {
+	figures := api.TopicFigures{Name: t.Name, Partitions: len(t.Placement), Leaders: map[string]uint64{}, Groups: make([]api.GroupFigures, len(t.Groups))}
+	for p := range t.Placement {
+		if leader, _ := f.meta.Leader(wire.ShardOf(t.ID, wire.Partition(p))); leader == 0 {
+			figures.Leaderless++
+		}
+	}
+	for i, g := range t.Groups {
+		figures.Groups[i] = api.GroupFigures{Name: g.Name, Paused: g.Paused}
+	}
+	return figures
+}
+
+// addTally adds a node's figures to a view, whose topics and groups are still in the order of their ids.
+func addTally(view *api.Overview, topics []*catalog.Topic, node string, tally *wire.Tally) {
+	for _, t := range tally.Topics {
+		i, found := slices.BinarySearchFunc(topics, t.Topic, func(t *catalog.Topic, id wire.TopicID) int { return cmp.Compare(t.ID, id) })
+		if !found {
+			continue
+		}
+		sum := &view.Topics[i]
+		if t.Led > 0 {
+			sum.Leaders[node] = t.Led
+		}
+		sum.UnderReplicated, sum.ReplicaLag = sum.UnderReplicated+t.UnderReplicated, max(sum.ReplicaLag, t.Lag)
+		sum.Messages, sum.Bytes, sum.Outbox, sum.Published = sum.Messages+t.Messages, sum.Bytes+t.Bytes, sum.Outbox+t.Outbox, sum.Published+t.Published
+		for _, g := range t.Groups {
+			if j, found := slices.BinarySearchFunc(topics[i].Groups, g.Group, func(g catalog.Group, id wire.GroupID) int { return cmp.Compare(g.ID, id) }); found {
+				addGroup(&sum.Groups[j], g)
+			}
+		}
+	}
+}
+
+func addGroup(sum *api.GroupFigures, g wire.GroupTally) {
+	sum.Ready, sum.Leased, sum.Waiting, sum.DeadPending = sum.Ready+g.Ready, sum.Leased+g.Leased, sum.Waiting+g.Waiting, sum.DeadPending+g.DeadPending
+	sum.OldestAgeSeconds, sum.Activity = max(sum.OldestAgeSeconds, seconds(g.OldestAge)), sum.Plus(g.Activity)
+}

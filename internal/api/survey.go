@@ -1,0 +1,48 @@
+package api
+
+import "github.com/detq/detq/internal/wire"
+
+// Survey asks for the figures of all topics and groups that the user sees. Only a node's HTTP routes send it.
+type Survey struct {
+	Local bool // Only of what this node leads, or has led.
+}
+
+// TopicName implements [Request].
+func (*Survey) TopicName() string { return "" }
+
+// Overview answers a [Survey].
+type Overview struct {
+	Node    string         `json:"node"`
+	Cluster *ClusterInfo   `json:"cluster"`
+	Silent  []string       `json:"silent"` // Members that the figures lack.
+	Topics  []TopicFigures `json:"topics"`
+}
+
+func (*Overview) response() {}
+
+// TopicFigures sum the partitions whose leaders have answered.
+type TopicFigures struct {
+	Name            string            `json:"name"`
+	Partitions      int               `json:"partitions"`
+	Leaders         map[string]uint64 `json:"leaders"`    // How many each node leads.
+	Leaderless      int               `json:"leaderless"` // As this node sees it.
+	UnderReplicated uint64            `json:"under_replicated"`
+	ReplicaLag      wire.Index        `json:"replica_lag"`
+	Messages        uint64            `json:"messages"`
+	Bytes           uint64            `json:"bytes"`
+	Outbox          uint64            `json:"outbox"`
+	Published       uint64            `json:"published"`
+	Groups          []GroupFigures    `json:"groups"`
+}
+
+// GroupFigures are to a group what [TopicFigures] are to a topic.
+type GroupFigures struct {
+	Name             string  `json:"name"`
+	Paused           bool    `json:"paused"`
+	Ready            uint64  `json:"ready"`
+	Leased           uint64  `json:"leased"`
+	Waiting          uint64  `json:"waiting"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	DeadPending      uint64  `json:"dead_letters_pending"`
+	wire.Activity
+}

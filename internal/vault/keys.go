@@ -1,0 +1,155 @@
+// Package vault seals messages before they leave a front end, and opens them again.
+//
+// An operator's master key wraps a [Ring], which the catalogue holds. The ring has a key
+// for tags, and a data key for each rotation. So a rotation rewrites no message, and the
+// old master key can go at once. All is AES-256-GCM, HKDF and HMAC with SHA-256. Start at [Open].
+package vault
+
+import (
+	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	keyBytes   = 32
+	nonceBytes = 12
+	maxMasters = 16
+	// MaxRotations bounds a ring, which every node holds.
+	MaxRotations = 4096
+)
+
+// A KeyID names a master key, and tells nothing of it.
+type KeyID string
+
+// Masters are an operator's keys, the wanted one first. They print as their ids.
+type Masters []master
+
+type master struct {
+	id   KeyID
+	aead cipher.AEAD
+}
+
+// ParseMasters reads a key file: a key on each line, or else 32 raw bytes. Its errors quote nothing of it.
+func ParseMasters(file []byte) (masters Masters, err error) {
+	const advice = "make one with: openssl rand -hex 32"
+	if len(file) == keyBytes && !utf8.Valid(file) {
+		return Masters{newMaster(file)}, nil
+	}
+	for i, line := range bytes.Split(bytes.TrimPrefix(file, []byte("\ufeff")), []byte("\n")) {
+		switch line = bytes.TrimSpace(line); {
+		case len(line) == 0 || line[0] == '#':
+		case len(line) < keyBytes || bytes.ContainsFunc(line, func(r rune) bool { return r <= ' ' || r > '~' }):
+			return nil, fmt.Errorf("line %d is not a key, which has %d or more ASCII characters and no spaces; %s", i+1, keyBytes, advice)
+		default:
+			masters = append(masters, newMaster(line))
+		}
+	}
+	if len(masters) == 0 || len(masters) > maxMasters {
+		return nil, fmt.Errorf("it has %d keys, and may have 1 to %d; %s", len(masters), maxMasters, advice)
+	}
+	return masters, nil
+}
+
+func newMaster(secret []byte) master {
+	return master{KeyID(hex.EncodeToString(derive(secret, nil, "detq key id v1")[:6])), newAEAD(derive(secret, nil, "detq master key v1"))}
+}
+
+// Wanted returns the key that the ring should be wrapped with, or "" if there are no keys.
+func (ms Masters) Wanted() KeyID {
+	if len(ms) == 0 {
+		return ""
+	}
+	return ms[0].id
+}
+
+func (ms Masters) String() string {
+	ids := make([]string, len(ms))
+	for i, m := range ms {
+		ids[i] = string(m.id)
+	}
+	return strings.Join(ids, ", ")
+}
+
+// A Ring is a cluster's keys, wrapped. It is never changed in place.
+type Ring struct {
+	Master   KeyID  `json:"master"`
+	DataKeys int    `json:"data_keys"`
+	Wrapped  []byte `json:"wrapped"` // A nonce, then sealed: the key for tags, and the data keys, oldest first.
+}
+
+// Rotations counts the data keys. A nil Ring has none.
+func (r *Ring) Rotations() int {
+	if r == nil {
+		return 0
+	}
+	return r.DataKeys
+}
+
+// ErrNoKey reports that no master key opens a ring. That is never damage.
+var ErrNoKey = errors.New("the messages are encrypted")
+
+// Check returns an error unless the keys open a ring. Any keys will do for none.
+func (ms Masters) Check(ring *Ring) (err error) {
+	if ring != nil {
+		_, err = ms.unwrap(ring)
+	}
+	return err
+}
+
+func (ms Masters) unwrap(ring *Ring) ([]byte, error) {
+	if len(ms) == 0 {
+		return nil, fmt.Errorf("%w with key %s, and this node has no key; start it with --encryption-key-file", ErrNoKey, ring.Master)
+	}
+	if i := slices.IndexFunc(ms, func(m master) bool { return m.id == ring.Master }); i >= 0 && len(ring.Wrapped) > nonceBytes {
+		if keys, err := ms[i].aead.Open(nil, ring.Wrapped[:nonceBytes], ring.Wrapped[nonceBytes:], nil); err == nil && len(keys) >= 2*keyBytes {
+			return keys, nil
+		}
+	}
+	return nil, fmt.Errorf("%w with key %s, and this node's --encryption-key-file has only %s; add that key to the file", ErrNoKey, ring.Master, ms)
+}
+
+// Rotate returns the ring that follows another, or nil: it has one more data key, and is wrapped with the wanted master key.
+func (ms Masters) Rotate(ring *Ring, random *rand.Rand) (*Ring, error) {
+	keys := randomBytes(random, keyBytes)
+	if ring != nil {
+		var err error
+		if keys, err = ms.unwrap(ring); err != nil {
+			return nil, err
+		}
+	}
+	nonce := randomBytes(random, nonceBytes)
+	return &Ring{ms.Wanted(), ring.Rotations() + 1, ms[0].aead.Seal(nonce, nonce, append(keys, randomBytes(random, keyBytes)...), nil)}, nil
+}
+
+// randomBytes relies on a node's source being ChaCha8, which in production is seeded by the system.
+func randomBytes(random *rand.Rand, n int) []byte {
+	data := make([]byte, n)
+	for i := range data {
+		data[i] = byte(random.Uint64())
+	}
+	return data
+}
+
+func derive(secret, salt []byte, purpose string) []byte {
+	return must(hkdf.Key(sha256.New, secret, salt, purpose, keyBytes))
+}
+
+func newAEAD(key []byte) cipher.AEAD { return must(cipher.NewGCM(must(aes.NewCipher(key)))) }
+
+// must is for calls that fail only on sizes, which are constants here.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(fmt.Sprintf("vault: %v", err))
+	}
+	return v
+}

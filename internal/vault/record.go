@@ -1,0 +1,92 @@
+package vault
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+// hidden begins a tag or a sealed text. No client's text does, since it is not UTF-8.
+const hidden = "\xff"
+
+const tagBytes = 15
+
+// IsHidden reports whether a text is a tag or sealed.
+func IsHidden(text string) bool { return strings.HasPrefix(text, hidden) }
+
+// KeyTag returns what brokers compare in place of a key. It outlasts rotations.
+func (v *Vault) KeyTag(key string) string { return v.tag('k', key) }
+
+func (v *Vault) tag(kind byte, text string) string {
+	if v == nil || text == "" {
+		return text
+	}
+	v.tagger.Reset()
+	v.plain = append(append(v.plain[:0], kind), text...)
+	v.tagger.Write(v.plain)
+	v.plain = v.tagger.Sum(append(v.plain[:0], hidden...))
+	return string(v.plain[:len(hidden)+tagBytes])
+}
+
+// SealText seals a text that a broker keeps and passes on, such as a nack's reason.
+func (v *Vault) SealText(text string) string {
+	if v == nil || text == "" {
+		return text
+	}
+	return string(v.seal([]byte(hidden), []byte(text)))
+}
+
+// OpenText undoes [Vault.SealText].
+func (v *Vault) OpenText(text string) (string, error) {
+	if !IsHidden(text) {
+		return text, nil
+	}
+	plain, err := v.open([]byte(text[len(hidden):]))
+	return string(plain), err
+}
+
+// Append encodes a record for brokers. Its id, key, headers and body go into the body of
+// another, which has only tags and times. A dead letter's headers stay outside, since brokers replace them.
+func (v *Vault) Append(buf []byte, r *wire.Record) wire.RawRecord {
+	if v == nil {
+		return r.Append(buf)
+	}
+	inner := wire.Record{ID: r.ID, Key: r.Key, Headers: r.Headers, Body: r.Body}
+	outer := wire.Record{ID: v.tag('i', r.ID), Key: v.KeyTag(r.Key), Delay: r.Delay, TTL: r.TTL, Only: r.Only, Sealed: true}
+	for _, h := range r.Headers {
+		if api.IsDeadLetterHeader(h.Name) {
+			if h.Name != api.OriginHeader || !api.IsOrigin(h.Value) { // A redrive reads that, and it only names a place.
+				h.Value = v.SealText(h.Value)
+			}
+			outer.Headers = append(outer.Headers, h)
+		}
+	}
+	if outer.Headers != nil {
+		inner.Headers = slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return api.IsDeadLetterHeader(h.Name) })
+	}
+	v.plain = inner.Append(v.plain[:0])
+	v.outer = v.seal(v.outer[:0], v.plain)
+	outer.Body = v.outer
+	return outer.Append(buf)
+}
+
+// OpenRecord undoes [Vault.Append], in a record that has been decoded. One that was stored before encryption began stays as it is.
+func (v *Vault) OpenRecord(c *wire.Codec, r *wire.Record) (err error) {
+	outer := *r
+	for i := 0; i < len(outer.Headers) && err == nil; i++ {
+		outer.Headers[i].Value, err = v.OpenText(outer.Headers[i].Value)
+	}
+	if err != nil || !outer.Sealed {
+		return err
+	}
+	plain, err := v.open(outer.Body)
+	if err != nil {
+		return err
+	}
+	*r = wire.Record{}
+	err = c.Decode(plain, r)
+	r.Delay, r.TTL, r.Only, r.Headers = outer.Delay, outer.TTL, outer.Only, append(r.Headers, outer.Headers...)
+	return err
+}

@@ -1,0 +1,74 @@
+package wire
+
+import "time"
+
+// Census asks a node for the figures of the partitions that it leads. It costs them no frame and no entry.
+type Census struct{}
+
+// Code implements [Coder].
+func (*Census) Code(*Codec) {}
+
+// Tally answers a [Census]. Counts of what has happened cover the node's times as leader since it started.
+type Tally struct{ Topics []TopicTally }
+
+// Code implements [Coder].
+func (m *Tally) Code(c *Codec) { Structs(c, &m.Topics) }
+
+// A TopicTally sums the partitions of a topic.
+type TopicTally struct {
+	Topic                   TopicID
+	Led, UnderReplicated    uint64 // Partitions.
+	Lag                     Index  // Of the voter that is furthest behind.
+	Messages, Bytes, Outbox uint64
+	Published               uint64
+	Groups                  []GroupTally
+}
+
+// Code implements [Coder].
+func (m *TopicTally) Code(c *Codec) {
+	Uint(c, &m.Topic)
+	Uint(c, &m.Lag)
+	for _, n := range [...]*uint64{&m.Led, &m.UnderReplicated, &m.Messages, &m.Bytes, &m.Outbox, &m.Published} {
+		Uint(c, n)
+	}
+	Structs(c, &m.Groups)
+}
+
+// A GroupTally sums a group over partitions.
+type GroupTally struct {
+	Group                               GroupID
+	Ready, Leased, Waiting, DeadPending uint64
+	OldestAge                           time.Duration
+	Activity
+}
+
+// Code implements [Coder].
+func (m *GroupTally) Code(c *Codec) {
+	Uint(c, &m.Group)
+	Int(c, &m.OldestAge)
+	for _, n := range [...]*uint64{
+		&m.Ready, &m.Leased, &m.Waiting, &m.DeadPending, &m.Delivered, &m.Redelivered, &m.Acked, &m.DeadLettered, &m.Expired,
+	} {
+		Uint(c, n)
+	}
+}
+
+// Add takes in the figures of other partitions.
+func (m *GroupTally) Add(o GroupTally) {
+	m.Ready, m.Leased, m.Waiting, m.DeadPending = m.Ready+o.Ready, m.Leased+o.Leased, m.Waiting+o.Waiting, m.DeadPending+o.DeadPending
+	m.OldestAge, m.Activity = max(m.OldestAge, o.OldestAge), m.Plus(o.Activity)
+}
+
+// Activity counts what has happened to a group's messages.
+type Activity struct {
+	Delivered    uint64 `json:"delivered"`
+	Redelivered  uint64 `json:"redelivered"` // Those of the deliveries that were not a first attempt.
+	Acked        uint64 `json:"acked"`       // Forwards count too.
+	DeadLettered uint64 `json:"dead_lettered"`
+	Expired      uint64 `json:"expired"`
+}
+
+// Plus returns the sum.
+func (a Activity) Plus(b Activity) Activity {
+	return Activity{a.Delivered + b.Delivered, a.Redelivered + b.Redelivered, a.Acked + b.Acked, a.DeadLettered + b.DeadLettered, a.Expired + b.Expired}
+}

@@ -1,0 +1,73 @@
+package wire
+
+import "time"
+
+// A BackupID is random, and names one attempt at a backup.
+type BackupID uint64
+
+// BackupLease is how long a partition keeps a backup's grip without hearing of it.
+const BackupLease = 30 * time.Second
+
+// A SaveStep is what a [Save] asks for.
+type SaveStep uint8
+
+// The numbers are part of the format. Those up to Unpin are logged.
+const (
+	Freeze       SaveStep = iota + 1 // The outbox neither sends nor clears, and nothing is trimmed.
+	Renew                            //
+	Thaw                             // The outbox goes on.
+	Unpin                            // So does trimming.
+	SaveState                        // A part of the state, from byte At. It is the same state while Index is.
+	SaveMessages                     // Some of the messages from From to Until. The answer is [Messages].
+	SaveCatalog                      // As SaveState, of the front end's fresh catalogue.
+)
+
+// Save is one step of a backup, in one partition.
+type Save struct {
+	Request     RequestID
+	Backup      BackupID
+	Step        SaveStep
+	Since       Stamp // From the answer to Freeze. With it, a grip that has lapsed cannot pass for a later one.
+	At          int
+	From, Until Offset
+}
+
+// Code implements [Coder].
+func (m *Save) Code(c *Codec) {
+	m.Request.Code(c)
+	Fixed(c, &m.Backup)
+	if Uint(c, &m.Step); c.reading && (m.Step < Freeze || m.Step > SaveCatalog) {
+		c.Fail("unknown step %d of a backup", m.Step)
+	}
+	Int(c, &m.Since)
+	Count(c, &m.At)
+	Uint(c, &m.From)
+	Uint(c, &m.Until)
+}
+
+// Saved answers a [Save].
+type Saved struct {
+	Since Stamp // Zero if the grip has lapsed.
+
+	Index       Index
+	First, Next Offset // The messages that the state needs.
+	Bytes       int    // Of the whole.
+	Part        []byte
+}
+
+// Code implements [Coder].
+func (m *Saved) Code(c *Codec) {
+	Int(c, &m.Since)
+	Uint(c, &m.Index)
+	Uint(c, &m.First)
+	Uint(c, &m.Next)
+	Count(c, &m.Bytes)
+	Bytes(c, &m.Part)
+}
+
+// PartOf returns the answer that has up to most bytes of a whole, from a place in it.
+func PartOf(head Saved, whole []byte, at, most int) *Saved {
+	at = min(at, len(whole))
+	head.Bytes, head.Part = len(whole), whole[at:min(at+most, len(whole))]
+	return &head
+}

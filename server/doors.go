@@ -1,0 +1,187 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"sync"
+
+	gonats "github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/frontend/natsapi"
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+)
+
+// httpDoor is that of the requests which HTTP handlers make. Each edge to NATS has one of the others.
+const httpDoor machine.Door = 0
+
+// doors carry replies back to where their requests came from.
+type doors struct {
+	mu      sync.RWMutex
+	edges   map[machine.Door]userEdge
+	last    machine.Door
+	dropped uint64 // By edges that have closed.
+
+	askers  map[string]asker
+	lastAsk uint64
+}
+
+type userEdge struct {
+	*natsapi.Edge
+	user access.User
+}
+
+type asker struct {
+	ctx      context.Context
+	response chan api.Response
+}
+
+func (s *Server) openEdge(conn *gonats.Conn, user access.User) *natsapi.Edge {
+	d := &s.doors
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.last++
+	edge := natsapi.New(conn, natsapi.Config{Prefix: s.cfg.Prefix, Door: d.last, User: user,
+		Submit: func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) }})
+	d.edges[d.last] = userEdge{edge, user}
+	return edge
+}
+
+// openEdges gives each user of the hub that has none an edge.
+func (s *Server) openEdges(cr *credentials) error {
+	wanted := map[access.User]bool{"": cr.grants == nil}
+	for user := range cr.grants {
+		wanted[user] = true
+	}
+	for _, edge := range s.doors.all() {
+		wanted[edge.user] = false
+	}
+	for user, lacks := range wanted {
+		if !lacks {
+			continue
+		}
+		conn, err := s.hub.ConnectAsFrontend(string(user))
+		if err == nil {
+			err = s.openEdge(conn, user).Open("")
+		}
+		if err != nil {
+			return fmt.Errorf("subscribe to the subjects: %w", err)
+		}
+	}
+	return nil
+}
+
+func (d *doors) all() map[machine.Door]userEdge {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return maps.Clone(d.edges)
+}
+
+func (d *doors) closeEdges(unwanted func(access.User) bool) {
+	for door, edge := range d.all() {
+		if unwanted(edge.user) {
+			d.mu.Lock()
+			delete(d.edges, door)
+			d.dropped += edge.Dropped()
+			d.mu.Unlock()
+			edge.Close()
+		}
+	}
+}
+
+func (d *doors) countDropped() uint64 {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	n := d.dropped
+	for _, edge := range d.edges {
+		n += edge.Dropped()
+	}
+	return n
+}
+
+func (d *doors) reply(replies []machine.Reply) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	for _, r := range replies {
+		if edge, found := d.edges[r.Caller.Door]; found {
+			edge.Reply(r)
+		} else if a, found := d.askers[r.Caller.Name]; found && r.Caller.Door == httpDoor {
+			a.response <- r.Response // It has room for the one.
+		}
+	}
+}
+
+// listens reports whether a caller still waits for its reply. An external server does not tell.
+func (s *Server) listens(caller machine.Caller) bool {
+	d := &s.doors
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	if a, found := d.askers[caller.Name]; caller.Door == httpDoor {
+		return found && a.ctx.Err() == nil
+	}
+	edge, found := d.edges[caller.Door]
+	return found && (s.hub == nil || s.hub.Listens(string(edge.user), caller.Name))
+}
+
+// ask makes a request of the node for an HTTP client.
+func (s *Server) ask(ctx context.Context, user access.User, request api.Request, bytes int) api.Response {
+	d, a := &s.doors, asker{ctx, make(chan api.Response, 1)}
+	d.mu.Lock()
+	d.lastAsk++
+	name := strconv.FormatUint(d.lastAsk, 36)
+	d.askers[name] = a
+	d.mu.Unlock()
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.askers, name)
+	}()
+	s.clients.Put(machine.Request{Caller: machine.Caller{Door: httpDoor, Name: name}, User: user, Request: request}, bytes+128)
+	select {
+	case response := <-a.response:
+		return response
+	case <-ctx.Done():
+	case <-s.done:
+	}
+	return api.OutcomeUnknown.Errorf("this node is stopping, or too busy to answer; try again, or on another")
+}
+
+// Reload reads the users, their secrets, the certificates and the encryption keys again. If anything is
+// wrong with them, all stays as it was. It cannot turn users or TLS on or off.
+func (s *Server) Reload() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	err := s.reload()
+	s.reloadFailed.Store(err != nil)
+	return err
+}
+
+func (s *Server) reload() error {
+	cr, err := s.cfg.loadCredentials()
+	if err != nil {
+		return err
+	}
+	status, running := s.status(context.Background())
+	switch {
+	case !running:
+		return errors.New("the node has stopped")
+	case (cr.grants == nil) != (s.credentials.Load().grants == nil):
+		return errors.New("a reload cannot add the first user, or remove the last; restart the node for that")
+	case len(cr.keys) > 0 && cr.keys.Check(status.Ring) != nil && s.credentials.Load().keys.Check(status.Ring) == nil:
+		return fmt.Errorf("%w, and leave it there until detq cluster status shows the new one", cr.keys.Check(status.Ring))
+	}
+	s.credentials.Store(cr)
+	s.clients.Put(machine.Reload{Users: cr.grants, Keys: cr.keys}, 0) // Ahead of every later request.
+	if s.hub == nil {
+		return nil
+	}
+	s.doors.closeEdges(func(user access.User) bool { return cr.grants.Of(user) == nil })
+	if err := s.hub.SetAccess(cr.hub); err != nil {
+		return err
+	}
+	return s.openEdges(cr)
+}

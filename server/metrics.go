@@ -1,0 +1,131 @@
+package server
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/VictoriaMetrics/metrics"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/node"
+)
+
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, grants *access.Grants) {
+	status, ok := s.statusFor(w, r)
+	if !ok {
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	out := bufio.NewWriter(w)
+	s.writeMetrics(out, status)
+	writeHistogram(out, "detq_publish_seconds", &status.Latencies.Publish)
+	writeHistogram(out, "detq_delivery_seconds", &status.Latencies.Delivery)
+	writeHistogram(out, "detq_sync_seconds", &status.Latencies.Sync)
+	metrics.WriteGaugeFloat64(out, "detq_metadata_stale_seconds", status.Staleness.Seconds())
+	if config := s.credentials.Load().hub.TLS; config != nil && len(config.Certificates) > 0 {
+		metrics.WriteGaugeUint64(out, "detq_tls_expiry_timestamp_seconds", uint64(config.Certificates[0].Leaf.NotAfter.Unix()))
+	}
+	if view, ok := s.survey(r, grants.User, true).(*api.Overview); ok { // A node outside any cluster has none.
+		writeTopics(out, view.Topics)
+	}
+	metrics.WriteProcessMetrics(out)
+	_ = out.Flush() // A client that has gone needs no answer.
+}
+
+func writeHistogram(w io.Writer, name string, h *machine.Histogram) {
+	var count uint64
+	for i, n := range h.Counts {
+		bound := "+Inf"
+		if count += n; i < len(machine.Bounds) {
+			bound = fmt.Sprint(machine.Bounds[i].Seconds())
+		}
+		metrics.WriteCounterUint64(w, name+`_bucket{le="`+bound+`"}`, count)
+	}
+	metrics.WriteCounterFloat64(w, name+"_sum", h.Seconds)
+	metrics.WriteCounterUint64(w, name+"_count", count)
+}
+
+type series[T any] struct {
+	name  string
+	value func(*T) float64
+}
+
+var topicSeries = []series[api.TopicFigures]{
+	{"messages", func(t *api.TopicFigures) float64 { return float64(t.Messages) }},
+	{"bytes", func(t *api.TopicFigures) float64 { return float64(t.Bytes) }},
+	{"outbox", func(t *api.TopicFigures) float64 { return float64(t.Outbox) }},
+	{"under_replicated", func(t *api.TopicFigures) float64 { return float64(t.UnderReplicated) }},
+	{"replica_lag_entries", func(t *api.TopicFigures) float64 { return float64(t.ReplicaLag) }},
+	{"published_total", func(t *api.TopicFigures) float64 { return float64(t.Published) }},
+}
+
+var groupSeries = []series[api.GroupFigures]{
+	{"ready", func(g *api.GroupFigures) float64 { return float64(g.Ready) }},
+	{"leased", func(g *api.GroupFigures) float64 { return float64(g.Leased) }},
+	{"waiting", func(g *api.GroupFigures) float64 { return float64(g.Waiting) }},
+	{"oldest_age_seconds", func(g *api.GroupFigures) float64 { return g.OldestAgeSeconds }},
+	{"dead_letters_pending", func(g *api.GroupFigures) float64 { return float64(g.DeadPending) }},
+	{"delivered_total", func(g *api.GroupFigures) float64 { return float64(g.Delivered) }},
+	{"redelivered_total", func(g *api.GroupFigures) float64 { return float64(g.Redelivered) }},
+	{"acked_total", func(g *api.GroupFigures) float64 { return float64(g.Acked) }},
+	{"dead_lettered_total", func(g *api.GroupFigures) float64 { return float64(g.DeadLettered) }},
+	{"expired_total", func(g *api.GroupFigures) float64 { return float64(g.Expired) }},
+}
+
+// writeTopics has every series on every node, so that a counter is there at zero before a lead comes. Names need no escapes.
+func writeTopics(w io.Writer, topics []api.TopicFigures) {
+	leaderless := 0
+	for _, t := range topics {
+		leaderless += t.Leaderless
+	}
+	metrics.WriteGaugeUint64(w, "detq_partitions_leaderless", uint64(leaderless))
+	for _, s := range topicSeries {
+		for _, t := range topics {
+			metrics.WriteGaugeFloat64(w, fmt.Sprintf("detq_topic_%s{topic=%q}", s.name, t.Name), s.value(&t))
+		}
+	}
+	for _, s := range groupSeries {
+		for _, t := range topics {
+			for _, g := range t.Groups {
+				metrics.WriteGaugeFloat64(w, fmt.Sprintf("detq_group_%s{topic=%q,group=%q}", s.name, t.Name, g.Name), s.value(&g))
+			}
+		}
+	}
+}
+
+func (s *Server) writeMetrics(w io.Writer, status node.Status) {
+	c, flag := status.Counters, map[bool]int{true: 1}
+	for _, counter := range []struct {
+		name  string
+		value uint64
+	}{
+		{"messages_published", c.Published}, {"messages_duplicate", c.Duplicates}, {"messages_delivered", c.Delivered},
+		{"messages_acked", c.Acked}, {"messages_nacked", c.Nacked}, {"messages_released", c.Released},
+		{"messages_rejected", c.Rejected}, {"messages_forwarded", c.Forwarded},
+		{"requests_refused", c.Refused}, {"requests_outcome_unknown", c.OutcomesUnknown}, {"requests_dropped", s.doors.countDropped()},
+		{"requests_forbidden", c.Forbidden},
+		{"elections_won", c.ElectionsWon}, {"nominations", c.Nominations}, {"snapshots_installed", c.SnapshotsInstalled},
+		{"wal_syncs", c.LogSyncs}, {"wal_bytes", c.LogBytes}, {"checkpoints", c.Checkpoints}, {"segment_reads", c.SegmentReads},
+		{"frames_rejected", c.FramesRejected}, {"moves_finished", c.MovesFinished}, {"leads_returned", c.LeadsReturned}, {"disk_stalls", c.DiskStalls},
+		{"scrub_passes", c.ScrubPasses}, {"scrub_bytes", c.ScrubBytes}, {"files_damaged", c.FilesDamaged}, {"files_mended", c.FilesMended},
+	} {
+		metrics.WriteCounterUint64(w, "detq_"+counter.name+"_total", counter.value)
+	}
+	for _, gauge := range []struct {
+		name  string
+		value int
+	}{
+		{"ready", flag[status.NotReady == ""]}, {"nodes", status.Members}, {"nodes_live", status.MembersAlive},
+		{"replicas", status.Replicas}, {"replicas_behind", status.ReplicasBehind}, {"partitions_led", status.Leads},
+		{"metadata_revision", int(status.Revision)}, {"manager_has_leader", flag[status.ManagerLed]}, {"disk_free_bytes", int(status.FreeBytes)},
+		{"encryption_key_missing", flag[status.Locked]}, {"reload_failed", flag[s.reloadFailed.Load()]},
+		{"disk_full", flag[status.DiskFull]}, {"disk_stalled", flag[status.DiskStalled]}, {"segments_damaged", status.DamagedSegments},
+		{"pending_requests", status.PendingRequests}, {"pending_bytes", status.PendingBytes},
+	} {
+		metrics.WriteGaugeUint64(w, "detq_"+gauge.name, uint64(gauge.value))
+	}
+}

@@ -1,0 +1,187 @@
+package server
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/vault"
+	"github.com/detq/detq/transport/nats"
+)
+
+const (
+	maxUsers       = 1000
+	maxSecretBytes = 1024
+	maxFileBytes   = 1 << 20
+)
+
+// A User may connect, and do what its grants say. Those list topics, with NATS's wildcards. No grant implies another.
+type User struct {
+	Name       string
+	Secret     string // Its password for NATS and HTTP.
+	SecretFile string // Holds that, in place of Secret.
+
+	Publish, Consume []string
+	Admin            bool     // It may change the cluster, and create, change and delete any topic.
+	AdminTopics      []string // It may do so with these topics only.
+	Monitor          bool     // It may see the figures of all topics.
+}
+
+// credentials are all that a reload replaces.
+type credentials struct {
+	grants  access.Table // Nil without users.
+	secrets map[access.User]string
+	hub     nats.Access
+	keys    vault.Masters
+}
+
+func (c *settings) loadCredentials() (*credentials, error) {
+	cr := &credentials{}
+	var users []User
+	var err error
+	if c.Users != nil {
+		users, err = c.Users()
+	}
+	if err == nil {
+		err = cr.addUsers(users)
+	}
+	if err == nil {
+		cr.hub.TLS, err = c.loadTLS()
+	}
+	if err != nil || c.EncryptionKeyFile == "" {
+		return cr, err
+	}
+	file, err := readFile("--encryption-key-file", c.EncryptionKeyFile)
+	if err != nil {
+		return nil, err
+	}
+	if cr.keys, err = vault.ParseMasters(file); err != nil {
+		return nil, fmt.Errorf("--encryption-key-file %s: %w", c.EncryptionKeyFile, err)
+	}
+	return cr, nil
+}
+
+func readFile(flag, path string) (data []byte, err error) {
+	file, err := os.Open(path)
+	if err == nil {
+		data, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+		_ = file.Close() // Nothing was written.
+	}
+	if err == nil && len(data) > maxFileBytes {
+		err = fmt.Errorf("%s has more than %s", path, api.Size(maxFileBytes))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; give a file that this node can read", flag, err)
+	}
+	return data, nil
+}
+
+// readSecret leaves out the line ends and byte order marks that editors add, since the copies on two nodes must still agree.
+func readSecret(flag, path string) (string, error) {
+	data, err := readFile(flag, path)
+	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err
+}
+
+func (cr *credentials) addUsers(users []User) error {
+	if len(users) > maxUsers {
+		return fmt.Errorf("there are %d users; give up to %d", len(users), maxUsers)
+	} else if len(users) > 0 {
+		cr.grants, cr.secrets = access.Table{}, map[access.User]string{}
+	}
+	for _, u := range users {
+		if err := api.CheckName("user", u.Name); err != nil {
+			return err
+		}
+		if err := cr.addUser(u); err != nil {
+			return fmt.Errorf("user %s: %w", u.Name, err)
+		}
+	}
+	return nil
+}
+
+func (cr *credentials) addUser(u User) (err error) {
+	name := access.User(u.Name)
+	switch {
+	case cr.grants[name] != nil:
+		return errors.New("the name is there twice; merge the two")
+	case (u.Secret == "") == (u.SecretFile == ""):
+		return errors.New("give it one of secret and secret_file")
+	case u.SecretFile != "":
+		if u.Secret, err = readSecret("secret_file", u.SecretFile); err != nil {
+			return err
+		}
+	}
+	// NATS would take one that begins with $2 for a hash.
+	if s := u.Secret; s == "" || len(s) > maxSecretBytes || !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl) || strings.HasPrefix(s, "$2") {
+		return fmt.Errorf("its secret must be one line of 1 to %d bytes that does not begin with $2; make one with: openssl rand -hex 24", maxSecretBytes)
+	}
+	g := &access.Grants{User: name, Publish: u.Publish, Consume: u.Consume, Manage: u.AdminTopics, Admin: u.Admin, Monitor: u.Monitor}
+	cr.grants[name], cr.secrets[name], cr.hub.Users = g, u.Secret, append(cr.hub.Users, nats.User{Name: u.Name, Secret: u.Secret})
+	return cmp.Or(g.Publish.Check(), g.Consume.Check(), g.Manage.Check())
+}
+
+// admits compares hashes, so that its time tells nothing of the secret.
+func (cr *credentials) admits(user access.User, secret string) bool {
+	known, found := cr.secrets[user]
+	want, got := sha256.Sum256([]byte(known)), sha256.Sum256([]byte(secret))
+	return subtle.ConstantTimeCompare(want[:], got[:]) == 1 && found
+}
+
+func (c *settings) loadTLS() (*tls.Config, error) {
+	switch {
+	case c.TLSCert+c.TLSKey+c.TLSCA == "":
+		return nil, nil
+	case (c.TLSCert == "" || c.TLSKey == "") && (c.NATS == "" || c.TLSCert+c.TLSKey != ""):
+		return nil, errors.New("TLS needs both --tlscert and --tlskey; give this node's certificate and its private key")
+	case c.TLSCA == "" && c.Cluster != "":
+		return nil, errors.New("peers check each other's certificates; give --tlsca the certificate that has signed them")
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if c.TLSCA != "" {
+		pem, err := readFile("--tlsca", c.TLSCA)
+		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, cmp.Or(err, fmt.Errorf("--tlsca %s holds no certificate; give a PEM file", c.TLSCA))
+		}
+	}
+	if c.TLSCert == "" {
+		return config, nil
+	}
+	pair, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+	if err != nil {
+		return nil, fmt.Errorf("--tlscert and --tlskey: %w; give the PEM files of a certificate and of its private key", err)
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, c.checkAsPeer(pair, config.RootCAs)
+}
+
+// checkAsPeer finds what peers would object to, which there would only look like a node that is down.
+func (c *settings) checkAsPeer(pair tls.Certificate, roots *x509.CertPool) error {
+	if c.Cluster == "" {
+		return nil
+	}
+	host, _ := checkAddress("--advertise", c.Advertise, false) // It has been checked.
+	opts := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: x509.NewCertPool()}
+	for _, der := range pair.Certificate[1:] {
+		if cert, err := x509.ParseCertificate(der); err == nil {
+			opts.Intermediates.AddCert(cert)
+		}
+	}
+	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
+		opts.KeyUsages = []x509.ExtKeyUsage{usage}
+		if _, err := pair.Leaf.Verify(opts); err != nil {
+			return fmt.Errorf("peers would refuse --tlscert %s: %w; it must be signed by --tlsca, name %s, and allow serverAuth and clientAuth", c.TLSCert, err, host)
+		}
+	}
+	return nil
+}

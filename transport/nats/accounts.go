@@ -1,0 +1,103 @@
+package nats
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+// The node's own accounts. Without users, all clients share one more.
+const (
+	dataAccount = "data"
+	beatAccount = "beats"
+	anyoneUser  = "anyone"
+)
+
+// Access says who may connect to a [Hub].
+type Access struct {
+	// Each user has an account of its own, with no imports or exports. So nothing that its clients
+	// publish, or have a reply sent to, can reach a peer or another user. Without users, anyone may connect.
+	Users []User
+	// TLS, unless nil, covers clients and peers. Peers must present a certificate that its RootCAs have signed.
+	TLS *tls.Config
+}
+
+// A User is a client's name, which has no dots, and password.
+type User struct{ Name, Secret string }
+
+func accountOf(user string) string { return "user-" + user }
+
+// ownUser names the node's own login to an account. No client's name has a dot.
+func ownUser(account string) string { return "node." + account }
+
+// addAccounts goes by way of the server's configuration language, since only that can limit an account.
+func (h *Hub) addAccounts(opts *server.Options, access Access) error {
+	users, text := access.Users, []string{dataAccount + " {}", beatAccount + " {}"}
+	if len(users) == 0 {
+		users, opts.NoAuthUser = []User{{Secret: h.anyonePassword}}, anyoneUser
+	}
+	for _, u := range users {
+		text = append(text, fmt.Sprintf("%q { limits { max_connections: %d } }", accountOf(u.Name), h.cfg.MaxConnections+1)) // One is the edge's.
+	}
+	var parsed server.Options
+	if err := parsed.ProcessConfigString("accounts {\n" + strings.Join(text, "\n") + "\n}"); err != nil {
+		return fmt.Errorf("set up the accounts: %w", err)
+	}
+	byName := map[string]*server.Account{}
+	for _, account := range parsed.Accounts {
+		byName[account.Name], opts.Accounts = account, append(opts.Accounts, account)
+		opts.Users = append(opts.Users, &server.User{
+			Username: ownUser(account.Name), Password: h.ownPassword, Account: account, AllowedConnectionTypes: map[string]struct{}{"IN_PROCESS": {}},
+		})
+	}
+	for _, u := range users {
+		user := &server.User{Username: anyoneUser, Password: u.Secret, Account: byName[accountOf(u.Name)]}
+		if u.Name != "" { // Clients that share a user cannot overhear each other's requests, or put anything on a route.
+			user.Username, user.Permissions = u.Name, &server.Permissions{
+				Publish:   &server.SubjectPermission{Deny: []string{subjectRoot + ">"}},
+				Subscribe: &server.SubjectPermission{Deny: []string{subjectRoot + ">", h.cfg.Prefix + ".>"}},
+			}
+		}
+		opts.Users = append(opts.Users, user)
+	}
+	return nil
+}
+
+// SetAccess replaces the users and the certificates. Clients whose user or password has gone are
+// disconnected. It cannot add the first user or TLS, or take either away.
+func (h *Hub) SetAccess(access Access) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if (len(access.Users) == 0) != (len(h.access.Users) == 0) || (access.TLS == nil) != (h.access.TLS == nil) {
+		return errors.New("users and TLS can be turned on or off only by a restart")
+	}
+	return h.reload(h.routes, access)
+}
+
+// reload needs mu held.
+func (h *Hub) reload(routes []string, access Access) error {
+	if !h.server.Running() {
+		return nil
+	}
+	opts, err := h.options(routes, access) // Afresh, because the server keeps and alters what it is given.
+	if err == nil {
+		err = h.server.ReloadOptions(opts)
+	}
+	if err == nil {
+		h.routes, h.access = routes, access
+	}
+	return err
+}
+
+// Listens reports whether a client of a user, which is "" if there are none, subscribes to a subject.
+func (h *Hub) Listens(user, subject string) bool {
+	account, err := h.server.LookupAccount(accountOf(user))
+	return err == nil && account.SubscriptionInterest(subject)
+}
+
+// ConnectAsFrontend returns a connection among a user's clients, for the edge that serves them.
+func (h *Hub) ConnectAsFrontend(user string) (*nats.Conn, error) { return h.connect(accountOf(user)) }
