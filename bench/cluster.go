@@ -47,6 +47,7 @@ type publisher func(ctx context.Context, conn *nats.Conn, bodies iter.Seq[[]byte
 type node struct {
 	name, dir             string
 	listen, cluster, http string
+	login                 []nats.Option
 	process               *exec.Cmd // Nil while it does not run.
 }
 
@@ -134,7 +135,7 @@ func (c *cluster) close() (err error) {
 }
 
 func (n *node) connect() (*nats.Conn, error) {
-	return nats.Connect(n.listen, nats.IgnoreDiscoveredServers(), nats.MaxReconnects(-1))
+	return nats.Connect(n.listen, append([]nats.Option{nats.IgnoreDiscoveredServers(), nats.MaxReconnects(-1)}, n.login...)...)
 }
 
 func (c *cluster) connectToLeader(ctx context.Context) error {

@@ -59,6 +59,10 @@ var comparisons = []work{
 var growths = []work{
 	{"partitions", busyPartitions, []figure{{label: "64 busy partitions, against one", unit: "×", least: 0.8}}},
 	{"keys", orderedKeys, []figure{{label: "`order key` over 10,000 keys, against `none`", unit: "×", least: 0.5}}},
+	{"secure", securedPublisher, []figure{
+		{label: "The SDK with TLS, users and encryption", unit: "/s"},
+		{label: "That rate, against none of them", unit: "×", least: 0.7},
+	}},
 	{"crowd", idleCrowd, []figure{
 		{label: "CPU per node, 10,000 idle partitions", unit: "% of a core", most: 5},
 		{label: "Until all have leaders again after a node's death", unit: " s", most: 3},

@@ -15,7 +15,12 @@ func validate(request api.Request) *api.Error {
 	switch r := request.(type) {
 	case *api.Admin:
 		return validateAdmin(r)
-	case *api.Save, *api.Survey:
+	case *api.Save:
+		if r.Step < wire.Freeze || r.Step > wire.SaveCatalog {
+			return api.BadRequest.Errorf("a backup has no step %d; use the detq of this release, or an earlier one", r.Step)
+		}
+		return nil
+	case *api.Survey:
 		return nil
 	}
 	if err := api.CheckTopicName(request.TopicName()); err != nil {

@@ -237,3 +237,22 @@ func TestAProposalThatAFailedHandoverDroppedIsMadeAgainUnasked(t *testing.T) {
 		s.lose = nil
 	})
 }
+
+// The node manager may hear of a death sooner than its nominee, who must not then wait to be asked again.
+func TestNominationThatComesBeforeTheNewsIsKept(t *testing.T) {
+	play(t, 3, nil, func(s *script) {
+		a, b, _ := s.cast()
+		s.confirm(1)
+		s.sleep(time.Second)
+		shard := wire.ShardOf(s.newest.Topic(orders).ID, 0)
+		s.lose = func(_ *host, send machine.Send) bool {
+			frame, _ := wire.ParseFrame(send.Frame)
+			return slices.ContainsFunc(frame.Messages, func(m wire.Message) bool { _, is := m.(*wire.Nominate); return is })
+		}
+		b.process.give(machine.Frame(wire.AppendMessage(wire.StartFrame(nil, s.newest.Cluster, a.member, b.member), &wire.Nominate{Shard: shard})))
+		restart := a.takeDown(false)
+		s.require(s.within(450*time.Millisecond, time.Millisecond, func() bool { return s.leaders[shard] != a }), "the nominee has waited for its turn")
+		s.lose = nil
+		restart()
+	})
+}

@@ -36,9 +36,7 @@ type Save struct {
 func (m *Save) Code(c *Codec) {
 	m.Request.Code(c)
 	Fixed(c, &m.Backup)
-	if Uint(c, &m.Step); c.reading && (m.Step < Freeze || m.Step > SaveCatalog) {
-		c.Fail("unknown step %d of a backup", m.Step)
-	}
+	Uint(c, &m.Step)
 	Int(c, &m.Since)
 	Count(c, &m.At)
 	Uint(c, &m.From)

@@ -130,10 +130,11 @@ func flagOf(key string, flags *pflag.FlagSet) *pflag.Flag {
 }
 
 func (f *File) unknown(line int, key string, valid []string) error {
-	nearest := slices.MinFunc(valid, func(a, b string) int {
-		typed := strings.ToLower(key[:min(len(key), 64)])
-		return levenshtein.ComputeDistance(typed, a) - levenshtein.ComputeDistance(typed, b)
-	})
+	typed := strings.ToLower(key[:min(len(key), 64)])
+	percentOff := func(other string) int {
+		return 100 * levenshtein.ComputeDistance(typed, other) / max(len(typed), len(other))
+	}
+	nearest := slices.MinFunc(valid, func(a, b string) int { return percentOff(a) - percentOff(b) })
 	return f.errorf(line, "there is no key %s; the nearest is %q", api.Quote(key), nearest)
 }
 

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"archive/zip"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/server"
+)
+
+// Each folder in testdata/formats was written by a release, and is never changed: every later one must open it.
+// When a format changes, add one with: go test ./cmd/detq -run WriteFixtures -fixtures NAME
+var fixtureName = flag.String("fixtures", "", "write this version's files to a new folder in testdata/formats")
+
+const fixtureKey = "not a secret: the key of the fixtures"
+
+// A lone is a node in this process, driven through the command line.
+type lone struct {
+	t *testing.T
+	*server.Server
+}
+
+func startLone(t *testing.T, data string, encrypted bool) lone {
+	t.Helper()
+	cfg := server.Config{Data: data}
+	if encrypted {
+		cfg.EncryptionKeyFile = filepath.Join(t.TempDir(), "key")
+		must(t, os.WriteFile(cfg.EncryptionKeyFile, []byte(strings.ReplaceAll(fixtureKey, " ", "-")), 0o600))
+	}
+	s, err := server.Start(cfg)
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Stop(context.Background())) })
+	return lone{t, s}
+}
+
+func offline(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := exec.Command("detq", args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("detq %s: %v: %s", args, err, out)
+	}
+	return string(out)
+}
+
+func (l lone) expect(command string, wanted ...string) {
+	l.t.Helper()
+	out := offline(l.t, append(strings.Fields(command), "--server", l.URL())...)
+	for _, want := range wanted {
+		if !strings.Contains(out, want) {
+			l.t.Errorf("detq %s: %q is not in:\n%s", command, want, out)
+		}
+	}
+}
+
+func TestWriteFixtures(t *testing.T) {
+	if *fixtureName == "" {
+		t.Skip("only with -fixtures")
+	}
+	dir, data := filepath.Join("testdata", "formats", *fixtureName), t.TempDir()
+	must(t, os.Mkdir(dir, 0o755))
+	l := startLone(t, data, false)
+	l.expect("topic create orders --partitions 2 --retain 3650d")
+	l.expect("group create orders billing --max-attempts 7")
+	for _, body := range []string{"acked", "dead", "tried"} {
+		l.expect("pub orders " + body + " --partition 0 --key k --id " + body + " --header Colour=red")
+	}
+	l.expect("consume orders billing --count 1")
+	l.expect("group update orders billing --max-attempts 1")
+	l.expect("consume orders billing --count 1 --exec false")
+	l.expect("group update orders billing --max-attempts 7")
+	l.expect("topic create gone")
+	l.expect("topic delete gone") // Its checkpoint moves the messages so far into segments.
+	must(t, l.Stop(t.Context()))
+	l = startLone(t, data, true)
+	l.expect("consume orders billing --count 1 --exec false")
+	l.expect("pub orders sealed --partition 1 --key s --header Colour=blue")
+	l.expect("backup " + filepath.Join(dir, "backup"))
+	must(t, errors.Join(l.Stop(t.Context()), os.Remove(filepath.Join(data, "reserve"))))
+	file, err := os.Create(filepath.Join(dir, "folder.zip"))
+	must(t, err)
+	archive := zip.NewWriter(file)
+	must(t, errors.Join(archive.AddFS(os.DirFS(data)), archive.Close(), file.Close()))
+}
+
+func TestWhatReleasesHaveWrittenOpens(t *testing.T) {
+	dirs, _ := filepath.Glob("testdata/formats/*")
+	current := false
+	for _, dir := range dirs {
+		folder, restored := t.TempDir(), t.TempDir()
+		archive, err := zip.OpenReader(filepath.Join(dir, "folder.zip"))
+		must(t, err)
+		must(t, errors.Join(os.CopyFS(folder, archive), archive.Close()))
+		identity, err := os.ReadFile(filepath.Join(folder, "identity"))
+		current = current || err == nil && strings.Contains(string(identity), fmt.Sprintf(`"format":%d,`, store.Format))
+		offline(t, "restore", filepath.Join(dir, "backup"), "--data", restored)
+		for _, data := range []string{folder, restored} {
+			if out := offline(t, "verify", "--data", data); strings.Contains(out, " 0 segments") {
+				t.Errorf("%s has no segment: %s", dir, out)
+			}
+			l := startLone(t, data, true)
+			l.expect("read orders --partition 0 --json", `"key":"k","id":"tried","headers":{"Colour":["red"]}`, `"body":"acked"`)
+			l.expect("topic show orders --json", `"retain":"3650d"`)
+			l.expect("group show orders billing --json", `"max-attempts":7`, `"dead_lettered":1`)
+			l.expect("consume orders billing --count 2 --json", `"offset":3,"attempt":2`, `"key":"s","id":"","headers":{"Colour":["blue"]}`, `"body":"sealed"`)
+			l.expect("read dlq.billing.orders --json", `"Detq-Origin":["orders/billing/0/2"]`)
+			l.expect("pub orders new --partition 0 --json", `"seq":4`)
+		}
+	}
+	if !current {
+		t.Errorf("there is no fixture of format %d", store.Format)
+	}
+}
