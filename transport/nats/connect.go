@@ -16,13 +16,13 @@ func connectionOptions(node string, logger *slog.Logger) []nats.Option {
 		// A server may come back before its users are set up.
 		nats.IgnoreAuthErrorAbort(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			trouble.warn("trouble on a connection to NATS", "error", err)
+			trouble.warn("trouble on a connection to NATS", "event", "nats_trouble", "error", err)
 		}),
 		// That leaves the errors after which nats.go gives up, such as a max_payload
 		// that was lowered under a live connection.
 		nats.NoCallbacksAfterClientClose(),
 		nats.ClosedHandler(func(conn *nats.Conn) {
-			logger.Error("NATS closed a connection for good; restart this node", "error", conn.LastError())
+			logger.Error("NATS closed a connection for good; restart this node", "event", "nats_closed", "error", conn.LastError())
 		}),
 	}
 }

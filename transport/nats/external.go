@@ -65,9 +65,11 @@ func DialExternal(cfg ExternalConfig) (_ *External, err error) {
 	}
 	x.watch, err = x.connect(
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
-			cfg.Logger.Warn("lost the connection to NATS; trying again until it is back", "servers", x.hosts, "error", err)
+			cfg.Logger.Warn("lost the connection to NATS; trying again until it is back", "event", "nats_lost", "servers", x.hosts, "error", err)
 		}),
-		nats.ReconnectHandler(func(conn *nats.Conn) { cfg.Logger.Info("connected to NATS again", "server", conn.ConnectedAddr()) }))
+		nats.ReconnectHandler(func(conn *nats.Conn) {
+			cfg.Logger.Info("connected to NATS again", "event", "nats_back", "server", conn.ConnectedAddr())
+		}))
 	if err != nil {
 		return nil, err
 	}

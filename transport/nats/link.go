@@ -73,7 +73,7 @@ func (l *link) dial() bool {
 	if l.conn, err = l.endpoint.connect(transport.Data); err != nil {
 		l.nextDial = time.Now().Add(dialAgain)
 		l.endpoint.cannotDial.warn("cannot open a NATS connection for a peer; check that the server is up and allows more connections",
-			"peer", l.to, "error", err)
+			"event", "nats_trouble", "peer", l.to, "error", err)
 	}
 	return err == nil
 }

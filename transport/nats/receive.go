@@ -52,7 +52,7 @@ func (e *endpoint) receive(m *nats.Msg, r root, parts *assembler) {
 	data, ok := e.sealer.open(m.Subject, m.Data)
 	if !ok {
 		e.cannotOpen.warn("dropping messages that the cluster key does not open: the nodes' --cluster-key-file differ, "+
-			"or something else publishes on their subjects; give every node the same key", "subject", m.Subject)
+			"or something else publishes on their subjects; give every node the same key", "event", "peer_refused", "subject", m.Subject)
 		return
 	}
 	switch kind {

@@ -47,7 +47,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 				return usagef("--rebuild-after, --move-rate, --scrub-rate and --max-connections cannot be turned off; give each a value above zero")
 			}
 			if cfg.NATS != "" && cmd.Flags().Changed("listen") {
-				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server")
+				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server", "event", "flag_ignored")
 			}
 			if check {
 				return cfg.Check()
@@ -143,7 +143,7 @@ func serve(cmd *cobra.Command, cfg server.Config) error {
 		return err
 	}
 	if err := greet(cmd, cfg, s); err != nil {
-		cfg.Logger.Warn("cannot write to standard output", "error", err)
+		cfg.Logger.Warn("cannot write to standard output", "event", "no_output", "error", err)
 	}
 	for log := cfg.Logger.With("node", s.Name()); ; {
 		select {
