@@ -80,7 +80,7 @@ func newRoot() *cobra.Command {
 	}
 	root.PersistentFlags().Bool("json", false, "print JSON; streams are JSON Lines")
 	root.AddCommand(serveCommand(), backupCommand(), restoreCommand(), clusterCommand(), topicCommand(), groupCommand(),
-		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), verifyCommand(), benchCommand(), simCommand(), versionCommand())
+		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), verifyCommand(), benchCommand(), chaosCommand(), simCommand(), versionCommand())
 	return root
 }
 

@@ -1,0 +1,177 @@
+// Package chaos runs a cluster of real processes under faults, and judges what its clients saw.
+//
+// It covers what the simulator replaces: goroutines, NATS, signals and the file system.
+// A run is a series of rounds on one cluster. Each has topics and a history of its own,
+// so memory, disk and the checkers' work do not grow with the run's length. Start at [Run].
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	lin "github.com/detq/detq/linearizability"
+)
+
+// The sizes of a cluster. With fewer nodes, none is a minority.
+const (
+	MinNodes = 3
+	MaxNodes = 7
+)
+
+// ErrInterrupted ends a run whose context has ended.
+var ErrInterrupted = errors.New("interrupted, so the last round was not judged")
+
+// A Seed fixes a run's plan, but not its timing.
+type Seed uint64
+
+// Config describes a run.
+type Config struct {
+	Binary string // Each node is "Binary serve".
+	Dir    string // An empty folder, for the nodes' data and logs, and the history.
+	Seed   Seed
+	Nodes  int
+	Faults []Fault
+	For    time.Duration // No fault begins after it.
+
+	Progress func(Result) // If set, it is called several times a second.
+}
+
+// Result is what a run has done.
+type Result struct {
+	Seed       Seed    `json:"seed"`
+	Nodes      int     `json:"nodes"`
+	Seconds    float64 `json:"seconds"`
+	Rounds     int     `json:"rounds"` // Those that have passed.
+	Operations int     `json:"operations"`
+	Unknown    int     `json:"outcomes_unknown"`
+	Confirmed  int     `json:"confirmed"`
+	Delivered  int     `json:"delivered"`
+	Forwarded  int     `json:"forwarded"`
+	Dead       int     `json:"dead_letters"`
+
+	Faults    map[Fault]int    `json:"faults"` // Those that really struck.
+	AtLeaders int              `json:"faults_at_leaders"`
+	Damaged   map[FileKind]int `json:"damaged_files"`
+
+	Violation *lin.Violation `json:"-"`
+	History   *lin.History   `json:"-"` // Of the round that failed, or else of the last.
+}
+
+// A tally is a result that is still being counted.
+type tally struct {
+	mu      sync.Mutex
+	started time.Time
+	result  Result
+}
+
+func newTally(cfg Config) *tally {
+	t := &tally{started: time.Now(), result: Result{Seed: cfg.Seed, Nodes: cfg.Nodes, Faults: map[Fault]int{}, Damaged: map[FileKind]int{}}}
+	for _, kind := range cfg.Faults {
+		t.result.Faults[kind] = 0
+	}
+	return t
+}
+
+func (t *tally) add(count func(*Result)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	count(&t.result)
+}
+
+func (t *tally) snapshot() Result {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.result
+	r.Seconds, r.Faults, r.Damaged = time.Since(t.started).Round(time.Millisecond).Seconds(), maps.Clone(r.Faults), maps.Clone(r.Damaged)
+	return r
+}
+
+func (t *tally) report(ctx context.Context, progress func(Result)) {
+	for progress != nil && sleep(ctx, 200*time.Millisecond) == nil {
+		progress(t.snapshot())
+	}
+}
+
+// Run starts a cluster, puts it through rounds of work and faults, and ends it. The run has
+// passed only if there is neither an error nor a violation in the result.
+func Run(parent context.Context, cfg Config) (Result, error) {
+	ctx, fail := context.WithCancelCause(context.WithoutCancel(parent))
+	defer context.AfterFunc(parent, func() { fail(ErrInterrupted) })()
+	t := newTally(cfg)
+	var reporter sync.WaitGroup
+	reporter.Go(func() { t.report(ctx, cfg.Progress) })
+
+	c, err := startCluster(ctx, cfg, fail)
+	if err == nil {
+		err = playRounds(ctx, cfg, c, t)
+	}
+	c.close()
+	err = cmp.Or(context.Cause(ctx), err) // What has ended the context is why the rest has failed.
+	fail(nil)
+	reporter.Wait()
+	return t.snapshot(), err
+}
+
+// playRounds keeps each round's topics through the next, so that faults also meet messages at rest.
+func playRounds(ctx context.Context, cfg Config, c *cluster, t *tally) error {
+	var before *round
+	planner, deadline := newPlanner(cfg), t.started.Add(cfg.For)
+	for number := 1; number == 1 || time.Until(deadline) > shortestRound; number++ {
+		r := newRound(c, t, number, planner.next())
+		err := r.play(ctx, before, deadline)
+		if sound := r.judge(); err != nil || !sound {
+			return inRound(number, err)
+		}
+		if before != nil {
+			err = before.readAgain(ctx)
+			if sound := before.judge(); err != nil || !sound {
+				return inRound(number, err)
+			}
+			if err := before.deleteTopics(ctx); err != nil {
+				return inRound(number, err)
+			}
+		}
+		t.add(func(result *Result) { result.Rounds, result.History = number, r.record.history() })
+		before = r
+	}
+	return nil
+}
+
+func inRound(number int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("round %d: %w", number, err)
+}
+
+// sleep returns an error if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// patience bounds every wait for the cluster.
+const patience = time.Minute
+
+// await tries until there is no error. If patience ends first, it says what did not happen, and the last reason.
+func await(ctx context.Context, what string, try func() error) error {
+	for deadline := time.Now().Add(patience); ; {
+		err := try()
+		switch {
+		case err == nil:
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("waited %s for %s: %w", patience, what, err)
+		case sleep(ctx, 50*time.Millisecond) != nil:
+			return context.Cause(ctx)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+)
+
+// A FileKind is a kind of file in a data folder.
+type FileKind string
+
+// The kinds of file.
+const (
+	WAL        FileKind = "wal"
+	Checkpoint FileKind = "checkpoint"
+	State      FileKind = "state"
+	Segment    FileKind = "segment"
+	Identity   FileKind = "identity"
+)
+
+var patterns = map[FileKind]string{WAL: "wal/*.wal", Checkpoint: "checkpoint", State: "state/*.state", Segment: "part/*/*.seg", Identity: "identity"}
+
+// damage harms one node's folder, and starts the node on it. The round then waits for it to heal.
+func (r *round) damage(ctx context.Context, s step, n *node, dice *rand.Rand) (struck bool, err error) {
+	r.damaged = n
+	if s.kind == Wipe {
+		kill(n)
+		if err := os.RemoveAll(n.data); err != nil {
+			return false, err
+		}
+		return true, r.startAfter(ctx, s.lasts, n)
+	}
+	if s.running {
+		struck, err = r.damageRunning(ctx, s, n, dice)
+	} else {
+		kill(n)
+	}
+	if err == nil && !struck {
+		struck, err = r.damageStopped(s, n, dice)
+	}
+	if err != nil {
+		return false, fmt.Errorf("damage node %s: %w", n.id, err)
+	}
+	if struck {
+		r.tally.add(func(result *Result) { result.Damaged[s.file]++ })
+	}
+	return struck, r.start(ctx, n)
+}
+
+// damageRunning lets a node run on a damaged file for a while, and kills it: the next scrub
+// would be an hour away. It has struck if the node has noticed, or will when it starts.
+func (r *round) damageRunning(ctx context.Context, s step, n *node, dice *rand.Rand) (struck bool, err error) {
+	before, err := n.metrics(ctx)
+	if err != nil {
+		return false, err
+	}
+	w, err := n.wound(s, dice)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // The node may just have removed the file.
+		return false, err
+	}
+	r.journal.Info("damaged while running", "file", w.path, "byte", w.at)
+	if err := sleep(ctx, s.lasts); err != nil {
+		return false, err
+	}
+	after, err := n.metrics(ctx)
+	if kill(n); err != nil {
+		return false, err
+	}
+	flaw, err := n.verify()
+	return flaw != "" || after["files_damaged_total"] > before["files_damaged_total"], err
+}
+
+// damageStopped tries places until one matters. Most of a WAL is no longer needed, or not yet.
+func (r *round) damageStopped(s step, n *node, dice *rand.Rand) (struck bool, err error) {
+	const tries = 40
+	for range tries {
+		w, err := n.wound(s, dice)
+		if errors.Is(err, fs.ErrNotExist) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		flaw, err := n.verify()
+		if err != nil || flaw != "" {
+			r.journal.Info("damaged", "file", w.path, "byte", w.at, "flaw", flaw)
+			return true, err
+		}
+		if s.kind == BitFlip {
+			if err := w.flip(); err != nil {
+				return false, err
+			}
+		}
+	}
+	return false, nil
+}
+
+// A wound is a place in a file.
+type wound struct {
+	path string
+	at   int64
+	bit  byte
+}
+
+// wound flips a bit in one of a node's files, or cuts it short. Without such a file, the error is fs.ErrNotExist.
+func (n *node) wound(s step, dice *rand.Rand) (w wound, err error) {
+	names, err := fs.Glob(os.DirFS(n.data), patterns[s.file])
+	if err != nil || len(names) == 0 {
+		return w, errors.Join(err, fs.ErrNotExist)
+	}
+	w.path = filepath.Join(n.data, names[dice.IntN(len(names))])
+	info, err := os.Stat(w.path)
+	if err != nil || info.Size() == 0 {
+		return w, errors.Join(err, fs.ErrNotExist)
+	}
+	if w.at, w.bit = dice.Int64N(info.Size()), 1<<dice.IntN(8); s.kind == Truncate {
+		return w, os.Truncate(w.path, w.at)
+	}
+	return w, w.flip()
+}
+
+func (w wound) flip() error {
+	file, err := os.OpenFile(w.path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	var b [1]byte
+	if _, err = file.ReadAt(b[:], w.at); err == nil {
+		b[0] ^= w.bit
+		_, err = file.WriteAt(b[:], w.at)
+	}
+	return errors.Join(err, file.Close())
+}

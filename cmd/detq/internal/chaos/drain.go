@@ -1,0 +1,141 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/detq/detq/client"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
+	"github.com/detq/detq/internal/wire"
+	lin "github.com/detq/detq/linearizability"
+)
+
+// finish requires that every partition takes a publish and is emptied by its groups. Then it reads all that there is.
+func (r *round) finish(ctx context.Context) error {
+	if err := r.awaitQuiet(ctx); err != nil {
+		return err
+	}
+	if err := r.probe(ctx); err != nil {
+		return err
+	}
+	var dead []lin.DeadLetter
+	for _, t := range r.topics() {
+		for _, g := range t.Groups {
+			info, err := r.drain(ctx, t, g)
+			if err != nil {
+				return err
+			}
+			letters, err := r.deadLetters(ctx, t, g, info.DeadLettered)
+			if err != nil {
+				return err
+			}
+			dead = append(dead, letters...)
+		}
+		if err := r.awaitOutboxes(ctx, t); err != nil {
+			return err
+		}
+	}
+	if err := r.readWhole(ctx); err != nil {
+		return err
+	}
+	r.record.drained(dead)
+	r.tally.add(func(result *Result) { result.Dead += len(dead) })
+	return nil
+}
+
+func (r *round) probe(ctx context.Context) error {
+	for _, t := range r.topics() {
+		for p := range client.Partition(t.Partitions) {
+			if err := await(ctx, fmt.Sprintf("partition %d of %s to take a publish", p, t.Name), func() error {
+				r.probes++
+				_, err := r.closer.Publish(ctx, client.Message{Topic: t.Name, Partition: &p, Body: fmt.Append(nil, "probe/", r.probes)})
+				return err
+			}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *round) drain(ctx context.Context, t lin.Topic, g lin.Group) (info *client.GroupInfo, err error) {
+	err = await(ctx, fmt.Sprintf("group %s of %s to drain", g.Name, t.Name), func() error {
+		got, err := r.closer.Fetch(ctx, t.Name, g.Name, client.FetchOptions{Max: 1000})
+		if err == nil && !g.AtMostOnce {
+			err = r.closer.Ack(ctx, got...)
+		}
+		if err == nil {
+			info, err = r.closer.Group(ctx, t.Name, g.Name)
+		}
+		if err == nil && (info.Ready+info.Leased+info.Waiting+info.DeadPending > 0 || len(info.Unavailable) > 0) {
+			err = fmt.Errorf("it stands at %s", api.MustMarshal(info))
+		}
+		return err
+	})
+	return info, err
+}
+
+func (r *round) awaitOutboxes(ctx context.Context, t lin.Topic) error {
+	return await(ctx, "the forwards of "+t.Name+" to arrive", func() error {
+		info, err := r.closer.Topic(ctx, t.Name)
+		if err == nil && slices.ContainsFunc(info.Partitions, func(p api.PartitionInfo) bool { return p.Leader == "" || p.Outbox > 0 }) {
+			err = fmt.Errorf("its partitions stand at %s", api.MustMarshal(info.Partitions))
+		}
+		return err
+	})
+}
+
+// deadLetters reads a group's dead letters as the operator, since their topic is no part of the history.
+func (r *round) deadLetters(ctx context.Context, t lin.Topic, g lin.Group, counted uint64) (dead []lin.DeadLetter, err error) {
+	for more := counted > 0; more && err == nil; {
+		err = await(ctx, "a read of "+dlqOf(t, g), func() error {
+			got, err := link.Do[*api.Messages](ctx, r.operator, &api.Read{Topic: dlqOf(t, g), From: api.Position{Offset: wire.Offset(len(dead) + 1)}, Max: new(api.MaxMessages)}, 0)
+			if err != nil {
+				return err
+			}
+			for _, m := range got.Messages {
+				original, partition, offset, _ := api.Revive(m.Record, api.OriginOf(t.Name, g.Name))         // The checkers object to a wrong place,
+				attempts, _ := strconv.Atoi(strings.Join(api.HeaderMap(m.Headers)[api.AttemptsHeader], ",")) // and to a wrong number.
+				dead = append(dead, lin.DeadLetter{Topic: t.Name, Group: g.Name, Message: lin.Message{
+					Partition: lin.Partition(partition), Offset: lin.Offset(offset), Attempt: lin.Attempt(attempts), Content: contentOf(original),
+				}})
+			}
+			more = len(got.Messages) > 0 && uint64(len(dead)) <= counted
+			return nil
+		})
+	}
+	if err == nil && uint64(len(dead)) != counted {
+		r.record.object("conserved", r.record.events, "group %s of %s counts %d dead letters, and their topic has %d", g.Name, t.Name, counted, len(dead))
+	}
+	return dead, err
+}
+
+func (r *round) readWhole(ctx context.Context) error {
+	for _, t := range r.topics() {
+		for p := range client.Partition(t.Partitions) {
+			for from, more := client.Offset(1), true; more; {
+				if err := await(ctx, fmt.Sprintf("a read of partition %d of %s", p, t.Name), func() error {
+					got, err := r.closer.Read(ctx, t.Name, p, client.AtOffset(from), api.MaxMessages)
+					from, more = from+client.Offset(len(got)), len(got) > 0
+					return err
+				}); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// readAgain adds to a finished round's history what is left of its topics now.
+func (r *round) readAgain(ctx context.Context) (err error) {
+	defer r.hangUp()
+	if r.closer, err = r.newClient(r.record, 0); err != nil {
+		return err
+	}
+	return r.readWhole(ctx)
+}

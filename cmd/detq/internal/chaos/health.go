@@ -1,0 +1,145 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/osdisk"
+	"github.com/detq/detq/internal/store"
+)
+
+// web uses no proxy from the environment, and keeps no connection to a process that is about to be killed.
+var web = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 10 * time.Second}
+
+func (n *node) get(ctx context.Context, path string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.http+path, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := web.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close() //nolint:errcheck // It was only read.
+	page, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s of node %s says: %s", path, n.id, strings.TrimSpace(string(page)))
+	}
+	return string(page), err
+}
+
+// metrics are a node's, by their names without "detq_".
+type metrics map[string]int
+
+func (n *node) metrics(ctx context.Context) (metrics, error) {
+	page, err := n.get(ctx, "/metrics")
+	m := metrics{}
+	for line := range strings.Lines(page) {
+		name, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if value, err := strconv.Atoi(text); err == nil {
+			m[strings.TrimPrefix(name, "detq_")] = value
+		}
+	}
+	return m, err
+}
+
+// expect returns an error unless the node has each of these metrics, with that value.
+func (n *node) expect(ctx context.Context, wanted metrics) error {
+	m, err := n.metrics(ctx)
+	for name, want := range wanted {
+		if got, found := m[name]; err == nil && (!found || got != want) {
+			err = fmt.Errorf("node %s has detq_%s at %d, not %d", n.id, name, got, want)
+		}
+	}
+	return err
+}
+
+func (c *cluster) awaitHealth(ctx context.Context) error {
+	return await(ctx, "the cluster to be well, with every fault ended", func() error { return c.whyUnwell(ctx) })
+}
+
+func (c *cluster) whyUnwell(ctx context.Context) error {
+	for _, n := range c.nodes {
+		if _, err := n.get(ctx, "/readyz"); err != nil {
+			return err
+		}
+		if err := n.expect(ctx, metrics{"nodes_live": len(c.nodes), "replicas_behind": 0, "segments_damaged": 0}); err != nil {
+			return err
+		}
+	}
+	info, err := ask[*api.ClusterInfo](ctx, c, api.Admin{Action: api.ClusterStatus})
+	if err != nil {
+		return err
+	}
+	well := len(info.Nodes) == len(c.nodes) && info.ManagerLeader != "" && info.Moving+info.Degraded+len(info.Stopped) == 0
+	for _, n := range info.Nodes {
+		well = well && n.Live && n.Rebuilding == 0
+	}
+	if !well {
+		return fmt.Errorf("its status is %s", api.MustMarshal(info))
+	}
+	return nil
+}
+
+// awaitQuiet waits until no node holds a request, which could take effect after its client has given up.
+func (c *cluster) awaitQuiet(ctx context.Context) error {
+	return await(ctx, "the nodes to finish their requests", func() (err error) {
+		for _, n := range c.nodes {
+			err = errors.Join(err, n.expect(ctx, metrics{"pending_requests": 0}))
+		}
+		return err
+	})
+}
+
+// awaitHealing waits until a damaged node has scrubbed its files, and then stops it to verify them. It may
+// have been stopped before it had written all that it has mended, so it gets further chances.
+func (c *cluster) awaitHealing(ctx context.Context, n *node) error {
+	const chances = 3
+	for chance := 1; ; chance++ {
+		if err := await(ctx, fmt.Sprintf("node %s to scrub its files", n.id), func() error {
+			return errors.Join(n.expect(ctx, metrics{"scrub_passes_total": 1}), c.whyUnwell(ctx))
+		}); err != nil {
+			return err
+		}
+		if err := n.stop(); err != nil {
+			return err
+		}
+		flaw, err := n.verify()
+		if err != nil {
+			return err
+		}
+		c.journal.Info("verified", "node", n.id, "damage", flaw)
+		if flaw != "" && chance == chances {
+			return fmt.Errorf("node %s does not heal: %s; see: detq verify --data %s", n.id, flaw, n.data)
+		}
+		if err := c.start(ctx, n); err != nil {
+			return err
+		}
+		if flaw == "" {
+			return c.awaitHealth(ctx)
+		}
+	}
+}
+
+// verify reads a stopped node's folder as "detq verify" does, and returns what is wrong with it.
+func (n *node) verify() (flaw string, err error) {
+	disk, err := osdisk.Open(n.data)
+	if err != nil {
+		return "", fmt.Errorf("verify %s: %w", n.data, err)
+	}
+	report, err := store.Verify(disk, func(int64, int64) {})
+	if err = errors.Join(err, disk.Close()); err != nil {
+		return "", fmt.Errorf("verify %s: %w", n.data, err)
+	}
+	if found := errors.Join(append(report.Damaged, report.Promises)...); found != nil {
+		flaw = found.Error()
+	}
+	return flaw, nil
+}

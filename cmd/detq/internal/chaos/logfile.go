@@ -1,0 +1,89 @@
+package chaos
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"sync"
+)
+
+const (
+	logBytes  = 8 << 20 // Past it, a log replaces its ".old" file and begins again.
+	lineBytes = 1 << 10 // The rest of a line is written, but not looked at.
+)
+
+// alarming matches what the Go runtime, its race detector and net/http write about a bug.
+var alarming = regexp.MustCompile(`^panic: |^fatal error: |^WARNING: DATA RACE|http: panic serving`)
+
+// A logFile is a log of bounded size that watches what is written to it.
+type logFile struct {
+	path string
+	fail func(error)
+
+	mu         sync.Mutex
+	file       *os.File
+	size       int
+	line, last []byte
+	alarm      error // Only noted, since ending the run at once would kill the node before it has written its stacks.
+}
+
+func (l *logFile) Write(data []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.store(data); err != nil {
+		l.fail(fmt.Errorf("write a log: %w; give --dir a folder with more room", err))
+	}
+	for part := range bytes.Lines(data) {
+		l.line = append(l.line, part[:min(len(part), lineBytes-len(l.line))]...)
+		if part[len(part)-1] == '\n' {
+			l.endLine()
+		}
+	}
+	return len(data), nil
+}
+
+func (l *logFile) endLine() {
+	l.last, l.line = bytes.TrimSpace(l.line), nil
+	if l.alarm == nil && alarming.Match(l.last) {
+		l.alarm = fmt.Errorf("a node has logged %q; see %s", l.last, l.path)
+	}
+}
+
+func (l *logFile) store(data []byte) (err error) {
+	if l.size > logBytes {
+		err = errors.Join(l.file.Close(), os.Rename(l.path, l.path+oldSuffix))
+		l.file, l.size = nil, 0
+	}
+	if err == nil && l.file == nil {
+		l.file, err = os.Create(l.path)
+	}
+	if err != nil {
+		return err
+	}
+	l.size += len(data)
+	_, err = l.file.Write(data)
+	return err
+}
+
+// alarmed returns the first sign of a bug, if there has been one.
+func (l *logFile) alarmed() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.alarm
+}
+
+func (l *logFile) lastLine() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return string(l.last)
+}
+
+func (l *logFile) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil {
+		_ = l.file.Close() // Each write has been checked.
+	}
+}

@@ -1,0 +1,163 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// strikeAll carries out steps in order, each undone before the next. None begins after the deadline.
+func (r *round) strikeAll(ctx context.Context, steps []step, deadline time.Time) error {
+	for _, s := range steps {
+		if time.Until(deadline) < s.after {
+			return nil
+		}
+		if err := sleep(ctx, s.after); err != nil {
+			return err
+		}
+		dice := rand.New(rand.NewPCG(s.dice, 0))
+		victim, leads := r.findVictim(ctx, s, dice)
+		r.journal.Info("begin", "fault", s.kind, "node", victim.id, "leader", leads, "lasts", s.lasts)
+		struck, err := r.strike(ctx, s, victim, dice)
+		r.journal.Info("end", "fault", s.kind, "node", victim.id, "struck", struck)
+		r.tally.add(func(result *Result) {
+			if struck {
+				result.Faults[s.kind]++
+			}
+			if struck && leads {
+				result.AtLeaders++
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findVictim asks for a leader if the step wants one. Another fault may keep the answer away.
+func (r *round) findVictim(ctx context.Context, s step, dice *rand.Rand) (victim *node, leads bool) {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	var leader string
+	switch partition := dice.IntN(r.orders.Partitions); {
+	case s.kind == CrashAll || s.kind == Rollback:
+	case s.aim == atManagerLeader:
+		if info, err := ask[*api.ClusterInfo](ctx, r.cluster, api.Admin{Action: api.ClusterStatus}); err == nil {
+			leader = info.ManagerLeader
+		}
+	case s.aim == atPartitionLeader:
+		if info, err := ask[*api.TopicInfo](ctx, r.cluster, api.Admin{Action: api.TopicShow, Topic: r.orders.Name}); err == nil && partition < len(info.Partitions) {
+			leader = info.Partitions[partition].Leader
+		}
+	}
+	if i := slices.IndexFunc(r.nodes, func(n *node) bool { return n.id.String() == leader }); i >= 0 {
+		return r.nodes[i], true
+	}
+	return r.nodes[s.node], false
+}
+
+func (r *round) strike(ctx context.Context, s step, victim *node, dice *rand.Rand) (struck bool, err error) {
+	switch s.kind {
+	case Crash:
+		kill(victim)
+		return true, r.startAfter(ctx, s.lasts, victim)
+	case CrashAll:
+		kill(r.nodes...)
+		return true, r.startAfter(ctx, s.lasts/4, r.nodes...)
+	case Restart:
+		if err := victim.stop(); err != nil {
+			return true, err
+		}
+		return true, r.startAfter(ctx, s.lasts, victim)
+	case Pause:
+		return true, errors.Join(victim.process.pause(), sleep(ctx, s.lasts), victim.process.resume())
+	case Partition:
+		ways := s.shape.ways(victim.id, len(r.nodes), dice)
+		r.journal.Info("cut", "shape", s.shape, "ways", ways, "breaks", s.breaks)
+		r.network.cut(ways, s.breaks)
+		err := sleep(ctx, s.lasts)
+		return r.network.heal(), err
+	case BitFlip, Truncate, Wipe:
+		return r.damage(ctx, s, victim, dice)
+	case Rollback:
+		return true, r.rollBack(ctx)
+	default:
+		panic(fmt.Sprintf("chaos: the planner has drawn a step of kind %q", s.kind))
+	}
+}
+
+func (c *cluster) startAfter(ctx context.Context, d time.Duration, nodes ...*node) error {
+	if err := sleep(ctx, d); err != nil {
+		return err
+	}
+	return c.start(ctx, nodes...)
+}
+
+// rollBack copies every folder, lets the cluster confirm more, and puts the copies back.
+func (r *round) rollBack(ctx context.Context) error {
+	kill(r.nodes...)
+	for _, n := range r.nodes {
+		if err := os.CopyFS(n.data+copySuffix, os.DirFS(n.data)); err != nil {
+			return err
+		}
+	}
+	if err := r.start(ctx, r.nodes...); err != nil {
+		return err
+	}
+	if err := r.probe(ctx); err != nil {
+		return err
+	}
+	kill(r.nodes...)
+	for _, n := range r.nodes {
+		if err := errors.Join(os.RemoveAll(n.data), os.Rename(n.data+copySuffix, n.data)); err != nil {
+			return err
+		}
+	}
+	return r.start(ctx, r.nodes...)
+}
+
+// A shape is a kind of partition.
+type shape string
+
+const (
+	isolated shape = "isolated" // The victim from all others.
+	bridged  shape = "bridged"  // The victim from one other.
+	deaf     shape = "deaf"     // Nothing reaches the victim.
+	mute     shape = "mute"     // Nothing leaves it.
+	halved   shape = "halved"   // The victim and up to half the nodes, from the rest.
+)
+
+func (s shape) ways(victim nodeID, nodes int, dice *rand.Rand) (ways []way) {
+	near, far := []nodeID{victim}, []nodeID(nil)
+	for id := range nodeID(nodes) {
+		if id != victim {
+			far = append(far, id)
+		}
+	}
+	switch shuffle(dice, far); s {
+	case bridged:
+		far = far[:1]
+	case halved:
+		near, far = append(near, far[:nodes/2-1]...), far[nodes/2-1:]
+	}
+	for _, a := range near {
+		for _, b := range far {
+			if s != deaf {
+				ways = append(ways, way{a, b})
+			}
+			if s != mute {
+				ways = append(ways, way{b, a})
+			}
+		}
+	}
+	return ways
+}
+
+func (w way) String() string { return w.from.String() + ">" + w.to.String() }
