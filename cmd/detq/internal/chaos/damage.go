@@ -1,9 +1,11 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -59,7 +61,10 @@ func (r *round) damageRunning(ctx context.Context, s step, n *node, dice *rand.R
 		return false, err
 	}
 	w, err := n.wound(s, dice)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // The node may just have removed the file.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) { // The node may just have replaced the file.
+		kill(n)
+		return false, nil
+	} else if err != nil {
 		return false, err
 	}
 	r.journal.Info("damaged while running", "file", w.path, "byte", w.at)
@@ -98,6 +103,12 @@ func (r *round) damageStopped(s step, n *node, dice *rand.Rand) (struck bool, er
 	return false, nil
 }
 
+// files returns the names in a node's folder that match a pattern.
+func (n *node) files(pattern string) []string {
+	names, _ := fs.Glob(os.DirFS(n.data), pattern) // It fails only for a malformed pattern.
+	return names
+}
+
 // A wound is a place in a file.
 type wound struct {
 	path string
@@ -107,14 +118,14 @@ type wound struct {
 
 // wound flips a bit in one of a node's files, or cuts it short. Without such a file, the error is fs.ErrNotExist.
 func (n *node) wound(s step, dice *rand.Rand) (w wound, err error) {
-	names, err := fs.Glob(os.DirFS(n.data), patterns[s.file])
-	if err != nil || len(names) == 0 {
-		return w, errors.Join(err, fs.ErrNotExist)
+	names := n.files(patterns[s.file])
+	if len(names) == 0 {
+		return w, fs.ErrNotExist
 	}
 	w.path = filepath.Join(n.data, names[dice.IntN(len(names))])
 	info, err := os.Stat(w.path)
 	if err != nil || info.Size() == 0 {
-		return w, errors.Join(err, fs.ErrNotExist)
+		return w, cmp.Or(err, fs.ErrNotExist)
 	}
 	if w.at, w.bit = dice.Int64N(info.Size()), 1<<dice.IntN(8); s.kind == Truncate {
 		return w, os.Truncate(w.path, w.at)

@@ -103,7 +103,10 @@ func (c *cluster) awaitQuiet(ctx context.Context) error {
 func (c *cluster) awaitHealing(ctx context.Context, n *node) error {
 	const chances = 3
 	for chance := 1; ; chance++ {
-		if err := await(ctx, fmt.Sprintf("node %s to scrub its files", n.id), func() error {
+		if err := await(ctx, fmt.Sprintf("node %s to heal", n.id), func() error {
+			if kept := n.files("damaged-*"); len(kept) > 0 {
+				return fmt.Errorf("it still keeps %s", kept)
+			}
 			return errors.Join(n.expect(ctx, metrics{"scrub_passes_total": 1}), c.whyUnwell(ctx))
 		}); err != nil {
 			return err

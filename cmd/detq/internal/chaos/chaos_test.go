@@ -1,0 +1,104 @@
+package chaos
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/detq/detq/internal/api"
+	lin "github.com/detq/detq/linearizability"
+)
+
+func plans(seed Seed, faults ...Fault) (all []plan) {
+	p := newPlanner(Config{Seed: seed, Nodes: 3, Faults: faults})
+	for range 13 {
+		all = append(all, p.next())
+	}
+	return all
+}
+
+func TestASeedFixesThePlan(t *testing.T) {
+	if !reflect.DeepEqual(plans(1, DefaultFaults()...), plans(1, DefaultFaults()...)) {
+		t.Error("one seed gives two plans")
+	}
+	if reflect.DeepEqual(plans(1, DefaultFaults()...), plans(2, DefaultFaults()...)) {
+		t.Error("two seeds give one plan")
+	}
+}
+
+func TestPlansHaveTheWantedFaultsAndDamageOneNodeARound(t *testing.T) {
+	for _, wanted := range [][]Fault{DefaultFaults(), {Pause}, {Wipe, Partition}, {}} {
+		kinds, files := map[Fault]bool{}, map[FileKind]bool{}
+		for _, p := range plans(1, wanted...) {
+			harms := 0
+			for _, s := range slices.Concat(p.processes, p.network) {
+				if kinds[s.kind] = true; s.kind == Wipe || s.file != "" {
+					harms, files[s.file] = harms+1, true
+				}
+			}
+			if p.badConsumers {
+				kinds[Consumer] = true
+			}
+			if harms > 1 {
+				t.Errorf("a round has %d steps of damage", harms)
+			}
+		}
+		if len(kinds) != len(wanted) || slices.ContainsFunc(wanted, func(kind Fault) bool { return !kinds[kind] }) {
+			t.Errorf("asked for %v, and got %v", wanted, kinds)
+		}
+		for file := range patterns {
+			if files[file] != kinds[BitFlip] {
+				t.Errorf("with %v, damage to a %s is %v", wanted, file, files[file])
+			}
+		}
+	}
+}
+
+func TestALogIsBoundedAndNoticesBugs(t *testing.T) {
+	for _, line := range []string{"panic: boom", "fatal error: concurrent map writes", "WARNING: DATA RACE"} {
+		l := &logFile{path: filepath.Join(t.TempDir(), "n1.log"), fail: func(err error) { t.Error(err) }}
+		defer l.close()
+		for range 40 {
+			_, _ = l.Write(append(bytes.Repeat([]byte("no panic: "), logBytes/100), '\n'))
+		}
+		for _, path := range []string{l.path, l.path + oldSuffix} {
+			if info, err := os.Stat(path); err != nil || info.Size() > logBytes*5/4 {
+				t.Fatalf("%s is missing or too large: %v", path, err)
+			}
+		}
+		if err := l.alarmed(); err != nil {
+			t.Fatal(err)
+		}
+		_, _ = l.Write([]byte(line[:3]))
+		if _, _ = l.Write([]byte(line[3:] + "\nmore\n")); l.alarmed() == nil {
+			t.Errorf("%q raises no alarm", line)
+		}
+	}
+}
+
+func TestAForwardMustArriveExactlyOnce(t *testing.T) {
+	output := api.Outgoing{Topic: "results", Body: "from 0/1"}
+	sent, _ := output.Publish()
+	for copies, want := range []string{"exactly-once", "", "unique"} {
+		tap := &tap{record: newRecord(newTally(Config{}), []lin.Topic{{Name: "results", Partitions: 1}})}
+		source, receipt := &api.Publish{Topic: "orders"}, api.ReceiptFields{}.Receipt()
+		publish := tap.record.begin(publishOp(source))
+		tap.record.end(publish, nil, func(*Result) { publish.Messages[0].Offset = 1 })
+		fetch := tap.record.begin(&lin.Op{Kind: lin.Fetch, Topic: "orders", Group: "billing"})
+		tap.record.end(fetch, nil, func(*Result) { tap.record.saw(fetch, []api.Message{{Offset: 1, Attempt: 1, Receipt: receipt}}) })
+		tap.forward(&api.Forward{Topic: "orders", Group: "billing", Receipt: receipt, Publish: []api.Outgoing{output}},
+			func() api.Response { return &api.Forwarded{Result: "ok"} })
+		stored := &api.Messages{Next: 1}
+		for range copies {
+			stored.Messages, stored.Next = append(stored.Messages, api.Message{Offset: stored.Next, Record: sent.Record}), stored.Next+1
+		}
+		tap.read(&api.Read{Topic: "results"}, func() api.Response { return stored })
+		tap.record.drained(nil)
+		if v := tap.record.verdict(); (v == nil) != (want == "") || v != nil && v.Checker != want {
+			t.Errorf("with %d copies, got %+v, want %q", copies, v, want)
+		}
+	}
+}

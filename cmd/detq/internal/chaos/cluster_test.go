@@ -1,0 +1,135 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/detq/detq/client"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// startRound returns a round with its topics on three real nodes, and a context that a failure ends.
+func startRound(t *testing.T) (context.Context, *round) {
+	t.Helper()
+	t.Parallel()
+	binary, err := os.Executable()
+	must(t, err)
+	cfg := Config{Binary: binary, Dir: t.TempDir(), Nodes: 3}
+	ctx, fail := context.WithCancelCause(context.WithoutCancel(t.Context()))
+	c, err := startCluster(ctx, cfg, fail)
+	t.Cleanup(c.close)
+	must(t, err)
+	r := newRound(c, newTally(cfg), 3, plan{}) // Its first client is on the first node.
+	t.Cleanup(r.hangUp)
+	must(t, r.createTopics(ctx))
+	r.closer, err = r.newClient(r.record, 0)
+	must(t, err)
+	return ctx, r
+}
+
+// awaitViews waits until each node hears from so many, itself included.
+func awaitViews(ctx context.Context, t *testing.T, r *round, live ...int) {
+	t.Helper()
+	must(t, await(ctx, "the nodes to see the cut", func() (err error) {
+		for i, n := range r.nodes {
+			err = errors.Join(err, n.expect(ctx, metrics{"nodes_live": live[i]}))
+		}
+		return err
+	}))
+}
+
+func TestACutIsolatesANode(t *testing.T) {
+	for name, breaks := range map[string]bool{"holding": false, "breaking": true} {
+		t.Run(name, func(t *testing.T) {
+			ctx, r := startRound(t)
+			r.network.cut(isolated.ways(0, 3, rand.New(rand.NewPCG(1, 1))), breaks)
+			awaitViews(ctx, t, r, 1, 2, 2)
+			// A new process dials everyone, and NATS tells the others of it.
+			kill(r.nodes[1])
+			must(t, r.start(ctx, r.nodes[1]))
+			awaitViews(ctx, t, r, 1, 2, 2)
+			// The node tries for seconds, in which any way round the cut would be found.
+			if stored, err := r.closer.Publish(ctx, client.Message{Topic: r.events.Name}); !client.Retryable(err) {
+				t.Fatalf("a publish on the isolated node got %+v, %v", stored, err)
+			}
+			must(t, r.nodes[0].expect(ctx, metrics{"nodes_live": 1}))
+			if !r.network.heal() {
+				t.Error("the cut does not count as having struck")
+			}
+			must(t, r.awaitHealth(ctx))
+		})
+	}
+}
+
+func TestACutOfOneLinkLeavesTheOthers(t *testing.T) {
+	ctx, r := startRound(t)
+	r.network.cut([]way{{0, 1}, {1, 0}}, false)
+	awaitViews(ctx, t, r, 2, 2, 3)
+	r.network.cut([]way{{0, 1}}, false)
+	awaitViews(ctx, t, r, 3, 2, 3)
+	r.network.heal()
+	awaitViews(ctx, t, r, 3, 3, 3)
+}
+
+func TestDamageStrikesAndHeals(t *testing.T) {
+	ctx, r := startRound(t)
+	n, dice := r.nodes[2], rand.New(rand.NewPCG(1, 1))
+	must(t, r.probe(ctx))
+	must(t, await(ctx, "a segment", func() error {
+		kill(n) // A start brings on a checkpoint, which writes the messages that the node has applied by then.
+		must(t, r.start(ctx, n))
+		must(t, r.probe(ctx))
+		must(t, r.awaitHealth(ctx))
+		if err := n.expect(ctx, metrics{"checkpoints_total": 1}); err != nil || len(n.files(patterns[Segment])) > 0 {
+			return err
+		}
+		return os.ErrNotExist
+	}))
+	for _, s := range []step{{kind: Truncate, file: Segment}, {kind: BitFlip, file: State}} {
+		if struck, err := r.damage(ctx, s, n, dice); !struck || err != nil {
+			t.Fatalf("%s of a %s: struck is %v, with the error %v", s.kind, s.file, struck, err)
+		}
+		must(t, r.awaitHealing(ctx, n))
+	}
+	must(t, r.finish(ctx))
+	if v := r.record.verdict(); v != nil {
+		t.Fatal(v.Description)
+	}
+}
+
+func TestALossAfterTheRoundIsFound(t *testing.T) {
+	ctx, r := startRound(t)
+	must(t, r.finish(ctx))
+	if !r.judge() {
+		t.Fatal(r.tally.snapshot().Violation)
+	}
+	_, err := r.closer.PurgeTopic(ctx, r.events.Name)
+	must(t, err)
+	must(t, r.readAgain(ctx))
+	if r.judge() {
+		t.Fatal("a purged topic passes")
+	}
+}
+
+func TestANodeThatEndsByItselfFailsTheRun(t *testing.T) {
+	ctx, r := startRound(t)
+	p := r.nodes[1].process
+	must(t, p.Signal(syscall.SIGTERM))
+	<-p.ended
+	if err := context.Cause(ctx); err == nil || !strings.Contains(err.Error(), "node n2 has ended by itself") {
+		t.Fatalf("the run's error is %v", err)
+	}
+}
