@@ -36,7 +36,7 @@ type Config struct {
 	Seed   Seed
 	Nodes  int
 	Faults []Fault
-	For    time.Duration // No fault begins after it.
+	For    time.Duration // No fault but the first begins after it.
 
 	Progress func(Result) // If set, it is called several times a second.
 }

@@ -12,10 +12,11 @@ import (
 	"github.com/detq/detq/internal/api"
 )
 
-// strikeAll carries out steps in order, each undone before the next. None begins after the deadline.
+// strikeAll carries out steps in order, each undone before the next. None begins after the deadline,
+// except a run's first: on a slow machine a short run would otherwise pass without any.
 func (r *round) strikeAll(ctx context.Context, steps []step, deadline time.Time) error {
-	for _, s := range steps {
-		if time.Until(deadline) < s.after {
+	for i, s := range steps {
+		if first := r.number == 1 && i == 0; !first && time.Until(deadline) < s.after {
 			return nil
 		}
 		if err := sleep(ctx, s.after); err != nil {

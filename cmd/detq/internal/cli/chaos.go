@@ -51,7 +51,7 @@ a node has crashed, or the cluster did not recover.`,
 		},
 	}
 	f := cmd.Flags()
-	f.Var(&lasts, "for", "begin no fault after this long; the last round is then drained and judged")
+	f.Var(&lasts, "for", "begin no further fault after this long; the last round is then drained and judged")
 	f.Uint64Var((*uint64)(&cfg.Seed), "seed", 0, "fixes the plan, but not the timing (default: random)")
 	f.IntVar(&cfg.Nodes, "nodes", chaos.MinNodes, "size of the cluster")
 	f.StringVar(&faults, "faults", "", fmt.Sprintf(`kinds of fault with commas between, or "none" (default: all of %s)`, chaos.DefaultFaults()))
