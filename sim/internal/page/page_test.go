@@ -26,8 +26,8 @@ func corner(what string) string {
 
 func (b *tab) wantPixel(place, colour string) {
 	b.Helper()
-	b.want(`'#' + [...$('lanes').getContext('2d').getImageData(...`+place+`, 1, 1).data].slice(0, 3).map(v => v.toString(16).padStart(2, 0)).join('')`,
-		b.eval(`timeline.painter.colour('`+colour+`') || `+colour))
+	b.Want(`'#' + [...$('lanes').getContext('2d').getImageData(...`+place+`, 1, 1).data].slice(0, 3).map(v => v.toString(16).padStart(2, 0)).join('')`,
+		b.Eval(`timeline.painter.colour('`+colour+`') || `+colour))
 }
 
 const atViolation = `[Math.round(timeline.painter.x(run.at[run.violation])), 2]`
@@ -35,65 +35,65 @@ const atViolation = `[Math.round(timeline.painter.x(run.at[run.violation])), 2]`
 func TestTheRunIsDrawn(t *testing.T) {
 	run := lostMessage(2000, "m7")
 	b := open(t, run, "")
-	b.screenshot("opened")
-	b.want(`[...document.querySelectorAll('dd')].slice(0, 3).map(e => e.textContent)`, "9223372036854775809,0.1.0,5f1c09aa7be2d340")
-	b.want(`$('description').textContent`, run.Violation.Description)
-	b.want(`document.querySelector('.row.violation span').textContent`, fmt.Sprint("#", run.Violation.Event))
-	b.want(`lanes.all.map(l => l.name)`, "network,n1,n2,n3,drain,producer,reader")
-	b.want(drawn("down"), "n1 3.0 5.0")
-	b.want(drawn("fault"), "network partition 1.5 4.0,n1 lying-fsync 1.2 1.2,n1 power-cut 3.0 5.0")
-	b.want(drawn("lead"), "n1 orders/0 0.6 3.0,n1 catalogue 6.3 10.0,n2 catalogue 0.3 6.0,n3 orders/0 5.5 10.0")
-	b.want(drawn("ok"), "drain read 9.0 9.1,producer publish 2.0 2.2")
-	b.want(drawn("error"), "reader read 3.2 4.4")
-	b.want(drawn("marks"), "n1 torn-tail 5.1 5.1")
+	b.Screenshot("opened")
+	b.Want(`[...document.querySelectorAll('dd')].slice(0, 3).map(e => e.textContent)`, "9223372036854775809,0.1.0,5f1c09aa7be2d340")
+	b.Want(`$('description').textContent`, run.Violation.Description)
+	b.Want(`document.querySelector('.row.violation span').textContent`, fmt.Sprint("#", run.Violation.Event))
+	b.Want(`lanes.all.map(l => l.name)`, "network,n1,n2,n3,drain,producer,reader")
+	b.Want(drawn("down"), "n1 3.0 5.0")
+	b.Want(drawn("fault"), "network partition 1.5 4.0,n1 lying-fsync 1.2 1.2,n1 power-cut 3.0 5.0")
+	b.Want(drawn("lead"), "n1 orders/0 0.6 3.0,n1 catalogue 6.3 10.0,n2 catalogue 0.3 6.0,n3 orders/0 5.5 10.0")
+	b.Want(drawn("ok"), "drain read 9.0 9.1,producer publish 2.0 2.2")
+	b.Want(drawn("error"), "reader read 3.2 4.4")
+	b.Want(drawn("marks"), "n1 torn-tail 5.1 5.1")
 	for what, colour := range map[string]string{"fault": "fault", "ok": "ok", "error": "error", "lead": "SHARD_COLOURS[1]"} {
 		b.wantPixel(corner(what), colour)
 	}
 	b.wantPixel(atViolation, "violation")
 
-	b.want(`[`+drawn("frames")+`.length > 300, `+drawn("beats")+`.length]`, "true,0")
-	b.click("#filter-beats")
-	b.want(drawn("beats")+`.length > 300`, true)
-	b.eval(`$('shard').focus()`)
-	b.do(chromedp.KeyEvent("o"))
-	b.want(drawn("lead"), "n1 orders/0 0.6 3.0,n3 orders/0 5.5 10.0")
+	b.Want(`[`+drawn("frames")+`.length > 300, `+drawn("beats")+`.length]`, "true,0")
+	b.Click("#filter-beats")
+	b.Want(drawn("beats")+`.length > 300`, true)
+	b.Eval(`$('shard').focus()`)
+	b.Do(chromedp.KeyEvent("o"))
+	b.Want(drawn("lead"), "n1 orders/0 0.6 3.0,n3 orders/0 5.5 10.0")
 
-	b.want(`document.querySelector('iframe')`, "null")
+	b.Want(`document.querySelector('iframe')`, "null")
 	frame := b.openPorcupine()
-	b.screenshot("porcupine")
-	b.want(`[...document.querySelectorAll('#canvas .history-text')].map(e => e.textContent).join('; ')`,
+	b.Screenshot("porcupine")
+	b.Want(`[...document.querySelectorAll('#canvas .history-text')].map(e => e.textContent).join('; ')`,
 		`partition orders/0; publish "m7" → offset 1; read from 1 → 0 messages, next 1`, frame)
-	b.want(`[origin, document.querySelectorAll('.linearization-invalid.linearization-point').length]`, "null,1", frame)
+	b.Want(`[origin, document.querySelectorAll('.linearization-invalid.linearization-point').length]`, "null,1", frame)
 }
 
 func TestTheTimelineTheListAndTheScheduleLeadToEachOther(t *testing.T) {
 	b := open(t, lostMessage(2000, "m7"), "")
 	const chosen = `[...document.querySelector('.row.chosen').children].slice(2, 5).map(e => e.textContent).join(' ')`
-	b.do(chromedp.MouseClickXY(b.inLanes(corner("error"))))
-	b.want(chosen, "call reader → n3 read")
-	b.want(`location.hash === document.querySelector('.row.chosen span').textContent`, true)
+	b.Do(chromedp.MouseClickXY(b.inLanes(corner("error"))))
+	b.Want(chosen, "call reader → n3 read")
+	b.Want(`location.hash === document.querySelector('.row.chosen span').textContent`, true)
 
-	b.click("#schedule li:nth-child(4) button")
-	b.want(`list.matches.map(run.kind)`, "fault,heal")
-	b.want(`[timeline.sees(choice.event), timeline.sees(run.violation)]`, "true,false")
-	b.do(chromedp.KeyEvent(kb.ArrowDown))
-	b.want(chosen, "heal n1 power-cut")
-	b.click("#step-filter")
+	b.Click("#schedule li:nth-child(4) button")
+	b.Want(`list.matches.map(run.kind)`, "fault,heal")
+	b.Want(`[timeline.sees(choice.event), timeline.sees(run.violation)]`, "true,false")
+	b.Do(chromedp.KeyEvent(kb.ArrowDown))
+	b.Want(chosen, "heal n1 power-cut")
+	b.Click("#step-filter")
 
 	b.search("N2 end note")
-	b.want(`$('count').textContent`, "1 of 2,027")
-	b.click(".row")
-	b.want(`[choice.event + 1, timeline.sees(choice.event)]`, "2027,true")
+	b.Want(`$('count').textContent`, "1 of 2,027")
+	b.Click(".row")
+	b.Want(`[choice.event + 1, timeline.sees(choice.event)]`, "2027,true")
 
-	b.eval(`window.before = timeline.view`)
+	b.Eval(`window.before = timeline.view`)
 	x, y := b.inLanes(`[600, 10]`)
 	b.mouse(input.DispatchMouseEventParams{Type: "mousePressed", X: x, Y: y, Button: "left", ClickCount: 1})
 	b.mouse(input.DispatchMouseEventParams{Type: "mouseMoved", X: x + 200, Y: y, Button: "left"})
 	b.mouse(input.DispatchMouseEventParams{Type: "mouseReleased", X: x + 200, Y: y, Button: "left", ClickCount: 1})
-	b.want(`Math.round((before.from - timeline.view.from) / timeline.painter.grain)`, 200)
-	b.eval(`window.before = timeline.view`)
-	b.do(chromedp.KeyEvent(kb.ArrowLeft))
-	b.want(`((before.from - timeline.view.from) / timeline.span).toFixed(2)`, "0.20")
+	b.Want(`Math.round((before.from - timeline.view.from) / timeline.painter.grain)`, 200)
+	b.Eval(`window.before = timeline.view`)
+	b.Do(chromedp.KeyEvent(kb.ArrowLeft))
+	b.Want(`((before.from - timeline.view.from) / timeline.span).toFixed(2)`, "0.20")
 }
 
 func TestHostileTextStaysText(t *testing.T) {
@@ -114,42 +114,42 @@ func TestHostileTextStaysText(t *testing.T) {
 	x, y := b.inLanes(corner("fault"))
 	b.mouse(input.DispatchMouseEventParams{Type: "mouseMoved", X: x, Y: y})
 	for _, selector := range []string{"#description", "#facts", "#schedule", "#configuration", "#detail", "#rows", "#shard", "#tooltip"} {
-		b.want(fmt.Sprintf(`document.querySelector(%q).textContent.includes(%q)`, selector, shown), true)
+		b.Want(fmt.Sprintf(`document.querySelector(%q).textContent.includes(%q)`, selector, shown), true)
 	}
 	const harmless = `[typeof ran, document.images.length, document.scripts.length]`
-	b.want(harmless, "undefined,0,2")
+	b.Want(harmless, "undefined,0,2")
 
 	frame := b.openPorcupine()
-	b.eval(`document.querySelectorAll('.target-rect').forEach(e => ['mouseover', 'mousemove'].forEach(name => e.dispatchEvent(new MouseEvent(name))))`, frame)
-	b.want(`document.querySelector('.tooltip').textContent.includes('the next offset is 2')`, true, frame)
-	b.want(`document.querySelector('#canvas .history-text').textContent`, "partition "+shown+"/0", frame)
-	b.want(harmless, "undefined,0,2", frame)
+	b.Eval(`document.querySelectorAll('.target-rect').forEach(e => ['mouseover', 'mousemove'].forEach(name => e.dispatchEvent(new MouseEvent(name))))`, frame)
+	b.Want(`document.querySelector('.tooltip').textContent.includes('the next offset is 2')`, true, frame)
+	b.Want(`document.querySelector('#canvas .history-text').textContent`, "partition "+shown+"/0", frame)
+	b.Want(harmless, "undefined,0,2", frame)
 }
 
 // This also shows that the other tests would hear of a breach.
 func TestThePolicyStopsAScriptThatGetsIn(t *testing.T) {
 	b := open(t, lostMessage(0, "m7"), "")
-	b.eval(`new Promise(done => {
+	b.Eval(`new Promise(done => {
 		addEventListener('securitypolicyviolation', done);
 		document.body.append(element('script', 'window.ran = 1'));
 		if (window.ran) done();
 	})`)
-	b.want(`typeof ran`, "undefined")
-	if got := b.takeTroubles(); !strings.Contains(got, "Content Security Policy") {
+	b.Want(`typeof ran`, "undefined")
+	if got := b.TakeTroubles(); !strings.Contains(got, "Content Security Policy") {
 		t.Errorf("heard %q", got)
 	}
 }
 
 func TestATraceMayLackARecordingOrAViolation(t *testing.T) {
 	b := open(t, &trace.Trace{Violation: &trace.Violation{Checker: "panic", Event: 9, Description: "out of memory"}}, "3")
-	b.do(chromedp.KeyEvent("+v0" + kb.ArrowDown))
-	b.want(`[$('checker').textContent, $('count').textContent, $('show-history').disabled, $('to-violation').hidden]`, "Violation: panic,0 of 0,true,true")
+	b.Do(chromedp.KeyEvent("+v0" + kb.ArrowDown))
+	b.Want(`[$('checker').textContent, $('count').textContent, $('show-history').disabled, $('to-violation').hidden]`, "Violation: panic,0 of 0,true,true")
 
 	passed := lostMessage(0, "m7")
 	passed.Violation, passed.History.Ops = nil, []*lin.Op{{Kind: lin.DeleteTopic, Topic: "orders"}}
 	b = open(t, passed, "12")
-	b.want(`[$('checker').textContent, document.querySelector('.row.chosen span').textContent]`, "Passed,#12")
-	b.want(`document.querySelectorAll('#canvas .history-text').length`, 0, b.openPorcupine())
+	b.Want(`[$('checker').textContent, document.querySelector('.row.chosen span').textContent]`, "Passed,#12")
+	b.Want(`document.querySelectorAll('#canvas .history-text').length`, 0, b.openPorcupine())
 }
 
 func TestALongRunCostsNoMoreThanTheScreenShows(t *testing.T) {
@@ -159,34 +159,34 @@ func TestALongRunCostsNoMoreThanTheScreenShows(t *testing.T) {
 }
 
 func useLongRun(b *tab) {
-	b.screenshot("opened")
+	b.Screenshot("opened")
 	b.wantPixel(atViolation, "violation")
 	bounded := func(when string) {
 		b.Helper()
-		b.Logf("%s: a redraw takes %s", when, b.eval(`(began => (timeline.draw(), (performance.now() - began).toFixed(1) + ' ms for ' + timeline.painter.boxes.length + ' boxes'))(performance.now())`))
-		b.want(`[timeline.painter.boxes.length < 20000, document.querySelectorAll('*').length < 400]`, "true,true")
+		b.Logf("%s: a redraw takes %s", when, b.Eval(`(began => (timeline.draw(), (performance.now() - began).toFixed(1) + ' ms for ' + timeline.painter.boxes.length + ' boxes'))(performance.now())`))
+		b.Want(`[timeline.painter.boxes.length < 20000, document.querySelectorAll('*').length < 400]`, "true,true")
 	}
-	b.click("#filter-beats")
-	b.click("#filter-disk")
+	b.Click("#filter-beats")
+	b.Click("#filter-disk")
 	bounded("whole")
 
 	x, y := b.inLanes(`[700, 40]`)
 	b.mouse(input.DispatchMouseEventParams{Type: "mouseWheel", X: x, Y: y, DeltaX: 1, DeltaY: -600})
-	b.want(`timeline.span < run.end / 5`, true)
+	b.Want(`timeline.span < run.end / 5`, true)
 	bounded("after the wheel")
-	b.do(chromedp.KeyEvent("+++++++"))
-	b.want(`timeline.painter.arrows`, true)
+	b.Do(chromedp.KeyEvent("+++++++"))
+	b.Want(`timeline.painter.arrows`, true)
 	bounded("close")
 
 	b.search("#77777\r")
-	b.want(`[document.querySelector('.row.chosen span').textContent, timeline.sees(77776)]`, "#77777,true")
-	b.screenshot("jumped")
-	b.eval(`$('list').scrollTop = 1e9`)
-	b.do(chromedp.Steps())
-	b.want(`Number($('rows').lastChild.dataset.event) === run.count - 1`, true)
+	b.Want(`[document.querySelector('.row.chosen span').textContent, timeline.sees(77776)]`, "#77777,true")
+	b.Screenshot("jumped")
+	b.Eval(`$('list').scrollTop = 1e9`)
+	b.Do(chromedp.Steps())
+	b.Want(`Number($('rows').lastChild.dataset.event) === run.count - 1`, true)
 
 	b.search("elected\r")
-	b.want(`[list.matches.length, run.text(choice.event), timeline.sees(choice.event)]`, "1,elected in term 3,true")
-	b.Logf("a search takes %s ms", b.eval(`(began => (list.filter(), (performance.now() - began).toFixed(1)))(performance.now())`))
+	b.Want(`[list.matches.length, run.text(choice.event), timeline.sees(choice.event)]`, "1,elected in term 3,true")
+	b.Logf("a search takes %s ms", b.Eval(`(began => (list.filter(), (performance.now() - began).toFixed(1)))(performance.now())`))
 	bounded("after a search")
 }
