@@ -8,10 +8,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 
+	"github.com/detq/detq/internal/version"
 	"github.com/detq/detq/sim/internal/page"
 	"github.com/detq/detq/sim/internal/scenario"
 	"github.com/detq/detq/sim/internal/trace"
@@ -42,7 +42,7 @@ func (p *plan) record(r Result) *Trace {
 
 func (p *plan) traceOf(o outcome) *Trace {
 	f := &trace.Trace{
-		Release: release(), Seed: uint64(p.seed), Scenario: p.name, Configuration: scenario.Strings(p.settings),
+		Release: version.Release(), Seed: uint64(p.seed), Scenario: p.name, Configuration: scenario.Strings(p.settings),
 		Schedule: scenario.Strings(p.lines()[len(p.settings):]), Hash: o.TraceHash, Events: o.events, History: o.history,
 	}
 	if v := o.Violation; v != nil {
@@ -57,19 +57,6 @@ func (p *plan) lines() []scenario.Line {
 		lines = append(lines, s.Line)
 	}
 	return lines
-}
-
-func release() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return "(devel)"
-	}
-	for _, m := range info.Deps {
-		if m.Path == "github.com/detq/detq" {
-			return m.Version
-		}
-	}
-	return cmp.Or(info.Main.Version, "(devel)")
 }
 
 // OpenTrace reads a trace from a file.

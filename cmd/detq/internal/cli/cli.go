@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -18,6 +17,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/version"
 	"github.com/detq/detq/server"
 )
 
@@ -133,10 +133,7 @@ func versionCommand() *cobra.Command {
 			v := struct {
 				Version string `json:"version"`
 				Format  int    `json:"data_format"`
-			}{"(devel)", store.Format}
-			if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-				v.Version = info.Main.Version
-			}
+			}{version.Release(), store.Format}
 			return show(cmd, v, func(t *table) { t.linef("detq %s, data format %d", v.Version, v.Format) })
 		},
 	}
