@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"reflect"
+	"testing"
+	"testing/iotest"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/fuzztest"
+	"github.com/detq/detq/internal/wire"
+)
+
+func allLines(in io.Reader, jsonl bool) (all []line) {
+	lines := make(chan line)
+	go scanLines(in, api.Publish{Topic: "t"}, jsonl, lines, nil)
+	for l := range lines {
+		all = append(all, l)
+	}
+	return all
+}
+
+// FuzzLines checks that each line gives its own message or ends the input, however the reads fall.
+func FuzzLines(f *testing.F) {
+	message := api.MustMarshal(api.Message{Record: wire.Record{ID: "id", Key: "k", Headers: []wire.Header{{Name: "A", Value: "b"}}, Body: []byte{0xff}}})
+	f.Add(fmt.Appendf(nil, "\ufeff%s\r\n\n%[1]s", message), true)
+	f.Add([]byte("\ufeffone\r\n\n two \nthree"), false)
+	f.Fuzz(func(t *testing.T, input []byte, jsonl bool) {
+		var got []line
+		fuzztest.Bounded(t, len(input), func() { got = allLines(bytes.NewReader(input), jsonl) })
+		if slowly := allLines(iotest.OneByteReader(bytes.NewReader(input)), jsonl); !reflect.DeepEqual(slowly, got) {
+			t.Fatalf("read at once it is %+v, and byte by byte %+v", got, slowly)
+		}
+		for i, text := range bytes.Split(bytes.TrimPrefix(input, []byte("\ufeff")), []byte("\n")) {
+			text = bytes.TrimSuffix(text, []byte("\r"))
+			switch {
+			case len(got) == 0 || got[0].number != i+1:
+				if len(text) > 0 && (!jsonl || len(bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))) > 0) {
+					t.Fatalf("line %d, %q, is lost", i+1, text)
+				}
+			case got[0].err != nil && len(got) == 1:
+				return
+			case got[0].err != nil || got[0].message.Topic != "t" || !jsonl && !bytes.Equal(got[0].message.Body, text):
+				t.Fatalf("line %d, %q, and those after it give %+v", i+1, text, got)
+			default:
+				got = got[1:]
+			}
+		}
+		if len(got) > 0 {
+			t.Fatalf("%+v comes from no line", got)
+		}
+	})
+}
+
+func FuzzSeeds(f *testing.F) {
+	f.Add("7", "")
+	f.Add("", "1..20")
+	f.Fuzz(func(t *testing.T, one, many string) {
+		if s, err := parseSeeds(one, many); err == nil {
+			if again, err := parseSeeds("", fmt.Sprintf("%d..%d", s.first, s.last)); err != nil || again != s || s.first > s.last || s.last >= 1<<53 {
+				t.Fatalf("%+v came back as %+v, error %v", s, again, err)
+			}
+		}
+	})
+}
