@@ -69,6 +69,14 @@ func (q *Queue) decide(request, matter wire.RequestID, id wire.GroupID, run func
 	return q.remember(&q.decisions, matter, result)
 }
 
+// decideIn is [Queue.decide] for a request that needs a group.
+func (q *Queue) decideIn(request, matter wire.RequestID, id wire.GroupID, run func(*group) wire.Result) wire.Result {
+	if id == noGroup {
+		return &wire.Failed{Cause: wire.NoSuchGroup}
+	}
+	return q.decide(request, matter, id, run)
+}
+
 // matterOf names a forward by its receipt.
 func matterOf(cmd *wire.Forward) wire.RequestID {
 	return wire.RequestNamed(fmt.Appendf(nil, "forward %d %d %d", cmd.Group, cmd.Hold.Offset, cmd.Hold.Lease))

@@ -139,7 +139,7 @@ func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 	if cmd.Refused && q.recall(&q.decisions, matterOf(cmd)) == nil {
 		return &wire.Settled{}
 	}
-	return q.decide(cmd.Request, matterOf(cmd), cmd.Group, func(g *group) wire.Result {
+	return q.decideIn(cmd.Request, matterOf(cmd), cmd.Group, func(g *group) wire.Result {
 		_, verdict := g.judge(cmd.Hold)
 		if verdict == wire.OK {
 			if len(cmd.Parcels) > 0 && q.outboxFull() {

@@ -16,6 +16,9 @@ const (
 	maxProducers = 4096
 	// maxUnresolved bounds the batches between a producer's floor and its newest.
 	maxUnresolved = 64
+	// maxRefused bounds the count in a [Refuse], since each message takes memory in the result and
+	// none in the entry. It is eight times what fits in a front end's batch.
+	maxRefused = 1 << 18
 )
 
 // A producer's batches are stored in order and once each, however they arrive.
@@ -119,7 +122,9 @@ func (m *Refuse) Code(c *wire.Codec) {
 	wire.Fixed(c, &m.Producer)
 	wire.Uint(c, &m.Sequence)
 	wire.Uint(c, &m.Floor)
-	wire.Count(c, &m.Count)
+	if wire.Count(c, &m.Count); m.Count > maxRefused && c.Reading() {
+		c.Fail("a batch of %d messages is refused, and none has over %d", m.Count, maxRefused)
+	}
 }
 
 // accept gives offsets to the records that are neither duplicates nor refused. They are

@@ -163,7 +163,7 @@ func (q *Queue) group(id wire.GroupID) *group {
 }
 
 func (q *Queue) seek(cmd *wire.Seek) wire.Result {
-	return q.decide(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
+	return q.decideIn(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
 		g.reset(cmd.To)
 		return &wire.Moved{Next: g.cursor}
 	})

@@ -37,7 +37,7 @@ func (m *Return) Code(c *wire.Codec) {
 }
 
 func (q *Queue) requeue(cmd *Requeue) wire.Result {
-	return q.decide(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
+	return q.decideIn(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
 		if q.outboxFull() {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}
