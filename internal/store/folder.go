@@ -58,7 +58,14 @@ func (id *Identity) Code(c *wire.Codec) {
 	wire.String(c, &id.Node)
 	wire.Fixed(c, &id.Folder)
 	wire.Count(c, &id.SectorBytes)
-	wire.Int(c, &id.WALBytes)
+	if wire.Int(c, &id.WALBytes); c.Reading() && !id.sizesFit() {
+		c.Fail("a WAL of %d bytes has sectors of %d", id.WALBytes, id.SectorBytes)
+	}
+}
+
+// sizesFit reports whether a sector has room for a mark, and a WAL file for both marks' sectors.
+func (id Identity) sizesFit() bool {
+	return id.SectorBytes >= sealBytes+8 && int64(id.SectorBytes) <= id.WALBytes/2
 }
 
 func (id Identity) checksum() uint32 {
@@ -72,7 +79,7 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 		return Identity{}, err
 	}
 	var id Identity
-	readable := json.Unmarshal(data, &id) == nil && id.SectorBytes > 0
+	readable := json.Unmarshal(data, &id) == nil && id.sizesFit()
 	// A later format may give the other fields any shape. If they all fit this one, only the number has decayed.
 	found := id.Format
 	id.Format = Format

@@ -68,6 +68,9 @@ func (j *readJob) index(disk machine.Disk, name string) (segmentIndex, error) {
 
 // readSpan collects the wanted batches from an index entry up to a place in the file.
 func (j *readJob) readSpan(disk machine.Disk, name string, from indexEntry, end int64) error {
+	if end < from.At {
+		return damaged(name, from.At, "the index is out of order")
+	}
 	data, err := disk.ReadAt(name, from.At, int(end-from.At))
 	if err != nil {
 		return damagedIfMissing(name, err)

@@ -26,7 +26,7 @@ func (s *segment) Code(c *wire.Codec) {
 	wire.Uint(c, &s.First)
 	wire.Uint(c, &s.Next)
 	wire.Int(c, &s.LastStamp)
-	wire.Int(c, &s.Size)
+	codePlace(c, &s.Size)
 	wire.Count(c, &s.FooterBytes)
 	s.Index.Code(c)
 	wire.Uint(c, &s.Mended)
@@ -80,7 +80,7 @@ func (x *segmentIndex) Code(c *wire.Codec) {
 	wire.List(c, (*[]indexEntry)(x), func(c *wire.Codec, e *indexEntry) {
 		wire.Uint(c, &e.First)
 		wire.Int(c, &e.Stamp)
-		wire.Int(c, &e.At)
+		codePlace(c, &e.At)
 	})
 }
 

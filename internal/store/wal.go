@@ -31,8 +31,15 @@ type cursor struct {
 
 func (c *cursor) Code(codec *wire.Codec) {
 	wire.Uint(codec, &c.Lap)
-	wire.Int(codec, &c.At)
+	codePlace(codec, &c.At)
 	wire.Uint(codec, &c.Ticket)
+}
+
+// codePlace codes a place in a file.
+func codePlace(c *wire.Codec, at *int64) {
+	if wire.Int(c, at); *at < 0 && c.Reading() {
+		c.Fail("byte %d is before the start of a file", *at)
+	}
 }
 
 func (c cursor) file() string { return walFiles[c.Lap%2] }
