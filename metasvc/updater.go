@@ -89,7 +89,7 @@ func (s *Service) apply(data []byte) {
 		return // Most changes come twice, and comparing costs far less than decoding.
 	}
 	var change catalog.Change
-	if json.Unmarshal(data, &change) != nil || change.Revision != s.catalog.Revision+1 {
+	if json.Unmarshal(data, &change) != nil || !s.catalog.Fits(change) {
 		return // An old one, or one after a gap that a pull will fill.
 	}
 	data = append([]byte(nil), data...) // Not to pin the frame that it came in.

@@ -55,6 +55,9 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 		}
 		return existing, nil
 	}
+	if settings.Partitions < 1 || settings.Partitions > api.MaxPartitions { // The front end has checked, but a panic here would stop every voter.
+		return nil, api.BadRequest.Errorf("a topic cannot have %d partitions; give 1 to %d", settings.Partitions, api.MaxPartitions)
+	}
 	if e.Command.Action == catalog.EnsureTopic { // Nobody is there to ask for fewer.
 		settings.Replicas = min(settings.Replicas, api.Replicas(len(s.catalog.Keepers(wire.BrokerRole))))
 	}

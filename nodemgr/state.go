@@ -132,7 +132,7 @@ func (s *state) command(e *entry, o *outcome) *catalog.Change {
 
 func (s *state) reshape(r catalog.Reshape, planned wire.Revision) *catalog.Change {
 	r.Layouts = slices.DeleteFunc(r.Layouts, func(l catalog.Relayout) bool { return s.catalog.Tombstones.Has(l.Shard.Topic()) })
-	if planned != s.catalog.Shape || r.Empty() {
+	if planned != s.catalog.Shape || r.Empty() || !s.catalog.Fits(catalog.Change{Revision: s.catalog.Revision + 1, Reshape: r}) {
 		return nil
 	}
 	return s.change(catalog.Change{Reshape: r})

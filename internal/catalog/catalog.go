@@ -146,7 +146,7 @@ func Restore(whole []byte, changes [][]byte) (*Catalog, error) {
 	}
 	for _, data := range changes {
 		var change Change
-		if json.Unmarshal(data, &change) != nil || change.Revision != c.Revision+1 {
+		if json.Unmarshal(data, &change) != nil || !c.Fits(change) {
 			return nil, fmt.Errorf("the change after revision %d of the catalogue: %w", c.Revision, wire.ErrMalformed)
 		}
 		c.Apply(change)
@@ -157,7 +157,18 @@ func Restore(whole []byte, changes [][]byte) (*Catalog, error) {
 // Encode returns the catalogue as JSON. Equal catalogues give equal bytes.
 func (c *Catalog) Encode() []byte { return api.MustMarshal(document{c.header, c.Topics()}) }
 
-// Apply makes the change that follows the present revision. It returns the new versions of topics.
+// Fits reports whether a change follows the present revision, and lays out only partitions that there are.
+func (c *Catalog) Fits(change Change) bool {
+	return change.Revision == c.Revision+1 && !slices.ContainsFunc(change.Layouts, func(l Relayout) bool {
+		t := c.byID[l.Shard.Topic()]
+		if change.Put != nil && change.Put.ID == l.Shard.Topic() {
+			t = change.Put
+		}
+		return l.Shard != wire.ManagerShard && (t == nil || t.ID == change.Forget || int(l.Shard.Partition()) >= len(t.Placement))
+	})
+}
+
+// Apply makes a change that [Catalog.Fits]. It returns the new versions of topics.
 func (c *Catalog) Apply(change Change) (changed []*Topic) {
 	if change.Revision != c.Revision+1 {
 		panic(fmt.Sprintf("catalog: change %d does not follow revision %d", change.Revision, c.Revision))

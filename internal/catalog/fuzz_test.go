@@ -1,0 +1,61 @@
+package catalog
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/fuzztest"
+	"github.com/detq/detq/internal/wire"
+)
+
+func FuzzRestore(f *testing.F) {
+	c := New(NewCharter(nodes(3)))
+	topicSettings, _ := api.TopicSchema.Parse(nil)
+	groupSettings, _ := api.GroupSchema.Parse(nil)
+	topic := Topic{ID: 1, Name: "t", Settings: topicSettings, Groups: []Group{{ID: 1, Name: "g", Settings: groupSettings}}, Placement: []Layout{c.Managers}}
+	deleted, moving := topic, c.Managers.Toward([]wire.ReplicaID{1, 2}, 3)
+	deleted.Deleted = true
+	for _, change := range []Change{
+		{Put: &topic},
+		{Reshape: Reshape{Layouts: []Relayout{{wire.ShardOf(1, 0), moving}, {wire.ManagerShard, moving}}, Rebalancing: new(true)}},
+		{Reshape: Reshape{Members: []Member{{ID: 4, Name: "n4"}}, Dismiss: []wire.NodeID{3}}},
+		{Put: &deleted},
+		{Forget: 1},
+	} {
+		change.Revision = c.Revision + 1
+		f.Add(c.Encode(), api.MustMarshal(change))
+		c.Apply(change)
+	}
+	f.Fuzz(func(t *testing.T, whole, change []byte) {
+		for _, changes := range [][][]byte{nil, {change}} {
+			var c *Catalog
+			var err error
+			if fuzztest.Bounded(t, len(whole)+len(change), func() { c, err = Restore(whole, changes) }); err != nil {
+				return
+			}
+			encoded := c.Encode()
+			if again, err := Decode(encoded); err != nil || !bytes.Equal(new(Encoder).Encode(again), encoded) {
+				t.Fatalf("%s does not come back the same; error %v", encoded, err)
+			}
+		}
+	})
+}
+
+func TestALayoutForNoPartitionIsRefused(t *testing.T) {
+	whole := New(NewCharter(nodes(1))).Encode()
+	put := api.MustMarshal(Change{Revision: 2, Put: &Topic{ID: 1, Name: "t", Placement: make([]Layout, 1)}})
+	relayout := func(shard wire.Shard) Reshape { return Reshape{Layouts: []Relayout{{Shard: shard}}} }
+	for _, change := range []Change{
+		{Reshape: relayout(wire.ShardOf(2, 0))},
+		{Reshape: relayout(wire.ShardOf(1, 1))},
+		{Reshape: relayout(wire.ShardOf(1, 0)), Forget: 1},
+		{Reshape: relayout(wire.ShardOf(1, 0)), Put: &Topic{ID: 1}},
+	} {
+		change.Revision = 3
+		if _, err := Restore(whole, [][]byte{put, api.MustMarshal(change)}); !errors.Is(err, wire.ErrMalformed) {
+			t.Errorf("%s: got %v", api.MustMarshal(change), err)
+		}
+	}
+}
