@@ -142,7 +142,7 @@ type GroupSettings struct {
 	Order       Order    `json:"order"`
 	Delivery    Delivery `json:"delivery"`
 	Lease       Duration `json:"lease"`
-	Backoff     Backoff  `json:"backoff"`
+	Backoff     Backoff  `json:"backoff,omitempty"` // Written without steps, it could not be read back.
 	MaxAttempts int      `json:"max-attempts"`
 	DLQ         string   `json:"dlq"` // Empty only until the node manager has filled in the default.
 	Start       Start    `json:"start"`

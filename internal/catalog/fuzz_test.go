@@ -59,3 +59,11 @@ func TestALayoutForNoPartitionIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAGroupWithoutSettingsLeavesTheCatalogueReadable(t *testing.T) {
+	c := New(NewCharter(nodes(1)))
+	c.Apply(Change{Revision: 2, Put: &Topic{ID: 1, Name: "t", Groups: []Group{{ID: 1, Name: "g"}}}})
+	if _, err := Decode(c.Encode()); err != nil {
+		t.Fatal(err)
+	}
+}
