@@ -46,7 +46,7 @@ func TestARateIsShownOnlyWhereItIsOne(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", step.name, got, step.want)
 		}
 	}
-	r.Want(strokes("rate", 0), "1,1,1,1,2")
+	r.Want(strokes("rate"), "1,1,1,1,2")
 	r.Want(texts("#rate .tick"), "0|50|100")
 
 	orders.Published += 100
@@ -55,7 +55,7 @@ func TestARateIsShownOnlyWhereItIsOne(t *testing.T) {
 	r.Want(texts("#rate li.line0"), "published 25")
 	r.Eval(`tick(60000)`) // The computer has slept.
 	r.Want(texts("#rate li.line0"), "published –")
-	r.Want(strokes("depth", 0), "14,1")
+	r.Want(strokes("depth"), "14,1")
 }
 
 func TestHistoryIsBounded(t *testing.T) {
@@ -63,7 +63,7 @@ func TestHistoryIsBounded(t *testing.T) {
 	for range 30 {
 		r.Eval(`tick(9000)`)
 	}
-	r.Want(strokes("depth", 0), 19)
+	r.Want(strokes("depth"), 19)
 }
 
 func TestAFailureLeavesStaleDataAndPasses(t *testing.T) {
@@ -87,7 +87,7 @@ func TestAFailureLeavesStaleDataAndPasses(t *testing.T) {
 	s.Topics[0].Published += 9000 // Nodes may have come and gone unseen.
 	r.tick(s)
 	r.Want(texts("#status, #failure:not([hidden]), .stale, #rate li.line0"), "Live|published –")
-	r.Want(strokes("depth", 0), "1,1")
+	r.Want(strokes("depth"), "1,1")
 	for trouble := range strings.Lines(r.TakeTroubles()) {
 		if !strings.Contains(trouble, "Failed to load resource") {
 			t.Error(trouble)

@@ -141,7 +141,7 @@ func texts(selector string) string {
 	return fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.textContent).join('|')`, selector)
 }
 
-// strokes is a script for how many points each unbroken part of a plot's line has.
-func strokes(plot string, line int) string {
-	return fmt.Sprintf(`document.querySelector('#%s path.line%d').getAttribute('d').split('M').slice(1).map(part => part.split('L').length)`, plot, line)
+// strokes is a script for how many points each unbroken part of a plot's first line has.
+func strokes(plot string) string {
+	return fmt.Sprintf(`document.querySelector('#%s path.line0').getAttribute('d').split('M').slice(1).map(part => part.split('L').length)`, plot)
 }
