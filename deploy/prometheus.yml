@@ -11,12 +11,12 @@ scrape_configs:
   - job_name: detq
     scheme: https
     tls_config:
-      ca_file: detq-ca.pem # The authority that signed the nodes' certificates.
+      ca_file: ca.pem # The authority that signed the nodes' certificates.
     basic_auth:
       username: prometheus # One of the users in detq.toml.
-      password_file: detq-password
+      password_file: prometheus.secret
     static_configs:
       - targets:
-          - n1.example.com:9324
-          - n2.example.com:9324
-          - n3.example.com:9324
+          - 10.0.0.1:9324
+          - 10.0.0.2:9324
+          - 10.0.0.3:9324

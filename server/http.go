@@ -13,6 +13,7 @@ import (
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/node"
+	"github.com/detq/detq/server/internal/ui"
 )
 
 const httpTime = 5 * time.Second
@@ -52,6 +53,9 @@ func (s *Server) routes() http.Handler {
 		}
 	})
 	mux.HandleFunc("GET /metrics", s.withUser(s.serveMetrics))
+	page := ui.Page()
+	mux.HandleFunc("GET /ui", s.withUser(func(w http.ResponseWriter, r *http.Request, _ *access.Grants) { page.ServeHTTP(w, r) }))
+	mux.Handle("GET /ui/{$}", http.RedirectHandler("../ui", http.StatusFound))
 	mux.HandleFunc("GET /ui/state", s.withUser(s.serveState))
 	if s.cfg.Pprof {
 		mux.HandleFunc("GET /debug/pprof/{name}", s.withUser(func(w http.ResponseWriter, r *http.Request, grants *access.Grants) {

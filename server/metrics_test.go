@@ -2,11 +2,16 @@ package server_test
 
 import (
 	"encoding/json"
+	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/browsertest"
 	"github.com/detq/detq/server"
 )
 
@@ -58,4 +63,31 @@ func TestFiguresFollowTheMessages(t *testing.T) {
 		t.Errorf("the state is %s", state)
 	}
 	lacks(t, "the log of a node that is well", r.logged(), "level=WARN", "level=ERROR")
+}
+
+func TestTheAlertsUseMetricsThatExist(t *testing.T) {
+	r, _ := withTopics(t, withTLS(t, server.Config{}))
+	_, metrics := r.get("root", "/metrics")
+	rules, err := os.ReadFile("../deploy/alerts.yml")
+	check(t, err)
+	for _, name := range regexp.MustCompile(`detq_\w+`).FindAllString(string(rules), -1) {
+		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).MatchString(metrics) {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+}
+
+func TestThePageShowsARealNode(t *testing.T) {
+	r, _ := withTopics(t, server.Config{}, shop)
+	tab := browsertest.Open(t, "/ui", "/ui/state", "data:,")
+	tab.Do(chromedp.Navigate(strings.Replace(r.HTTPURL(), "//", "//shop:"+secretOf("shop")+"@", 1) + "/ui"))
+	tab.Await(`["node1", "orders", "billing"].every(name => document.body.innerText.includes(name))`)
+	tab.Want(`document.body.innerText.includes("payroll")`, false)
+	seller := r.as("shop")
+	for range 137 {
+		ask(t, seller, "pub.orders", "m")
+	}
+	tab.Await(`document.body.innerText.includes("137")`)
+	tab.Screenshot("node")
+	tab.Do(chromedp.Navigate("data:,")) // Or it would report the node's stop.
 }
