@@ -184,7 +184,7 @@ func (l *leader) dealt(outcome queue.Dealt) {
 	for i, f := range d.fetches {
 		switch {
 		case i < r.hands && outcome.Hands[i] != nil:
-			l.answerLeased(f.caller, outcome.Hands[i], r.messages)
+			l.answerLeased(f, outcome.Hands[i], r.messages)
 		case outcome.Passed > 0 && l.broker.env.Now.Sub(f.since) >= l.broker.cfg.Limits.Patience/2:
 			// Its front end would give up before long, and what it then got would go to nobody.
 			l.empty(d, f, wire.StillLooking)

@@ -36,7 +36,7 @@ func (l *leader) fetch(f *fetch) {
 		d.fetches[earlier].caller = f.caller
 	case logged != nil:
 		l.broker.env.Reach(mark.FetchRepeated)
-		l.answerLeased(f.caller, logged, nil)
+		l.answerLeased(f, logged, nil)
 	case len(candidates) == 0 && !l.overdue():
 		l.empty(d, f, limit)
 	case f.Max == 0:
@@ -94,12 +94,20 @@ func (e *empties) get(c caller) (wire.Cause, bool) {
 }
 
 // answerLeased answers a fetch with its messages: from those at hand, by offset, if they are all there.
-func (l *leader) answerLeased(c caller, leased *wire.Leased, atHand []wire.Stored) {
+func (l *leader) answerLeased(f *fetch, leased *wire.Leased, atHand []wire.Stored) {
+	answer := func(messages []wire.Stored, err error) {
+		for i := range messages {
+			if m := &messages[i]; m.Attempt > 1 {
+				m.First = l.queue.FirstDelivered(f.Group, m.Offset)
+			}
+		}
+		l.answerMessages(f.caller, &wire.Messages{Lease: leased.Lease})(messages, err)
+	}
 	messages := make([]wire.Stored, 0, leased.Count())
 	for _, run := range leased.Runs {
 		i, found := findOffset(atHand, run.Offset)
 		if !found || i+run.Count > len(atHand) || atHand[i+run.Count-1].Offset != run.Next()-1 {
-			l.gather(leased.Runs, whole, l.answerMessages(c, &wire.Messages{Lease: leased.Lease}))
+			l.gather(leased.Runs, whole, answer)
 			return
 		}
 		for _, m := range atHand[i : i+run.Count] {
@@ -107,7 +115,7 @@ func (l *leader) answerLeased(c caller, leased *wire.Leased, atHand []wire.Store
 			messages = append(messages, m)
 		}
 	}
-	l.broker.answer(c, &wire.Messages{Messages: messages, Lease: leased.Lease})
+	answer(messages, nil)
 }
 
 func (f *fetch) hand() queue.Hand {

@@ -28,7 +28,7 @@ var poolShares = [poolCount]struct {
 
 func poolOf(request api.Request) poolID {
 	switch r := request.(type) {
-	case *api.Publish, *api.Batch:
+	case *api.Publish, *api.Batch, *api.Bundle:
 		return publishes
 	case *api.Fetch:
 		if r.Cancel {
@@ -51,6 +51,10 @@ func cost(request api.Request) int {
 		size = messageBytes + api.RecordBytes(&r.Record)
 	case *api.Batch:
 		size += len(r.Records)
+	case *api.Bundle:
+		for i := range r.Records {
+			size += messageBytes + api.RecordBytes(&r.Records[i])
+		}
 	case *api.Settle:
 		size += receiptBytes * len(r.Receipts)
 	case *api.Forward:
@@ -78,6 +82,10 @@ func (f *Frontend) admit(caller machine.Caller, id poolID, cost int) (request, b
 }
 
 func (f *Frontend) finish(r request, response api.Response) {
+	if r.done != nil {
+		r.done(response)
+		return
+	}
 	if info, ok := response.(*api.ClusterInfo); ok && r.grants != nil {
 		hideShards(info, r.grants)
 	}

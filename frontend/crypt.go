@@ -13,7 +13,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// laggardWarning is how long the front ends' keys may differ before that is logged, and again.
+// laggardWarning is how often it is logged that the front ends' keys differ.
 const laggardWarning = time.Minute
 
 // crypt follows the catalogue's ring. Encryption begins, and a key is rotated, when every front end
@@ -36,7 +36,7 @@ type heldRequest struct {
 
 // SetKeys replaces the master keys.
 func (f *Frontend) SetKeys(keys vault.Masters) {
-	f.crypt.keys, f.crypt.ring = keys, nil
+	f.crypt.keys, f.crypt.ring, f.crypt.warnAt = keys, nil, f.env.Now.Add(laggardWarning/4)
 	f.followRing()
 }
 
@@ -89,7 +89,7 @@ func (f *Frontend) aboutToEncrypt() bool {
 // holdForKeys keeps or refuses a request that needs a key which this node lacks, and reports whether it did.
 func (f *Frontend) holdForKeys(r request, what api.Request) bool {
 	switch req := what.(type) {
-	case *api.Save, *api.Survey:
+	case *api.Save, *api.Survey, *api.Lookup, *api.Define:
 		return false
 	case *api.Admin:
 		if req.Key == nil {

@@ -15,11 +15,7 @@ import (
 // show answers the actions that only look. They matter most when something is down,
 // so they make do with the local catalogue and the partitions that answer, and say so.
 func (f *Frontend) show(r request, req *api.Admin) {
-	patience := f.limits.Patience / 2
-	if !f.pulse.MajorityAlive(f.meta.Catalog().Managers.Replicas) {
-		patience = 0
-	}
-	f.sync(f.env.Now.Add(patience), func(fresh bool) {
+	f.syncIfAble(func(fresh bool) {
 		if req.Action == api.TopicList {
 			f.finish(r, f.topicList(r.grants, !fresh))
 			return

@@ -157,7 +157,7 @@ func (ft *fetch) nothing() api.Response {
 // client is still there, or the messages would lose an attempt and a lease's time.
 func (ft *fetch) choose(p wire.Partition) {
 	f := ft.watch.f
-	if waited := ft.partitions[p].answered || f.env.Now >= ft.chooseAt; waited && !ft.present {
+	if waited := ft.partitions[p].answered || f.env.Now >= ft.chooseAt; waited && !ft.present && ft.done == nil {
 		ft.probing, f.probing = true, append(f.probing, ft)
 		f.env.Out.Probes = append(f.env.Out.Probes, ft.caller)
 		return

@@ -58,6 +58,7 @@ type Frontend struct {
 	inits       []*pendingInit
 	crypt       crypt
 	catalogCopy catalogCopy
+	movers      btree.Map[api.TransferID, *mover]
 }
 
 // A request is a client's request that has been admitted.
@@ -67,6 +68,8 @@ type request struct {
 	pool     *pool
 	cost     int
 	deadline machine.Instant
+	done     func(api.Response) // If set, it takes the response, and the request has no caller or pool of its own.
+	bundle   *api.Bundled       // The one that it is a part of, if any.
 }
 
 // New returns a Frontend. Its ids are random, so none from an earlier boot can be mistaken for them.
@@ -79,6 +82,7 @@ func New(cfg Config) *Frontend {
 		producer:    wire.ProducerID(rand.Uint64()),
 	}
 	f.SetKeys(cfg.Keys)
+	f.followTransfers(f.meta.Catalog().Topics())
 	return f
 }
 
@@ -110,6 +114,16 @@ func (f *Frontend) serve(r request, request api.Request) {
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.read(r, req, t) })
 	case *api.Admin:
 		f.admin(r, req)
+	case *api.Bundle:
+		f.bundle(r, req)
+	case *api.Lookup:
+		f.lookUp(r, req)
+	case *api.Define:
+		f.define(r, req)
+	case *api.StartTransfer:
+		f.startTransfer(r, req)
+	case *api.CancelTransfer:
+		f.cancelTransfer(r, req)
 	case *api.Save:
 		f.save(r, req)
 	case *api.Survey:
@@ -149,6 +163,7 @@ func (f *Frontend) React(news pulse.News) {
 // Refresh follows a change to the catalogue.
 func (f *Frontend) Refresh(news metasvc.News) {
 	f.followRing()
+	f.followTransfers(news.Topics)
 	for _, name := range f.held.Keys() {
 		f.release(name)
 	}
@@ -164,6 +179,9 @@ func (f *Frontend) Tick() {
 	f.expireSyncs()
 	f.tickInits()
 	f.tickCrypt()
+	for _, m := range f.movers.Values() {
+		m.step()
+	}
 	f.catalogCopy.expire(f.env.Now)
 	for _, w := range f.watches.Values() {
 		w.tick()

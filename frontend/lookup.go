@@ -29,6 +29,15 @@ func (f *Frontend) sync(deadline machine.Instant, done func(fresh bool)) {
 	f.askRevision()
 }
 
+// syncIfAble is for requests that can do without: it waits less long, and not at all for a node manager that is down.
+func (f *Frontend) syncIfAble(done func(fresh bool)) {
+	patience := f.limits.Patience / 2
+	if !f.pulse.MajorityAlive(f.meta.Catalog().Managers.Replicas) {
+		patience = 0
+	}
+	f.sync(f.env.Now.Add(patience), done)
+}
+
 // await calls done when the catalogue has reached a revision, or when the deadline has passed.
 func (f *Frontend) await(revision wire.Revision, deadline machine.Instant, done func(reached bool)) {
 	f.syncer.waiters = append(f.syncer.waiters, &syncWaiter{revision, deadline, done})

@@ -25,6 +25,10 @@ func (f *Frontend) checkDeliverable(request api.Request) (err *api.Error) {
 				err = cmp.Or(err, f.checkFits(record))
 			}
 		}
+	case *api.Bundle:
+		for _, record := range r.Records {
+			err = cmp.Or(err, f.checkFits(record))
+		}
 	case *api.Forward:
 		outputs, _ := outputsOf(r) // The forward itself reports that.
 		for _, output := range outputs {

@@ -34,9 +34,14 @@ type batch struct {
 	over     bool
 }
 
+func (b *batch) takes(r request, fullBytes int) bool {
+	return r.bundle != nil && b.requests[len(b.requests)-1].bundle == r.bundle ||
+		len(b.records) < fullBytes && r.deadline.Sub(b.requests[0].deadline) <= batchSpan
+}
+
 func (p *producer) add(r request, record wire.RawRecord) {
 	n := len(p.queued)
-	if n == 0 || len(p.queued[n-1].records) >= p.f.limits.BatchBytes || r.deadline.Sub(p.queued[n-1].requests[0].deadline) > batchSpan {
+	if n == 0 || !p.queued[n-1].takes(r, p.f.limits.BatchBytes) {
 		p.queued = append(p.queued, &batch{requests: make([]request, 0, p.usual.count), records: make(wire.Records, 0, p.usual.bytes)})
 	}
 	b := p.queued[len(p.queued)-1]

@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -76,7 +77,7 @@ func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group *catal
 		}
 		if group != nil {
 			receipt.Offset = stored.Offset
-			m.Receipt = receipt.Receipt()
+			m.Receipt, m.FirstDelivered = receipt.Receipt(), cmp.Or(stored.First, got.Lease.Since)
 		}
 		if stored.Attempt == 1 {
 			f.env.Latencies.Delivery.Add(time.Duration(f.env.Wall-stored.Stamp)-m.Delay, 1)

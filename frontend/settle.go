@@ -47,7 +47,7 @@ func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (
 	group := topic.Group(req.Group)
 	op := wire.Settle{
 		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }),
-		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
+		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Strict: req.Strict, Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
 	}
 	if req.Delay != nil {
 		op.For = time.Duration(*req.Delay)

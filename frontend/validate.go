@@ -20,7 +20,7 @@ func validate(request api.Request) *api.Error {
 			return api.BadRequest.Errorf("a backup has no step %d; use the detq of this release, or an earlier one", r.Step)
 		}
 		return nil
-	case *api.Survey:
+	case *api.Survey, *api.Lookup:
 		return nil
 	}
 	if err := api.CheckTopicName(request.TopicName()); err != nil {
@@ -31,6 +31,17 @@ func validate(request api.Request) *api.Error {
 		return api.CheckRecord(&r.Record)
 	case *api.Batch:
 		return validateBatch(r)
+	case *api.Bundle:
+		return validateBundle(r)
+	case *api.Define:
+		return api.CheckName("group", r.Group)
+	case *api.StartTransfer:
+		if r.To == r.Topic || r.Rate < 0 {
+			return api.BadRequest.Errorf("messages cannot be moved to where they are, or at a negative rate; give another destination or rate")
+		}
+		return nil
+	case *api.CancelTransfer:
+		return nil
 	case *api.Fetch:
 		return cmp.Or(api.CheckName("group", r.Group), validateFetch(r))
 	case *api.Settle:
@@ -70,6 +81,14 @@ func validateBatch(r *api.Batch) *api.Error {
 		}
 	}
 	return checkBatch("batch", r.Count, len(r.Records))
+}
+
+func validateBundle(r *api.Bundle) (err *api.Error) {
+	size := 0
+	for i := range r.Records {
+		size, err = size+api.RecordBytes(&r.Records[i]), cmp.Or(err, api.CheckRecordWithin(&r.Records[i], api.MaxBundledHeaderBytes))
+	}
+	return cmp.Or(err, validateMax(new(len(r.Records))), checkBatch("batch", len(r.Records), size))
 }
 
 func validateMax(n *int) *api.Error {

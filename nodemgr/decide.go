@@ -26,12 +26,16 @@ func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) 
 			return t, refusal
 		}
 		return s.createGroup(t, e)
+	case cmd.Action == catalog.Define:
+		return s.define(t, e)
 	case cmd.Action == catalog.EnsureTopic && t == nil:
 		return s.createTopic(nil, e)
 	case t == nil:
 		return nil, api.NoTopic(cmd.Topic)
 	case cmd.Action == catalog.EnsureTopic:
 		return t, nil
+	case cmd.Action == catalog.StartTransfer || cmd.Action == catalog.NoteTransfer:
+		return changeTransfers(t, e)
 	case cmd.Action == api.TopicUpdate:
 		return s.updateTopic(t, e)
 	case slices.Contains([]api.Action{api.GroupUpdate, api.GroupPause, api.GroupResume, api.GroupDelete}, cmd.Action):

@@ -87,7 +87,7 @@ func (s *state) answer(request wire.RequestID) *outcome {
 // mustWait reports whether a command wants a name that a deleted topic still holds.
 func (s *state) mustWait(cmd *catalog.Command) bool {
 	holder := s.catalog.Holder(cmd.Topic)
-	return (cmd.Action == api.TopicCreate || cmd.Action == catalog.EnsureTopic) && holder != nil && holder.Deleted
+	return (cmd.Action == api.TopicCreate || cmd.Action == catalog.EnsureTopic || cmd.Action == catalog.Define && cmd.Version == 0) && holder != nil && holder.Deleted
 }
 
 // apply returns a command's outcome, or nil if it must come again, and the change if there is one.

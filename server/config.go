@@ -23,7 +23,7 @@ type Config struct {
 	Data   string // The data folder. Required.
 	Node   string // Empty keeps the folder's name, or makes one up.
 	Listen string // For NATS clients. Empty picks a free port on loopback.
-	HTTP   string // For health checks, metrics and the page. Empty serves none.
+	HTTP   string // For SQS, health checks, metrics and the page. Empty serves none.
 	Pprof  bool   // Also serve Go's profiles there.
 
 	Cluster        string   // For peers. Empty for a lone node.
@@ -47,9 +47,10 @@ type Config struct {
 	RebuildAfter        time.Duration
 	MoveRate, ScrubRate int64 // Bytes a second.
 
-	Prefix   string       // Of the subjects. Empty means "detq".
-	Insecure bool         // Allows listening beyond loopback without users or a cluster key.
-	Logger   *slog.Logger // Nil logs nothing.
+	SQSAccount string       // Twelve digits, for queues' URLs and ARNs. Empty means 123456789012.
+	Prefix     string       // Of the subjects. Empty means "detq".
+	Insecure   bool         // Allows listening beyond loopback without users or a cluster key.
+	Logger     *slog.Logger // Nil logs nothing.
 }
 
 // settings are a checked Config.
@@ -73,6 +74,7 @@ func (c *settings) listeners() []listener {
 // complete checks the config and fills in what is left to default.
 func (c *settings) complete() error {
 	c.Listen, c.Prefix = cmp.Or(c.Listen, "127.0.0.1:0"), cmp.Or(c.Prefix, "detq")
+	c.SQSAccount = cmp.Or(c.SQSAccount, "123456789012")
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Data == "":
@@ -81,6 +83,8 @@ func (c *settings) complete() error {
 		return api.CheckName("node", c.Node)
 	case api.CheckTopicName(c.Prefix) != nil || strings.HasPrefix(c.Prefix, "_"):
 		return fmt.Errorf("%q cannot be the prefix of subjects; use words of A-Z a-z 0-9 _ - with dots between, not starting with _", c.Prefix)
+	case len(c.SQSAccount) != 12 || strings.Trim(c.SQSAccount, "0123456789") != "":
+		return fmt.Errorf("--sqs-account is %s; give twelve digits", api.Quote(c.SQSAccount))
 	case c.Cluster != "" && len(c.Join) == 0:
 		return errors.New("--cluster needs --join; list the --cluster addresses of all nodes there")
 	case c.Cluster == "" && c.NATS == "" && (len(c.Join) > 0 || c.Advertise != ""):

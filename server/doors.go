@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -127,61 +126,41 @@ func (s *Server) listens(caller machine.Caller) bool {
 	return found && (s.hub == nil || s.hub.Listens(string(edge.user), caller.Name))
 }
 
-// ask makes a request of the node for an HTTP client.
-func (s *Server) ask(ctx context.Context, user access.User, request api.Request, bytes int) api.Response {
-	d, a := &s.doors, asker{ctx, make(chan api.Response, 1)}
+// ask makes requests of the node for an HTTP client, all at once.
+func (s *Server) ask(ctx context.Context, user access.User, requests ...api.Request) []api.Response {
+	const requestBytes = 16 << 10 // It only paces the steps. What is held has its bounds in the edge and the front end.
+	d, responses, waits := &s.doors, make([]api.Response, len(requests)), make([]chan api.Response, len(requests))
+	for i, request := range requests {
+		waits[i] = make(chan api.Response, 1)
+		name := d.addAsker(asker{ctx, waits[i]})
+		defer d.removeAsker(name)
+		s.clients.Put(machine.Request{Caller: machine.Caller{Door: httpDoor, Name: name}, User: user, Request: request}, requestBytes)
+	}
+	for i, wait := range waits {
+		select {
+		case responses[i] = <-wait:
+			continue
+		case <-ctx.Done():
+		case <-s.ended:
+		}
+		if responses[i] = api.OutcomeUnknown.Errorf("this node is stopping, or too busy to answer; try again, or on another"); len(wait) > 0 {
+			responses[i] = <-wait
+		}
+	}
+	return responses
+}
+
+func (d *doors) addAsker(a asker) (name string) {
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.lastAsk++
-	name := strconv.FormatUint(d.lastAsk, 36)
+	name = strconv.FormatUint(d.lastAsk, 36)
 	d.askers[name] = a
-	d.mu.Unlock()
-	defer func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		delete(d.askers, name)
-	}()
-	s.clients.Put(machine.Request{Caller: machine.Caller{Door: httpDoor, Name: name}, User: user, Request: request}, bytes+128)
-	select {
-	case response := <-a.response:
-		return response
-	case <-ctx.Done():
-	case <-s.done:
-	}
-	return api.OutcomeUnknown.Errorf("this node is stopping, or too busy to answer; try again, or on another")
+	return name
 }
 
-// Reload reads the users, their secrets, the certificates and the encryption keys again. If anything is
-// wrong with them, all stays as it was. It cannot turn users or TLS on or off.
-func (s *Server) Reload() error {
-	s.reloading.Lock()
-	defer s.reloading.Unlock()
-	err := s.reload()
-	s.reloadFailed.Store(err != nil)
-	return err
-}
-
-func (s *Server) reload() error {
-	cr, err := s.cfg.loadCredentials()
-	if err != nil {
-		return err
-	}
-	status, running := s.status(context.Background())
-	switch {
-	case !running:
-		return errors.New("the node has stopped")
-	case (cr.grants == nil) != (s.credentials.Load().grants == nil):
-		return errors.New("a reload cannot add the first user, or remove the last; restart the node for that")
-	case len(cr.keys) > 0 && cr.keys.Check(status.Ring) != nil && s.credentials.Load().keys.Check(status.Ring) == nil:
-		return fmt.Errorf("%w, and leave it there until detq cluster status shows the new one", cr.keys.Check(status.Ring))
-	}
-	s.credentials.Store(cr)
-	s.clients.Put(machine.Reload{Users: cr.grants, Keys: cr.keys}, 0) // Ahead of every later request.
-	if s.hub == nil {
-		return nil
-	}
-	s.doors.closeEdges(func(user access.User) bool { return cr.grants.Of(user) == nil })
-	if err := s.hub.SetAccess(cr.hub); err != nil {
-		return err
-	}
-	return s.openEdges(cr)
+func (d *doors) removeAsker(name string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.askers, name)
 }

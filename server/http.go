@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/detq/detq/frontend/sqs"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/node"
@@ -38,7 +39,11 @@ func (s *Server) openHTTP() error {
 	}
 	limitConnections(s.http, s.cfg.MaxConnections)
 	go func() { _ = s.http.Serve(socket) }() // It ends when the server is closed.
-	s.closers = append(s.closers, func() { _ = s.http.Close() })
+	s.closers = append(s.closers, func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, _ = s.http.Shutdown(ctx), s.http.Close() // The first lets the last replies leave.
+	})
 	return nil
 }
 
@@ -57,7 +62,11 @@ func (s *Server) routes() http.Handler {
 	mux.HandleFunc("GET /ui", s.withUser(func(w http.ResponseWriter, r *http.Request, _ *access.Grants) { page.ServeHTTP(w, r) }))
 	mux.Handle("GET /ui/{$}", http.RedirectHandler("../ui", http.StatusFound))
 	mux.HandleFunc("GET /ui/state", s.withUser(s.serveState))
-	if s.cfg.Pprof {
+	if !s.cfg.Pprof {
+		mux.HandleFunc("GET /debug/pprof/{name}", func(w http.ResponseWriter, _ *http.Request) {
+			writeText(w, http.StatusNotFound, "this node serves no profiles; start it with --pprof")
+		})
+	} else {
 		mux.HandleFunc("GET /debug/pprof/{name}", s.withUser(func(w http.ResponseWriter, r *http.Request, grants *access.Grants) {
 			if grants.Admin {
 				serveProfile(w, r)
@@ -66,6 +75,7 @@ func (s *Server) routes() http.Handler {
 			}
 		}))
 	}
+	mux.Handle("/", sqs.New(sqs.Config{Account: s.cfg.SQSAccount, Ask: s.ask, Secrets: func() map[access.User]string { return s.credentials.Load().secrets }}))
 	return mux
 }
 
@@ -124,7 +134,7 @@ func (s *Server) status(ctx context.Context) (node.Status, bool) {
 	case s.statuses <- reply:
 		return <-reply, true
 	case <-ctx.Done():
-	case <-s.done:
+	case <-s.ended:
 	}
 	return node.Status{}, false
 }
@@ -143,7 +153,7 @@ func (s *Server) statusFor(w http.ResponseWriter, r *http.Request) (node.Status,
 func (s *Server) survey(r *http.Request, user access.User, local bool) api.Response {
 	ctx, cancel := context.WithTimeout(r.Context(), httpTime)
 	defer cancel()
-	return s.ask(ctx, user, &api.Survey{Local: local}, 0)
+	return s.ask(ctx, user, &api.Survey{Local: local})[0]
 }
 
 func (s *Server) serveState(w http.ResponseWriter, r *http.Request, grants *access.Grants) {

@@ -64,8 +64,9 @@ type Server struct {
 	reloading    sync.Mutex
 	reloadFailed atomic.Bool
 
-	closers []func() // Run in reverse.
-	done    chan struct{}
+	closers []func()      // Run in reverse.
+	ended   chan struct{} // The node takes no more steps.
+	done    chan struct{} // And all is closed.
 	err     error
 }
 
@@ -76,7 +77,7 @@ func Start(config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), done: make(chan struct{}),
+		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), ended: make(chan struct{}), done: make(chan struct{}),
 		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
 		doors: doors{edges: map[machine.Door]userEdge{}, askers: map[string]asker{}},
 	}
@@ -176,6 +177,7 @@ func (s *Server) attach(endpoint func(transport.Receiver) (transport.Endpoint, e
 }
 
 func (s *Server) close() {
+	close(s.ended)
 	s.clients.Close()
 	s.others.Close()
 	for _, closer := range slices.Backward(s.closers) {

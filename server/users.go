@@ -29,7 +29,7 @@ const (
 // A User may connect, and do what its grants say. Those list topics, with NATS's wildcards. No grant implies another.
 type User struct {
 	Name       string
-	Secret     string // Its password for NATS and HTTP.
+	Secret     string // Its password for NATS and HTTP, and its secret key for SQS.
 	SecretFile string // Holds that, in place of Secret.
 
 	Publish, Consume []string

@@ -99,6 +99,9 @@ func (a *actor) operate(p *proc, s *step) (answer scenario.Answer) {
 }
 
 func (a *actor) operateSilently(p *proc, s *step) {
+	if (s.Verb == "tend" || s.Verb == "shuttle") && !s.Timed && len(p.open) > 0 {
+		p.object(s, "it sees each request through, which a fault may prevent; heal first, or give the step a time")
+	}
 	switch s.Verb {
 	case "forget":
 		if len(a.hand) > 0 {
@@ -115,10 +118,9 @@ func (a *actor) operateSilently(p *proc, s *step) {
 	case "recycle":
 		a.recycle(p, s)
 	case "tend":
-		if !s.Timed && len(p.open) > 0 {
-			p.object(s, "it sees each request through, which a fault may prevent; heal first, or give the step a time")
-		}
 		p.steward.tend(p, s)
+	case "shuttle":
+		a.shuttle(p, s)
 	case "jobs":
 		count, _ := strconv.Atoi(s.Word(0))
 		p.pipeline.submit(p, count)

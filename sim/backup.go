@@ -73,7 +73,7 @@ func (c *client) backUp(p *proc) scenario.Answer {
 // it finds there against what the first world's clients saw, and against the partitions as they ended.
 func (w *world) checkBackups(final map[string][][]lin.Message) {
 	for i, b := range w.backups {
-		p := quietPlan(w.plan.seed, 1)
+		p := quietPlan(Seed(w.plan.seed.dice("restore %d", i).Uint64()), 1) // With the same dice, its node would repeat the first one's request ids.
 		p.limits, p.encrypted = w.plan.limits, w.plan.encrypted
 		restored := newWorld(p)
 		restored.rotations, restored.skipped, restored.stale, restored.lead = w.rotations, b.at, true, math.MaxInt64/2 // Old stamps are not its fault.

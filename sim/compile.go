@@ -153,9 +153,9 @@ func (p *plan) addStep(l *scenario.Line) {
 	}
 }
 
-// reserves reports whether a topic belongs to the pipeline or the steward.
+// reserves reports whether a topic belongs to the pipeline, the steward or a shuttle.
 func (p *plan) reserves(topic string) bool {
-	return p.pipeline != nil && slices.Contains(stages, topic) || p.steward != nil && topic == managedTopic
+	return p.pipeline != nil && slices.Contains(stages, topic) || p.steward != nil && topic == managedTopic || strings.HasPrefix(topic, shuttlePrefix)
 }
 
 // keepers counts the first nodes that have a role.
@@ -189,7 +189,7 @@ func (p *plan) checkCluster() error {
 	}
 	for _, t := range p.topics {
 		if p.reserves(t.name) {
-			return fmt.Errorf("the pipeline or the steward has a topic %s of its own; choose another name", t.name)
+			return fmt.Errorf("the pipeline, the steward or a shuttle has a topic %s of its own; choose another name", t.name)
 		}
 		if p.has(DiskFull) && p.group(t.name, "archive").name != "" {
 			return errors.New("with disk-full the simulator makes a group archive of its own; choose another name")

@@ -174,7 +174,7 @@ func (r *reading) checkAdmin(s *step) error {
 	case action.OnCluster():
 		return nil
 	case !s.Timed && s.steers() && r.reserves(topic):
-		return fmt.Errorf("topic %s belongs to the pipeline or the steward; change another", topic)
+		return fmt.Errorf("topic %s belongs to the pipeline, the steward or a shuttle; change another", topic)
 	default:
 		return r.checkFounded(topic)
 	}

@@ -31,6 +31,7 @@ func (t *draft) amid(d dice) time.Duration {
 
 func (t *draft) drawWork() {
 	t.drawUpkeep()
+	t.drawShuttle()
 	left := leastOperations - t.drawPipeline() - t.drawSteward() - t.drawCatalogue()
 	for i, topic := range t.topics {
 		d, share := t.seed.dice("work %s", topic.name), (left+len(t.topics)-1)/len(t.topics)
@@ -51,6 +52,18 @@ func (t *draft) drawUpkeep() {
 	}
 	for n := d.IntN(4); t.encrypted && n > 0; n-- {
 		t.add(t.amid(d), "rotate-key").by("locksmith")
+	}
+}
+
+func (t *draft) drawShuttle() {
+	if d := t.seed.dice("shuttle"); d.oneIn(6) {
+		l := t.add(t.waves[d.IntN(len(t.waves)/2)], "shuttle", strconv.Itoa(1+d.IntN(30))).by("shuttler")
+		if !d.oneIn(3) { // So that faults have time to meet it.
+			l.number("rate", pick(d, 2, 5, 20))
+		}
+		if d.oneIn(3) {
+			l.text("cancel", "yes")
+		}
 	}
 }
 

@@ -53,6 +53,8 @@ func (w *world) noteSecrets(request api.Request) {
 		for _, h := range r.Headers {
 			texts = append(texts, h.Value)
 		}
+	case *api.Bundle:
+		texts = []string{nameOf(r.Records[0].Body)}
 	case *api.Settle:
 		texts = []string{r.Reason}
 	}

@@ -46,6 +46,7 @@ type world struct {
 	reshaping   int  // Requests to change the members that are under way.
 	pipeline    *pipeline
 	steward     *steward
+	shuttles    int
 	service     *Service
 	backups     []taken
 

@@ -7,7 +7,7 @@ import (
 )
 
 // Permit returns an error unless the grants cover a request. It goes by names alone, so
-// the answer does not tell what exists. A redrive also needs [Grants.PermitRedrive].
+// the answer does not tell what exists. A redrive or a transfer also needs [Grants.PermitRedrive].
 func (g *Grants) Permit(request api.Request) *api.Error {
 	if g == everything {
 		return nil
@@ -15,9 +15,9 @@ func (g *Grants) Permit(request api.Request) *api.Error {
 		return api.Forbidden.Errorf("this node no longer has your user; ask its operator")
 	}
 	switch r := request.(type) {
-	case *api.Publish, *api.Batch:
+	case *api.Publish, *api.Batch, *api.Bundle:
 		return g.publish(r.TopicName(), "")
-	case *api.Fetch, *api.Settle, *api.Read:
+	case *api.Fetch, *api.Settle, *api.Read, *api.StartTransfer, *api.CancelTransfer:
 		return g.consume(r.TopicName(), "")
 	case *api.Forward:
 		err := g.consume(r.Topic, "")
@@ -27,6 +27,10 @@ func (g *Grants) Permit(request api.Request) *api.Error {
 		return err
 	case *api.Admin:
 		return g.permitAdmin(r)
+	case *api.Define:
+		return g.permitAdmin(&api.Admin{Action: api.GroupUpdate, Topic: r.Topic, Group: r.Group, Settings: r.GroupSettings})
+	case *api.Lookup:
+		return g.need(r.Topic == "" || g.Sees(r.Topic), "look at", "consume", r.Topic, "")
 	case *api.Survey:
 		return nil
 	case *api.Save:

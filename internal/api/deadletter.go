@@ -31,15 +31,27 @@ func IsOrigin(text string) bool {
 	return len(parts) == 4 && CheckTopicName(parts[0]) == nil && CheckName("group", parts[1]) == nil && strings.Trim(parts[2]+parts[3], "0123456789") == ""
 }
 
-// stripped returns a record without what belonged to its last stay in a topic.
-func stripped(r wire.Record) wire.Record {
+// OriginIn returns where a dead letter was stored, and whether the headers are those of one.
+func OriginIn(headers []wire.Header) (topic string, p wire.Partition, offset wire.Offset, ok bool) {
+	for _, h := range headers {
+		if h.Name == OriginHeader && IsOrigin(h.Value) {
+			parts := strings.SplitN(h.Value, "/", 3)
+			_, err := fmt.Sscanf(parts[2], "%d/%d", &p, &offset)
+			return parts[0], p, offset, err == nil
+		}
+	}
+	return "", 0, 0, false
+}
+
+// Stripped returns a record without what belonged to its last stay in a topic.
+func Stripped(r wire.Record) wire.Record {
 	headers := slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return IsDeadLetterHeader(h.Name) })
 	return wire.Record{ID: r.ID, Key: r.Key, Sealed: r.Sealed, Headers: headers, Body: r.Body}
 }
 
 // DeadLetter returns the dead letter of a record. origin is from [OriginOf].
 func DeadLetter(r wire.Record, origin string, p wire.Partition, last wire.Delivery, reason string) wire.Record {
-	r = stripped(r)
+	r = Stripped(r)
 	r.Headers = append(r.Headers,
 		wire.Header{Name: OriginHeader, Value: fmt.Sprintf("%s%d/%d", origin, p, last.Offset)},
 		wire.Header{Name: AttemptsHeader, Value: strconv.Itoa(int(last.Attempt))},
@@ -53,7 +65,7 @@ func Revive(r wire.Record, origin string) (revived wire.Record, p wire.Partition
 	for _, h := range r.Headers {
 		if place, ours := strings.CutPrefix(h.Value, origin); ours && h.Name == OriginHeader {
 			_, err := fmt.Sscanf(place, "%d/%d", &p, &offset)
-			return stripped(r), p, offset, err == nil
+			return Stripped(r), p, offset, err == nil
 		}
 	}
 	return r, 0, 0, false

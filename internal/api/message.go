@@ -15,11 +15,12 @@ const JSONGrowth = 8
 // A Message is a stored message as a client gets it. Only a fetch gives it a
 // receipt and an attempt.
 type Message struct {
-	Receipt   Receipt
-	Partition wire.Partition
-	Offset    wire.Offset
-	Attempt   wire.Attempt
-	Published time.Time
+	Receipt        Receipt
+	Partition      wire.Partition
+	Offset         wire.Offset
+	Attempt        wire.Attempt
+	Published      time.Time
+	FirstDelivered wire.Stamp // To this group. It is in no reply over NATS.
 	wire.Record
 }
 

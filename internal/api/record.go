@@ -22,13 +22,16 @@ func headerBytes(headers []wire.Header) (size int) {
 }
 
 // CheckRecord returns an error unless a client may publish a record.
-func CheckRecord(r *wire.Record) *Error {
+func CheckRecord(r *wire.Record) *Error { return CheckRecordWithin(r, MaxHeaderBytes) }
+
+// CheckRecordWithin is [CheckRecord] with another limit on the headers.
+func CheckRecordWithin(r *wire.Record, maxHeaderBytes int) *Error {
 	switch size := headerBytes(r.Headers); {
 	case len(r.Body) > MaxBodyBytes:
 		return TooLarge.Errorf("the body has %d bytes, and the limit is %d (1 MiB); split it, or store it elsewhere and send a reference",
 			len(r.Body), MaxBodyBytes)
-	case size > MaxHeaderBytes:
-		return TooLarge.Errorf("the headers have %d bytes, and the limit is %d (64 KiB); move data into the body", size, MaxHeaderBytes)
+	case size > maxHeaderBytes:
+		return TooLarge.Errorf("the headers have %d bytes, and the limit is %d (%d KiB); move data into the body", size, maxHeaderBytes, maxHeaderBytes>>10)
 	case r.TTL > 0 && r.Delay >= r.TTL:
 		return BadRequest.Errorf("the message would expire after %s, before its delay of %s ends; the TTL counts from publishing, so give a longer one",
 			Duration(r.TTL), Duration(r.Delay))

@@ -25,7 +25,7 @@ const (
 	MaxDelay         = 365 * day
 )
 
-// A Request is a pointer to one of the types in this file, or a [*Batch], [*Save] or [*Survey].
+// A Request is a pointer to one of the types in this file, or to one of the others in this package that say so.
 // Each gets exactly one [Response].
 type Request interface {
 	// TopicName returns the topic concerned, if there is one.
@@ -58,6 +58,7 @@ type Settle struct {
 	Group     string    `json:"-"`
 	Verb      wire.Verb `json:"-"`
 	Receipts  []Receipt `json:"receipts"`
+	Strict    bool      `json:"-"` // A receipt is lease_lost as soon as its lease has ended.
 	Delay     *Duration `json:"delay,omitempty"`
 	Lease     Duration  `json:"lease,omitempty"`
 	Reason    string    `json:"reason,omitempty"`

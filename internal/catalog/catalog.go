@@ -24,8 +24,11 @@ type Topic struct {
 	Version   wire.Revision     `json:"version"` // Of the change that last touched its settings or groups.
 	Created   wire.Stamp        `json:"created"`
 	Settings  api.TopicSettings `json:"settings"`
-	Groups    []Group           `json:"groups,omitempty"` // By id.
-	Placement []Layout          `json:"placement"`        // By partition.
+	Groups    []Group           `json:"groups,omitempty"`   // By id.
+	Placement []Layout          `json:"placement"`          // By partition.
+	Modified  wire.Stamp        `json:"modified,omitempty"` // When it was last defined.
+	Labels    api.Labels        `json:"labels,omitempty"`
+	Transfers []api.Transfer    `json:"transfers,omitempty"` // The newest last.
 	// Deleted topics are gone for users, but hold their name until too few of their
 	// replicas remain to confirm a publish from a front end that has not heard.
 	Deleted bool `json:"deleted,omitempty"`
@@ -56,6 +59,22 @@ func (t *Topic) Group(name string) *Group {
 func (t *Topic) GroupByID(id wire.GroupID) *Group {
 	if i, found := slices.BinarySearchFunc(t.Groups, id, func(g Group, id wire.GroupID) int { return cmp.Compare(g.ID, id) }); found {
 		return &t.Groups[i]
+	}
+	return nil
+}
+
+// Transfer returns one of the topic's transfers, or nil.
+func (t *Topic) Transfer(id api.TransferID) *api.Transfer {
+	if i := slices.IndexFunc(t.Transfers, func(known api.Transfer) bool { return known.ID == id }); i >= 0 {
+		return &t.Transfers[i]
+	}
+	return nil
+}
+
+// Running returns the transfer that is running, or nil.
+func (t *Topic) Running() *api.Transfer {
+	if n := len(t.Transfers); n > 0 && t.Transfers[n-1].State == api.Running {
+		return &t.Transfers[n-1]
 	}
 	return nil
 }

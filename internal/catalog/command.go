@@ -18,6 +18,13 @@ type Command struct {
 	Node          string            `json:"node,omitempty"`
 	Lost          []wire.NodeID     `json:"lost,omitempty"`
 	Ring          *vault.Ring       `json:"ring,omitempty"`
+
+	// For a definition.
+	Version      wire.Revision `json:"version,omitempty"`
+	GroupChanges api.Settings  `json:"group_changes,omitempty"`
+	Labels       api.Labels    `json:"labels,omitempty"`
+
+	Transfer api.Transfer `json:"transfer,omitzero"`
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.
@@ -25,3 +32,10 @@ const EnsureTopic api.Action = "topic.ensure"
 
 // Rekey is the action that replaces the ring by the one that follows it.
 const Rekey api.Action = "cluster.rekey"
+
+// The actions of [api.Define] and of transfers.
+const (
+	Define        api.Action = "topic.define"
+	StartTransfer api.Action = "transfer.start"
+	NoteTransfer  api.Action = "transfer.note" // It adds to the count, and may end it.
+)

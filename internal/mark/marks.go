@@ -77,5 +77,6 @@ var (
 	DeletedInFlight   = define("deleted-in-flight", "a topic is deleted while a message is on its way to it")
 	RingProposed      = define("ring-proposed", "a front end begins encryption, or rotates its key")
 	KeyAwaited        = define("key-awaited", "a front end meets a message whose key it has yet to hear of")
+	Transferred       = define("transferred", "a transfer has forwarded a message")
 	Overloaded        = define("overloaded", "a front end refuses a request, since it holds too many")
 )

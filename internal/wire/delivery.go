@@ -78,14 +78,16 @@ func AppendRun(runs []Run, first Delivery, count int) []Run {
 
 // A Lease is the terms on which one fetch got its messages.
 type Lease struct {
-	ID  LeaseID
-	For time.Duration // Zero if they were settled as they went out.
+	ID    LeaseID
+	For   time.Duration // Zero if they were settled as they went out.
+	Since Stamp
 }
 
 // Code implements [Coder].
 func (m *Lease) Code(c *Codec) {
 	Uint(c, &m.ID)
 	Int(c, &m.For)
+	Int(c, &m.Since)
 }
 
 // Leased is the logged answer to a fetch: its deliveries, without their bodies.
@@ -113,6 +115,7 @@ type Stored struct {
 	Delivery
 	Stamp  Stamp
 	Record RawRecord
+	First  Stamp // When it was first delivered, if that was under an earlier lease and is still known.
 }
 
 // Code implements [Coder].
@@ -120,6 +123,7 @@ func (m *Stored) Code(c *Codec) {
 	m.Delivery.Code(c)
 	Int(c, &m.Stamp)
 	Bytes(c, (*[]byte)(&m.Record))
+	Int(c, &m.First)
 }
 
 // Messages answers a [Fetch] or a [Read].
@@ -185,6 +189,7 @@ type Settle struct {
 	For     time.Duration // A nack's delay, or an extension's lease.
 	Reason  string
 	Holds   []Hold
+	Strict  bool // A hold counts only until its lease ends.
 }
 
 // Code implements [Coder].
@@ -195,6 +200,7 @@ func (m *Settle) Code(c *Codec) {
 	Int(c, &m.For)
 	String(c, &m.Reason)
 	Structs(c, &m.Holds)
+	Bool(c, &m.Strict)
 	if c.reading && (m.Verb < Ack || m.Verb > Reject) {
 		c.Fail("unknown verb %d", m.Verb)
 	}

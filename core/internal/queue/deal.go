@@ -232,9 +232,9 @@ func (d *dealer) give(at place, f *Fact, it item) {
 	q, hand := d.queue, &d.Hands[d.hand]
 	if d.count == 0 {
 		q.lastLease++
-		if d.lease.ID = q.lastLease; !d.config.AtMostOnce {
+		if d.lease.ID, d.lease.Since = q.lastLease, q.now; !d.config.AtMostOnce {
 			d.lease.For = cmp.Or(hand.Lease, d.config.Lease)
-			d.holder(d.lease.ID).consumer = hand.Consumer
+			*d.holder(d.lease.ID) = holder{consumer: hand.Consumer, since: q.now}
 		}
 		d.result.Hands[d.hand] = &wire.Leased{Lease: d.lease}
 	}

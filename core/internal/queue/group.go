@@ -29,7 +29,8 @@ type progress struct {
 	open    btree.Map[wire.Offset, item]
 	lanes   btree.Map[KeyHash, *lane]
 	holders btree.Map[wire.LeaseID, *holder]
-	reasons btree.Map[wire.Offset, string] // Of the last nack. Past maxReasons, further ones are not kept.
+	reasons btree.Map[wire.Offset, string]     // Of the last nack. Past maxReasons, further ones are not kept.
+	firsts  btree.Map[wire.Offset, wire.Stamp] // When those that have come back were first delivered. Likewise.
 
 	// The rest follows from the above.
 	parking        btree.Map[KeyHash, offsets]     // What the lanes have parked, in a form that a snapshot can share.
@@ -52,7 +53,7 @@ func (t *tally) note(it item, sign int) {
 	}
 }
 
-const maxReasons = 10_000
+const maxReasons, maxFirsts = 10_000, 100_000
 
 type phase uint8
 
@@ -87,6 +88,7 @@ func (it item) count() int { return int(it.more) + 1 }
 // A holder is a fetch that has open messages leased.
 type holder struct {
 	consumer string
+	since    wire.Stamp
 	count    int
 }
 
@@ -138,6 +140,7 @@ func (g *group) remove(offset wire.Offset) {
 		l.close(offset)
 	}
 	g.reasons.Delete(offset)
+	g.firsts.Delete(offset)
 	g.settled += uint64(it.count())
 	g.review(it.key, l)
 }

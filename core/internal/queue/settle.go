@@ -50,6 +50,9 @@ func (g *group) judge(hold wire.Hold) (item, wire.Verdict) {
 
 func (g *group) settle(cmd *wire.Settle, hold wire.Hold) wire.Verdict {
 	it, verdict := g.judge(hold)
+	if verdict == wire.OK && cmd.Strict && (it.phase != leased || it.due <= g.queue.now) {
+		return wire.LeaseLost
+	}
 	g.queue.Marks.ReachIf(verdict == wire.OK && it.phase == lapsed, mark.LateSettle)
 	switch {
 	case verdict != wire.OK:
@@ -136,8 +139,19 @@ func (g *group) putBack(offset wire.Offset, it item, to phase, due wire.Stamp) {
 		g.queue.Marks.Reach(mark.ExpiredWhileLeased)
 		return
 	}
+	if h, held := g.holders.Get(it.lease); held && it.attempt == 1 && h.since != 0 && g.firsts.Len() < maxFirsts {
+		g.firsts.Set(offset, h.since)
+	}
 	it.phase, it.due = to, due
 	g.set(offset, it)
+}
+
+// FirstDelivered returns when a message that has come back to a group was first delivered, or zero if that is not known.
+func (q *Queue) FirstDelivered(id wire.GroupID, offset wire.Offset) (stamp wire.Stamp) {
+	if g := q.group(id); g != nil {
+		stamp, _ = g.firsts.Get(offset)
+	}
+	return stamp
 }
 
 // expire ends the leases and waits that are due.

@@ -90,11 +90,13 @@ func (g *group) code(c *wire.Codec) {
 	wire.Uint(c, &g.fence)
 	wire.Uint(c, &g.settled)
 	codeMap(c, &g.reasons, wire.String, func(offset wire.Offset, reason string) { g.reasons.Set(offset, reason) })
+	codeMap(c, &g.firsts, wire.Int, func(offset wire.Offset, stamp wire.Stamp) { g.firsts.Set(offset, stamp) })
 	codeMap(c, &g.holders, func(c *wire.Codec, h **holder) {
 		if c.Reading() {
 			*h = &holder{}
 		}
 		wire.String(c, &(*h).consumer)
+		wire.Int(c, &(*h).since)
 	}, func(id wire.LeaseID, h *holder) { g.holders.Set(id, h) })
 }
 

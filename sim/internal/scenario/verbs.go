@@ -82,6 +82,7 @@ var usages = map[Class][]string{
 		"rotate-key",
 		"recycle",
 		"tend publish|drain|nibble|seek|pause|purge|expire|replace count=COUNT",
+		"shuttle COUNT rate=COUNT cancel=yes",
 		"jobs COUNT",
 		"call NAME N",
 	},

@@ -61,7 +61,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Data, "data", "detq-data", "data folder")
 	f.StringVar(&cfg.Node, "node", "", "name of this node (default: the data folder's, or one made from its address)")
 	f.StringVar(&cfg.Listen, "listen", defaultAddress, "address for NATS clients")
-	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for /healthz, /readyz, /metrics and /ui; "" for none`)
+	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for SQS, /healthz, /readyz, /metrics and /ui; "" for none`)
 	f.BoolVar(&cfg.Pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.StringVar(&cfg.Cluster, "cluster", "", "address for peers; needs --join")
 	f.StringSliceVar(&cfg.Join, "join", nil, "the --cluster addresses of all nodes, or of some members, with commas between; with --nats, their names")
@@ -75,6 +75,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.Var(sizeFlag{&scrubRate}, "scrub-rate", "bytes a second at which this node checks its files")
 	f.StringVar(&cfg.Advertise, "advertise", "", "this node's address as it stands in --join, if that is not plain")
 	f.StringVar(&cfg.Prefix, "prefix", "detq", "first word of the subjects")
+	f.StringVar(&cfg.SQSAccount, "sqs-account", "123456789012", "account id in the URLs and ARNs of SQS queues")
 	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback without users or a cluster key")
 	f.StringVar(&cfg.TLSCert, "tlscert", "", "this node's certificate, which turns on TLS for clients, HTTP and peers")
 	f.StringVar(&cfg.TLSKey, "tlskey", "", "its private key")
@@ -84,7 +85,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
 		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate",
-		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections")
+		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account")
 	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
 		_ = f.SetAnnotation(name, config.PathMark, []string{}) // It fails only if there is no such flag.
 	}
@@ -175,7 +176,7 @@ func greet(cmd *cobra.Command, cfg server.Config, s *server.Server) error {
 		t.linef("detq node %s is running", where.Node)
 		t.linef("  clients\t%s", where.URL)
 		if where.HTTP != "" {
-			t.linef("  http\t%s (/healthz, /readyz, /metrics, /ui)", where.HTTP)
+			t.linef("  http\t%s (SQS, /healthz, /readyz, /metrics, /ui)", where.HTTP)
 		}
 		if where.Cluster != "" {
 			t.linef("  peers\t%s", where.Cluster)

@@ -1,0 +1,192 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// A setting is an attribute that clients may set. Unless a setting of the topic or its group holds it, a label of its name does.
+type setting struct {
+	byDefault   string
+	least, most int      // If it is a number.
+	choices     []string // If it is one of a few words.
+	json, fifo  bool     // It is a JSON object; it is only for FIFO queues.
+}
+
+var truth = []string{"true", "false"}
+
+var settings = map[string]setting{
+	"DelaySeconds":                  {byDefault: "0", most: maxDelaySeconds},
+	"MaximumMessageSize":            {byDefault: strconv.Itoa(maxMessageBytes), least: 1024, most: maxMessageBytes},
+	"MessageRetentionPeriod":        {least: 60, most: maxRetentionSeconds},
+	"ReceiveMessageWaitTimeSeconds": {byDefault: "0", most: maxWaitSeconds},
+	"VisibilityTimeout":             {most: maxVisibilitySeconds},
+	"Policy":                        {json: true},
+	"RedrivePolicy":                 {json: true},
+	"RedriveAllowPolicy":            {json: true},
+	"KmsMasterKeyId":                {},
+	"KmsDataKeyReusePeriodSeconds":  {least: 60, most: 86400},
+	"SqsManagedSseEnabled":          {byDefault: "false", choices: truth},
+	"FifoQueue":                     {byDefault: "true", choices: truth, fifo: true},
+	"ContentBasedDeduplication":     {byDefault: "false", choices: truth, fifo: true},
+	"DeduplicationScope":            {byDefault: "queue", choices: []string{"queue", "messageGroup"}, fifo: true},
+	"FifoThroughputLimit":           {byDefault: "perQueue", choices: []string{"perQueue", "perMessageGroupId"}, fifo: true},
+}
+
+const maxRetentionSeconds = 14 * 24 * 60 * 60
+
+// attribute returns a setting's value, or "" if the queue has none. For RedrivePolicy, see [call.redrivePolicy].
+func (q queue) attribute(name string) string {
+	seconds := func(d time.Duration) string { return strconv.Itoa(int(d / time.Second)) }
+	switch s := settings[name]; {
+	case s.fifo && !q.fifo():
+		return ""
+	case name == "VisibilityTimeout":
+		return seconds(time.Duration(q.Group.Lease))
+	case name == "MessageRetentionPeriod":
+		return seconds(cmp.Or(time.Duration(q.Topic.TTL), maxRetentionSeconds*time.Second))
+	case name == "KmsDataKeyReusePeriodSeconds" && q.Labels["KmsMasterKeyId"] != "":
+		return cmp.Or(q.Labels[name], "300")
+	default:
+		return cmp.Or(q.Labels[name], s.byDefault)
+	}
+}
+
+func (q queue) number(name string) int {
+	n, _ := strconv.Atoi(q.attribute(name)) // It was checked when it was set.
+	return n
+}
+
+// tidy checks a value, and returns it as it will read back.
+func (s setting) tidy(name, value string) (string, *failure) {
+	switch n, err := strconv.Atoi(value); {
+	case s.most > 0 && (err != nil || n < s.least || n > s.most):
+		return "", invalidAttributeValue.f("%s is %s; give %d to %d", name, api.Quote(value), s.least, s.most)
+	case s.most > 0:
+		return strconv.Itoa(n), nil
+	case s.choices != nil:
+		if i := slices.IndexFunc(s.choices, func(choice string) bool { return strings.EqualFold(choice, value) }); i >= 0 {
+			return s.choices[i], nil
+		}
+		return "", invalidAttributeValue.f("%s is %s; give one of %q", name, api.Quote(value), s.choices)
+	case !carries(value) || s.json && value != "" && json.Unmarshal([]byte(value), new(map[string]json.RawMessage)) != nil:
+		return "", invalidAttributeValue.f("%s is not valid; give text, which for a policy is a JSON object, or nothing to remove it", name)
+	default:
+		return value, nil
+	}
+}
+
+// applyAttributes also leaves the request's attributes tidied.
+func (c *call) applyAttributes(d *draft) (err *failure) {
+	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
+		s, known := settings[name]
+		value := c.Attributes[name]
+		if s.fifo && !d.fifo() && strings.EqualFold(value, "false") { // Terraform says so of every standard queue.
+			delete(c.Attributes, name)
+			continue
+		} else if !known || s.fifo && !d.fifo() {
+			return invalidAttributeName.f("a queue of this type has no attribute %s that can be set", api.Quote(name))
+		}
+		if value, err = s.tidy(name, value); err == nil {
+			c.Attributes[name], err = value, c.applyAttribute(d, name, value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) applyAttribute(d *draft, name, value string) (err *failure) {
+	switch name {
+	case "VisibilityTimeout":
+		if d.next.GroupSettings["lease"] = api.SettingValue(value + "s"); value == "0" {
+			d.next.GroupSettings["lease"] = "1ms" // The least that a group takes.
+		}
+		return nil
+	case "MessageRetentionPeriod":
+		d.next.TopicSettings["ttl"] = api.SettingValue(value + "s")
+		return nil
+	case "FifoQueue":
+		if value != "true" {
+			return invalidAttributeValue.f("a queue's type cannot be changed; create another")
+		}
+		return nil
+	case "RedrivePolicy":
+		err = c.applyRedrive(d, value)
+	case "RedriveAllowPolicy":
+		_, err = parseAllowance(value)
+	}
+	if d.next.Labels[name] = value; value == "" {
+		delete(d.next.Labels, name)
+	}
+	return err
+}
+
+func (c *call) setAttributes() (*result, *failure) {
+	if len(c.Attributes) == 0 {
+		return nil, required("Attribute.Name", false)
+	}
+	return c.change(c.applyAttributes)
+}
+
+func (c *call) settingsOf(q queue) named {
+	all := named{}
+	for name := range settings {
+		all[name] = q.attribute(name)
+	}
+	all["RedrivePolicy"] = c.redrivePolicy(q)
+	return all
+}
+
+// checkSame compares the attributes that are given with those of a queue that exists.
+func (c *call) checkSame(q queue) *failure {
+	has := c.settingsOf(q)
+	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
+		var a, b any // Policies may differ in spaces and order.
+		given := c.Attributes[name]
+		if given != has[name] && (json.Unmarshal([]byte(given), &a) != nil || json.Unmarshal([]byte(has[name]), &b) != nil || !reflect.DeepEqual(a, b)) {
+			return nameExists.f("a queue already exists with the same name and a different value for attribute %s; change it with SetQueueAttributes", name)
+		}
+	}
+	return nil
+}
+
+var depths = [...]string{"ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible", "ApproximateNumberOfMessagesDelayed"}
+
+func (c *call) getAttributes() (*result, *failure) {
+	q, err := c.queue(true)
+	if err != nil {
+		return nil, err
+	}
+	all := c.settingsOf(q)
+	all["QueueArn"] = c.arn(q.Name)
+	all["CreatedTimestamp"], all["LastModifiedTimestamp"] = strconv.FormatInt(q.Created.Time().Unix(), 10), strconv.FormatInt(q.Modified.Time().Unix(), 10)
+	wanted := func(name string) bool {
+		return slices.Contains(c.AttributeNames, name) || slices.Contains(c.AttributeNames, "All")
+	}
+	if slices.ContainsFunc(depths[:], wanted) {
+		info, err := ask[*api.GroupInfo](c, &api.Admin{Action: api.GroupShow, Topic: q.Name, Group: group})
+		if err != nil || len(info.Unavailable) > 0 {
+			return nil, cmp.Or(err, unavailable.f("the queue has no leader that answers, so its depth is not known; ask again"))
+		}
+		for i, n := range [...]uint64{info.Ready, info.Leased, info.Waiting} {
+			all[depths[i]] = strconv.FormatUint(n, 10)
+		}
+	}
+	for _, name := range c.AttributeNames {
+		if _, known := all[name]; !known && name != "All" {
+			return nil, invalidAttributeName.f("a queue has no attribute %s; ask for All to see those that it has", api.Quote(name))
+		}
+	}
+	maps.DeleteFunc(all, func(name, value string) bool { return value == "" || !wanted(name) })
+	return &result{Attributes: all}, nil
+}

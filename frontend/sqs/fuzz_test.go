@@ -1,0 +1,75 @@
+package sqs
+
+import (
+	"context"
+	"encoding/json"
+	"encoding/xml"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+)
+
+// Whatever comes, the reply is well-formed, and nothing unsigned gets past users. The node has every queue, and does nothing else.
+func FuzzRequests(f *testing.F) {
+	const signed = algorithm + " Credential=a/20260101/r/sqs/aws4_request, SignedHeaders=host;x-amz-target, Signature=00"
+	for action := range actions {
+		f.Add("AmazonSQS."+action, "", `{"QueueUrl":"a.fifo","QueueName":"a","Label":"l","Attributes":{"Policy":"null"},"Entries":[{"Id":"a"}],"SourceArn":"arn:aws:sqs:r:1:a"}`)
+		f.Add("", signed, "QueueUrl=a&MessageBody=m&ReceiptHandle=h&Tag.1.Key=k&MessageAttribute.1.Name=%00&Action="+action)
+	}
+	f.Fuzz(func(t *testing.T, target, authorization, body string) {
+		for _, secrets := range []map[access.User]string{nil, {"a": "b"}} {
+			request, w := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(body)), httptest.NewRecorder()
+			request.Header = http.Header{targetHeader: {target}, "Authorization": {authorization}}
+			New(Config{Secrets: func() map[access.User]string { return secrets }, Ask: func(_ context.Context, _ access.User, requests ...api.Request) (responses []api.Response) {
+				for _, r := range requests {
+					responses = append(responses, api.Unavailable.Errorf("down"))
+					if _, lookup := r.(*api.Lookup); secrets != nil {
+						t.Fatalf("%+v has got through", r)
+					} else if lookup {
+						responses[0] = &api.Definitions{Queues: []api.Definition{{Name: r.TopicName()}}}
+					}
+				}
+				return responses
+			}}).ServeHTTP(w, request)
+			if target != "" && !json.Valid(w.Body.Bytes()) || target == "" && !wellFormed(w.Body.String()) {
+				t.Fatalf("the reply is %s", w.Body)
+			}
+		}
+	})
+}
+
+func wellFormed(text string) bool {
+	for d := xml.NewDecoder(strings.NewReader(text)); ; {
+		if _, err := d.Token(); err != nil {
+			return err == io.EOF //nolint:errorlint // It is never wrapped.
+		}
+	}
+}
+
+func FuzzAttributesSurviveAsHeaders(f *testing.F) {
+	f.Add("a", "String", "v")
+	f.Add("Sqs-Attribute-a", "Binary.x base64", "\xff")
+	f.Add("nats-ttl", "String.a&b=c", "\r\n")
+	f.Fuzz(func(t *testing.T, name, kind, value string) {
+		for got, a := range attributesOf(map[string][]string{name: {value}, typesHeader: {name + "=" + kind}}) {
+			if err := a.check(got); err != nil {
+				t.Fatalf("a header from NATS becomes an attribute that SQS would refuse: %s", err.message)
+			}
+		}
+		for _, sent := range []attributes{{name: {kind, text(value), nil}}, {name: {kind, "", []byte(value)}}} {
+			if _, err := sent.check(); err != nil || value == "" {
+				continue
+			}
+			p := &api.Publish{}
+			if err := p.TakeCheckedHeaders(sent.headers()); err != nil || !reflect.DeepEqual(attributesOf(api.HeaderMap(p.Headers)), sent) {
+				t.Fatalf("%+v becomes %+v (%v)", sent, p, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,97 @@
+package sqs
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/detq/detq/internal/api"
+)
+
+const targetHeader = "X-Amz-Target"
+
+// input has the parameters of every action. JSON matches their names in any case, and parameters that an action does not take are ignored.
+type input struct {
+	QueueURL, QueueName, QueueNamePrefix, NextToken string
+	Attributes, Tags                                map[string]string
+	AttributeNames, TagKeys                         []string
+	MaxResults                                      *int
+
+	Label                  string
+	AWSAccountIDs, Actions []string
+
+	entry
+	Entries []entry
+
+	MessageSystemAttributeNames, MessageAttributeNames []string
+	MaxNumberOfMessages, WaitTimeSeconds               *int
+	ReceiveRequestAttemptID                            string
+
+	SourceArn, DestinationArn, TaskHandle string
+	MaxNumberOfMessagesPerSecond          *int
+}
+
+// An entry is one message or receipt: of a batch, or the only one.
+type entry struct {
+	ID                                         string
+	MessageBody                                text
+	DelaySeconds                               *int
+	MessageAttributes, MessageSystemAttributes attributes
+	MessageDeduplicationID, MessageGroupID     *string
+	ReceiptHandle                              string
+	VisibilityTimeout                          *int
+}
+
+// text is a user's. It stays invalid if it came so, where encoding/json would mend it and the client's digest would not match.
+type text string
+
+func (t *text) UnmarshalJSON(data []byte) error {
+	const replacement = string(utf8.RuneError)
+	err := json.Unmarshal(data, (*string)(t))
+	if n := strings.Count(string(*t), replacement); n > 0 && n > bytes.Count(data, []byte(replacement))+bytes.Count(bytes.ToLower(data), []byte(`\ufffd`)) {
+		*t += "\xff"
+	}
+	return err
+}
+
+// maxParameters bounds a request's items, since one of a few bytes takes hundreds in memory. A full batch has about 500.
+const maxParameters = 5000
+
+// parse fills in the input, and returns the action.
+func (in *input) parse(r *http.Request, body []byte) (string, *failure) {
+	target := r.Header.Get(targetHeader)
+	if target == "" {
+		return in.parseQuery(r.URL.RawQuery + "&" + string(body))
+	}
+	action := strings.TrimPrefix(target, "AmazonSQS.")
+	if len(bytes.TrimSpace(body)) == 0 {
+		return action, nil
+	} else if countItems(body) > maxParameters {
+		return action, invalidValue.f("the request has more than %d items; send fewer", maxParameters)
+	}
+	err := json.Unmarshal(body, in)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return action, malformedJSON.f("%s cannot be a JSON %s; see its type in the SQS API reference", api.Quote(wrong.Field), api.Quote(wrong.Value))
+	} else if err != nil {
+		return action, malformedJSON.f("the request is not valid JSON, or a binary value not base64: %v", err)
+	}
+	return action, nil
+}
+
+// countItems counts the commas outside strings.
+func countItems(body []byte) (n int) {
+	for i, quoted := 0, false; i < len(body); i++ {
+		switch c := body[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == ',' && !quoted:
+			n++
+		}
+	}
+	return n
+}

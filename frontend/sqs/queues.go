@@ -1,0 +1,175 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// A queue is a topic with its group "sqs", as the catalogue had them a moment ago.
+type queue struct{ *api.Definition }
+
+func (q queue) fifo() bool { return strings.HasSuffix(q.Name, ".fifo") }
+
+func (c *call) find(name string, fresh bool) (queue, *failure) {
+	if api.CheckTopicName(name) != nil {
+		return queue{}, translate(api.NoTopic(name))
+	}
+	found, err := ask[*api.Definitions](c, &api.Lookup{Topic: name, Group: group, Fresh: fresh})
+	if err != nil {
+		return queue{}, err
+	}
+	return queue{&found.Queues[0]}, nil
+}
+
+// queue returns the one that the request is for.
+func (c *call) queue(fresh bool) (queue, *failure) {
+	if c.QueueURL == "" {
+		return queue{}, required("QueueUrl", false)
+	}
+	return c.find(lastPart(c.QueueURL, "/"), fresh)
+}
+
+// A draft is a queue's definition while it is being changed.
+type draft struct {
+	queue
+	next api.Define
+}
+
+func draftOf(q queue) *draft {
+	d := &draft{q, api.Define{Topic: q.Name, Group: group, Version: q.Version, TopicSettings: api.Settings{}, GroupSettings: api.Settings{}, Labels: api.Labels{}}}
+	maps.Copy(d.next.Labels, q.Labels)
+	return d
+}
+
+// change applies an edit to the queue as it is, and again if another change came between.
+func (c *call) change(edit func(*draft) *failure) (*result, *failure) {
+	const tries = 8
+	for range tries {
+		q, err := c.queue(true)
+		if err != nil {
+			return nil, err
+		}
+		d := draftOf(q)
+		if err = edit(d); err == nil {
+			_, err = ask[*api.TopicInfo](c, &d.next)
+		}
+		if err == nil || err.cause != api.ChangeRefused {
+			return nil, err
+		}
+	}
+	return nil, unavailable.f("the queue is being changed by others all the time; send again")
+}
+
+var queueName = regexp.MustCompile(`^([\w-]{1,80}|[\w-]{1,75}\.fifo)$`)
+
+func (c *call) createQueue() (*result, *failure) {
+	d := draftOf(queue{&api.Definition{Name: c.QueueName}})
+	switch {
+	case c.QueueName == "":
+		return nil, required("QueueName", false)
+	case !queueName.MatchString(c.QueueName):
+		return nil, invalidValue.f("%s cannot name a queue; use 1 to 80 of A-Z a-z 0-9 _ -, which for a FIFO queue end in .fifo", api.Quote(c.QueueName))
+	case d.fifo() != strings.EqualFold(c.Attributes["FifoQueue"], "true"):
+		return nil, invalidValue.f("a FIFO queue needs both a name that ends in .fifo and the attribute FifoQueue; give both, or neither")
+	}
+	d.next.TopicSettings, d.next.GroupSettings = api.Settings{"ttl": "4d", "retain": "0s"}, api.Settings{"order": "none", "max-attempts": "0", "backoff": "0s"}
+	if d.fifo() {
+		d.next.GroupSettings["order"] = "key"
+	}
+	if err := cmp.Or(c.applyAttributes(d), d.tag(c.Tags)); err != nil {
+		return nil, err
+	}
+	// It looks first, so that a client which only makes sure of its queue needs neither the node manager nor a grant to create.
+	q, err := c.find(d.Name, true)
+	if err != nil && err.kind == noQueue {
+		if _, err = ask[*api.TopicInfo](c, &d.next); err == nil || err.cause != api.TopicExists {
+			return &result{QueueURL: c.root + d.Name}, err
+		}
+		if q, err = c.find(d.Name, true); err != nil && err.kind == noQueue {
+			return nil, nameExists.f("the topic %s exists, and is no queue; make it one with: detq group create %[1]s %s --order %s --max-attempts 0",
+				d.Name, group, d.next.GroupSettings["order"])
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &result{QueueURL: c.root + d.Name}, c.checkSame(q)
+}
+
+func (c *call) getQueueURL() (*result, *failure) {
+	if c.QueueName == "" {
+		return nil, required("QueueName", false)
+	}
+	_, err := c.find(c.QueueName, true)
+	return &result{QueueURL: c.root + c.QueueName}, err
+}
+
+// deleteQueue, like purgeQueue, leaves the messages to a topic's other groups.
+func (c *call) deleteQueue() (*result, *failure) {
+	q, err := c.queue(true)
+	if err != nil {
+		return nil, err
+	}
+	request := &api.Admin{Action: api.TopicDelete, Topic: q.Name}
+	if q.Shared {
+		request.Action, request.Group = api.GroupDelete, group
+	}
+	_, err = ask[api.Response](c, request)
+	return nil, err
+}
+
+func (c *call) purgeQueue() (*result, *failure) {
+	q, err := c.queue(true)
+	if err != nil {
+		return nil, err
+	}
+	request := &api.Admin{Action: api.TopicPurge, Topic: q.Name, RequestID: c.requestID()}
+	if latest, _ := api.ParsePosition(string(api.Latest)); q.Shared {
+		request.Action, request.Group, request.To = api.GroupSeek, group, &latest
+	}
+	_, err = ask[api.Response](c, request)
+	return nil, err
+}
+
+// list returns a page of the URLs of some queues.
+func (c *call) list(wanted func(queue) bool) (urls []string, next string, err *failure) {
+	const maxResults = 1000
+	after, errToken := base64.RawURLEncoding.DecodeString(c.NextToken)
+	if err = within("MaxResults", c.MaxResults, 1, maxResults); err != nil || errToken != nil {
+		return nil, "", cmp.Or(err, invalidValue.f("the NextToken is not valid; send that of the last page, or none"))
+	}
+	found, err := ask[*api.Definitions](c, &api.Lookup{Group: group, Fresh: true})
+	if err != nil {
+		return nil, "", err
+	}
+	queues := slices.DeleteFunc(found.Queues, func(d api.Definition) bool { return d.Name <= string(after) || !wanted(queue{&d}) })
+	page := queues[:min(len(queues), *cmp.Or(c.MaxResults, new(maxResults)))]
+	urls = make([]string, len(page))
+	for i, d := range page {
+		urls[i] = c.root + d.Name
+	}
+	if len(page) < len(queues) {
+		next = base64.RawURLEncoding.EncodeToString([]byte(page[len(page)-1].Name))
+	}
+	return urls, next, nil
+}
+
+func (c *call) listQueues() (*result, *failure) {
+	urls, next, err := c.list(func(q queue) bool { return strings.HasPrefix(q.Name, c.QueueNamePrefix) })
+	return &result{QueueURLs: urls, NextToken: next}, err
+}
+
+func (c *call) listSources() (*result, *failure) {
+	dlq, err := c.queue(true)
+	if err != nil {
+		return nil, err
+	}
+	urls, next, err := c.list(func(q queue) bool { return q.Group.MaxAttempts > 0 && q.Group.DLQ == dlq.Name })
+	return &result{SourceURLs: urls, NextToken: next}, err
+}

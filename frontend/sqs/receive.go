@@ -1,0 +1,167 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+const maxWaitSeconds, maxVisibilitySeconds = 20, 12 * 60 * 60
+
+// leaseOf returns the lease for a visibility timeout. One of zero would mean the group's, so it gets the shortest there is.
+func leaseOf(seconds int) api.Duration {
+	return max(api.Duration(seconds)*api.Duration(time.Second), 1)
+}
+
+func (c *call) receive() (*result, *failure) {
+	q, err := c.queue(false)
+	err = cmp.Or(err, within("MaxNumberOfMessages", c.MaxNumberOfMessages, 1, maxEntries),
+		within("WaitTimeSeconds", c.WaitTimeSeconds, 0, maxWaitSeconds), within("VisibilityTimeout", c.VisibilityTimeout, 0, maxVisibilitySeconds))
+	if err != nil {
+		return nil, err
+	}
+	wait := *cmp.Or(c.WaitTimeSeconds, new(q.number("ReceiveMessageWaitTimeSeconds")))
+	fetch := &api.Fetch{
+		Topic: q.Name, Group: group, Max: c.MaxNumberOfMessages, Wait: api.Duration(wait) * api.Duration(time.Second),
+		Consumer: strings.TrimSpace("SQS " + string(c.user)), RequestID: c.requestID(),
+	}
+	if c.VisibilityTimeout != nil {
+		fetch.Lease = leaseOf(*c.VisibilityTimeout)
+	} else if q.number("VisibilityTimeout") == 0 {
+		fetch.Lease = leaseOf(0)
+	}
+	if q.fifo() && c.ReceiveRequestAttemptID != "" {
+		if err := checkToken("ReceiveRequestAttemptId", &c.ReceiveRequestAttemptID); err != nil {
+			return nil, err
+		}
+		fetch.RequestID = "attempt " + c.ReceiveRequestAttemptID
+	}
+	got, err := ask[*api.Messages](c, fetch)
+	if err != nil {
+		return nil, err
+	}
+	r := &result{}
+	for i := range got.Messages {
+		r.Messages = append(r.Messages, c.messageOf(q, &got.Messages[i]))
+	}
+	return r, nil
+}
+
+func (c *call) messageOf(q queue, m *api.Message) message {
+	headers := api.HeaderMap(m.Headers)
+	out := message{MessageID: idOf(q, m, headers), ReceiptHandle: string(m.Receipt), Body: string(m.Body), MessageAttributes: attributesOf(headers)}
+	maps.DeleteFunc(out.MessageAttributes, func(name string, _ attribute) bool {
+		return !slices.ContainsFunc(c.MessageAttributeNames, func(wanted string) bool {
+			prefix, open := strings.CutSuffix(wanted, ".*")
+			return wanted == name || wanted == "All" || wanted == "*" || open && strings.HasPrefix(name, prefix)
+		})
+	})
+	if !carries(out.Body) { // It says so whether or not that was asked for.
+		out.Body = base64.StdEncoding.EncodeToString(m.Body)
+		out.MessageAttributes[encodingAttribute] = attribute{DataType: "String", StringValue: "base64"}
+	}
+	out.MD5OfBody, out.MD5OfMessageAttributes = md5Of([]byte(out.Body)), out.MessageAttributes.digest()
+	out.Attributes = c.systemAttributes(q, m, headers)
+	wanted := slices.Concat(c.AttributeNames, c.MessageSystemAttributeNames)
+	maps.DeleteFunc(out.Attributes, func(name, value string) bool {
+		return value == "" || !carries(value) || !slices.Contains(wanted, name) && !slices.Contains(wanted, "All")
+	})
+	return out
+}
+
+// idOf gives a dead letter the id that it had before.
+func idOf(q queue, m *api.Message, headers map[string][]string) string {
+	if id := headers[idHeader]; len(id) == 1 && tokenID.MatchString(id[0]) {
+		return id[0]
+	} else if m.ID == "" {
+		return derivedID(q.Name, m.Partition, m.Offset, m.Published.String())
+	} else if topic, p, offset, dead := api.OriginIn(m.Headers); dead {
+		return derivedID(topic, p, offset, m.ID)
+	}
+	return derivedID(q.Name, m.Partition, m.Offset, m.ID)
+}
+
+func (c *call) systemAttributes(q queue, m *api.Message, headers map[string][]string) named {
+	all := named{
+		"SenderId": c.Account, "ApproximateReceiveCount": strconv.Itoa(int(m.Attempt)), "MessageGroupId": m.Key,
+		"SentTimestamp": strconv.FormatInt(m.Published.UnixMilli(), 10), traceAttribute: strings.Join(headers[traceHeader], ";"),
+		"ApproximateFirstReceiveTimestamp": strconv.FormatInt(m.FirstDelivered.Time().UnixMilli(), 10),
+	}
+	if q.fifo() {
+		all["SequenceNumber"], all["MessageDeduplicationId"] = sequenceNumber(m.Offset), strings.TrimPrefix(m.ID, m.Key+" ")
+	}
+	if topic, _, _, dead := api.OriginIn(m.Headers); dead {
+		all["DeadLetterQueueSourceArn"] = c.arn(topic)
+	}
+	return all
+}
+
+func (c *call) deleteMessage() (*result, *failure)         { return c.settleOne(wire.Ack) }
+func (c *call) changeVisibility() (*result, *failure)      { return c.settleOne(wire.Extend) }
+func (c *call) deleteBatch() (*result, *failure)           { return c.settleBatch(wire.Ack) }
+func (c *call) changeVisibilityBatch() (*result, *failure) { return c.settleBatch(wire.Extend) }
+
+func (c *call) settleOne(verb wire.Verb) (*result, *failure) {
+	outcomes, err := c.settle(verb, []entry{c.entry})
+	if err != nil {
+		return nil, err
+	}
+	return nil, outcomes[0].err
+}
+
+func (c *call) settleBatch(verb wire.Verb) (*result, *failure) {
+	if err := c.checkBatch(); err != nil {
+		return nil, err
+	}
+	return c.batchResult(c.settle(verb, c.Entries))
+}
+
+// settle makes a request of each entry, so that a bad handle fails alone. A visibility of zero is an
+// extension too: a nack would take the later messages of its message group away from their consumer.
+func (c *call) settle(verb wire.Verb, entries []entry) ([]outcome, *failure) {
+	q, err := c.queue(false)
+	if err != nil {
+		return nil, err
+	}
+	outcomes := make([]outcome, len(entries))
+	var requests []api.Request
+	var asking []*outcome
+	for i, e := range entries {
+		o := &outcomes[i]
+		req := &api.Settle{
+			Topic: q.Name, Group: group, Verb: verb, Receipts: []api.Receipt{api.Receipt(e.ReceiptHandle)},
+			Strict: q.fifo() || verb == wire.Extend, RequestID: c.requestID(),
+		}
+		if o.err = required("ReceiptHandle", e.ReceiptHandle != ""); verb == wire.Extend {
+			o.err = cmp.Or(o.err, required("VisibilityTimeout", e.VisibilityTimeout != nil), within("VisibilityTimeout", e.VisibilityTimeout, 0, maxVisibilitySeconds))
+			req.Lease = leaseOf(*cmp.Or(e.VisibilityTimeout, new(0)))
+		}
+		if o.err == nil {
+			requests, asking = append(requests, req), append(asking, o)
+		}
+	}
+	for i, response := range c.Ask(c.ctx, c.user, requests...) {
+		asking[i].err = q.verdict(verb, response)
+	}
+	return outcomes, nil
+}
+
+func (q queue) verdict(verb wire.Verb, response api.Response) *failure {
+	switch got, err := expect[*api.Settled](response); {
+	case err != nil:
+		return err.as(api.BadRequest, invalidHandle)
+	case verb == wire.Extend && got.Results[0] != wire.OK.String():
+		return notInflight.f("the message is not in flight under this handle; change its visibility before that ends")
+	case q.fifo() && got.Results[0] == wire.LeaseLost.String():
+		return invalidValue.f("the receipt handle has expired; delete a message of a FIFO queue before its visibility timeout ends")
+	default:
+		return nil
+	}
+}

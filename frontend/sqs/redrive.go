@@ -1,0 +1,164 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/detq/detq/internal/api"
+)
+
+const maxReceiveCount = 1000
+
+type redrive struct {
+	Target string      `json:"deadLetterTargetArn"`
+	Count  json.Number `json:"maxReceiveCount"` // Clients send a number or a string.
+}
+
+func parseRedrive(policy string) (target string, count int) {
+	r := redrive{Count: "10"}
+	if json.Unmarshal([]byte(policy), &r) != nil {
+		return "", 0
+	}
+	count, _ = strconv.Atoi(r.Count.String())
+	return nameIn(r.Target), count
+}
+
+// redrivePolicy returns the policy as it was set, unless the group has been changed since, by other means.
+func (c *call) redrivePolicy(q queue) string {
+	switch target, count := parseRedrive(q.Labels["RedrivePolicy"]); {
+	case q.Group.MaxAttempts == 0:
+		return ""
+	case target == q.Group.DLQ && count == q.Group.MaxAttempts:
+		return q.Labels["RedrivePolicy"]
+	default:
+		return string(api.MustMarshal(redrive{c.arn(q.Group.DLQ), json.Number(strconv.Itoa(q.Group.MaxAttempts))}))
+	}
+}
+
+func (c *call) applyRedrive(d *draft, policy string) *failure {
+	if d.next.GroupSettings["dlq"], d.next.GroupSettings["max-attempts"] = "", "0"; policy == "" || policy == "{}" {
+		return nil
+	}
+	target, count := parseRedrive(policy)
+	if target == "" || target == d.Name || count < 1 || count > maxReceiveCount {
+		return invalidValue.f("RedrivePolicy must have another queue's ARN as deadLetterTargetArn, and a maxReceiveCount of 1 to %d", maxReceiveCount)
+	}
+	dlq, err := c.find(target, true)
+	if err != nil && err.kind == noQueue {
+		return invalidValue.f("the dead-letter target %s of the RedrivePolicy does not exist; create that queue first", target)
+	} else if err != nil {
+		return err
+	}
+	switch allowed, _ := parseAllowance(dlq.Labels["RedriveAllowPolicy"]); { // It was checked when it was set.
+	case dlq.fifo() != d.fifo():
+		return invalidValue.f("a dead-letter queue must be of the same type as its source; give another than %s", target)
+	case allowed.Permission != "allowAll" && !slices.ContainsFunc(allowed.Sources, func(arn string) bool { return nameIn(arn) == d.Name }):
+		return invalidValue.f("the RedriveAllowPolicy of %s does not allow %s; change it first", target, d.Name)
+	}
+	d.next.GroupSettings["dlq"], d.next.GroupSettings["max-attempts"] = api.SettingValue(target), api.SettingValue(strconv.Itoa(count))
+	return nil
+}
+
+type allowance struct {
+	Permission string   `json:"redrivePermission"`
+	Sources    []string `json:"sourceQueueArns"`
+}
+
+func parseAllowance(policy string) (allowance, *failure) {
+	a := allowance{Permission: "allowAll"}
+	if json.Unmarshal([]byte(cmp.Or(policy, "{}")), &a) != nil || !slices.Contains([]string{"allowAll", "denyAll", "byQueue"}, a.Permission) ||
+		len(a.Sources) > 10 || (len(a.Sources) > 0) != (a.Permission == "byQueue") {
+		return a, invalidAttributeValue.f("RedriveAllowPolicy must have the redrivePermission allowAll, denyAll, or byQueue with 1 to 10 sourceQueueArns")
+	}
+	return a, nil
+}
+
+type task struct {
+	TaskHandle                        string `json:",omitempty" xml:",omitempty"`
+	Status, SourceArn                 string
+	DestinationArn                    string `json:",omitempty" xml:",omitempty"`
+	MaxNumberOfMessagesPerSecond      int    `json:",omitempty" xml:",omitempty"`
+	ApproximateNumberOfMessagesMoved  uint64
+	ApproximateNumberOfMessagesToMove uint64
+	FailureReason                     string `json:",omitempty" xml:",omitempty"`
+	StartedTimestamp                  int64
+}
+
+const handleFormat = "%x %s"
+
+func taskHandle(source string, id api.TransferID) string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, handleFormat, id, source))
+}
+
+// byARN finds the queue that a parameter of a move task names.
+func (c *call) byARN(parameter, arn string) (queue, *failure) {
+	if nameIn(arn) == "" {
+		return queue{}, cmp.Or(required(parameter, arn != ""), invalidValue.f("%s is %s; give a queue's ARN", parameter, api.Quote(arn)))
+	}
+	q, err := c.find(nameIn(arn), true)
+	if err != nil && err.kind == noQueue {
+		err = noResource.f("the queue in %s does not exist", parameter)
+	}
+	return q, err
+}
+
+func (c *call) startTask() (*result, *failure) {
+	const maxRate = 500
+	source, err := c.byARN("SourceArn", c.SourceArn)
+	if err = cmp.Or(err, within("MaxNumberOfMessagesPerSecond", c.MaxNumberOfMessagesPerSecond, 1, maxRate)); err != nil {
+		return nil, err
+	}
+	request := &api.StartTransfer{Topic: source.Name, Group: group, Rate: *cmp.Or(c.MaxNumberOfMessagesPerSecond, new(0))}
+	if c.DestinationArn != "" {
+		to, err := c.byARN("DestinationArn", c.DestinationArn)
+		if err != nil || to.fifo() != source.fifo() {
+			return nil, cmp.Or(err, invalidValue.f("the destination must be a queue of the same type as the source"))
+		}
+		request.To = to.Name
+	}
+	started, err := ask[*api.Transfer](c, request)
+	if err != nil {
+		return nil, err.as(api.ChangeRefused, unsupported)
+	}
+	return &result{TaskHandle: taskHandle(source.Name, started.ID)}, nil
+}
+
+func (c *call) cancelTask() (*result, *failure) {
+	var request api.CancelTransfer
+	raw, _ := base64.RawURLEncoding.DecodeString(c.TaskHandle) // What is left of a bad one fails below.
+	if _, err := fmt.Sscanf(string(raw), handleFormat, &request.ID, &request.Topic); err != nil {
+		return nil, cmp.Or(required("TaskHandle", c.TaskHandle != ""), noResource.f("there is no such task; give a handle from ListMessageMoveTasks"))
+	}
+	cancelled, err := ask[*api.Transfer](c, &request)
+	if err != nil {
+		return nil, err.as(api.ChangeRefused, noResource).as(api.TopicNotFound, noResource).as(api.BadName, noResource)
+	}
+	return &result{ApproximateNumberOfMessagesMoved: &cancelled.Moved}, nil
+}
+
+func (c *call) listTasks() (*result, *failure) {
+	source, err := c.byARN("SourceArn", c.SourceArn)
+	if err = cmp.Or(err, within("MaxResults", c.MaxResults, 1, 10)); err != nil {
+		return nil, err
+	}
+	r := &result{}
+	for _, t := range slices.Backward(source.Transfers[max(len(source.Transfers)-*cmp.Or(c.MaxResults, new(1)), 0):]) {
+		listed := task{
+			Status: strings.ToUpper(string(t.State)), SourceArn: c.arn(source.Name), MaxNumberOfMessagesPerSecond: t.Rate, FailureReason: t.Reason,
+			ApproximateNumberOfMessagesMoved: t.Moved, ApproximateNumberOfMessagesToMove: t.Total, StartedTimestamp: t.Started.Time().UnixMilli(),
+		}
+		if t.State == api.Running {
+			listed.TaskHandle = taskHandle(source.Name, t.ID)
+		}
+		if t.To != "" {
+			listed.DestinationArn = c.arn(t.To)
+		}
+		r.Results = append(r.Results, listed)
+	}
+	return r, nil
+}

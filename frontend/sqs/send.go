@@ -1,0 +1,172 @@
+package sqs
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+)
+
+const (
+	maxEntries      = 10
+	maxIDBytes      = 128
+	maxDelaySeconds = 900
+)
+
+var (
+	entryID = regexp.MustCompile(`^[\w-]{1,80}$`)
+	tokenID = regexp.MustCompile(fmt.Sprintf(`^[!-~]{1,%d}$`, maxIDBytes))
+)
+
+func (c *call) checkBatch() *failure {
+	if len(c.Entries) == 0 {
+		return emptyBatch.f("the batch has no entry; give 1 to %d", maxEntries)
+	} else if len(c.Entries) > maxEntries {
+		return tooManyEntries.f("the batch has %d entries; give 1 to %d", len(c.Entries), maxEntries)
+	}
+	seen := map[string]bool{}
+	for _, e := range c.Entries {
+		if !entryID.MatchString(e.ID) {
+			return invalidEntryID.f("%s cannot be an entry's Id; use 1 to 80 of A-Z a-z 0-9 _ -", api.Quote(e.ID))
+		} else if seen[e.ID] {
+			return idsNotDistinct.f("the Id %s is given twice; give each entry its own", e.ID)
+		}
+		seen[e.ID] = true
+	}
+	return nil
+}
+
+// An outcome is what became of one entry.
+type outcome struct {
+	sent
+	err *failure
+}
+
+// batchResult lets a bad entry fail alone. Trouble in the cluster fails the whole call, since SDKs try only those again.
+func (c *call) batchResult(outcomes []outcome, err *failure) (*result, *failure) {
+	r := &result{Successful: []success{}, Failed: []entryFailed{}}
+	for i, o := range outcomes {
+		switch {
+		case o.err == nil:
+			r.Successful = append(r.Successful, success{ID: c.Entries[i].ID, sent: o.sent})
+		case o.err.kind == unavailable || o.err.kind == noQueue || o.err.kind == accessDenied:
+			err = cmp.Or(err, o.err)
+		default:
+			r.Failed = append(r.Failed, entryFailed{c.Entries[i].ID, o.err.sendersFault(), o.err.code, o.err.message})
+		}
+	}
+	return r, err
+}
+
+func (c *call) sendMessage() (*result, *failure) {
+	outcomes, err := c.send([]entry{c.entry})
+	if err != nil {
+		return nil, err
+	}
+	return &result{sent: outcomes[0].sent}, outcomes[0].err
+}
+
+func (c *call) sendBatch() (*result, *failure) {
+	total := 0
+	for _, e := range c.Entries {
+		size, _ := e.MessageAttributes.check()
+		total += size + len(e.MessageBody)
+	}
+	if err := c.checkBatch(); err != nil {
+		return nil, err
+	} else if total > maxMessageBytes {
+		return nil, batchTooLong.f("the batch has %d bytes, and the limit is %d; send fewer messages at once", total, maxMessageBytes)
+	}
+	return c.batchResult(c.send(c.Entries))
+}
+
+func (c *call) send(entries []entry) ([]outcome, *failure) {
+	q, err := c.queue(false)
+	if err != nil {
+		return nil, err
+	}
+	outcomes, bundle := make([]outcome, len(entries)), &api.Bundle{Topic: q.Name}
+	var sending []*outcome
+	for i := range entries {
+		o := &outcomes[i]
+		if o.err = q.checkEntry(&entries[i]); o.err == nil {
+			bundle.Records, sending = append(bundle.Records, q.recordOf(&entries[i], &o.sent)), append(sending, o)
+		}
+	}
+	if len(sending) == 0 {
+		return outcomes, nil
+	}
+	got, err := ask[*api.Bundled](c, bundle)
+	if err != nil {
+		return nil, err
+	}
+	for i, o := range sending {
+		var stored *api.Published
+		if stored, o.err = expect[*api.Published](got.Results[i]); o.err == nil && q.fifo() {
+			o.MessageID, o.SequenceNumber = derivedID(q.Name, stored.Partition, stored.Offset, bundle.Records[i].ID), sequenceNumber(stored.Offset)
+		}
+	}
+	return outcomes, nil
+}
+
+func sequenceNumber(offset wire.Offset) string { return fmt.Sprintf("1%019d", offset) }
+
+func checkToken(name string, token *string) *failure {
+	if token != nil && !tokenID.MatchString(*token) {
+		return invalidValue.f("%s is %s; use 1 to %d ASCII letters, digits and punctuation marks", name, api.Quote(*token), maxIDBytes)
+	}
+	return nil
+}
+
+func (q queue) checkEntry(e *entry) *failure {
+	size, err := e.MessageAttributes.check()
+	_, errSystem := e.MessageSystemAttributes.check()
+	err = cmp.Or(required("MessageBody", e.MessageBody != ""), err, errSystem, within("DelaySeconds", e.DelaySeconds, 0, maxDelaySeconds),
+		checkToken("MessageGroupId", e.MessageGroupID), checkToken("MessageDeduplicationId", e.MessageDeduplicationID))
+	switch size += len(e.MessageBody); {
+	case err != nil:
+		return err
+	case size > q.number("MaximumMessageSize"):
+		return invalidValue.f("the message has %d bytes with its attributes; it must be no longer than %d bytes", size, q.number("MaximumMessageSize"))
+	case !carries(string(e.MessageBody)):
+		return invalidContents.f("the body has characters that SQS does not allow; encode it, for example as base64")
+	case len(e.MessageSystemAttributes) > 1 || len(e.MessageSystemAttributes) == 1 && e.MessageSystemAttributes[traceAttribute].DataType != "String":
+		return invalidValue.f("the only system attribute is %s, of type String", traceAttribute)
+	case !q.fifo() && e.MessageDeduplicationID != nil:
+		return invalidValue.f("MessageDeduplicationId is only for FIFO queues; leave it out")
+	case !q.fifo():
+		return nil
+	case e.DelaySeconds != nil && *e.DelaySeconds != 0:
+		return invalidValue.f("a FIFO queue takes no DelaySeconds for one message; set it on the queue")
+	case e.MessageGroupID != nil && e.MessageDeduplicationID == nil && q.attribute("ContentBasedDeduplication") != "true":
+		return invalidValue.f("the queue should either have ContentBasedDeduplication enabled, or MessageDeduplicationId provided explicitly")
+	default:
+		return required("MessageGroupId", e.MessageGroupID != nil)
+	}
+}
+
+// recordOf also fills in what is known of the answer before the message is stored.
+func (q queue) recordOf(e *entry, s *sent) wire.Record {
+	r := wire.Record{Key: *cmp.Or(e.MessageGroupID, new("")), Headers: e.MessageAttributes.headers(), Body: []byte(e.MessageBody)}
+	*s = sent{MD5OfMessageBody: md5Of(r.Body), MD5OfMessageAttributes: e.MessageAttributes.digest(), MD5OfMessageSystemAttributes: e.MessageSystemAttributes.digest()}
+	if trace, given := e.MessageSystemAttributes[traceAttribute]; given {
+		r.Headers = append(r.Headers, wire.Header{Name: traceHeader, Value: string(trace.StringValue)})
+	}
+	delay := q.number("DelaySeconds")
+	if q.fifo() {
+		if r.ID = *cmp.Or(e.MessageDeduplicationID, new("")); r.ID == "" {
+			r.ID = hexSum(r.Body)
+		}
+		if q.attribute("DeduplicationScope") == "messageGroup" {
+			r.ID = r.Key + " " + r.ID // Neither can have a space.
+		}
+	} else {
+		s.MessageID, delay = newUUID(), *cmp.Or(e.DelaySeconds, &delay)
+		r.Headers = append(r.Headers, wire.Header{Name: idHeader, Value: s.MessageID})
+	}
+	r.Delay = time.Duration(delay) * time.Second
+	return r
+}

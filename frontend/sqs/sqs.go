@@ -1,0 +1,152 @@
+// Package sqs serves the Amazon SQS API, over JSON and Query.
+//
+// It only translates: a queue is a topic with the group "sqs", and whatever must be remembered is in the
+// catalogue or in the queue. So any node serves any request. Start at [New], then read the table of actions.
+package sqs
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+)
+
+const (
+	group = "sqs"
+	// callTime bounds a request from its first byte to its last. The longest wait is 20 seconds.
+	callTime = time.Minute
+)
+
+// Config is what the edge works with.
+type Config struct {
+	Account string
+	// Ask makes requests of the node, all at once, and returns a response for each.
+	Ask func(context.Context, access.User, ...api.Request) []api.Response
+	// Secrets returns the users' secrets as they are now, or nil if there are no users.
+	Secrets func() map[access.User]string
+}
+
+type edge struct {
+	Config
+	heldBytes atomic.Int64 // Of the bodies of open requests.
+}
+
+// New returns the handler of all SQS requests, at any path.
+func New(cfg Config) http.Handler { return &edge{Config: cfg} }
+
+// A call is one request.
+type call struct {
+	*edge
+	input
+	ctx        context.Context
+	user       access.User
+	region     string // As the client has it, so that ARNs are those which it expects.
+	root       string // Of the queues' URLs.
+	invocation string // What an SDK's retries have in common, if it says.
+}
+
+// An action returns its result, or nil if it has none.
+type action func(*call) (*result, *failure)
+
+var actions = map[string]action{
+	"CreateQueue": (*call).createQueue, "DeleteQueue": (*call).deleteQueue, "PurgeQueue": (*call).purgeQueue,
+	"GetQueueUrl": (*call).getQueueURL, "ListQueues": (*call).listQueues, "ListDeadLetterSourceQueues": (*call).listSources,
+	"GetQueueAttributes": (*call).getAttributes, "SetQueueAttributes": (*call).setAttributes,
+	"TagQueue": (*call).tagQueue, "UntagQueue": (*call).untagQueue, "ListQueueTags": (*call).listTags,
+	"AddPermission": (*call).addPermission, "RemovePermission": (*call).removePermission,
+	"SendMessage": (*call).sendMessage, "SendMessageBatch": (*call).sendBatch, "ReceiveMessage": (*call).receive,
+	"DeleteMessage": (*call).deleteMessage, "DeleteMessageBatch": (*call).deleteBatch,
+	"ChangeMessageVisibility": (*call).changeVisibility, "ChangeMessageVisibilityBatch": (*call).changeVisibilityBatch,
+	"StartMessageMoveTask": (*call).startTask, "CancelMessageMoveTask": (*call).cancelTask, "ListMessageMoveTasks": (*call).listTasks,
+}
+
+func (e *edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	deadline, control := time.Now().Add(callTime), http.NewResponseController(w)
+	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline.Add(time.Second)) // Otherwise the server's own hold.
+	ctx, cancel := context.WithDeadline(r.Context(), deadline)
+	defer cancel()
+	c := &call{edge: e, ctx: ctx, root: "http://", invocation: r.Header.Get("Amz-Sdk-Invocation-Id")}
+	if r.TLS != nil {
+		c.root = "https://"
+	}
+	c.root += r.Host + "/" + e.Account + "/"
+	out := reply{w: w, json: r.Header.Get(targetHeader) != "", id: newUUID()}
+	body := &meter{edge: e, from: r.Body}
+	defer body.release()
+	out.write(c.serve(r, body, &out))
+}
+
+func (c *call) serve(r *http.Request, from *meter, out *reply) (*result, *failure) {
+	claim, err := c.admit(r)
+	if err != nil {
+		return nil, err
+	}
+	body, err := from.readAll(r)
+	if err == nil {
+		err = claim.verify(r, body)
+	}
+	if err == nil {
+		out.action, err = c.parse(r, body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.QueueURL == "" && r.URL.Path != "/" {
+		c.QueueURL = r.URL.Path
+	}
+	if serve := actions[out.action]; serve != nil {
+		return serve(c)
+	} else if out.action == "" {
+		return nil, missingAction.f("the request names no action; this is detq's SQS endpoint, and its other routes are /ui, /metrics, /healthz and /readyz")
+	}
+	return nil, invalidAction.f("SQS has no action %s", api.Quote(out.action))
+}
+
+// ask makes one request of the node.
+func ask[T api.Response](c *call, request api.Request) (T, *failure) {
+	return expect[T](c.Ask(c.ctx, c.user, request)[0])
+}
+
+func expect[T api.Response](response api.Response) (typed T, _ *failure) {
+	if err, failed := response.(*api.Error); failed {
+		return typed, translate(err)
+	}
+	return response.(T), nil
+}
+
+// requestID makes an SDK's retry get the first answer, whichever node it reaches.
+func (c *call) requestID() string {
+	if c.invocation == "" || api.CheckText("", c.invocation, maxIDBytes) != nil {
+		return ""
+	}
+	return "invocation " + string(c.user) + " " + c.invocation
+}
+
+func newUUID() string {
+	var raw [16]byte
+	_, _ = rand.Read(raw[:]) // It never fails.
+	return uuidOf(raw)
+}
+
+// lastPart returns a queue's name from its URL or ARN. The account and the host are not looked at, so URLs from elsewhere work too.
+func lastPart(text, separator string) string {
+	text = strings.TrimSuffix(text, separator)
+	return text[strings.LastIndex(text, separator)+1:]
+}
+
+func (c *call) arn(name string) string {
+	return "arn:aws:sqs:" + c.region + ":" + c.Account + ":" + name
+}
+
+// nameIn returns the name in a queue's ARN, or "" if it is none.
+func nameIn(arn string) string {
+	if parts := strings.Split(arn, ":"); len(parts) == 6 && parts[0] == "arn" && parts[2] == "sqs" && api.CheckTopicName(parts[5]) == nil {
+		return parts[5]
+	}
+	return ""
+}

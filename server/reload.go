@@ -1,0 +1,46 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/machine"
+)
+
+// Reload reads the users, their secrets, the certificates and the encryption keys again. If anything is
+// wrong with them, all stays as it was. It cannot turn users or TLS on or off.
+func (s *Server) Reload() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	err := s.reload()
+	s.reloadFailed.Store(err != nil)
+	return err
+}
+
+func (s *Server) reload() error {
+	cr, err := s.cfg.loadCredentials()
+	if err != nil {
+		return err
+	}
+	status, running := s.status(context.Background())
+	switch {
+	case !running:
+		return errors.New("the node has stopped")
+	case (cr.grants == nil) != (s.credentials.Load().grants == nil):
+		return errors.New("a reload cannot add the first user, or remove the last; restart the node for that")
+	case len(cr.keys) > 0 && cr.keys.Check(status.Ring) != nil && s.credentials.Load().keys.Check(status.Ring) == nil:
+		return fmt.Errorf("%w, and leave it there until detq cluster status shows the new one", cr.keys.Check(status.Ring))
+	}
+	s.credentials.Store(cr)
+	s.clients.Put(machine.Reload{Users: cr.grants, Keys: cr.keys}, 0) // Ahead of every later request.
+	if s.hub == nil {
+		return nil
+	}
+	s.doors.closeEdges(func(user access.User) bool { return cr.grants.Of(user) == nil })
+	if err := s.hub.SetAccess(cr.hub); err != nil {
+		return err
+	}
+	return s.openEdges(cr)
+}
