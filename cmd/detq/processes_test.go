@@ -194,11 +194,13 @@ func (c *cluster) run(args ...string) (out []byte) {
 }
 
 // leader returns the node that leads orders, and one that does not.
-func (c *cluster) leader() (leader, other *process) {
+func (c *cluster) leader() (leader, other *process) { c.t.Helper(); return c.leaderOf("orders") }
+
+func (c *cluster) leaderOf(name string) (leader, other *process) {
 	c.t.Helper()
 	c.eventually(func() error {
 		var topic struct{ Partitions [1]struct{ Leader string } }
-		if err := json.Unmarshal(c.run("topic", "show", "orders", "--json"), &topic); err != nil {
+		if err := json.Unmarshal(c.run("topic", "show", name, "--json"), &topic); err != nil {
 			return err
 		}
 		for i, p := range c.nodes {
@@ -207,7 +209,7 @@ func (c *cluster) leader() (leader, other *process) {
 				return nil
 			}
 		}
-		return fmt.Errorf("orders has no leader: %+v", topic)
+		return fmt.Errorf("%s has no leader: %+v", name, topic)
 	})
 	return leader, other
 }
