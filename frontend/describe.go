@@ -9,6 +9,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -149,4 +150,42 @@ func groupList(topic *catalog.Topic, stale bool) *api.Groups {
 	}
 	slices.SortFunc(list.Groups, func(a, b api.GroupSummary) int { return cmp.Compare(a.Name, b.Name) })
 	return list
+}
+
+// finishGroup answers with a group's description. Its keys and reasons are for those who may consume,
+// and brokers know only the tags of encrypted keys, so those messages are read.
+func (f *Frontend) finishGroup(r request, topic *catalog.Topic, info *api.GroupInfo) {
+	const withheld = "(hidden)"
+	open := 1
+	answered := func() {
+		if open--; open == 0 {
+			f.finish(r, info)
+		}
+	}
+	for i := range info.Blocked {
+		b, sees := &info.Blocked[i], r.grants.SeesKeys(topic.Name)
+		reason, err := f.crypt.vault.OpenText(b.Reason)
+		if b.Reason = reason; err != nil || !sees && reason != "" {
+			b.Reason = withheld
+		}
+		tagged := vault.IsHidden(b.Key)
+		if tagged || !sees && b.Key != "" {
+			b.Key = withheld
+		}
+		if !tagged || !sees {
+			continue
+		}
+		open++
+		read := &wire.Read{From: b.Offset, Max: 1}
+		f.start(&call{topic: topic, partition: b.Partition, op: always(read), deadline: f.env.Now.Add(progressWait), done: func(result wire.Result, err *api.Error) {
+			if got, err := expect[*wire.Messages](result, err); err == nil {
+				if opened, ok := f.messages(topic, b.Partition, nil, got).(*api.Messages); ok &&
+					slices.ContainsFunc(opened.Messages, func(m api.Message) bool { return m.Offset == b.Offset }) {
+					b.Key = opened.Messages[0].Key
+				}
+			}
+			answered()
+		}})
+	}
+	answered()
 }

@@ -1,12 +1,12 @@
 package node
 
 import (
-	"github.com/detq/detq/core/replica"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/wire"
 )
 
 // Replicas describes the node's replicas, for the simulator to print.
-func (n *Node) Replicas() []replica.State {
+func (n *Node) Replicas() []inspect.Replica {
 	if !n.member() {
 		return nil
 	}

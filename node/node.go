@@ -16,6 +16,7 @@ import (
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/founding"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
@@ -48,7 +49,7 @@ type Node struct {
 	users   access.Table
 	keys    vault.Masters
 	store   *store.Store
-	founder *nodemgr.Founder
+	founder *founding.Founder
 	tickAt  machine.Instant
 	noteAt  machine.Instant // Before then, rejected frames are only counted.
 	parser  wire.Parser
@@ -58,7 +59,7 @@ type Node struct {
 	fresh   bool // The effects are still those of recovery, which the first step passes on.
 
 	// The rest is nil until the node is a member.
-	greeter  *nodemgr.Greeter
+	greeter  *founding.Greeter
 	pulse    *pulse.Pulse
 	host     *replica.Host
 	meta     *metasvc.Service
@@ -94,7 +95,7 @@ func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
 	}
 	id := n.store.Identity()
 	n.self = catalog.Member{Name: id.Node, Folder: id.Folder, Address: cfg.Address, Zone: cfg.Zone, Roles: cfg.Roles, Key: cfg.Keys.Wanted()}
-	n.founder, err = nodemgr.NewFounder(nodemgr.FounderConfig{Env: env, Limits: cfg.Limits, Store: n.store, Self: n.self, Join: cfg.Join})
+	n.founder, err = founding.NewFounder(founding.FounderConfig{Env: env, Limits: cfg.Limits, Store: n.store, Self: n.self, Join: cfg.Join})
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +137,7 @@ func (n *Node) startRoles() {
 		env.Fail(err)
 		return
 	}
-	n.greeter = nodemgr.NewGreeter(env, n.meta, n.self)
+	n.greeter = founding.NewGreeter(env, n.meta, n.self)
 	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
 	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta, Keys: n.keys})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/founding"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/wire"
 )
@@ -32,10 +33,10 @@ func (m *Manager) Hello(hello *wire.Hello) {
 // admit returns the members that a hello changes. A folder that is new to the cluster is a new
 // member, even under a name that it knows, and so it can never be held to the old one's promises.
 func (m *Manager) admit(hello *wire.Hello) []catalog.Member {
-	cat, applicant := m.state.catalog, memberOf(hello)
+	cat, applicant := m.state.catalog, founding.MemberOf(hello)
 	known := cat.Owning(hello.Folder)
 	switch {
-	case api.CheckName("node", hello.Name) != nil || known.Lost || known.Present() && sameSettings(known, applicant):
+	case api.CheckName("node", hello.Name) != nil || known.Lost || known.Present() && founding.SameSettings(known, applicant):
 		return nil
 	case known.Present():
 		known.Address, known.Zone, known.Roles, known.Key = applicant.Address, applicant.Zone, applicant.Roles, applicant.Key

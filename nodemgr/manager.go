@@ -1,10 +1,9 @@
-// Package nodemgr is the cluster's consistent side: it founds the cluster, owns
+// Package nodemgr is the cluster's consistent side: it admits members, owns
 // the catalogue, places replicas, and nominates leaders.
 //
 // It is a shard of its own, on up to five nodes. Messages never pass through it,
 // so topics that exist keep working, failover included, while it has no majority.
-// Start at [Manager.Step] for the catalogue, at rounds.go for how the cluster keeps
-// its shape, and at [Founder] for how it begins.
+// Start at [Manager.Step] for the catalogue, and at rounds.go for how the cluster keeps its shape.
 package nodemgr
 
 import (

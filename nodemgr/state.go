@@ -143,3 +143,6 @@ func (s *state) change(c catalog.Change) *catalog.Change {
 	s.catalog.Apply(c)
 	return &c
 }
+
+// Revive returns the state with which the node manager of a restored cluster begins.
+func Revive(cat *catalog.Catalog) [][]byte { return [][]byte{(&state{catalog: cat}).encode()} }

@@ -13,7 +13,7 @@ import (
 	"github.com/detq/detq/frontend/sqs"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/node"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/server/internal/ui"
 )
 
@@ -128,19 +128,19 @@ func (s *Server) withUser(handle func(http.ResponseWriter, *http.Request, *acces
 }
 
 // status gets the node's from the loop, since no other goroutine may touch the node.
-func (s *Server) status(ctx context.Context) (node.Status, bool) {
-	reply := make(chan node.Status, 1)
+func (s *Server) status(ctx context.Context) (inspect.Node, bool) {
+	reply := make(chan inspect.Node, 1)
 	select {
 	case s.statuses <- reply:
 		return <-reply, true
 	case <-ctx.Done():
 	case <-s.ended:
 	}
-	return node.Status{}, false
+	return inspect.Node{}, false
 }
 
 // statusFor answers the request itself if there is no status.
-func (s *Server) statusFor(w http.ResponseWriter, r *http.Request) (node.Status, bool) {
+func (s *Server) statusFor(w http.ResponseWriter, r *http.Request) (inspect.Node, bool) {
 	ctx, cancel := context.WithTimeout(r.Context(), httpTime)
 	defer cancel()
 	status, ok := s.status(ctx)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/machine"
-	"github.com/detq/detq/node"
 )
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, grants *access.Grants) {
@@ -97,7 +97,7 @@ func writeTopics(w io.Writer, topics []api.TopicFigures) {
 	}
 }
 
-func (s *Server) writeMetrics(w io.Writer, status node.Status) {
+func (s *Server) writeMetrics(w io.Writer, status inspect.Node) {
 	c, flag := status.Counters, map[bool]int{true: 1}
 	for _, counter := range []struct {
 		name  string

@@ -19,6 +19,7 @@ import (
 	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/chute"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/osdisk"
 	"github.com/detq/detq/internal/store"
@@ -58,7 +59,7 @@ type Server struct {
 	others   *chute.Chute[machine.Input] // Frames, finished jobs, and the stop. Clients cannot crowd them out.
 	lanes    [machine.Lanes]*chute.Chute[machine.Job]
 	leisure  atomic.Bool
-	statuses chan chan node.Status
+	statuses chan chan inspect.Node
 
 	credentials  atomic.Pointer[credentials]
 	reloading    sync.Mutex
@@ -77,7 +78,7 @@ func Start(config Config) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		cfg: cfg, started: time.Now(), statuses: make(chan chan node.Status), ended: make(chan struct{}), done: make(chan struct{}),
+		cfg: cfg, started: time.Now(), statuses: make(chan chan inspect.Node), ended: make(chan struct{}), done: make(chan struct{}),
 		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
 		doors: doors{edges: map[machine.Door]userEdge{}, askers: map[string]asker{}},
 	}

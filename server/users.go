@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -136,52 +134,4 @@ func (cr *credentials) admits(user access.User, secret string) bool {
 	known, found := cr.secrets[user]
 	want, got := sha256.Sum256([]byte(known)), sha256.Sum256([]byte(secret))
 	return subtle.ConstantTimeCompare(want[:], got[:]) == 1 && found
-}
-
-func (c *settings) loadTLS() (*tls.Config, error) {
-	switch {
-	case c.TLSCert+c.TLSKey+c.TLSCA == "":
-		return nil, nil
-	case (c.TLSCert == "" || c.TLSKey == "") && (c.NATS == "" || c.TLSCert+c.TLSKey != ""):
-		return nil, errors.New("TLS needs both --tlscert and --tlskey; give this node's certificate and its private key")
-	case c.TLSCA == "" && c.Cluster != "":
-		return nil, errors.New("peers check each other's certificates; give --tlsca the certificate that has signed them")
-	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if c.TLSCA != "" {
-		pem, err := readFile("--tlsca", c.TLSCA)
-		if config.RootCAs = x509.NewCertPool(); err != nil || !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, cmp.Or(err, fmt.Errorf("--tlsca %s holds no certificate; give a PEM file", c.TLSCA))
-		}
-	}
-	if c.TLSCert == "" {
-		return config, nil
-	}
-	pair, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
-	if err != nil {
-		return nil, fmt.Errorf("--tlscert and --tlskey: %w; give the PEM files of a certificate and of its private key", err)
-	}
-	config.Certificates = []tls.Certificate{pair}
-	return config, c.checkAsPeer(pair, config.RootCAs)
-}
-
-// checkAsPeer finds what peers would object to, which there would only look like a node that is down.
-func (c *settings) checkAsPeer(pair tls.Certificate, roots *x509.CertPool) error {
-	if c.Cluster == "" {
-		return nil
-	}
-	host, _ := checkAddress("--advertise", c.Advertise, false) // It has been checked.
-	opts := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, der := range pair.Certificate[1:] {
-		if cert, err := x509.ParseCertificate(der); err == nil {
-			opts.Intermediates.AddCert(cert)
-		}
-	}
-	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
-		opts.KeyUsages = []x509.ExtKeyUsage{usage}
-		if _, err := pair.Leaf.Verify(opts); err != nil {
-			return fmt.Errorf("peers would refuse --tlscert %s: %w; it must be signed by --tlsca, name %s, and allow serverAuth and clientAuth", c.TLSCert, err, host)
-		}
-	}
-	return nil
 }

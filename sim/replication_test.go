@@ -8,8 +8,8 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
@@ -228,7 +228,7 @@ func TestAProposalThatAFailedHandoverDroppedIsMadeAgainUnasked(t *testing.T) {
 		resume()
 		last := func() wire.Index {
 			replicas := a.process.node.Replicas()
-			return replicas[slices.IndexFunc(replicas, func(r replica.State) bool { return r.Shard == shard })].Last
+			return replicas[slices.IndexFunc(replicas, func(r inspect.Replica) bool { return r.Shard == shard })].Last
 		}
 		before, dropped := last(), s.reached[mark.ProposalDropped]
 		s.send(s.proc, &api.Admin{Action: api.TopicUpdate, Topic: orders, Settings: api.Settings{"dedup-window": "1h"}})

@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/node"
 )
@@ -67,7 +67,7 @@ func (w *world) states() (states []NodeState) {
 	return states
 }
 
-func (h *host) replicaState(n *node.Node, r replica.State) ReplicaState {
+func (h *host) replicaState(n *node.Node, r inspect.Replica) ReplicaState {
 	cat := n.Catalog()
 	s := ReplicaState{
 		Shard: h.world.shardName(r.Shard), Role: r.Role, Term: r.Term, Leader: cat.Member(r.Leader).Name,

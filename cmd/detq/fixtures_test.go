@@ -30,7 +30,7 @@ type lone struct {
 
 func startLone(t *testing.T, data string, encrypted bool) lone {
 	t.Helper()
-	cfg := server.Config{Data: data}
+	cfg := server.Config{Data: data, HTTP: "127.0.0.1:0"}
 	if encrypted {
 		cfg.EncryptionKeyFile = filepath.Join(t.TempDir(), "key")
 		must(t, os.WriteFile(cfg.EncryptionKeyFile, []byte(strings.ReplaceAll(fixtureKey, " ", "-")), 0o600))
@@ -60,6 +60,18 @@ func (l lone) expect(command string, wanted ...string) {
 	}
 }
 
+// sqs makes a request in the Query protocol.
+func (l lone) sqs(query string, wanted ...string) {
+	l.t.Helper()
+	page, err := fetchPage(&process{http: strings.TrimPrefix(l.HTTPURL(), "http://")}, "/?"+query)
+	must(l.t, err)
+	for _, want := range wanted {
+		if !strings.Contains(page, want) {
+			l.t.Errorf("%s: %q is not in:\n%s", query, want, page)
+		}
+	}
+}
+
 func TestWriteFixtures(t *testing.T) {
 	if *fixtureName == "" {
 		t.Skip("only with -fixtures")
@@ -82,6 +94,9 @@ func TestWriteFixtures(t *testing.T) {
 	l = startLone(t, data, true)
 	l.expect("consume orders billing --count 1 --exec false")
 	l.expect("pub orders sealed --partition 1 --key s --header Colour=blue")
+	l.sqs("Action=CreateQueue&QueueName=jobs&Tag.1.Key=team&Tag.1.Value=tills&Attribute.1.Name=MaximumMessageSize&Attribute.1.Value=4321")
+	l.expect("topic update jobs --ttl none") // A fixture outlives any retention that SQS allows.
+	l.sqs("Action=SendMessage&QueueUrl=jobs&MessageBody=job&MessageAttribute.1.Name=price&MessageAttribute.1.Value.DataType=Number&MessageAttribute.1.Value.StringValue=7")
 	l.expect("backup " + filepath.Join(dir, "backup"))
 	must(t, errors.Join(l.Stop(t.Context()), os.Remove(filepath.Join(data, "reserve"))))
 	file, err := os.Create(filepath.Join(dir, "folder.zip"))
@@ -111,6 +126,9 @@ func TestWhatReleasesHaveWrittenOpens(t *testing.T) {
 			l.expect("group show orders billing --json", `"max-attempts":7`, `"dead_lettered":1`)
 			l.expect("consume orders billing --count 2 --json", `"offset":3,"attempt":2`, `"key":"s","id":"","headers":{"Colour":["blue"]}`, `"body":"sealed"`)
 			l.expect("read dlq.billing.orders --json", `"Detq-Origin":["orders/billing/0/2"]`)
+			l.sqs("Action=ListQueueTags&QueueUrl=jobs", "<Value>tills</Value>")
+			l.sqs("Action=GetQueueAttributes&QueueUrl=jobs&AttributeName.1=All", "<Value>4321</Value>")
+			l.sqs("Action=ReceiveMessage&QueueUrl=jobs&MessageAttributeName.1=All", "<Body>job</Body>", "<DataType>Number</DataType>")
 			l.expect("pub orders new --partition 0 --json", `"seq":4`)
 		}
 	}

@@ -107,9 +107,10 @@ func (c *claim) verify(r *http.Request, body []byte) *failure {
 	lines := []string{r.Method, escape(cmp.Or(r.URL.EscapedPath(), "/"), "/"), canonicalQuery(r.URL.Query())}
 	for _, name := range c.headers {
 		value := strings.Join(r.Header.Values(name), ",")
-		if name == "host" {
+		switch name {
+		case "host":
 			value = r.Host
-		} else if name == "transfer-encoding" {
+		case "transfer-encoding":
 			value = strings.Join(r.TransferEncoding, ",")
 		}
 		lines = append(lines, name+":"+strings.Join(strings.Fields(value), " "))

@@ -9,9 +9,10 @@ import (
 // Permit returns an error unless the grants cover a request. It goes by names alone, so
 // the answer does not tell what exists. A redrive or a transfer also needs [Grants.PermitRedrive].
 func (g *Grants) Permit(request api.Request) *api.Error {
-	if g == everything {
+	switch g {
+	case everything:
 		return nil
-	} else if g == nil {
+	case nil:
 		return api.Forbidden.Errorf("this node no longer has your user; ask its operator")
 	}
 	switch r := request.(type) {

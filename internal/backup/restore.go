@@ -8,6 +8,7 @@ import (
 
 	"github.com/detq/detq/core"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/founding"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
@@ -141,7 +142,7 @@ func (c *Checked) Restore(from io.Reader, to Target, progress func(int64)) error
 	} else if !bytes.Equal(again.sum, c.sum) {
 		return fmt.Errorf("%w: it has changed since it was checked; restore it again", ErrDamaged)
 	}
-	pledge, manager := nodemgr.Refounded(cat)
+	pledge, manager := founding.Refounded(cat), nodemgr.Revive(cat)
 	folder.Put(wire.CharterShard, pledge, 1)
 	folder.Put(wire.ManagerShard, first(manager), 1)
 	folder.Put(wire.MetadataShard, metasvc.Base(cat), 1)

@@ -15,7 +15,7 @@ const module = "github.com/detq/detq/"
 // purePackages make up a node. What is below core is pure too.
 var purePackages = []string{
 	"core", "frontend", "metasvc", "node", "nodemgr", "transport",
-	"internal/access", "internal/backup", "internal/vault",
+	"internal/access", "internal/backup", "internal/founding", "internal/inspect", "internal/vault",
 	"internal/api", "internal/catalog", "internal/machine", "internal/mark", "internal/pulse", "internal/session", "internal/store", "internal/wire",
 }
 

@@ -37,7 +37,8 @@ func (f *File) takeUsers(value any, flags *pflag.FlagSet) error {
 
 func (f *File) takeField(u *server.User, line int, key string, value any, flags *pflag.FlagSet) error {
 	const topics = `a list of topics, such as ["orders", "orders.>"]`
-	ok, want := false, "text in quotes"
+	var ok bool
+	want := "text in quotes"
 	switch key {
 	case "name":
 		u.Name, ok = value.(string)

@@ -1,4 +1,4 @@
-package nodemgr
+package founding
 
 import (
 	"errors"
@@ -95,13 +95,14 @@ func (g *Greeter) Tick() {
 	}
 	known := g.meta.Catalog().Member(g.env.Self)
 	manager, _ := g.meta.Leader(wire.ManagerShard)
-	if g.stranger || g.env.Now.Sub(g.started) < twinWatch || manager == 0 || known.Replaced || !sameSettings(known, g.self) {
+	if g.stranger || g.env.Now.Sub(g.started) < twinWatch || manager == 0 || known.Replaced || !SameSettings(known, g.self) {
 		g.stranger, g.greetAt = false, g.env.Now.Add(greetInterval)
 		g.env.SendByName(transport.Everyone, transport.Beat, g.hello(false))
 		g.env.Send(g.env.Self, g.hello(false))
 	}
 }
 
-func sameSettings(a, b catalog.Member) bool {
+// SameSettings compares what a member can change by a restart or a reload.
+func SameSettings(a, b catalog.Member) bool {
 	return a.Address == b.Address && a.Zone == b.Zone && a.Roles == b.Roles && a.Key == b.Key
 }

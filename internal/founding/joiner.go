@@ -1,4 +1,4 @@
-package nodemgr
+package founding
 
 import (
 	"fmt"
@@ -50,7 +50,7 @@ func (f *Founder) join(members []greeting) {
 	for ; len(f.inits) > 0 && f.inits[0].deadline.Sub(now) < f.cfg.Limits.Patience/2; f.inits = f.inits[1:] {
 		var seen catalog.Charter
 		for i, g := range members {
-			seen.Members = append(seen.Members, memberOf(g.Hello))
+			seen.Members = append(seen.Members, MemberOf(g.Hello))
 			seen.Members[i].ID = wire.NodeID(i + 1)
 		}
 		info := seen.Describe(func(catalog.Member) bool { return true })

@@ -1,4 +1,6 @@
-package nodemgr
+// Package founding is how a node comes to be in a cluster, and stays known to it: everything that goes by
+// names and hellos, where ids are of no use. Start at [Founder] for an empty node, and at [Greeter] for a member.
+package founding
 
 import (
 	"bytes"
@@ -105,9 +107,9 @@ func (o pledgeOwner) Image() store.Image { return store.Image{Base: o.f.pledge.b
 
 func (p pledge) base() store.Base { return store.Base{State: [][]byte{api.MustMarshal(p)}} }
 
-// Refounded returns what the only member of a restored cluster stores: its pledge, and the node manager's state.
-func Refounded(cat *catalog.Catalog) (store.Base, [][]byte) {
-	return pledge{Founded: true, Self: cat.Members[0].ID}.base(), [][]byte{(&state{catalog: cat}).encode()}
+// Refounded returns the pledge that the only member of a restored cluster stores.
+func Refounded(cat *catalog.Catalog) store.Base {
+	return pledge{Founded: true, Self: cat.Members[0].ID}.base()
 }
 
 func (f *Founder) store(p pledge) {
@@ -210,7 +212,8 @@ func helloOf(m catalog.Member) *wire.Hello {
 	return &wire.Hello{Name: m.Name, Address: m.Address, Zone: m.Zone, Roles: m.Roles, Key: string(m.Key), Folder: m.Folder}
 }
 
-func memberOf(h *wire.Hello) catalog.Member {
+// MemberOf describes the node that has said hello.
+func MemberOf(h *wire.Hello) catalog.Member {
 	return catalog.Member{Name: h.Name, Address: h.Address, Zone: h.Zone, Roles: h.Roles, Key: vault.KeyID(h.Key), Folder: h.Folder}
 }
 
@@ -282,7 +285,7 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 		case slices.ContainsFunc(members, func(m catalog.Member) bool { return m.Name == f.heard[i].Name }):
 			return nil, api.InitRefused.Errorf("two nodes are named %s; empty one's data folder and give it another --node", api.Quote(f.heard[i].Name))
 		default:
-			members = append(members, memberOf(f.heard[i].Hello))
+			members = append(members, MemberOf(f.heard[i].Hello))
 		}
 	}
 	if len(silent) > 0 {
