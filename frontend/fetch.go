@@ -189,6 +189,8 @@ func (ft *fetch) lease(p wire.Partition) {
 			case got.Full == wire.StillLooking && (w.f.env.Now >= ft.waitUntil || w.f.draining):
 				view.full = got.Full
 				ft.end(ft.nothing())
+			case len(got.Messages) == 0 && got.Lease != (wire.Lease{}):
+				ft.end(&api.Messages{Messages: []api.Message{}, Spent: true})
 			case len(got.Messages) == 0:
 				view.answered, view.full = true, got.Full
 				ft.advance()

@@ -93,7 +93,7 @@ func (m *mover) step() {
 	case topic.Group(t.Group) == nil:
 		m.end(api.Failed, "the queue has been deleted")
 	case left == 0:
-		m.end(api.Completed, "")
+		m.conclude(topic, t, true)
 	default:
 		m.fetch(topic, t, int(min(left, moverHand, uint64(cmp.Or(t.Rate, moverHand)))))
 	}
@@ -115,24 +115,27 @@ func (m *mover) tell(topic *catalog.Topic) {
 }
 
 func (m *mover) fetch(topic *catalog.Topic, t *api.Transfer, most int) {
-	f := m.f
-	f.fetch(m.request(func(response api.Response) {
-		got, ok := response.(*api.Messages)
-		if !ok {
-			return
-		} else if m.hand = got.Messages; len(m.hand) > 0 {
-			return
-		}
-		r := m.request(func(api.Response) {})
-		f.survey(topic, t.Group, r.deadline, func(stats []*wire.Stats) {
-			if info := groupInfo(topic, t.Group, stats); len(info.Unavailable) == 0 && info.Ready+info.Leased == 0 {
-				m.end(api.Completed, "")
-			} else {
-				m.rest()
+	m.f.fetch(m.request(func(response api.Response) {
+		if got, ok := response.(*api.Messages); ok {
+			if m.hand = got.Messages; len(m.hand) == 0 {
+				m.conclude(topic, t, false)
 			}
-			f.finish(r, nil)
-		})
+		}
 	}), &api.Fetch{Topic: topic.Name, Group: t.Group, Max: &most, Lease: api.Duration(moverLease), Consumer: "move task"}, topic)
+}
+
+// conclude completes the transfer if no more is to be moved, and all has arrived. What is still in the outbox would go with its topic.
+func (m *mover) conclude(topic *catalog.Topic, t *api.Transfer, countReached bool) {
+	r := m.request(func(api.Response) {})
+	m.f.survey(topic, t.Group, r.deadline, func(stats []*wire.Stats) {
+		arrived := !slices.ContainsFunc(stats, func(s *wire.Stats) bool { return s == nil || s.Outbox > 0 })
+		if info := groupInfo(topic, t.Group, stats); arrived && (countReached || info.Ready+info.Leased == 0) {
+			m.end(api.Completed, "")
+		} else {
+			m.rest()
+		}
+		m.f.finish(r, nil)
+	})
 }
 
 func (m *mover) release(topic *catalog.Topic, t *api.Transfer) {

@@ -92,10 +92,17 @@ func (s *shuttle) label() {
 		other := &shuttle{client: s.newClient("%s-%s", s.queue, name)}
 		s.spawn(func(p *proc) {
 			other.proc = p
+			var changed wire.Revision // The version that its confirmed change has followed.
 			has := other.await(s.queue, func(d *api.Definition) bool {
-				if d.Labels[name] == "" {
+				switch {
+				case d.Labels[name] != "":
+				case changed == 0:
 					labels := api.Labels{"left": d.Labels["left"], "right": d.Labels["right"], name: "set"}
-					other.persist(&api.Define{Topic: s.queue, Group: shuttleGroup, Version: d.Version, Labels: labels}, api.ChangeRefused)
+					if outcomeName(other.persist(&api.Define{Topic: s.queue, Group: shuttleGroup, Version: d.Version, Labels: labels}, api.ChangeRefused)) == "ok" {
+						changed = d.Version
+					}
+				case d.Version > changed:
+					other.abort("shuttled", "the label %s was added to %s, and is gone", name, s.queue)
 				}
 				return d.Labels[name] != ""
 			})
@@ -170,7 +177,7 @@ func (s *shuttle) neglect() []string {
 	return died
 }
 
-// moveBack runs a transfer to its end, perhaps after one that it cancels.
+// moveBack runs a transfer to its end, perhaps after one that it cancels. By then all must have arrived, since users delete the source next.
 func (s *shuttle) moveBack(count, rate int, cancel bool) {
 	var cancelled api.TransferID
 	start := &api.StartTransfer{Topic: s.dead, Group: shuttleGroup, Rate: rate}
@@ -189,13 +196,4 @@ func (s *shuttle) moveBack(count, rate int, cancel bool) {
 			s.abort("shuttled", "%s had %d messages to move, and its transfers are %+v", s.dead, count, d.Transfers)
 		}
 	}
-	for s.depth(s.dead) > 0 || s.shipping() {
-		s.rest()
-	}
-}
-
-// shipping reports whether moved messages may still be on their way.
-func (s *shuttle) shipping() bool {
-	info := s.persist(&api.Admin{Action: api.TopicShow, Topic: s.dead}).(*api.TopicInfo)
-	return info.Partitions[0].Leader == "" || info.Partitions[0].Outbox > 0
 }

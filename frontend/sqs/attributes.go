@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,25 +83,32 @@ func (s setting) tidy(name, value string) (string, *failure) {
 	}
 }
 
-// applyAttributes also leaves the request's attributes tidied.
-func (c *call) applyAttributes(d *draft) (err *failure) {
+// tidyAttributes checks those of the request, and leaves them as they will read back.
+func (c *call) tidyAttributes(q queue) (err *failure) {
 	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
 		s, known := settings[name]
 		value := c.Attributes[name]
-		if s.fifo && !d.fifo() && strings.EqualFold(value, "false") { // Terraform says so of every standard queue.
+		if s.fifo && !q.fifo() && strings.EqualFold(value, "false") { // Terraform says so of every standard queue.
 			delete(c.Attributes, name)
 			continue
-		} else if !known || s.fifo && !d.fifo() {
+		} else if !known || s.fifo && !q.fifo() {
 			return invalidAttributeName.f("a queue of this type has no attribute %s that can be set", api.Quote(name))
 		}
-		if value, err = s.tidy(name, value); err == nil {
-			c.Attributes[name], err = value, c.applyAttribute(d, name, value)
-		}
-		if err != nil {
+		if c.Attributes[name], err = s.tidy(name, value); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *call) applyAttributes(d *draft) *failure {
+	err := c.tidyAttributes(d.queue)
+	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
+		if err == nil {
+			err = c.applyAttribute(d, name, c.Attributes[name])
+		}
+	}
+	return err
 }
 
 func (c *call) applyAttribute(d *draft, name, value string) (err *failure) {
@@ -145,19 +151,6 @@ func (c *call) settingsOf(q queue) named {
 	}
 	all["RedrivePolicy"] = c.redrivePolicy(q)
 	return all
-}
-
-// checkSame compares the attributes that are given with those of a queue that exists.
-func (c *call) checkSame(q queue) *failure {
-	has := c.settingsOf(q)
-	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
-		var a, b any // Policies may differ in spaces and order.
-		given := c.Attributes[name]
-		if given != has[name] && (json.Unmarshal([]byte(given), &a) != nil || json.Unmarshal([]byte(has[name]), &b) != nil || !reflect.DeepEqual(a, b)) {
-			return nameExists.f("a queue already exists with the same name and a different value for attribute %s; change it with SetQueueAttributes", name)
-		}
-	}
-	return nil
 }
 
 var depths = [...]string{"ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible", "ApproximateNumberOfMessagesDelayed"}

@@ -149,7 +149,7 @@ func attributesOf(headers map[string][]string) attributes {
 	types, _ := url.ParseQuery(strings.Join(headers[typesHeader], "&")) // Without a type, a value is a String.
 	for header, values := range headers {
 		name, escaped := strings.CutPrefix(header, escapePrefix)
-		if !escaped && hasPrefix(name, "Detq-", ownPrefix) {
+		if !escaped && (hasPrefix(name, "Detq-") || name == typesHeader || name == idHeader || name == traceHeader) {
 			continue
 		}
 		value := strings.Join(values, ", ")

@@ -192,6 +192,39 @@ func TestFIFOReceiveAttemptGetsItsFirstAnswer(t *testing.T) {
 	first := ok(r.ReceiveMessage(r.ctx, in)).Messages
 	same(r, bodiesOf(first), "a")
 	same(r, ok(r.ReceiveMessage(r.ctx, in)).Messages, first)
+
+	r.check(r.show(q, first[0]))
+	second := ok(r.ReceiveMessage(r.ctx, in)).Messages // Not with the dead handle, or two consumers could hold the group.
+	r.expect(q, "")
+	r.check(r.remove(q, second[0]))
+	r.send(q, "g", "b")
+	same(r, bodiesOf(ok(r.ReceiveMessage(r.ctx, in)).Messages), "b")
+}
+
+func TestARepeatedReceiveResetsTheVisibilityTimeout(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs.fifo")
+	r.send(q, "g", "a")
+	for _, seconds := range []int32{3600, 1} {
+		got := ok(r.ReceiveMessage(r.ctx, &sqs.ReceiveMessageInput{QueueUrl: q, ReceiveRequestAttemptId: new("one"), VisibilityTimeout: seconds}))
+		same(r, bodiesOf(got.Messages), "a")
+	}
+	r.expect(q, "a")
+}
+
+func TestATopicWithoutOrderIsNoFIFOQueue(t *testing.T) {
+	r := start(t)
+	sdk := r.sdk()
+	r.check(sdk.CreateTopic(r.ctx, "jobs.fifo", nil))
+	r.check(sdk.CreateGroup(r.ctx, "jobs.fifo", "sqs", client.Settings{"order": "none"}))
+	r.fails("InvalidParameterValue", errOf(r.ReceiveMessage(r.ctx, &sqs.ReceiveMessageInput{QueueUrl: new("jobs.fifo")})))
+}
+
+func TestAHeaderThatOnlyLooksLikeTheEdgesOwnIsAnAttribute(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs")
+	ok(r.sdk().Publish(r.ctx, client.Message{Topic: "jobs", Body: []byte("a"), Headers: map[string][]string{"Sqs-Colour": {"red"}}}))
+	same(r, aws.ToString(r.expect(q, "a")[0].MessageAttributes["Sqs-Colour"].StringValue), "red")
 }
 
 func TestAQueuesDelayHidesAMessage(t *testing.T) {

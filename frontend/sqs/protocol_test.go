@@ -203,3 +203,9 @@ func TestSignatures(t *testing.T) {
 		r.answers(r.request(http.MethodGet, signed, "", "X-Amz-Target", "AmazonSQS.ListQueues"), "IncompleteSignature")
 	}
 }
+
+func TestURLsKeepTheSchemeOfAProxyThatEndsTLS(t *testing.T) {
+	r := start(t)
+	r.create("jobs")
+	r.answers(r.request(http.MethodGet, "/?Action=GetQueueUrl&QueueName=jobs", "", "X-Forwarded-Proto", "https"), "<QueueUrl>https://127.0.0.1:")
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,8 @@ import (
 type queue struct{ *api.Definition }
 
 func (q queue) fifo() bool { return strings.HasSuffix(q.Name, ".fifo") }
+
+func (q queue) redrivesTo(dlq string) bool { return q.Group.MaxAttempts > 0 && q.Group.DLQ == dlq }
 
 func (c *call) find(name string, fresh bool) (queue, *failure) {
 	if api.CheckTopicName(name) != nil {
@@ -66,42 +67,6 @@ func (c *call) change(edit func(*draft) *failure) (*result, *failure) {
 	return nil, unavailable.f("the queue is being changed by others all the time; send again")
 }
 
-var queueName = regexp.MustCompile(`^([\w-]{1,80}|[\w-]{1,75}\.fifo)$`)
-
-func (c *call) createQueue() (*result, *failure) {
-	d := draftOf(queue{&api.Definition{Name: c.QueueName}})
-	switch {
-	case c.QueueName == "":
-		return nil, required("QueueName", false)
-	case !queueName.MatchString(c.QueueName):
-		return nil, invalidValue.f("%s cannot name a queue; use 1 to 80 of A-Z a-z 0-9 _ -, which for a FIFO queue end in .fifo", api.Quote(c.QueueName))
-	case d.fifo() != strings.EqualFold(c.Attributes["FifoQueue"], "true"):
-		return nil, invalidValue.f("a FIFO queue needs both a name that ends in .fifo and the attribute FifoQueue; give both, or neither")
-	}
-	d.next.TopicSettings, d.next.GroupSettings = api.Settings{"ttl": "4d", "retain": "0s"}, api.Settings{"order": "none", "max-attempts": "0", "backoff": "0s"}
-	if d.fifo() {
-		d.next.GroupSettings["order"] = "key"
-	}
-	if err := cmp.Or(c.applyAttributes(d), d.tag(c.Tags)); err != nil {
-		return nil, err
-	}
-	// It looks first, so that a client which only makes sure of its queue needs neither the node manager nor a grant to create.
-	q, err := c.find(d.Name, true)
-	if err != nil && err.kind == noQueue {
-		if _, err = ask[*api.TopicInfo](c, &d.next); err == nil || err.cause != api.TopicExists {
-			return &result{QueueURL: c.root + d.Name}, err
-		}
-		if q, err = c.find(d.Name, true); err != nil && err.kind == noQueue {
-			return nil, nameExists.f("the topic %s exists, and is no queue; make it one with: detq group create %[1]s %s --order %s --max-attempts 0",
-				d.Name, group, d.next.GroupSettings["order"])
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return &result{QueueURL: c.root + d.Name}, c.checkSame(q)
-}
-
 func (c *call) getQueueURL() (*result, *failure) {
 	if c.QueueName == "" {
 		return nil, required("QueueName", false)
@@ -119,6 +84,8 @@ func (c *call) deleteQueue() (*result, *failure) {
 	request := &api.Admin{Action: api.TopicDelete, Topic: q.Name}
 	if q.Shared {
 		request.Action, request.Group = api.GroupDelete, group
+	} else if err = c.checkAllArrived(q); err != nil {
+		return nil, err
 	}
 	_, err = ask[api.Response](c, request)
 	return nil, err
@@ -170,6 +137,6 @@ func (c *call) listSources() (*result, *failure) {
 	if err != nil {
 		return nil, err
 	}
-	urls, next, err := c.list(func(q queue) bool { return q.Group.MaxAttempts > 0 && q.Group.DLQ == dlq.Name })
+	urls, next, err := c.list(func(q queue) bool { return q.redrivesTo(dlq.Name) })
 	return &result{SourceURLs: urls, NextToken: next}, err
 }

@@ -26,6 +26,8 @@ func (c *call) receive() (*result, *failure) {
 		within("WaitTimeSeconds", c.WaitTimeSeconds, 0, maxWaitSeconds), within("VisibilityTimeout", c.VisibilityTimeout, 0, maxVisibilitySeconds))
 	if err != nil {
 		return nil, err
+	} else if q.fifo() && q.Group.Order == api.Unordered {
+		return nil, invalidValue.f("the group %s of the topic %s keeps no order, so that is no FIFO queue; delete the group, and create it with --order key", group, q.Name)
 	}
 	wait := *cmp.Or(c.WaitTimeSeconds, new(q.number("ReceiveMessageWaitTimeSeconds")))
 	fetch := &api.Fetch{
@@ -37,13 +39,13 @@ func (c *call) receive() (*result, *failure) {
 	} else if q.number("VisibilityTimeout") == 0 {
 		fetch.Lease = leaseOf(0)
 	}
+	got := &api.Messages{Spent: true}
 	if q.fifo() && c.ReceiveRequestAttemptID != "" {
-		if err := checkToken("ReceiveRequestAttemptId", &c.ReceiveRequestAttemptID); err != nil {
-			return nil, err
-		}
-		fetch.RequestID = "attempt " + c.ReceiveRequestAttemptID
+		got, err = c.attempt(*fetch)
 	}
-	got, err := ask[*api.Messages](c, fetch)
+	if err == nil && got.Spent {
+		got, err = ask[*api.Messages](c, fetch)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +54,34 @@ func (c *call) receive() (*result, *failure) {
 		r.Messages = append(r.Messages, c.messageOf(q, &got.Messages[i]))
 	}
 	return r, nil
+}
+
+// attempt fetches under the client's id. As that may be a repeat, it renews the leases, and leaves out the messages whose lease has ended.
+func (c *call) attempt(fetch api.Fetch) (*api.Messages, *failure) {
+	if err := checkToken("ReceiveRequestAttemptId", &c.ReceiveRequestAttemptID); err != nil {
+		return nil, err
+	}
+	fetch.RequestID = "attempt " + c.ReceiveRequestAttemptID
+	got, err := ask[*api.Messages](c, &fetch)
+	if err != nil || len(got.Messages) == 0 || fetch.Lease == leaseOf(0) {
+		return got, err
+	}
+	renew := &api.Settle{Topic: fetch.Topic, Group: group, Verb: wire.Extend, Strict: true, Lease: fetch.Lease}
+	for _, m := range got.Messages {
+		renew.Receipts = append(renew.Receipts, m.Receipt)
+	}
+	renewed, err := ask[*api.Settled](c, renew)
+	if err != nil {
+		return nil, err
+	}
+	held := &api.Messages{}
+	for i, m := range got.Messages {
+		if renewed.Results[i] == wire.OK.String() {
+			held.Messages = append(held.Messages, m)
+		}
+	}
+	held.Spent = len(held.Messages) == 0
+	return held, nil
 }
 
 func (c *call) messageOf(q queue, m *api.Message) message {

@@ -9,6 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/detq/detq/client"
 )
 
 func policyFor(dlq string, count int) string {
@@ -52,7 +54,6 @@ func TestDeadLettersGoBackToTheirQueues(t *testing.T) {
 			ok(r.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("dead" + suffix))}))
 			task := r.awaitTask("dead" + suffix)
 			same(r, fmt.Sprint(*task.Status, task.ApproximateNumberOfMessagesMoved, *task.ApproximateNumberOfMessagesToMove), "COMPLETED3 3")
-			r.eventually("their return", func() bool { return r.attributes(two)["ApproximateNumberOfMessages"] == "2" })
 			r.expect(two, "b c")
 			same(r, r.expect(one, "a")[0].Attributes["ApproximateReceiveCount"], "1")
 			r.expect(dead, "")
@@ -82,7 +83,7 @@ func TestAMoveTaskKeepsItsPaceAndCanBeCancelled(t *testing.T) {
 	in.MaxNumberOfMessagesPerSecond = nil
 	ok(r.StartMessageMoveTask(r.ctx, in))
 	same(r, *r.awaitTask("from").Status, "COMPLETED")
-	r.eventually("all to arrive", func() bool { return r.attributes(to)["ApproximateNumberOfMessages"] == "100" })
+	same(r, r.attributes(to)["ApproximateNumberOfMessages"], "100")
 	same(r, len(ok(r.ListMessageMoveTasks(r.ctx, &sqs.ListMessageMoveTasksInput{SourceArn: in.SourceArn, MaxResults: new(int32(10))})).Results), 2)
 
 	r.create("source", "RedrivePolicy", policyFor("to", 1))
@@ -91,4 +92,48 @@ func TestAMoveTaskKeepsItsPaceAndCanBeCancelled(t *testing.T) {
 		t.Errorf("the task is %s: %s", *task.Status, aws.ToString(task.FailureReason))
 	}
 	same(r, r.attributes(to)["ApproximateNumberOfMessages"], "100")
+}
+
+func TestNoMovedMessageIsLostWithItsSource(t *testing.T) {
+	r := start(t)
+	from, to, sdk := r.create("from"), r.create("to"), r.sdk()
+	r.check(sdk.UpdateTopic(r.ctx, "to", client.Settings{"max-bytes": "1MiB"}))
+	for range 6 {
+		r.send(from, "", strings.Repeat("x", 400<<10))
+	}
+	ok(r.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("from")), DestinationArn: new(arnOf("to"))}))
+	r.eventually("all to leave", func() bool { return r.lastTask("from").ApproximateNumberOfMessagesMoved == 6 })
+	same(r, *r.lastTask("from").Status, "RUNNING")
+	r.fails("ServiceUnavailable", errOf(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: from})))
+
+	r.check(sdk.UpdateTopic(r.ctx, "to", client.Settings{"max-bytes": "none"}))
+	same(r, *r.awaitTask("from").Status, "COMPLETED")
+	ok(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: from}))
+	same(r, r.attributes(to)["ApproximateNumberOfMessages"], "6")
+}
+
+func TestADeadLetterQueueThatIsReplacedKeepsWhatDiedMeanwhile(t *testing.T) {
+	r := start(t)
+	dead, sdk := r.create("dead.fifo"), r.sdk()
+	q := r.create("jobs.fifo", "RedrivePolicy", policyFor("dead.fifo", 1))
+	ok(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: dead}))
+	r.send(q, "g", "a")
+	r.check(r.show(q, r.expect(q, "a")[0]))
+	r.eventually("a plain topic", func() bool { return errOf(sdk.Topic(r.ctx, "dead.fifo")) == nil })
+	r.create("dead.fifo", "VisibilityTimeout", "77", "MaximumMessageSize", "2000")
+	has := r.attributes(dead)
+	same(r, has["VisibilityTimeout"]+" "+has["MaximumMessageSize"]+" "+has["MessageRetentionPeriod"], "77 2000 345600")
+	r.expect(dead, "a")
+}
+
+func TestAQueueIsCreatedAgainWithoutALookAtItsDeadLetterQueue(t *testing.T) {
+	r := start(t)
+	dead := r.create("dead")
+	r.create("dead", "RedrivePolicy", "{}")
+	r.create("jobs", "RedrivePolicy", policyFor("dead", 5))
+	r.check(r.set(dead, "RedriveAllowPolicy", `{"redrivePermission":"denyAll"}`))
+	r.create("jobs", "RedrivePolicy", strings.Replace(policyFor("dead", 5), ":5}", `:"5"}`, 1))
+	for _, other := range []string{policyFor("dead", 6), policyFor("jobs", 5), "{}"} {
+		r.fails("QueueAlreadyExists", errOf(r.CreateQueue(r.ctx, &sqs.CreateQueueInput{QueueName: new("jobs"), Attributes: pairs{"RedrivePolicy": other}})))
+	}
 }

@@ -71,7 +71,7 @@ func (e *edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
 	c := &call{edge: e, ctx: ctx, root: "http://", invocation: r.Header.Get("Amz-Sdk-Invocation-Id")}
-	if r.TLS != nil {
+	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" { // Anybody may claim it, since it changes only their own reply.
 		c.root = "https://"
 	}
 	c.root += r.Host + "/" + e.Account + "/"
