@@ -152,6 +152,7 @@ func TestUsersAndTheirGrantsOverTLS(t *testing.T) {
 		shop.set(q, "DelaySeconds", "1"),
 		janitor.set(q, "RedrivePolicy", policyFor("dead", 1)), // It could then read what it may not consume.
 		errOf(janitor.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("dead"))})),
+		errOf(janitor.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("dead")), DestinationArn: new(arnOf("payroll"))})),
 	} {
 		r.fails("AccessDenied", err)
 	}
