@@ -129,7 +129,7 @@ func someUsers() ([]server.User, error) {
 	return []server.User{
 		{Name: "root", Secret: "r/+=", Admin: true, Publish: []string{">"}, Consume: []string{">"}},
 		{Name: "shop", Secret: "s", Publish: []string{"jobs"}},
-		{Name: "janitor", Secret: "j", Consume: []string{"dead"}, Publish: []string{"jobs", "dead"}, AdminTopics: []string{"jobs"}},
+		{Name: "janitor", Secret: "j", Consume: []string{"dead"}, Publish: []string{"jobs", "dead"}, AdminTopics: []string{"jobs", "payroll"}},
 	}, nil
 }
 
