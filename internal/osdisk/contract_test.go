@@ -50,6 +50,21 @@ func TestBothDisksKeepTheContract(t *testing.T) {
 			d.wantRead("f", 0, 100, "new")
 			d.wantRead("f.new", 0, 100, "next")
 		},
+		"a write goes to the file that has taken over its name": func(d disk) {
+			d.write("0.wal", 0, "old")
+			d.write("0.wal.new", 0, "new")
+			must(d.t, d.Sync("0.wal"), d.Sync("0.wal.new"), d.Rename("0.wal.new", "0.wal"))
+			d.write("0.wal", 3, "er")
+			d.wantRead("0.wal", 0, 100, "newer")
+		},
+		"a write does not follow a folder that has been renamed": func(d disk) {
+			must(d.t, d.Mkdir("wal"))
+			d.write("wal/0.wal", 0, "old")
+			must(d.t, d.Sync("wal/0.wal"), d.Rename("wal", "aside"), d.Mkdir("wal"))
+			d.write("wal/0.wal", 0, "new")
+			d.wantRead("aside/0.wal", 0, 100, "old")
+			d.wantRead("wal/0.wal", 0, 100, "new")
+		},
 		"lists are sorted, and Mkdir keeps what is there": func(d disk) {
 			must(d.t, d.Mkdir("d"), d.Mkdir("d/b"))
 			d.write("d/c", 0, "x")

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -182,21 +181,44 @@ func (d *Disk) SyncDir(name string) error { return SyncDir(d.path(name)) }
 func (d *Disk) Mkdir(name string) error { return markFull(os.MkdirAll(d.path(name), 0o700)) }
 
 // Rename implements [machine.Disk].
-func (d *Disk) Rename(from, to string) error { return markFull(os.Rename(d.path(from), d.path(to))) }
+func (d *Disk) Rename(from, to string) error {
+	// A descriptor follows its file, not its name. One that is kept past the rename
+	// would take the writes for a name into a file that has moved, or has been deleted.
+	var err error
+	for _, f := range d.forget(from) {
+		err = errors.Join(err, syncData(f), f.Close()) // A later descriptor might not hear of this one's failed writes.
+	}
+	if err != nil {
+		return err
+	}
+	d.discard(to)
+	return markFull(os.Rename(d.path(from), d.path(to)))
+}
 
 // Remove implements [machine.Disk].
 func (d *Disk) Remove(name string) error {
-	// A write that found the disk full has left its file open, which would keep the space.
-	d.mu.Lock()
-	maps.DeleteFunc(d.open, func(open string, f *os.File) bool {
-		gone := open == name || strings.HasPrefix(open, name+"/")
-		if gone {
-			_ = f.Close() // Its content is not wanted.
-		}
-		return gone
-	})
-	d.mu.Unlock()
+	d.discard(name) // A write that found the disk full has left its file open, which would keep the space.
 	return os.RemoveAll(d.path(name))
+}
+
+// discard closes the open files at or below a name, whose content is not wanted.
+func (d *Disk) discard(name string) {
+	for _, f := range d.forget(name) {
+		_ = f.Close()
+	}
+}
+
+// forget returns the open files at or below a name, which the caller must close.
+func (d *Disk) forget(name string) (files []*os.File) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for open, f := range d.open {
+		if open == name || strings.HasPrefix(open, name+"/") {
+			files = append(files, f)
+			delete(d.open, open)
+		}
+	}
+	return files
 }
 
 // List implements [machine.Disk].
