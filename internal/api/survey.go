@@ -39,6 +39,7 @@ type TopicFigures struct {
 type GroupFigures struct {
 	Name             string  `json:"name"`
 	Paused           bool    `json:"paused"`
+	DLQ              string  `json:"-"` // The name of its dead-letter topic, which the metrics need.
 	Ready            uint64  `json:"ready"`
 	Leased           uint64  `json:"leased"`
 	Waiting          uint64  `json:"waiting"`
