@@ -306,7 +306,7 @@ func TestShutdownReleasesARunningMessage(t *testing.T) {
 	stop := f.consume(func(ctx context.Context, _ *client.Delivery) error {
 		<-ctx.Done()
 		return ctx.Err()
-	}, client.WithName("worker-1"))
+	}, client.WithName("worker-1"), client.WithGracePeriod(time.Millisecond))
 	f.await(func(g *client.GroupInfo) bool { return len(g.Leases) == 1 && g.Leases[0].Consumer == "worker-1" })
 	if info, err := f.Topic(t.Context(), topic); err != nil || info.PinnedBy != group {
 		t.Fatalf("got %+v, error %v", info, err)

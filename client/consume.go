@@ -18,7 +18,8 @@ import (
 // with its text as the reason; see also [Permanent] and [RetryAfter]. A handler may
 // instead settle the message itself, as with [Client.Forward].
 //
-// Its context ends when the consumer's does, and when the lease is known to be lost.
+// Its context has the values of the consumer's. It ends when the lease is known to be lost,
+// and when the consumer has been stopped and its grace period is over: see [WithGracePeriod].
 type Handler func(ctx context.Context, d *Delivery) error
 
 // A ConsumeOption changes how [Client.Consume] works.
@@ -35,6 +36,12 @@ func WithWorkers(n int) ConsumeOption { return func(o *consumeOptions) { o.Worke
 // WithLease sets how long after this process dies its messages go to another. The default is the group's lease.
 func WithLease(d time.Duration) ConsumeOption { return func(o *consumeOptions) { o.Lease = d } }
 
+// WithGracePeriod sets for how long running handlers go on undisturbed once the context of [Client.Consume]
+// has ended. Then their own contexts end. The default is 20 seconds; zero or less ends them at once.
+func WithGracePeriod(d time.Duration) ConsumeOption {
+	return func(o *consumeOptions) { o.Grace = d }
+}
+
 // WithName sets the name that "detq group show" gives the leases. The default is the host's and the process id.
 func WithName(name string) ConsumeOption { return func(o *consumeOptions) { o.Name = name } }
 
@@ -50,10 +57,15 @@ func WithLogger(logger *slog.Logger) ConsumeOption {
 // on through outages, and returns an error only for what cannot pass, such as
 // [ErrGroupNotFound], or if its last acks fail.
 //
-// When ctx ends it waits for the running handlers. What has not been started, and what
-// then fails, is released: other consumers get it at once, and it loses no attempt.
+// When ctx ends it fetches no more, and waits for the running handlers. They keep their
+// leases and their contexts for a grace period, in which they can finish and settle; after
+// it their contexts end. What has not been started, and what fails once ctx has ended, is
+// released: other consumers get it at once, and it loses no attempt.
 func (c *Client) Consume(ctx context.Context, topic, group string, handler Handler, opts ...ConsumeOption) error {
-	o := consumeOptions{session.ConsumerConfig{Topic: topic, Group: group, Name: link.ProcessName(), Workers: 1}, c.link.Logger()}
+	o := consumeOptions{
+		ConsumerConfig: session.ConsumerConfig{Topic: topic, Group: group, Name: link.ProcessName(), Workers: 1, Grace: session.DefaultGrace},
+		logger:         c.link.Logger(),
+	}
 	for _, opt := range opts {
 		opt(&o)
 	}

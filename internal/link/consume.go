@@ -21,7 +21,8 @@ func ProcessName() string {
 	return fmt.Sprintf("%.64s:%d", strings.ToValidUTF8(host, ""), os.Getpid())
 }
 
-// A Handler handles one message. Its context ends with the consumer's, and when the lease is lost.
+// A Handler handles one message. Its context has the values of the consumer's. It ends
+// when the lease is lost, and when the grace period that follows the end of the consumer's is over.
 type Handler func(context.Context, *session.Job) session.Outcome
 
 type task struct {
@@ -37,8 +38,9 @@ func (l *Link) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	}
 	// The session starts no more jobs than there are workers, so these never make it wait.
 	tasks, done, troubles := make(chan task, cfg.Workers), make(chan *api.Error, 1), make(chan *api.Error, 16)
+	values := context.WithoutCancel(ctx)
 	cfg.Start = func(job *session.Job) {
-		t := task{&jobContext{Context: ctx}, job}
+		t := task{&jobContext{Context: values}, job}
 		job.Lost = t.ctx.end
 		tasks <- t
 	}

@@ -8,7 +8,7 @@ import (
 // A jobContext is [context.WithCancel], put off until someone asks whether it has ended. A quick
 // handler never does, and would otherwise spend more time on its context than on its message.
 type jobContext struct {
-	context.Context // The consumer's.
+	context.Context // It gives the values.
 
 	mu        sync.Mutex
 	made      context.Context

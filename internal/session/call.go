@@ -12,8 +12,8 @@ const (
 	replyTime = 6 * time.Second
 	// The wait before another try starts at firstBackoff, and doubles up to 32 times that.
 	firstBackoff = 25 * time.Millisecond
-	// graceTime is how long a call that is no longer wanted may take to end well.
-	graceTime = 3 * time.Second
+	// windDownTime is how long a call that is no longer wanted may take to end well.
+	windDownTime = 3 * time.Second
 )
 
 // A Call is a request that is tried until it is done, refused for good, or out of time.
@@ -122,7 +122,7 @@ func (c *Call) Cancel() {
 		c.end(&api.Messages{})
 		return
 	}
-	c.deadline, c.dueAt = 0, min(c.dueAt, s.after(graceTime))
+	c.deadline, c.dueAt = 0, min(c.dueAt, s.after(windDownTime))
 	s.lastTry++
 	s.sends = append(s.sends, Send{s.lastTry, &api.Fetch{Topic: fetch.Topic, Group: fetch.Group, RequestID: fetch.RequestID, Cancel: true}})
 }

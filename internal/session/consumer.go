@@ -28,6 +28,7 @@ type ConsumerConfig struct {
 	Lease              time.Duration // Zero means the group's.
 	Limit              int           // If set, it stops after so many messages.
 	Idle               time.Duration // If set, it stops after so long without one.
+	Grace              time.Duration // For how long running jobs go on undisturbed after [Consumer.Stop]. Zero interrupts them at once.
 
 	// Start hands a job to a worker. It must not wait, or call the session.
 	Start func(*Job)
@@ -56,9 +57,10 @@ type Consumer struct {
 	postable                       bool // Some outlet may have outcomes, and no request on its way.
 	activeAt                       machine.Instant
 
-	stopping bool
-	stopBy   machine.Instant
-	err      *api.Error
+	stopping    bool
+	graceEndsAt machine.Instant // Zero until [Consumer.Stop].
+	graceOver   bool
+	err         *api.Error
 }
 
 // Consume starts a consumer.
@@ -70,26 +72,8 @@ func (s *Session) Consume(cfg ConsumerConfig) *Consumer {
 	return c
 }
 
-// Stop ends fetching, and releases what has not been started. Running jobs must still be finished.
-func (c *Consumer) Stop() { c.halt(nil) }
-
-func (c *Consumer) halt(err *api.Error) {
-	if c.stopping {
-		return
-	}
-	c.stopping, c.err, c.stopBy = true, err, c.s.now.Add(graceTime)
-	if c.fetching != nil {
-		c.fetching.Cancel()
-	}
-	c.giveUp(Never)
-	for _, o := range c.outlets.Values() {
-		if o.settling != nil {
-			o.settling.deadline = min(o.settling.deadline, c.stopBy)
-		}
-	}
-}
-
 func (c *Consumer) tick() {
+	c.watchGrace()
 	c.giveUp(c.s.now)
 	c.extend()
 	c.dispatch()
@@ -107,7 +91,7 @@ func (c *Consumer) flush() {
 		c.settle(o)
 	}
 	if c.atLimit() {
-		c.Stop()
+		c.halt(nil)
 	}
 	switch i := slices.Index(c.s.consumers, c); {
 	case c.fetching != nil:
@@ -162,7 +146,7 @@ func (c *Consumer) fetch() {
 		case len(got.Messages) > 0:
 			c.take(got, doubt)
 		case idled:
-			c.Stop()
+			c.halt(nil)
 		}
 	})
 	c.fetching.retrying = c.cfg.Trouble

@@ -30,7 +30,8 @@ const (
 // A Job is one delivery in a consumer.
 type Job struct {
 	*api.Message
-	// Lost, if the driver sets it, is called when the running job is known to have lost its lease.
+	// Lost, if the driver sets it, is called when the running job should give up: it is known to have
+	// lost its lease, or the consumer's grace period is over. It may be called once for each.
 	Lost func()
 
 	c                   *Consumer
@@ -43,6 +44,12 @@ type Job struct {
 
 // Settled reports whether the message was settled as it went out, so that it will not come again whatever happens.
 func (j *Job) Settled() bool { return j.grant.lease == 0 }
+
+func (j *Job) interrupt() {
+	if j.Lost != nil {
+		j.Lost()
+	}
+}
 
 type laneKey struct {
 	partition wire.Partition
@@ -109,6 +116,9 @@ func (c *Consumer) dispatch() {
 		}
 		c.running.Set(j.number, j)
 		c.cfg.Start(j)
+		if c.graceOver { // Only at-most-once messages start this late.
+			j.interrupt()
+		}
 	}
 }
 

@@ -51,9 +51,10 @@ func (c *Consumer) settle(o *outlet) {
 			rest = append(rest, p)
 		}
 	}
+	o.posted = rest
 	patience := s.cfg.Patience
-	if o.posted = rest; c.stopping {
-		patience = min(patience, graceTime)
+	if c.stopping {
+		patience = min(patience, c.settleBy().Sub(s.now))
 	}
 	o.settling = s.Do(request, patience, func(response api.Response) {
 		o.settling, c.unsettled, c.postable = nil, c.unsettled-len(request.Receipts), true
@@ -125,9 +126,8 @@ func (c *Consumer) renew(o *outlet, jobs []*Job) {
 				j.extendAt = Never
 			default:
 				j.extendAt = Never
-				if j.abandonLane(); j.Lost != nil {
-					j.Lost()
-				}
+				j.abandonLane()
+				j.interrupt()
 			}
 		}
 	})

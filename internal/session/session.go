@@ -144,6 +144,7 @@ func (s *Session) Close() {
 	s.closed = true
 	for _, c := range slices.Clone(s.consumers) {
 		c.halt(closedError())
+		c.watchGrace()
 	}
 	for s.Flush(); s.calls.Len() > 0; s.Flush() { // Ending one may start another.
 		for _, c := range s.calls.Values() {
