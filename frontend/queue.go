@@ -11,6 +11,7 @@ import (
 func (f *Frontend) lookUp(r request, req *api.Lookup) {
 	answer := func(fresh bool) {
 		topics, found := []*catalog.Topic{nil}, &api.Definitions{}
+		found.Encrypted = f.crypt.ring != nil || f.aboutToEncrypt() // Publishes wait for an encryption that is about to begin.
 		var err *api.Error
 		if req.Topic == "" {
 			topics = f.meta.Catalog().Topics()

@@ -31,9 +31,9 @@ var settings = map[string]setting{
 	"Policy":                        {json: true},
 	"RedrivePolicy":                 {json: true},
 	"RedriveAllowPolicy":            {json: true},
-	"KmsMasterKeyId":                {},
-	"KmsDataKeyReusePeriodSeconds":  {least: 60, most: 86400},
-	"SqsManagedSseEnabled":          {byDefault: "false", choices: truth},
+	kmsKey:                          {},
+	kmsReusePeriod:                  {least: 60, most: 86400},
+	managedEncryption:               {choices: truth},
 	"FifoQueue":                     {byDefault: "true", choices: truth, fifo: true},
 	"ContentBasedDeduplication":     {byDefault: "false", choices: truth, fifo: true},
 	"DeduplicationScope":            {byDefault: "queue", choices: []string{"queue", "messageGroup"}, fifo: true},
@@ -52,8 +52,10 @@ func (q queue) attribute(name string) string {
 		return seconds(time.Duration(q.Group.Lease))
 	case name == "MessageRetentionPeriod":
 		return seconds(cmp.Or(time.Duration(q.Topic.TTL), maxRetentionSeconds*time.Second))
-	case name == "KmsDataKeyReusePeriodSeconds" && q.Labels["KmsMasterKeyId"] != "":
-		return cmp.Or(q.Labels[name], "300")
+	case name == managedEncryption || name == kmsKey || name == kmsReusePeriod:
+		return q.encryptionAttribute(name)
+	case name == "Policy":
+		return q.policy()
 	default:
 		return cmp.Or(q.Labels[name], s.byDefault)
 	}
@@ -87,18 +89,15 @@ func (s setting) tidy(name, value string) (string, *failure) {
 func (c *call) tidyAttributes(q queue) (err *failure) {
 	for _, name := range slices.Sorted(maps.Keys(c.Attributes)) {
 		s, known := settings[name]
-		value := c.Attributes[name]
-		if s.fifo && !q.fifo() && strings.EqualFold(value, "false") { // Terraform says so of every standard queue.
-			delete(c.Attributes, name)
-			continue
-		} else if !known || s.fifo && !q.fifo() {
-			return invalidAttributeName.f("a queue of this type has no attribute %s that can be set", api.Quote(name))
+		if !known || s.fifo && !q.fifo() {
+			return invalidAttributeName.f("a queue of this type has no attribute %s that can be set; leave it out", api.Quote(name))
 		}
-		if c.Attributes[name], err = s.tidy(name, value); err != nil {
+		c.Attributes[name], err = s.tidy(name, c.Attributes[name])
+		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return c.checkProtections()
 }
 
 func (c *call) applyAttributes(d *draft) *failure {
@@ -130,6 +129,8 @@ func (c *call) applyAttribute(d *draft, name, value string) (err *failure) {
 		err = c.applyRedrive(d, value)
 	case "RedriveAllowPolicy":
 		_, err = parseAllowance(value)
+	case kmsKey, managedEncryption:
+		d.switchEncryption(name, value)
 	}
 	if d.next.Labels[name] = value; value == "" {
 		delete(d.next.Labels, name)

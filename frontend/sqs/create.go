@@ -15,7 +15,7 @@ import (
 var queueName = regexp.MustCompile(`^([\w-]{1,80}|[\w-]{1,75}\.fifo)$`)
 
 func (c *call) createQueue() (*result, *failure) {
-	d := draftOf(queue{&api.Definition{Name: c.QueueName}})
+	d := draftOf(queue{Definition: &api.Definition{Name: c.QueueName}})
 	switch {
 	case c.QueueName == "":
 		return nil, required("QueueName", false)
@@ -62,7 +62,7 @@ func (c *call) adopt(wanted *draft) *failure {
 	found, err := ask[*api.Definitions](c, &api.Lookup{Group: group, Fresh: true})
 	if err != nil {
 		return err
-	} else if !slices.ContainsFunc(found.Queues, func(d api.Definition) bool { return queue{&d}.redrivesTo(wanted.Name) }) {
+	} else if !slices.ContainsFunc(found.Queues, func(d api.Definition) bool { return queue{Definition: &d}.redrivesTo(wanted.Name) }) {
 		return nameExists.f("the topic %s exists, and is no queue; make it one with: detq group create %[1]s %s --order %s --max-attempts 0",
 			wanted.Name, group, wanted.next.GroupSettings["order"])
 	}
@@ -88,8 +88,11 @@ func (c *call) checkSame(q queue) *failure {
 	return nil
 }
 
-// agree lets policies differ in spelling.
+// agree compares an attribute that is given with the one that a queue has. It lets policies differ in spelling.
 func agree(name, one, other string) bool {
+	if name == kmsReusePeriod {
+		return one == cmp.Or(other, defaultReusePeriod)
+	}
 	if name == "RedrivePolicy" {
 		oneTarget, oneCount := parseRedrive(cmp.Or(one, "{}"))
 		otherTarget, otherCount := parseRedrive(cmp.Or(other, "{}"))

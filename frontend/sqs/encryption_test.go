@@ -24,12 +24,18 @@ func (r *rig) diskHolds(dir, text string) (found bool) {
 	return found
 }
 
-// A move task opens each dead letter and writes it anew.
-func TestAMovedMessageIsNeverOnDiskInTheClear(t *testing.T) {
-	key := filepath.Join(t.TempDir(), "key")
-	if err := os.WriteFile(key, []byte(strings.Repeat("0a", 32)), 0o600); err != nil {
+func writeKeyFile(t *testing.T) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "key")
+	if err := os.WriteFile(path, []byte(strings.Repeat("0a", 32)), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	return path
+}
+
+// A move task opens each dead letter and writes it anew.
+func TestAMovedMessageIsNeverOnDiskInTheClear(t *testing.T) {
+	key := writeKeyFile(t)
 	for name, keyFile := range map[string]string{"plain": "", "encrypted": key} {
 		t.Run(name, func(t *testing.T) {
 			data := t.TempDir()

@@ -3,6 +3,7 @@ package sqs
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -61,26 +62,50 @@ func (c *call) listTags() (*result, *failure) {
 	return &result{Tags: tagsIn(q.Labels)}, nil
 }
 
+// A policyDocument is the members of a policy, each as it was sent.
+type policyDocument map[string]json.RawMessage
+
+// parsePolicy returns nil if there is no policy.
+func parsePolicy(policy string) (document policyDocument) {
+	_ = json.Unmarshal([]byte(policy), &document) // It was checked when it was set.
+	return document
+}
+
+// statements returns them as a list. A policy may have a single one without a list around it.
+func (p policyDocument) statements() (statements []json.RawMessage) {
+	if one := p["Statement"]; one != nil && json.Unmarshal(one, &statements) != nil {
+		return []json.RawMessage{one}
+	}
+	return statements
+}
+
+// withStatements returns the text of the policy with other statements, or "" if there are none.
+func (p policyDocument) withStatements(statements []json.RawMessage) string {
+	if len(statements) == 0 {
+		return ""
+	}
+	changed := maps.Clone(p)
+	changed["Statement"] = api.MustMarshal(statements)
+	return string(api.MustMarshal(changed))
+}
+
 // changeStatements edits those of the policy, and tells which has the request's label, or -1.
 func (c *call) changeStatements(edit func(q queue, statements []json.RawMessage, labelled int) ([]json.RawMessage, *failure)) (*result, *failure) {
 	if !entryID.MatchString(c.Label) {
 		return nil, cmp.Or(required("Label", c.Label != ""), invalidValue.f("%s cannot be a label; use 1 to 80 of A-Z a-z 0-9 _ -", api.Quote(c.Label)))
 	}
 	return c.change(func(d *draft) *failure {
-		policy := map[string]json.RawMessage{}
-		if json.Unmarshal([]byte(d.Labels["Policy"]), &policy) != nil || policy == nil {
-			policy = map[string]json.RawMessage{"Version": api.MustMarshal("2012-10-17"), "Id": api.MustMarshal(c.arn(d.Name) + "/SQSDefaultPolicy")}
+		document := parsePolicy(d.policy())
+		if document == nil {
+			document = policyDocument{"Version": api.MustMarshal("2008-10-17"), "Id": api.MustMarshal(c.arn(d.Name) + "/SQSDefaultPolicy")}
 		}
-		var statements []json.RawMessage
-		if one := policy["Statement"]; one != nil && json.Unmarshal(one, &statements) != nil {
-			statements = []json.RawMessage{one}
-		}
+		statements := document.statements()
 		statements, err := edit(d.queue, statements, slices.IndexFunc(statements, func(raw json.RawMessage) bool {
 			var s struct{ Sid string }
 			return json.Unmarshal(raw, &s) == nil && s.Sid == c.Label
 		}))
-		policy["Statement"] = api.MustMarshal(statements)
-		if d.next.Labels["Policy"] = string(api.MustMarshal(policy)); len(statements) == 0 {
+		d.next.Labels["Policy"] = document.withStatements(statements)
+		if len(statements) == 0 {
 			delete(d.next.Labels, "Policy")
 		}
 		return err

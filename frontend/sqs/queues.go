@@ -11,7 +11,10 @@ import (
 )
 
 // A queue is a topic with its group "sqs", as the catalogue had them a moment ago.
-type queue struct{ *api.Definition }
+type queue struct {
+	*api.Definition
+	encrypted bool // The cluster encrypts messages at rest.
+}
 
 func (q queue) fifo() bool { return strings.HasSuffix(q.Name, ".fifo") }
 
@@ -25,7 +28,7 @@ func (c *call) find(name string, fresh bool) (queue, *failure) {
 	if err != nil {
 		return queue{}, err
 	}
-	return queue{&found.Queues[0]}, nil
+	return queue{Definition: &found.Queues[0], encrypted: found.Encrypted}, nil
 }
 
 // queue returns the one that the request is for.
@@ -115,7 +118,7 @@ func (c *call) list(wanted func(queue) bool) (urls []string, next string, err *f
 	if err != nil {
 		return nil, "", err
 	}
-	queues := slices.DeleteFunc(found.Queues, func(d api.Definition) bool { return d.Name <= string(after) || !wanted(queue{&d}) })
+	queues := slices.DeleteFunc(found.Queues, func(d api.Definition) bool { return d.Name <= string(after) || !wanted(queue{Definition: &d}) })
 	page := queues[:min(len(queues), *cmp.Or(c.MaxResults, new(maxResults)))]
 	urls = make([]string, len(page))
 	for i, d := range page {

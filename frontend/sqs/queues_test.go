@@ -18,7 +18,7 @@ func TestAQueuesLife(t *testing.T) {
 	q := r.create("jobs", "VisibilityTimeout", "60")
 	same(r, *q, r.node.HTTPURL()+"/123456789012/jobs")
 	same(r, r.create("jobs"), q)
-	same(r, r.create("jobs", "VisibilityTimeout", "60", "DelaySeconds", "0", "FifoQueue", "false"), q)
+	same(r, r.create("jobs", "VisibilityTimeout", "60", "DelaySeconds", "0"), q)
 	_, err := r.CreateQueue(r.ctx, &sqs.CreateQueueInput{QueueName: new("jobs"), Attributes: pairs{"VisibilityTimeout": "61"}})
 	if _, is := errors.AsType[*types.QueueNameExists](err); !is {
 		t.Errorf("with other attributes: got %v", err)
@@ -51,6 +51,8 @@ func TestBadQueuesAreRefused(t *testing.T) {
 		{"a", "Colour", "red", "InvalidAttributeName"},
 		{"a", "QueueArn", "x", "InvalidAttributeName"},
 		{"a", "ContentBasedDeduplication", "true", "InvalidAttributeName"},
+		{"a", "ContentBasedDeduplication", "false", "InvalidAttributeName"},
+		{"a", "FifoQueue", "false", "InvalidAttributeName"},
 		{"a", "DelaySeconds", "901", "InvalidAttributeValue"},
 		{"a", "VisibilityTimeout", "43201", "InvalidAttributeValue"},
 		{"a", "ReceiveMessageWaitTimeSeconds", "21", "InvalidAttributeValue"},
@@ -96,7 +98,7 @@ func TestEveryAttributeReadsBackAsItWasSet(t *testing.T) {
 	for name, value := range (pairs{
 		"DelaySeconds": "900", "MaximumMessageSize": "1024", "MessageRetentionPeriod": "1209600", "ReceiveMessageWaitTimeSeconds": "20", "VisibilityTimeout": "0",
 		"Policy": `{ "Version": "2012-10-17" }`, "RedrivePolicy": `{"maxReceiveCount": "4", "deadLetterTargetArn": "` + arnOf("dead.fifo") + `"}`,
-		"RedriveAllowPolicy": `{"redrivePermission":"denyAll"}`, "KmsMasterKeyId": "alias/x", "KmsDataKeyReusePeriodSeconds": "60", "SqsManagedSseEnabled": "true",
+		"RedriveAllowPolicy": `{"redrivePermission":"denyAll"}`, "KmsDataKeyReusePeriodSeconds": "60",
 		"ContentBasedDeduplication": "true", "DeduplicationScope": "messageGroup", "FifoThroughputLimit": "perMessageGroupId",
 	}) {
 		r.check(r.set(q, name, value))
@@ -104,7 +106,10 @@ func TestEveryAttributeReadsBackAsItWasSet(t *testing.T) {
 	}
 	r.check(r.set(q, "RedrivePolicy", ""))
 	same(r, r.attributes(q)["RedrivePolicy"], "")
+	r.check(r.set(q, "KmsDataKeyReusePeriodSeconds", "300"))
+	same(r, r.attributes(q)["KmsDataKeyReusePeriodSeconds"], "")
 	r.fails("InvalidAttributeValue", r.set(q, "FifoQueue", "false"))
+	r.fails("InvalidAttributeName", r.set(r.create("standard"), "FifoQueue", "false"))
 	r.fails("InvalidAttributeName", errOf(r.GetQueueAttributes(r.ctx, &sqs.GetQueueAttributesInput{QueueUrl: q, AttributeNames: []types.QueueAttributeName{"Colour"}})))
 }
 
@@ -125,6 +130,7 @@ func TestTagsAndPermissions(t *testing.T) {
 	if policy := r.attributes(q)["Policy"]; !strings.Contains(policy, `"Sid":"guest","Effect":"Allow","Principal":{"AWS":"arn:aws:iam::111122223333:root"},"Action":"SQS:SendMessage"`) {
 		t.Errorf("the policy is %s", policy)
 	}
+	same(r, strings.Contains(r.attributes(q)["Policy"], `"Version":"2008-10-17"`), true)
 	ok(r.RemovePermission(r.ctx, &sqs.RemovePermissionInput{QueueUrl: q, Label: grant.Label}))
 	same(r, r.attributes(q)["Policy"], "")
 	r.fails("InvalidParameterValue", errOf(r.RemovePermission(r.ctx, &sqs.RemovePermissionInput{QueueUrl: q, Label: grant.Label})))

@@ -29,7 +29,8 @@ type rig struct {
 	*sqs.Client
 	t    *testing.T
 	ctx  context.Context
-	node *server.Server
+	node *server.Server // Nil with a [fakeNode].
+	url  string
 }
 
 func keysOf(user, secret string) aws.Credentials {
@@ -46,13 +47,14 @@ func startWith(t *testing.T, cfg server.Config) *rig {
 	var err error
 	r.node, err = server.Start(cfg)
 	r.check(err)
+	r.url = r.node.HTTPURL()
 	t.Cleanup(func() { r.check(r.node.Stop(context.Background())) })
 	return r.as("any", "key", http.DefaultClient)
 }
 
 func (r *rig) as(user, secret string, transport sqs.HTTPClient) *rig {
-	return &rig{t: r.t, ctx: r.ctx, node: r.node, Client: sqs.New(sqs.Options{
-		Region: "eu-west-1", BaseEndpoint: new(r.node.HTTPURL()), Retryer: aws.NopRetryer{}, HTTPClient: transport,
+	return &rig{t: r.t, ctx: r.ctx, node: r.node, url: r.url, Client: sqs.New(sqs.Options{
+		Region: "eu-west-1", BaseEndpoint: &r.url, Retryer: aws.NopRetryer{}, HTTPClient: transport,
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return keysOf(user, secret), nil }),
 	})}
 }
@@ -177,7 +179,7 @@ func (r *rig) set(queue *string, name, value string) error {
 
 // request takes headers as names and values in turn.
 func (r *rig) request(method, path, body string, headers ...string) *http.Request {
-	request := ok(http.NewRequestWithContext(r.ctx, method, r.node.HTTPURL()+path, strings.NewReader(body)))
+	request := ok(http.NewRequestWithContext(r.ctx, method, r.url+path, strings.NewReader(body)))
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}

@@ -76,7 +76,7 @@ func (c *call) admit(r *http.Request) (*claim, *failure) {
 	if claim.secret == "" {
 		return nil, unknownToken.f("the access key is not the name of a user of this node")
 	}
-	return claim, claim.check(r, time.Now())
+	return claim, claim.check(r, c.Now())
 }
 
 func (c *claim) check(r *http.Request, now time.Time) *failure {

@@ -29,6 +29,8 @@ type Config struct {
 	Ask func(context.Context, access.User, ...api.Request) []api.Response
 	// Secrets returns the users' secrets as they are now, or nil if there are no users.
 	Secrets func() map[access.User]string
+	// Now returns the time of day. Nil means [time.Now].
+	Now func() time.Time
 }
 
 type edge struct {
@@ -37,7 +39,12 @@ type edge struct {
 }
 
 // New returns the handler of all SQS requests, at any path.
-func New(cfg Config) http.Handler { return &edge{Config: cfg} }
+func New(cfg Config) http.Handler {
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	return &edge{Config: cfg}
+}
 
 // A call is one request.
 type call struct {

@@ -5,13 +5,17 @@ import "github.com/detq/detq/internal/wire"
 // The requests in this file have no subject. They are for edges that show a topic with one of its groups as a queue.
 
 // Lookup asks for the definition of a topic with a group, or with no topic for all that the user sees.
+// With no group either, the answer has only what holds for the whole cluster.
 type Lookup struct {
 	Topic, Group string
 	Fresh        bool // Ask the node manager first, if it can be reached.
 }
 
 // Definitions answers a [Lookup], by name.
-type Definitions struct{ Queues []Definition }
+type Definitions struct {
+	Queues    []Definition
+	Encrypted bool // Whatever is published from now on is stored encrypted.
+}
 
 // A Definition is what the catalogue says of a topic and one group. Callers must not change what it points to.
 type Definition struct {
