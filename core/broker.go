@@ -39,7 +39,8 @@ type Broker struct {
 	delayed    machine.Worklist[wire.TopicID] // Have a replica that waits for the store to clear its place.
 	shedAt     machine.Instant
 	records    map[wire.TopicID]*records
-	ageReads   int // That this census has begun.
+	ageReads   int                 // That this census has begun.
+	version    wire.ClusterVersion // The cluster's, as its leaders have last been told.
 
 	busy    machine.Worklist[*leader]      // May have something to propose.
 	holding machine.Worklist[*leader]      // Have answers that wait for every replica.
@@ -159,6 +160,7 @@ func (b *Broker) Tick() {
 
 // Flush proposes what has gathered, one entry for each partition. It reports whether it did anything.
 func (b *Broker) Flush() bool {
+	b.followVersion()
 	for _, l := range b.holding.Take() {
 		if l.current() {
 			l.releaseHeld()

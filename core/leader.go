@@ -31,6 +31,8 @@ type leader struct {
 	wakeAt    machine.Instant
 	proposed  wire.Stamp    // The last entry's stamp.
 	version   wire.Revision // The topic's, as last proposed.
+	// clusterVersion is the version of its entries: the queue's own, or that of an upgrade that it has proposed.
+	clusterVersion wire.ClusterVersion
 
 	commands []queue.Command
 	waiting  map[wire.RequestID]caller // For proposed commands.
@@ -59,7 +61,7 @@ type heldAnswer struct {
 func newLeader(p *partition) *leader {
 	return &leader{
 		partition: p, stamp: p.queue.Now(), stampedAt: p.broker.env.Now,
-		version: p.queue.Version(), waiting: map[wire.RequestID]caller{},
+		version: p.queue.Version(), clusterVersion: p.queue.ClusterVersion(), waiting: map[wire.RequestID]caller{},
 	}
 }
 
@@ -182,6 +184,7 @@ func (l *leader) flush() {
 		l.wakeIn(0)
 		return
 	}
+	l.upgrade()
 	if l.version < l.topic.Version {
 		l.version = l.topic.Version
 		l.configure(l.topic, configuration(l.topic), 0)
@@ -231,7 +234,7 @@ func (l *leader) propose(now wire.Stamp) {
 			size += weight(commands[n])
 		}
 		// Raft copies what it is given, so the buffer can serve again.
-		b.encoded = b.codec.Encode(b.encoded[:0], &queue.Entry{Stamp: now, Commands: commands[:n]})
+		b.encoded = b.codec.Encode(b.encoded[:0], &queue.Entry{Version: l.clusterVersion, Stamp: now, Commands: commands[:n]})
 		if !l.replica.Propose(b.encoded) {
 			b.env.Reach(mark.ProposalDropped)
 			l.startAfresh() // The lead is passing on, or too much is uncommitted.

@@ -20,6 +20,8 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 	info := cat.Describe(func(m catalog.Member) bool { return f.pulse.Alive(m.ID) })
 	leader, _ := f.meta.Leader(wire.ManagerShard)
 	info.ManagerLeader, info.Rebalancing = cat.Member(leader).Name, cat.Rebalancing
+	info.ClusterVersion = cat.ClusterVersion()
+	info.VersionHeldBy = f.versionHeldBy(wire.LatestVersion)
 	if cat.Ring != nil {
 		info.EncryptionKey = string(cat.Ring.Master)
 	}
@@ -27,6 +29,7 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 	for i := range info.Nodes {
 		n, m := &info.Nodes[i], cat.Named(info.Nodes[i].Name)
 		n.Leads, n.Replicas = f.pulse.Load(m.ID), held[m.ID]
+		n.Release = f.pulse.Release(m.ID)
 		for _, old := range cat.Predecessors(m) {
 			n.Rebuilding += held[old.ID]
 		}
@@ -144,6 +147,7 @@ func (f *Frontend) tickInits() {
 		info := f.clusterInfo()
 		info.Existed = init.existed
 		whole := info.ManagerLeader != "" && !slices.ContainsFunc(info.Nodes, func(n api.NodeInfo) bool { return !n.Live })
+		whole = whole && (info.ClusterVersion == wire.LatestVersion || info.VersionHeldBy != nil)
 		if !whole && init.deadline.Sub(f.env.Now) > f.limits.Patience/2 {
 			return false
 		}

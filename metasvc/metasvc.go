@@ -66,7 +66,7 @@ func New(cfg Config) (*Service, error) {
 	}
 	var err error
 	if s.catalog, err = catalog.Restore(image.Base.State[0], image.Data()); err != nil {
-		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
+		return nil, store.Undecodable("the catalogue", err)
 	}
 	cfg.Pulse.SetMembers(s.catalog.Members)
 	cfg.Pulse.SetRevision(s.catalog.Revision)

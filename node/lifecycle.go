@@ -94,5 +94,8 @@ func (n *Node) whyBehind() string {
 	if leader, _ := n.meta.Leader(wire.ManagerShard); leader == 0 {
 		return "the node manager has no leader yet"
 	}
+	if n.Catalog().LastTopic == 0 && n.env.Version < wire.LatestVersion && n.pulse.AllWilling(wire.LatestVersion) {
+		return "the new cluster's version is still rising"
+	}
 	return ""
 }

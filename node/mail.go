@@ -22,7 +22,7 @@ func (n *Node) receive(data machine.Frame) {
 		n.reject(err)
 	case frame.Cluster == 0:
 		for _, msg := range frame.Messages {
-			n.deliverByName(msg)
+			n.deliverByName(msg, frame.Version)
 		}
 	case !n.member(): // Not for us, or not yet.
 	case frame.Cluster != n.Catalog().Cluster:
@@ -30,7 +30,7 @@ func (n *Node) receive(data machine.Frame) {
 	case frame.To != n.env.Self || frame.From == n.env.Self: // It is for a folder that had this name before.
 	case !n.Catalog().Member(frame.From).Present():
 		n.greeter.Stranger() // One of us is behind.
-	default:
+	case n.adopt(frame.Version):
 		for _, msg := range frame.Messages {
 			n.deliver(frame.From, msg)
 		}
@@ -38,20 +38,24 @@ func (n *Node) receive(data machine.Frame) {
 }
 
 // deliverByName hands over a message whose sender may be in no cluster.
-func (n *Node) deliverByName(msg wire.Message) {
+func (n *Node) deliverByName(msg wire.Message, version wire.ClusterVersion) {
 	switch m := msg.(type) {
 	case *wire.Hello:
+		n.learnVersion(m, version)
 		if !n.member() {
 			n.founder.Step(m)
 			return
 		}
-		if n.greeter.Step(m); n.manager != nil {
-			n.manager.Hello(m)
+		n.greeter.Step(m)
+		if n.manager != nil {
+			n.manager.Hello(m, version)
 		}
 	case *wire.Welcome:
-		if n.member() {
+		switch {
+		case version > n.store.Format(): // The node asks again, once a hello has made it prepare for that version.
+		case n.member():
 			n.deliver(0, &wire.MetadataPush{Whole: m.Catalog})
-		} else {
+		default:
 			n.founder.Welcomed(m)
 		}
 	}
@@ -76,7 +80,7 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 	case *wire.Raft, *wire.Nominate, *wire.SnapshotPull, *wire.SnapshotChunk, *wire.Inquiry, *wire.MendPull, *wire.MendChunk:
 		n.host.Step(from, m)
 	case *wire.Hello:
-		n.deliverByName(m)
+		n.deliverByName(m, n.env.Version)
 	case *wire.Arrived, *wire.Standing:
 		if n.manager != nil {
 			n.manager.Report(m)
@@ -104,6 +108,7 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 		n.meta.Step(from, m)
 		// At once, so that a change and the dropping of replicas that it causes share a frame of the WAL.
 		if news := n.meta.TakeNews(); news.Changed {
+			n.followVersion()
 			if news.Reshaped || n.Catalog().Member(n.env.Self).State != "" {
 				n.followShape()
 			}
@@ -151,8 +156,12 @@ func (o *outbox) add(env *machine.Env, cluster wire.ClusterID, to peer, msg wire
 	if _, beat := msg.(*wire.Beat); !beat {
 		d, class = o.draftFor(to), transport.Data
 	}
-	if d.to = to; len(d.frame) == 0 {
-		d.frame = wire.StartFrame(d.frame, cluster, env.Self, to.id)
+	d.to = to
+	if len(d.frame) > 0 && wire.ClusterVersion(d.frame[0]) != env.Version { // It has risen during this step.
+		d.send(env, class)
+	}
+	if len(d.frame) == 0 {
+		d.frame = wire.StartFrame(d.frame, env.Version, cluster, env.Self, to.id)
 	}
 	if d.frame = o.codec.AppendMessage(d.frame, msg); class == transport.Beat || len(d.frame) >= maxFrameBytes {
 		d.send(env, class)

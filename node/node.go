@@ -39,6 +39,9 @@ type Config struct {
 	Limits   machine.Limits
 	Seed     [32]byte // Must differ from start to start, and from node to node.
 	Observer machine.Observer
+
+	Release     string // The name of this build, for the cluster's status.
+	HoldVersion bool   // Keeps the cluster's version from rising.
 }
 
 // A Node is one member of a cluster, or one that waits to be.
@@ -56,7 +59,8 @@ type Node struct {
 	out     outbox
 	life    lifecycle
 	shape   shape
-	fresh   bool // The effects are still those of recovery, which the first step passes on.
+	build   wire.VersionInfo // What it tells its peers, but for what only the store knows.
+	fresh   bool             // The effects are still those of recovery, which the first step passes on.
 
 	// The rest is nil until the node is a member.
 	greeter  *founding.Greeter
@@ -89,6 +93,8 @@ func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
 
 func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
 	n := &Node{env: env, limits: cfg.Limits, users: cfg.Users, keys: cfg.Keys, fresh: true}
+	n.build = wire.VersionInfo{Release: cfg.Release, Latest: wire.LatestVersion, Holds: cfg.HoldVersion}
+	env.Version = wire.Version1
 	var err error
 	if n.store, err = store.Open(env, disk, cfg.Limits, cfg.Name); err != nil {
 		return nil, err
@@ -137,6 +143,8 @@ func (n *Node) startRoles() {
 		env.Fail(err)
 		return
 	}
+	env.Version = wire.Version1 // What it has heard while it was no member may have been another cluster's.
+	n.followVersion()
 	n.greeter = founding.NewGreeter(env, n.meta, n.self)
 	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
@@ -236,6 +244,7 @@ func (n *Node) tick() {
 	if n.member() && n.env.Out.Fatal == nil {
 		n.pulse.Tick()
 		n.tickDisk()
+		n.tickVersion()
 		n.spreadNews()
 		n.host.Tick()
 		n.meta.Tick()
@@ -257,6 +266,7 @@ func (n *Node) settle() {
 		return
 	}
 	for busy := true; busy && n.env.Out.Fatal == nil; {
+		n.followVersion()
 		busy = n.spreadNews()
 		busy = n.frontend.Flush() || busy
 		busy = n.sortMail() || busy

@@ -22,7 +22,11 @@ const (
 )
 
 // Hello takes the hello of a node that wants to join, to come back, or to have its settings noted.
-func (m *Manager) Hello(hello *wire.Hello) {
+// It came in a frame of some version. A node that sends an earlier one than the cluster's may be unable to run that.
+func (m *Manager) Hello(hello *wire.Hello, version wire.ClusterVersion) {
+	if version < m.state.catalog.ClusterVersion() {
+		return
+	}
 	l := m.leading
 	// One from before the last dismissal may be the dismissed node's own. A node that still waits says it again.
 	if l != nil && (hello.Revision > 0 || hello.Seen >= l.dismissed) && hello.Cluster == m.state.catalog.Cluster && len(l.applicants) < maxApplicants && m.admit(hello) != nil {

@@ -46,6 +46,7 @@ type Manager struct {
 }
 
 type leading struct {
+	since      machine.Instant
 	waiting    map[wire.RequestID]caller
 	forgetting map[wire.TopicID]bool
 	vacancies  map[wire.Shard]vacancy
@@ -128,7 +129,7 @@ func (m *Manager) propose(c caller, op *wire.Admin) {
 	}
 	var known bool
 	e.Stamp, known = m.replica.Now()
-	if !known || len(m.leading.waiting) >= maxWaiting || m.state.mustWait(e.Command) || !m.replica.Propose(api.MustMarshal(e)) {
+	if !known || len(m.leading.waiting) >= maxWaiting || m.state.mustWait(e.Command) || m.awaitsFirstRise() || !m.replica.Propose(api.MustMarshal(e)) {
 		m.answer(c, &wire.Retry{})
 		return
 	}
@@ -214,6 +215,9 @@ func (s stateMachine) Apply(data []byte) error {
 		if change != nil && len(change.Dismiss) > 0 {
 			l.dismissed = change.Revision
 		}
+		if change != nil && change.RaiseTo != 0 {
+			l.applicants = nil // Nothing says that they can run the new version. Those that can will apply again.
+		}
 		delete(l.forgetting, e.Forget)
 		if c, found := l.waiting[e.Request]; found {
 			delete(l.waiting, e.Request)
@@ -255,6 +259,7 @@ func (s stateMachine) Recover(wire.Revision) {
 func (s stateMachine) Serve(serving bool) {
 	if s.m.leading = nil; serving {
 		s.m.leading = &leading{
+			since:   s.m.env.Now,
 			waiting: map[wire.RequestID]caller{}, forgetting: map[wire.TopicID]bool{},
 			review: true, deleting: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}, dismissed: s.m.state.catalog.Revision},
 		}

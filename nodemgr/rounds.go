@@ -46,7 +46,7 @@ func (m *Manager) Report(msg wire.Message) {
 
 func (m *Manager) doRound() {
 	l, since := m.leading, m.env.Now.Sub(m.leading.roundAt)
-	if l.proposed || since < roundGap || !l.replan && since < roundInterval {
+	if l.proposed || since < roundGap || !l.replan && !m.canRaise() && since < roundInterval {
 		return
 	}
 	l.replan, l.roundAt = false, m.env.Now
@@ -57,6 +57,9 @@ func (m *Manager) doRound() {
 
 func (m *Manager) nextReshape() catalog.Reshape {
 	l := m.leading
+	if m.canRaise() {
+		return catalog.Reshape{RaiseTo: wire.LatestVersion}
+	}
 	for len(l.applicants) > 0 {
 		members := m.admit(l.applicants[0])
 		if l.applicants = l.applicants[1:]; members != nil {

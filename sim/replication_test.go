@@ -249,7 +249,7 @@ func TestNominationThatComesBeforeTheNewsIsKept(t *testing.T) {
 			frame, _ := wire.ParseFrame(send.Frame)
 			return slices.ContainsFunc(frame.Messages, func(m wire.Message) bool { _, is := m.(*wire.Nominate); return is })
 		}
-		b.process.give(machine.Frame(wire.AppendMessage(wire.StartFrame(nil, s.newest.Cluster, a.member, b.member), &wire.Nominate{Shard: shard})))
+		b.process.give(machine.Frame(wire.AppendMessage(wire.StartFrame(nil, wire.Version1, s.newest.Cluster, a.member, b.member), &wire.Nominate{Shard: shard})))
 		restart := a.takeDown(false)
 		s.require(s.within(450*time.Millisecond, time.Millisecond, func() bool { return s.leaders[shard] != a }), "the nominee has waited for its turn")
 		s.lose = nil

@@ -77,7 +77,7 @@ func (h *Host) Open(shard wire.Shard, layout catalog.Layout, sm StateMachine) (*
 		}
 		h.store.SaveBase(shard, image.Base)
 	} else if err := sm.Restore(image.Base.State[0]); err != nil {
-		return nil, fmt.Errorf("%w: the state of shard %s: %w", store.ErrDamaged, shard, err)
+		return nil, store.Undecodable(fmt.Sprintf("the state of shard %s", shard), err)
 	}
 	r.start(image)
 	if len(r.roster.Voters) == 1 || !found && r.id == layout.Replicas[0] {

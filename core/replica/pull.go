@@ -167,7 +167,8 @@ func (r *Replica) tickPull() {
 func (r *Replica) install(snapshot *pb.Snapshot) {
 	meta := snapshot.GetMetadata()
 	if err := r.sm.Restore(snapshot.GetData()); err != nil {
-		r.host.env.Fail(fmt.Errorf("install a snapshot of shard %s: %w", r.shard, err))
+		r.host.env.Fail(store.Undecodable(fmt.Sprintf("a snapshot of shard %s", r.shard), err))
+		return
 	}
 	r.applied, r.roster = wire.Index(meta.GetIndex()), r.arriving
 	r.log.Base, r.log.Entries = store.Base{Index: r.applied, Term: wire.Term(meta.GetTerm()), Replica: r.id, Roster: r.roster}, nil

@@ -252,7 +252,7 @@ func (r *Replica) apply(m *pb.Message) {
 	env := r.host.env
 	for _, e := range m.GetEntries() {
 		if err := r.applyEntry(e); err != nil {
-			env.Fail(fmt.Errorf("apply entry %d of shard %s: %w", r.applied, r.shard, err))
+			env.Fail(store.Undecodable(fmt.Sprintf("entry %d of shard %s", r.applied, r.shard), err))
 			return
 		}
 		if env.Applied != nil {

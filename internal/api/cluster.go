@@ -15,6 +15,10 @@ type ClusterInfo struct {
 	Existed       bool       `json:"existed,omitempty"`        // For init: there was nothing to found.
 	EncryptionKey string     `json:"encryption_key,omitempty"` // The id of the master key in use.
 
+	ClusterVersion wire.ClusterVersion `json:"cluster_version"`
+	// VersionHeldBy says which nodes keep the version from rising to the answering node's latest, and how.
+	VersionHeldBy []string `json:"version_held_by,omitempty"`
+
 	Rebalancing bool       `json:"rebalancing"`
 	Moving      int        `json:"moving"`   // Shards whose replicas are changing.
 	Moves       []MoveInfo `json:"moves"`    // The first MaxListed of them.
@@ -41,6 +45,7 @@ type NodeInfo struct {
 	Address       string    `json:"address,omitempty"`
 	Zone          string    `json:"zone,omitempty"`
 	Live          bool      `json:"live"`
+	Release       string    `json:"release"` // When it was last heard from. Empty if the answering node has not heard from it.
 	Roles         []string  `json:"roles"`
 	State         NodeState `json:"state"`
 	Disk          string    `json:"disk,omitempty"`           // "low", "full" or "stalled", if so.

@@ -87,13 +87,15 @@ type Change struct {
 	Reshape
 }
 
-// A Reshape changes the members, where shards are, or the keys.
+// A Reshape changes the members, where shards are, the keys, or the cluster's version.
 type Reshape struct {
 	Members     []Member      `json:"members,omitempty"` // New, or in place of those with their ids.
 	Dismiss     []wire.NodeID `json:"dismiss,omitempty"`
 	Layouts     []Relayout    `json:"layouts,omitempty"`
 	Ring        *vault.Ring   `json:"ring,omitempty"`
 	Rebalancing *bool         `json:"rebalancing,omitempty"`
+
+	RaiseTo wire.ClusterVersion `json:"raise_to,omitempty"`
 }
 
 // A Relayout gives a shard a new layout.
@@ -104,7 +106,7 @@ type Relayout struct {
 
 // Empty reports whether the reshape changes nothing.
 func (r *Reshape) Empty() bool {
-	return len(r.Members)+len(r.Dismiss)+len(r.Layouts) == 0 && r.Rebalancing == nil && r.Ring == nil
+	return len(r.Members)+len(r.Dismiss)+len(r.Layouts) == 0 && r.Rebalancing == nil && r.Ring == nil && r.RaiseTo == 0
 }
 
 // A Catalog is the cluster at one revision.
@@ -124,6 +126,8 @@ type header struct {
 	LastTopic   wire.TopicID  `json:"last_topic"`
 	LastGroup   wire.GroupID  `json:"last_group"`
 	Tombstones  Tombstones    `json:"tombstones,omitempty"`
+
+	RaisedTo wire.ClusterVersion `json:"cluster_version,omitempty"` // Zero at version 1, which had no such field.
 }
 
 type document struct {
@@ -140,6 +144,9 @@ func New(charter Charter) *Catalog {
 	}
 }
 
+// ClusterVersion returns the version that the cluster has risen to.
+func (c *Catalog) ClusterVersion() wire.ClusterVersion { return max(c.RaisedTo, wire.Version1) }
+
 // Decode reads what [Catalog.Encode] wrote.
 func Decode(data []byte) (*Catalog, error) {
 	var doc document
@@ -148,6 +155,9 @@ func Decode(data []byte) (*Catalog, error) {
 	}
 	if slices.Contains(doc.Topics, nil) {
 		return nil, fmt.Errorf("decode the catalogue: %w", wire.ErrMalformed)
+	}
+	if doc.RaisedTo > wire.LatestVersion {
+		return nil, fmt.Errorf("the catalogue of version %d was %w; run that release", doc.RaisedTo, wire.ErrNewerVersion)
 	}
 	c := New(doc.Charter)
 	c.header = doc.header
@@ -215,6 +225,7 @@ func (c *Catalog) Apply(change Change) (changed []*Topic) {
 
 func (c *Catalog) reshape(r *Reshape) (changed []*Topic) {
 	c.Shape, c.Ring = c.Revision, cmp.Or(r.Ring, c.Ring)
+	c.RaisedTo = max(c.RaisedTo, r.RaiseTo)
 	if r.Rebalancing != nil {
 		c.Rebalancing = *r.Rebalancing
 	}

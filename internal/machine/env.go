@@ -16,7 +16,10 @@ import (
 // roles of a node share one; the node sets the time and collects the effects.
 type Env struct {
 	Time
-	Self      wire.NodeID // Zero until the node is in a cluster.
+	Self wire.NodeID // Zero until the node is in a cluster.
+	// Version is the highest version that the node knows its cluster to have risen to. It sends
+	// frames of that version. Its data directory has been prepared for it, so it may store such data.
+	Version   wire.ClusterVersion
 	Rand      *rand.Rand
 	Counters  Counters
 	Latencies Latencies
@@ -57,7 +60,8 @@ func (e *Env) Send(to wire.NodeID, m wire.Message) { e.Mail = append(e.Mail, Mai
 
 // SendByName sends a message to a node that may be in no cluster, or to [transport.Everyone].
 func (e *Env) SendByName(to string, class transport.Class, m wire.Message) {
-	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: wire.AppendMessage(wire.StartFrame(nil, 0, 0, 0), m)})
+	frame := wire.StartFrame(nil, max(e.Version, wire.Version1), 0, 0, 0)
+	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: wire.AppendMessage(frame, m)})
 }
 
 // Submit queues a disk job.

@@ -60,6 +60,7 @@ type peer struct {
 	presence wire.Presence
 	revision wire.Revision
 	clock    clock
+	versions wire.VersionInfo
 
 	claims    map[wire.Shard]wire.Term
 	have      wire.ClaimsVersion // How far we know its claims.
@@ -208,6 +209,7 @@ func (p *Pulse) Step(from wire.NodeID, beat *wire.Beat) {
 		p.news.Nodes = append(p.news.Nodes, from)
 	}
 	q.serial, q.heardAt, q.presence, q.room, q.revision = beat.Serial, p.env.Now, beat.Presence, beat.Room, beat.Revision
+	q.versions = beat.Versions
 	if q.clock.observe(beat.Wall, p.env.Now) {
 		p.env.Reach(mark.ClockSetBack)
 	}
@@ -272,7 +274,7 @@ func (p *Pulse) Flush() {
 		p.env.Send(q.ID, &wire.Beat{
 			Boot: p.self.boot, Serial: p.serial, Presence: p.self.presence, Room: p.self.room, Wall: p.env.Wall, Revision: p.self.revision,
 			Since: q.confirmed, Until: p.own.version, Claims: p.own.since(q.confirmed),
-			SeenBoot: q.boot, SeenClaims: q.have,
+			SeenBoot: q.boot, SeenClaims: q.have, Versions: p.self.versions,
 		})
 	}
 }

@@ -12,10 +12,6 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// Format is the version of the data folder. It covers every file in it, and the
-// encodings of entries and of the state machines' states.
-const Format = 1
-
 const (
 	identityFile = "identity"
 	manifestFile = "checkpoint"
@@ -42,7 +38,7 @@ func damagedIfMissing(name string, err error) error {
 // Identity is what a data folder says of itself. It is JSON, so that a person or
 // any later release can read the format's number.
 type Identity struct {
-	Format      int           `json:"format"`
+	Format      int           `json:"format"` // The highest cluster version whose entries and states it may hold.
 	Node        string        `json:"node"`
 	Folder      wire.FolderID `json:"folder"`
 	SectorBytes int           `json:"sector_bytes"`
@@ -52,7 +48,8 @@ type Identity struct {
 
 // Code implements [wire.Coder], for the copy in the checkpoint.
 func (id *Identity) Code(c *wire.Codec) {
-	if wire.Count(c, &id.Format); id.Format != Format {
+	wire.Count(c, &id.Format)
+	if id.Format < firstFormat || id.Format > Format {
 		c.Fail("format %d", id.Format)
 	}
 	wire.String(c, &id.Node)
@@ -80,14 +77,20 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 	}
 	var id Identity
 	readable := json.Unmarshal(data, &id) == nil && id.sizesFit()
-	// A later format may give the other fields any shape. If they all fit this one, only the number has decayed.
+	// A later format may give the other fields any shape. If they all fit a known one, only the number has decayed.
 	found := id.Format
-	id.Format = Format
-	switch intact := readable && id.Checksum == id.checksum(); {
+	written := 0
+	for id.Format = firstFormat; readable && id.Format <= Format; id.Format++ {
+		if id.Checksum == id.checksum() {
+			written = id.Format
+		}
+	}
+	id.Format = written
+	switch intact := written != 0; {
 	case found > Format && !intact:
 		return Identity{}, fmt.Errorf("its format %d was %w, and this one reads up to %d; "+
 			"run the newer release, or give --data another folder", found, wire.ErrNewerVersion, Format)
-	case found != Format || !intact:
+	case found != written || !intact:
 		return Identity{}, damaged(identityFile, 0, "it is not as detq wrote it")
 	default:
 		id.Checksum = 0

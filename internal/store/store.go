@@ -5,7 +5,7 @@
 // the shards that changed, which frees the file. Whatever was saved before
 // [Store.Durable] reached its ticket survives a power cut.
 //
-//	identity                       format, node name, sizes; written once
+//	identity                       format, node name, sizes
 //	checkpoint                     which state files count, and where replay starts
 //	wal/0.wal, wal/1.wal           used in turn
 //	state/<n>.state                the shards that changed before checkpoint n
@@ -186,6 +186,7 @@ func (s *Store) Flush() {
 		s.writing, s.markAt = true, 0
 		s.env.Submit(&syncJob{})
 	}
+	s.startRaise()
 	// A checkpoint must match a place in the WAL exactly, so it starts between frames.
 	if s.checkpointing || len(s.pending) > 0 {
 		return
@@ -264,6 +265,8 @@ func (s *Store) finishWrite(done machine.JobDone) {
 		s.writing, s.wanted = false, true
 	case *checkpointJob:
 		s.finishCheckpoint(job)
+	case *raiseJob:
+		s.finishRaise(job)
 	default:
 		panic(fmt.Sprintf("store: got the result of a foreign job %T", job))
 	}

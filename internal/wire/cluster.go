@@ -89,6 +89,8 @@ type Beat struct {
 
 	SeenBoot   Boot // How far the sender knows the receiver's claims.
 	SeenClaims ClaimsVersion
+
+	Versions VersionInfo
 }
 
 // Code implements [Coder].
@@ -104,6 +106,7 @@ func (m *Beat) Code(c *Codec) {
 	Structs(c, &m.Claims)
 	Uint(c, &m.SeenBoot)
 	Uint(c, &m.SeenClaims)
+	codeBeatTrailer(c, &m.Versions)
 }
 
 // A Claim says that a node leads a shard in a term, or with term 0 that it does not.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ var ErrMalformed = errors.New("malformed encoding")
 type Codec struct {
 	buf     []byte
 	reading bool
+	version ClusterVersion
 	err     error
 }
 
@@ -72,6 +74,11 @@ func (c *Codec) Fail(format string, args ...any) {
 	if c.err == nil {
 		c.err = fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
 	}
+	c.buf = nil
+}
+
+func (c *Codec) failWith(err error) {
+	c.err = cmp.Or(c.err, err)
 	c.buf = nil
 }
 

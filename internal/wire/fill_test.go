@@ -33,6 +33,9 @@ func fillValue(t *rapid.T, v reflect.Value) {
 		*p = drawVariant(t, newResult)
 	case *Verb:
 		*p = rapid.SampledFrom([]Verb{Ack, Nack, Extend, Release, Reject}).Draw(t, "verb")
+	case *VersionInfo: // Only release 95f6df8 sends none.
+		fillByKind(t, v)
+		p.Latest = max(p.Latest, Version2)
 	case **pb.Message:
 		*p = drawRaft(t)
 	default:

@@ -7,15 +7,18 @@ import (
 	"fmt"
 )
 
-// Version is the format of frames. It is their first byte.
-const Version = 1
-
 // ErrNewerVersion reports data from a later release.
 var ErrNewerVersion = errors.New("written by a newer detq")
+
+func newerVersion(what string, found uint64) error {
+	return fmt.Errorf("%s %d was %w, and this one reads up to %d; upgrade this node", what, found, ErrNewerVersion, LatestVersion)
+}
 
 // A Frame is all that one node has for another at one moment. The network may
 // lose, repeat and reorder frames.
 type Frame struct {
+	// Version is the first byte. A node sends a version only once it knows that the cluster has risen to it.
+	Version  ClusterVersion
 	Cluster  ClusterID // Zero on a Hello and a Welcome, which go by name alone.
 	From, To NodeID    // Frames travel by name, and a name passes on when a node loses its disk.
 	Messages []Message
@@ -87,17 +90,20 @@ func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T
 }
 
 // StartFrame appends to buf a frame without messages, ready for [AppendMessage].
-func StartFrame(buf []byte, cluster ClusterID, from, to NodeID) []byte {
-	buf = binary.LittleEndian.AppendUint64(append(buf, Version), uint64(cluster))
+func StartFrame(buf []byte, version ClusterVersion, cluster ClusterID, from, to NodeID) []byte {
+	buf = binary.LittleEndian.AppendUint64(append(buf, byte(version)), uint64(cluster))
 	return binary.AppendUvarint(binary.AppendUvarint(buf, uint64(from)), uint64(to))
 }
 
-// AppendMessage adds a message to a frame.
+// AppendMessage adds a message to a frame, in the encoding of the frame's version.
 func AppendMessage(frame []byte, m Message) []byte { return new(Codec).AppendMessage(frame, m) }
 
 // AppendMessage is to [AppendMessage] what [Codec.Encode] is to [Encode].
 func (c *Codec) AppendMessage(frame []byte, m Message) []byte {
-	return c.Encode(binary.AppendUvarint(frame, uint64(m.messageKind())), m)
+	*c = Codec{buf: binary.AppendUvarint(frame, uint64(m.messageKind())), version: ClusterVersion(frame[0])}
+	m.Code(c)
+	frame, c.buf = c.buf, nil
+	return frame
 }
 
 // ParseFrame decodes a frame whole, or not at all.
@@ -146,12 +152,12 @@ func (p *Parser) start(data []byte) (f Frame, err error) {
 	if len(data) == 0 || data[0] == 0 {
 		return f, fmt.Errorf("%w: a frame has no version", ErrMalformed)
 	}
-	if data[0] > Version {
-		return f, fmt.Errorf("frame format %d was %w, and this one reads up to %d; upgrade this node",
-			data[0], ErrNewerVersion, Version)
+	f.Version = ClusterVersion(data[0])
+	if f.Version > LatestVersion {
+		return f, newerVersion("frame format", uint64(f.Version))
 	}
 	c := &p.codec
-	c.buf, c.reading = data[1:], true
+	c.buf, c.reading, c.version = data[1:], true, f.Version
 	Fixed(c, &f.Cluster)
 	Uint(c, &f.From)
 	Uint(c, &f.To)

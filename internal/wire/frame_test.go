@@ -13,7 +13,7 @@ import (
 )
 
 func encodeFrame(f Frame) []byte {
-	data := StartFrame(nil, f.Cluster, f.From, f.To)
+	data := StartFrame(nil, f.Version, f.Cluster, f.From, f.To)
 	for _, m := range f.Messages {
 		data = AppendMessage(data, m)
 	}
@@ -21,7 +21,16 @@ func encodeFrame(f Frame) []byte {
 }
 
 func drawFrame(t *rapid.T, messages ...Message) Frame {
-	return Frame{Cluster: *fill(t, new(ClusterID)), From: *fill(t, new(NodeID)), Messages: messages}
+	return Frame{Version: LatestVersion, Cluster: *fill(t, new(ClusterID)), From: *fill(t, new(NodeID)), Messages: messages}
+}
+
+// drawWhole draws a message that is not whole without its last byte. A beat is whole without its trailer.
+func drawWhole(t *rapid.T) Message {
+	m := drawVariant(t, newMessage)
+	if beat, ok := m.(*Beat); ok {
+		beat.Versions = VersionInfo{}
+	}
+	return m
 }
 
 func TestEveryMessageSurvivesAFrame(t *testing.T) {
@@ -43,7 +52,7 @@ func TestEveryMessageSurvivesAFrame(t *testing.T) {
 func TestAFrameCutInsideAMessageIsRefusedWhole(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		start := encodeFrame(drawFrame(t, drawVariant(t, newMessage)))
-		data := AppendMessage(start, drawVariant(t, newMessage))
+		data := AppendMessage(start, drawWhole(t))
 		for size := len(start) + 1; size < len(data); size++ {
 			if got, err := ParseFrame(data[:size]); !errors.Is(err, ErrMalformed) || got.Messages != nil {
 				t.Fatalf("%d of %d bytes: got %+v, error %v", size, len(data), got, err)
@@ -53,21 +62,21 @@ func TestAFrameCutInsideAMessageIsRefusedWhole(t *testing.T) {
 }
 
 func TestANewerFrameIsRefusedByName(t *testing.T) {
-	data := StartFrame(nil, 1, 1, 2)
+	data := StartFrame(nil, LatestVersion, 1, 1, 2)
 	data[0]++
-	if _, err := ParseFrame(data); !errors.Is(err, ErrNewerVersion) || !strings.Contains(err.Error(), fmt.Sprint("format ", Version+1)) {
+	if _, err := ParseFrame(data); !errors.Is(err, ErrNewerVersion) || !strings.Contains(err.Error(), fmt.Sprint("format ", LatestVersion+1)) {
 		t.Fatalf("got %v", err)
 	}
 }
 
 func TestMalformedFrames(t *testing.T) {
-	call := func(op Op) []byte { return AppendMessage(StartFrame(nil, 1, 1, 2), &Call{Op: op}) }
+	call := func(op Op) []byte { return AppendMessage(StartFrame(nil, LatestVersion, 1, 1, 2), &Call{Op: op}) }
 	one := Records(nil).Append(RawRecord("record"))
 	for name, data := range map[string][]byte{
 		"empty":                  nil,
-		"version zero":           append([]byte{0}, StartFrame(nil, 1, 1, 2)[1:]...),
-		"kind zero":              append(StartFrame(nil, 1, 1, 2), 0),
-		"unknown kind":           append(StartFrame(nil, 1, 1, 2), byte(len(newMessage))),
+		"version zero":           append([]byte{0}, StartFrame(nil, LatestVersion, 1, 1, 2)[1:]...),
+		"kind zero":              append(StartFrame(nil, LatestVersion, 1, 1, 2), 0),
+		"unknown kind":           append(StartFrame(nil, LatestVersion, 1, 1, 2), byte(len(newMessage))),
 		"unknown verb":           call(&Settle{Verb: 200}),
 		"negative count":         call(&Fetch{Max: -1}),
 		"no records":             call(&Publish{}),

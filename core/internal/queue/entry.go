@@ -11,6 +11,7 @@ import (
 // An Entry is the content of one entry of a partition's log. Without commands it
 // only tells the time.
 type Entry struct {
+	Version  wire.ClusterVersion // Of its encoding. Zero stands for version 1.
 	Stamp    wire.Stamp
 	Commands []Command
 }
@@ -20,6 +21,7 @@ type Command interface{ wire.Coder }
 
 // Code implements [wire.Coder].
 func (e *Entry) Code(c *wire.Codec) {
+	wire.CodeVersion(c, &e.Version)
 	wire.Int(c, &e.Stamp)
 	wire.List(c, &e.Commands, codeCommand)
 }
@@ -39,6 +41,7 @@ var newCommand = []func() Command{
 	11: func() Command { return new(Refuse) },
 	12: func() Command { return new(Shed) },
 	13: func() Command { return new(wire.Save) },
+	14: func() Command { return new(Upgrade) },
 }
 
 var commandKinds = func() map[reflect.Type]uint8 {

@@ -39,6 +39,7 @@ func life(f *testing.F) (states, entries [][]byte) {
 		r.step(&wire.Settle{Request: r.newRequest(), Group: g.ID, Verb: wire.Reject, Holds: []wire.Hold{{Offset: 2, Lease: got.Lease.ID}}})
 		r.step(&wire.Settle{Request: r.newRequest(), Group: g.ID, Verb: wire.Nack, For: wire.GroupDefault, Reason: "why", Holds: []wire.Hold{{Offset: 1, Lease: got.Lease.ID}}})
 	}
+	r.upgrade()
 	r.clock = r.clock.Add(2 * time.Minute)
 	r.fetch(1, 10, Hand{Request: r.newRequest(), Max: 10})
 	r.step(&Requeue{Request: r.newRequest(), Group: 3, Returns: []Return{{4, parcel}}})

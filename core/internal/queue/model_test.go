@@ -110,7 +110,7 @@ func (m *model) fetchOne(t *rapid.T) {
 	want := ref.best(hand.Max, m.clock)
 	leased, full := m.fetch(ref.ID, most, hand)
 	got := deliveriesOf(leased)
-	roomy := most == 1000 && m.limits == machine.DefaultLimits()
+	roomy := most == 1000 && m.build == machine.DefaultLimits()
 	if full == wire.HeldFull {
 		m.seen["held full"]++
 	} else if len(got) > len(want) || !slices.Equal(got, want[:len(got)]) || len(got) < len(want) && (roomy || len(got) == 0) {
@@ -270,7 +270,7 @@ func (m *model) snapshot(t *rapid.T) {
 	state := stateOf(m.Queue)
 	m.frozen, m.frozenAs = m.Freeze(), slices.Clone(state)
 	var err error
-	if m.twin, err = Restore(m.limits, state); err != nil {
+	if m.twin, err = Restore(m.build, state); err != nil {
 		t.Fatal(err)
 	}
 	clear(state) // It must have kept none of it.

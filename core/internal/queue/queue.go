@@ -45,8 +45,10 @@ func (Trimmed) effect()  {}
 //
 // Between kept and first are only bodies that a lease, a dead letter or a backup still needs.
 type Queue struct {
-	Marks  mark.Watcher
-	limits machine.Limits
+	Marks mark.Watcher
+
+	rules  wire.ClusterVersion // The version by which it decides. An [Upgrade] raises it.
+	limits Limits
 
 	now               wire.Stamp
 	kept, first, next wire.Offset
@@ -69,8 +71,10 @@ type Queue struct {
 	published uint64 // Since [Queue.TakeActivity]. It is no part of the state.
 }
 
-// New returns an empty queue.
-func New(limits machine.Limits) *Queue { return &Queue{limits: limits, kept: 1, first: 1, next: 1} }
+// New returns an empty queue of version 1. The limits count until an [Upgrade] brings others.
+func New(limits machine.Limits) *Queue {
+	return &Queue{rules: wire.Version1, limits: LimitsOf(limits), kept: 1, first: 1, next: 1}
+}
 
 // Step applies one committed entry and appends the effects it causes to out.
 func (q *Queue) Step(entry *Entry, out []Effect) []Effect {
@@ -90,6 +94,9 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 	switch cmd := cmd.(type) {
 	case *Configure:
 		q.configure(cmd)
+		return out
+	case *Upgrade:
+		q.upgrade(cmd)
 		return out
 	case *wire.Publish:
 		return q.publish(cmd, out)

@@ -17,13 +17,15 @@ type rig struct {
 	clock    wire.Stamp
 	batches  []wire.Batch
 	config   Configure
+	build    machine.Limits      // Those of the node that the queue would run on.
+	encoding wire.ClusterVersion // Of the entries that it proposes.
 	requests uint64
 	sequence wire.Sequence
 	watch    func(entry []byte, effects []Effect) // If set, it sees each step.
 }
 
 func newRig(limits machine.Limits) *rig {
-	return &rig{Queue: New(limits), clock: epoch, config: Configure{Settings: Settings{DedupWindow: 5 * time.Minute, Retain: 24 * time.Hour}}}
+	return &rig{Queue: New(limits), build: limits, clock: epoch, config: Configure{Settings: Settings{DedupWindow: 5 * time.Minute, Retain: 24 * time.Hour}}}
 }
 
 func mustDecode(data []byte) *Entry {
@@ -36,7 +38,7 @@ func mustDecode(data []byte) *Entry {
 
 // step applies an entry, by way of its encoding.
 func (r *rig) step(commands ...Command) []Effect {
-	data := wire.Encode(nil, &Entry{Stamp: r.clock, Commands: commands})
+	data := wire.Encode(nil, &Entry{Version: r.encoding, Stamp: r.clock, Commands: commands})
 	effects := r.Step(mustDecode(data), nil)
 	for _, effect := range effects {
 		if stored, ok := effect.(Stored); ok {
@@ -47,6 +49,12 @@ func (r *rig) step(commands ...Command) []Effect {
 		r.watch(data, effects)
 	}
 	return effects
+}
+
+// upgrade raises the queue to the latest version, as a leader would.
+func (r *rig) upgrade() {
+	r.encoding = wire.LatestVersion
+	r.step(&Upgrade{To: wire.LatestVersion, Limits: LimitsOf(r.build)})
 }
 
 func (r *rig) ask(cmd Command) (result wire.Result) {
@@ -104,7 +112,7 @@ func (r *rig) plan(group wire.GroupID, most int, hands ...Hand) (*Deal, wire.Cau
 	if len(runs) == 0 {
 		return nil, full
 	}
-	return &Deal{Group: group, Budget: r.limits.ReplyBytes, Hands: hands, Facts: r.Facts(group, r.read(runs))}, 0
+	return &Deal{Group: group, Budget: r.build.ReplyBytes, Hands: hands, Facts: r.Facts(group, r.read(runs))}, 0
 }
 
 // fetch deals round after round, until the hand has something or there are no candidates.

@@ -26,7 +26,7 @@ func TestScripts(t *testing.T) {
 				r.clock = epoch.Add(c.duration("at", 0))
 			}
 			out := c.run()
-			restored, err := Restore(r.limits, stateOf(r.Queue))
+			restored, err := Restore(r.build, stateOf(r.Queue))
 			if r.Queue = restored; err != nil {
 				t.Fatal(err)
 			}
@@ -100,12 +100,13 @@ func describe(result wire.Result) string {
 }
 
 func (c command) set() string {
-	l, s := &c.limits, &c.config.Settings
+	l, s := &c.build, &c.config.Settings
 	for name, limit := range map[string]*int{
 		"ids": &l.DedupIDs, "decisions": &l.Decisions, "delayed": &l.Delayed, "outbox": &l.OutboxBytes, "leased": &l.Leased, "held": &l.Held,
 	} {
 		*limit = c.number(name, *limit)
 	}
+	c.limits = LimitsOf(c.build)
 	s.Retain, s.TTL, s.MaxBytes = c.duration("retain", s.Retain), c.duration("ttl", s.TTL), uint64(c.number("max-bytes", int(s.MaxBytes)))
 	if c.HasArg("order") {
 		c.config.Groups = []GroupConfig{{

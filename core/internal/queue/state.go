@@ -21,9 +21,11 @@ func (q *Queue) Freeze() func() [][]byte {
 	for i, g := range q.groups {
 		groups[i], items = &group{progress: progress{open: *g.open.Copy(), parking: *g.parking.Copy()}}, items+g.open.Len()
 	}
+	version := q.rules
 	return func() [][]byte {
 		const itemBytes = 20
 		tables := wire.Writer(make([]byte, 0, itemBytes*items))
+		tables.SetVersion(version)
 		codeTables(tables, &delays, groups)
 		return slices.Concat([][]byte{head.Buffer(), tables.Buffer()}, memos)
 	}
@@ -44,7 +46,11 @@ func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 }
 
 func (q *Queue) code(c *wire.Codec) {
+	wire.CodeVersion(c, &q.rules)
 	wire.Int(c, &q.now)
+	if c.Since(wire.Version2) {
+		q.limits.Code(c)
+	}
 	for _, offset := range [...]*wire.Offset{&q.kept, &q.first, &q.next, &q.special} {
 		wire.Uint(c, offset)
 	}

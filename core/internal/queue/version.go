@@ -1,0 +1,63 @@
+package queue
+
+import (
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Upgrade makes a queue decide by the rules of a later version, from this command on.
+type Upgrade struct {
+	To     wire.ClusterVersion
+	Limits Limits
+}
+
+// Code implements [wire.Coder].
+func (m *Upgrade) Code(c *wire.Codec) {
+	wire.Uint(c, &m.To)
+	if c.Reading() && (m.To < wire.Version2 || m.To > c.Version()) {
+		c.Fail("an entry of version %d upgrades to %d", c.Version(), m.To)
+	}
+	m.Limits.Code(c)
+}
+
+// Limits are those of [machine.Limits] that shape a queue's state. At version 1 each replica takes
+// them from its own build. From version 2 on they are in the log, so builds need not agree on them.
+type Limits struct {
+	DedupIDs    int
+	Decisions   int
+	Delayed     int
+	OutboxBytes int
+	Spans       int
+	Leased      int
+	Held        int
+}
+
+// LimitsOf returns the limits that a node would give a queue.
+func LimitsOf(l machine.Limits) Limits {
+	return Limits{
+		DedupIDs: l.DedupIDs, Decisions: l.Decisions, Delayed: l.Delayed, OutboxBytes: l.OutboxBytes,
+		Spans: l.Spans, Leased: l.Leased, Held: l.Held,
+	}
+}
+
+// Code implements [wire.Coder].
+func (l *Limits) Code(c *wire.Codec) {
+	for _, limit := range [...]*int{&l.DedupIDs, &l.Decisions, &l.Delayed, &l.OutboxBytes, &l.Spans, &l.Leased, &l.Held} {
+		wire.Count(c, limit)
+		if c.Reading() && *limit == 0 {
+			c.Fail("a limit is zero")
+		}
+	}
+}
+
+// ClusterVersion returns the version by whose rules the queue decides.
+func (q *Queue) ClusterVersion() wire.ClusterVersion { return q.rules }
+
+// upgrade is where a queue's state is migrated. A leader that was not sure of its first may propose a second.
+func (q *Queue) upgrade(cmd *Upgrade) {
+	if cmd.To <= q.rules {
+		return
+	}
+	q.rules = cmd.To
+	q.limits = cmd.Limits
+}

@@ -1,0 +1,63 @@
+package node
+
+import (
+	"log/slog"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// A cluster's version rises in three steps.
+//
+//  1. A node that sees every member willing marks its data directory with the new format.
+//     From then on the old release refuses that directory.
+//  2. When every member says that it has, the node manager logs the new version.
+//  3. A node that learns of that sends frames of the new version, and its leaders log it in their partitions.
+//
+// So no node ever stores what a release that can still open its directory would misread.
+
+// tickVersion takes the first step.
+func (n *Node) tickVersion() {
+	// A node whose catalogue is behind may not know of a member that runs the old release.
+	if n.store.Format() < wire.LatestVersion && n.pulse.AllWilling(wire.LatestVersion) && !n.meta.Behind() {
+		n.store.RaiseFormat(wire.LatestVersion)
+	}
+}
+
+// followVersion keeps the node up with its catalogue, and its peers up with its data directory.
+func (n *Node) followVersion() {
+	n.adopt(n.meta.Catalog().ClusterVersion())
+	n.build.Prepared = n.store.Format()
+	n.pulse.SetVersions(n.build)
+}
+
+// learnVersion takes the version of the frame that a hello came in, if a member of this node's cluster has sent it.
+// That is how a node that joins, or that was no member when the version rose, comes to know of it.
+func (n *Node) learnVersion(hello *wire.Hello, version wire.ClusterVersion) {
+	ours := n.founder.Joining()
+	if n.member() {
+		ours = hello.Cluster == n.Catalog().Cluster
+	}
+	if ours && hello.Revision > 0 {
+		n.adopt(version)
+	}
+}
+
+// adopt takes proof that the cluster has risen to a version. It reports whether the node may
+// store data of that version yet. If not, it begins to prepare, and the caller drops what it has.
+func (n *Node) adopt(version wire.ClusterVersion) bool {
+	if version <= n.env.Version {
+		return true
+	}
+	if version > n.store.Format() {
+		n.store.RaiseFormat(version)
+		return false
+	}
+	n.env.Version = version
+	if n.member() { // Otherwise it has only read its own catalogue, or is about to join.
+		n.env.Notef(slog.LevelInfo, "cluster_version", "the cluster has risen to version %d", version)
+	}
+	if n.build.Holds {
+		n.env.Notef(slog.LevelWarn, "hold_too_late", "--hold-version has no effect: the cluster has risen to version %d, and never goes back", version)
+	}
+	return true
+}

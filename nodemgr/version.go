@@ -1,0 +1,33 @@
+package nodemgr
+
+import (
+	"slices"
+	"time"
+
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
+)
+
+// firstRiseTime bounds how long a new cluster's first commands wait for its version to rise.
+const firstRiseTime = 1500 * time.Millisecond
+
+// canRaise reports whether the cluster's version is behind, and every member has prepared for the latest.
+//
+// The entry that raises it is a reshape, so it counts only if the members are still the same when
+// it is applied. No release that would misread the entry can run on a prepared data directory.
+func (m *Manager) canRaise() bool {
+	cat := m.state.catalog
+	return cat.ClusterVersion() < wire.LatestVersion && !slices.ContainsFunc(cat.Members, func(member catalog.Member) bool {
+		return member.Present() && !m.pulse.Prepared(member.ID, wire.LatestVersion)
+	})
+}
+
+// awaitsFirstRise reports whether commands should wait. Every cluster is founded at version 1,
+// and most rise a moment later. Their first topics should not spend that moment under its rules.
+func (m *Manager) awaitsFirstRise() bool {
+	cat := m.state.catalog
+	if cat.LastTopic > 0 || cat.ClusterVersion() == wire.LatestVersion || m.env.Now.Sub(m.leading.since) >= firstRiseTime {
+		return false
+	}
+	return !slices.ContainsFunc(cat.Members, func(member catalog.Member) bool { return m.pulse.Objects(member.ID, wire.LatestVersion) })
+}
