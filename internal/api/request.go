@@ -50,6 +50,8 @@ type Fetch struct {
 	Consumer  string   `json:"consumer,omitempty"`
 	// Cancel ends the wait of the fetch with the same request id, and fetches nothing.
 	Cancel bool `json:"cancel,omitempty"`
+	// Visibility makes the lease behave as a visibility timeout of SQS does. See [wire.Fetch].
+	Visibility bool `json:"-"`
 }
 
 // Settle applies a verb to deliveries.
