@@ -45,7 +45,7 @@ class Boto3(unittest.TestCase):
         queue = create("ordered.fifo", FifoQueue="true", ContentBasedDeduplication="true")
         entries = [{"Id": str(n), "MessageBody": str(n), "MessageGroupId": "g"} for n in range(9)]
         for _ in range(2):
-            sent = sqs.send_message_batch(QueueUrl=queue, Entries=entries + [{"Id": "bad", "MessageBody": "no group"}])
+            sent = sqs.send_message_batch(QueueUrl=queue, Entries=entries + [{"Id": "bad", "MessageBody": "late", "MessageGroupId": "g", "DelaySeconds": 1}])
             self.assertEqual((len(sent["Successful"]), [f["Id"] for f in sent["Failed"]]), (9, ["bad"]))
         got = receive(queue)
         self.assertEqual([m["Body"] for m in got], [e["MessageBody"] for e in entries])
@@ -58,6 +58,7 @@ class Boto3(unittest.TestCase):
         self.assertEqual(sqs.list_dead_letter_source_queues(QueueUrl=dead)["queueUrls"], [queue])
         sqs.send_message(QueueUrl=queue, MessageBody="poison")
         receive(queue, VisibilityTimeout=0)
+        self.assertEqual(receive(queue, WaitTimeSeconds=0), [])
         self.assertEqual([m["Body"] for m in receive(dead)], ["poison"])
 
     def test_a_queue_from_creation_to_deletion(self):

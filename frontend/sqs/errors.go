@@ -27,7 +27,6 @@ var (
 
 	idsNotDistinct, batchTooLong, emptyBatch = older("BatchEntryIdsNotDistinct"), older("BatchRequestTooLong"), older("EmptyBatchRequest")
 	invalidEntryID, tooManyEntries           = older("InvalidBatchEntryId"), older("TooManyEntriesInBatchRequest")
-	notInflight, unsupported                 = older("MessageNotInflight"), older("UnsupportedOperation")
 
 	invalidAttributeName  = plain("InvalidAttributeName", http.StatusBadRequest)
 	invalidAttributeValue = plain("InvalidAttributeValue", http.StatusBadRequest)
@@ -37,6 +36,7 @@ var (
 	overLimit             = plain("OverLimit", http.StatusForbidden)
 
 	invalidAction, missingAction = plain("InvalidAction", http.StatusBadRequest), plain("MissingAction", http.StatusBadRequest)
+	unknownOperation             = plain("UnknownOperationException", http.StatusNotFound)
 	malformedQuery               = plain("MalformedQueryString", http.StatusBadRequest)
 	malformedJSON                = plain("SerializationException", http.StatusBadRequest)
 	missingToken, unknownToken   = plain("MissingAuthenticationToken", http.StatusForbidden), plain("InvalidClientTokenId", http.StatusForbidden)

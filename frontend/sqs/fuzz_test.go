@@ -55,6 +55,7 @@ func wellFormed(text string) bool {
 func FuzzAttributesSurviveAsHeaders(f *testing.F) {
 	f.Add("a", "String", "v")
 	f.Add("Sqs-Attribute-a", "Binary.x base64", "\xff")
+	f.Add("größe", "Number", "1")
 	f.Add("nats-ttl", "String.a&b=c", "\r\n")
 	f.Fuzz(func(t *testing.T, name, kind, value string) {
 		for got, a := range attributesOf(map[string][]string{name: {value}, typesHeader: {name + "=" + kind}}) {

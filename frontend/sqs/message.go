@@ -26,7 +26,8 @@ const (
 	// With base64Mark after it, the value is base64: a Binary always, and text that a header cannot hold.
 	typesHeader = "Sqs-Types"
 	base64Mark  = " base64"
-	// escapePrefix goes before a name that would mean something to NATS, to detq or to this edge.
+	// escapePrefix goes before a name that would mean something to NATS, to detq or to this edge, or that is
+	// not ASCII, as a header's name must be. The name after it is percent-encoded.
 	escapePrefix = "Sqs-Attribute-"
 	idHeader     = "Sqs-Message-Id"
 	traceHeader  = "Sqs-Trace-Header"
@@ -36,7 +37,7 @@ const (
 	traceAttribute    = "AWSTraceHeader"
 )
 
-const maxAttributes, maxNameBytes = 10, 256
+const maxAttributes, maxNameLength = 10, 256
 
 type attribute struct {
 	DataType    string
@@ -52,7 +53,7 @@ func carries(s string) bool {
 }
 
 var (
-	attributeName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
+	attributeName = regexp.MustCompile(`^[\pL\pM\p{Nd}_-]+(\.[\pL\pM\p{Nd}_-]+)*$`)
 	number        = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$`)
 )
 
@@ -74,9 +75,9 @@ func (a attribute) value() []byte {
 
 func (a attribute) check(name string) *failure {
 	switch family := a.family(); {
-	case len(name) > maxNameBytes || !attributeName.MatchString(name) || hasPrefix(name, "AWS.", "Amazon."):
-		return invalidValue.f("%s cannot name an attribute; use 1 to %d of A-Z a-z 0-9 _ -, with single dots inside, and not AWS. or Amazon. first", api.Quote(name), maxNameBytes)
-	case family != "String" && family != "Number" && family != "Binary" || len(a.DataType) > maxNameBytes || !carries(a.DataType):
+	case utf8.RuneCountInString(name) > maxNameLength || !attributeName.MatchString(name) || hasPrefix(name, "AWS.", "Amazon."):
+		return invalidValue.f("%s cannot name an attribute; use 1 to %d letters, digits, _ and -, with single dots inside, and not AWS. or Amazon. first", api.Quote(name), maxNameLength)
+	case family != "String" && family != "Number" && family != "Binary" || len(a.DataType) > maxNameLength || !carries(a.DataType):
 		return invalidValue.f("the attribute %s has the type %s; give String, Number or Binary, with a dot and a label if you like", name, api.Quote(a.DataType))
 	case len(a.value()) == 0 || len(a.value()) != len(a.StringValue)+len(a.BinaryValue):
 		return invalidValue.f("the attribute %s must contain a non-empty value of type %s, and no other", name, family)
@@ -132,8 +133,8 @@ func (as attributes) headers() (headers []wire.Header) {
 		if kind != "String" {
 			types.Set(name, kind)
 		}
-		if hasPrefix(name, "Detq-", "Nats-", ownPrefix) {
-			h.Name = escapePrefix + name
+		if encoded := url.PathEscape(name); encoded != name || hasPrefix(name, "Detq-", "Nats-", ownPrefix) {
+			h.Name = escapePrefix + encoded
 		}
 		headers = append(headers, h)
 	}
@@ -151,6 +152,9 @@ func attributesOf(headers map[string][]string) attributes {
 		name, escaped := strings.CutPrefix(header, escapePrefix)
 		if !escaped && (hasPrefix(name, "Detq-") || name == typesHeader || name == idHeader || name == traceHeader) {
 			continue
+		}
+		if escaped {
+			name, _ = url.PathUnescape(name) // A malformed name becomes empty, and is left out below.
 		}
 		value := strings.Join(values, ", ")
 		kind, encoded := strings.CutSuffix(cmp.Or(types.Get(name), "String"), base64Mark)

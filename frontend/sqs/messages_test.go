@@ -3,6 +3,7 @@ package sqs_test
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,10 @@ func typed(kind, value string) types.MessageAttributeValue {
 	return types.MessageAttributeValue{DataType: &kind, StringValue: &value}
 }
 
+func tracedAs(header string) map[string]types.MessageSystemAttributeValue {
+	return map[string]types.MessageSystemAttributeValue{"AWSTraceHeader": {DataType: new("String"), StringValue: &header}}
+}
+
 func TestAttributesAndTheirDigests(t *testing.T) {
 	r := start(t)
 	q := r.create("jobs")
@@ -38,7 +43,7 @@ func TestAttributesAndTheirDigests(t *testing.T) {
 	}
 	sent := ok(r.SendMessage(r.ctx, &sqs.SendMessageInput{
 		QueueUrl: q, MessageBody: new("a\r\n<&>😀\uFFFD"), MessageAttributes: all,
-		MessageSystemAttributes: map[string]types.MessageSystemAttributeValue{"AWSTraceHeader": {DataType: new("String"), StringValue: new("Root=1")}},
+		MessageSystemAttributes: tracedAs("Root=1"),
 	}))
 	first := r.expect(q, "a\r\n<&>😀\uFFFD")[0]
 	same(r, first.MessageAttributes, all)
@@ -75,6 +80,9 @@ func TestBadMessagesAreRefused(t *testing.T) {
 			{QueueUrl: q, MessageBody: m, MessageAttributes: values{"a": typed("Number", "one")}},
 			{QueueUrl: q, MessageBody: m, MessageAttributes: values{"a": typed("Float", "1")}},
 			{QueueUrl: q, MessageBody: m, MessageAttributes: values{"AWS.a": typed("String", "v")}},
+			{QueueUrl: q, MessageBody: m, MessageAttributes: values{"a§": typed("String", "v")}},
+			{QueueUrl: q, MessageBody: m, MessageAttributes: values{strings.Repeat("é", 257): typed("String", "v")}},
+			{QueueUrl: q, MessageBody: m, MessageSystemAttributes: tracedAs("Root=1\r\nDetq-Key: k")},
 			{QueueUrl: q, MessageBody: m, MessageAttributes: eleven},
 			{QueueUrl: q, MessageBody: new(strings.Repeat("x", 1<<20)), MessageAttributes: values{"a": typed("String", "v")}},
 			{QueueUrl: q, MessageBody: m, DelaySeconds: 901},
@@ -147,7 +155,6 @@ func TestFIFOHoldsAGroupUntilAllItsMessagesAreBack(t *testing.T) {
 	r.check(r.show(q, got[0]))
 	r.expect(q, "")
 	r.fails("InvalidParameterValue", r.remove(q, got[0]))
-	r.fails("MessageNotInflight", r.show(q, got[0]))
 	r.check(r.remove(q, got[1]))
 	r.check(r.remove(q, got[1]))
 	r.expect(q, "a c")
@@ -278,4 +285,51 @@ func TestOneQueueTwoDoors(t *testing.T) {
 	}))
 	d := ok(sdk.Fetch(r.ctx, "jobs.fifo", "sqs", client.FetchOptions{}))[0]
 	same(r, fmt.Sprintf("%s %s %s %v", d.Body, d.Key, d.ID, d.Headers), "from SQS k id map[Colour:[blue] Raw:[/w==] Sqs-Types:[Raw=Binary+base64]]")
+}
+
+func TestAnAttributesNameMayHaveAnyLetters(t *testing.T) {
+	r := start(t)
+	q, sdk := r.create("jobs"), r.sdk()
+	all := values{"größe.1": typed("Number", "1"), strings.Repeat("é", 256): typed("String", "v")}
+	for range 2 {
+		ok(r.SendMessage(r.ctx, &sqs.SendMessageInput{QueueUrl: q, MessageBody: new("a"), MessageAttributes: all}))
+	}
+	native := ok(sdk.Fetch(r.ctx, "jobs", "sqs", client.FetchOptions{Max: 1}))[0]
+	same(r, native.Headers["Sqs-Attribute-gr%C3%B6%C3%9Fe.1"], []string{"1"})
+	same(r, r.expect(q, "a")[0].MessageAttributes, all)
+}
+
+func TestARequestsTraceHeaderGoesWithItsMessages(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs")
+	traced := func(request *http.Request, trace string) *http.Request {
+		request.Header.Set("X-Amzn-Trace-Id", trace)
+		return request
+	}
+	r.answers(traced(r.json("SendMessage", `{"QueueUrl":"jobs","MessageBody":"a"}`), "Root=1"), "200 OK", "!MD5OfMessageSystemAttributes")
+	r.answers(traced(r.json("SendMessageBatch", `{"QueueUrl":"jobs","Entries":[{"Id":"b","MessageBody":"b"},
+		{"Id":"c","MessageBody":"c","MessageSystemAttributes":{"AWSTraceHeader":{"DataType":"String","StringValue":"Root=own"}}}]}`), "Root=2"), "200 OK")
+	r.answers(traced(r.form("/jobs", "Action=SendMessage&MessageBody=d"), "\xff"), "200 OK")
+	var traces []string
+	for _, m := range r.expect(q, "a b c d") {
+		traces = append(traces, m.Attributes["AWSTraceHeader"])
+	}
+	same(r, traces, []string{"Root=1", "Root=2", "Root=own", ""})
+}
+
+func TestAFIFOBatchFailsWholeIfAnEntryLacksItsGroupOrID(t *testing.T) {
+	r := start(t)
+	q, m := r.create("jobs.fifo"), new("m")
+	good := types.SendMessageBatchRequestEntry{Id: new("good"), MessageBody: m, MessageGroupId: m, MessageDeduplicationId: m}
+	for _, bad := range []types.SendMessageBatchRequestEntry{{Id: m, MessageBody: m, MessageGroupId: m}, {Id: m, MessageBody: m, MessageDeduplicationId: m}} {
+		r.fails("InvalidParameterValue", errOf(r.SendMessageBatch(r.ctx, &sqs.SendMessageBatchInput{QueueUrl: q, Entries: []types.SendMessageBatchRequestEntry{good, bad}})))
+	}
+	r.expect(q, "")
+}
+
+func TestAFIFOReplyKeepsEachGroupTogether(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs.fifo")
+	r.sendInGroups(q, "b1 a1 b2 a2 b3")
+	r.expect(q, "b1 b2 b3 a1 a2")
 }

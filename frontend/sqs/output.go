@@ -23,7 +23,7 @@ type result struct {
 	sent
 	Messages   []message     `json:",omitempty" xml:"Message"`
 	Successful []success     `json:",omitzero"`
-	Failed     []entryFailed `json:",omitzero" xml:"BatchResultErrorEntry"`
+	Failed     []entryFailed `json:",omitempty" xml:"BatchResultErrorEntry"`
 
 	TaskHandle                       string  `json:",omitempty" xml:",omitempty"`
 	ApproximateNumberOfMessagesMoved *uint64 `json:",omitempty"`
@@ -95,10 +95,30 @@ func (m attributes) MarshalXML(e *xml.Encoder, start xml.StartElement) error {
 	})
 }
 
+// A format is how a reply is written. Its value is the Content-Type.
+type format string
+
+const (
+	jsonProtocol format = "application/x-amz-json-1.0"
+	queryXML     format = "text/xml"
+	queryJSON    format = "application/json"
+)
+
+func formatFor(r *http.Request) format {
+	switch {
+	case r.Header.Get(targetHeader) != "":
+		return jsonProtocol
+	case prefersJSON(r):
+		return queryJSON
+	default:
+		return queryXML
+	}
+}
+
 // A reply answers in the protocol of its request.
 type reply struct {
 	w          http.ResponseWriter
-	json       bool
+	format     format
 	id, action string
 }
 
@@ -108,18 +128,21 @@ func (r *reply) write(got *result, err *failure) {
 	status, h := http.StatusOK, r.w.Header()
 	var body []byte
 	switch {
+	case err != nil && err.kind == unknownOperation: // Amazon's service sends this bare element, whatever the request accepts.
+		r.format = queryXML
+		status, body = err.status, []byte("<"+err.code+"/>")
 	case err != nil:
 		status, body = err.status, r.spellFailure(err)
-	case !r.json:
+	case r.format == queryXML:
 		body = r.spellXML(got)
+	case r.format == queryJSON:
+		body = r.spellQueryJSON(got)
 	case got == nil:
 		body = []byte("{}")
 	default:
 		body = api.MustMarshal(got)
 	}
-	if h.Set("Content-Type", "text/xml"); r.json {
-		h.Set("Content-Type", "application/x-amz-json-1.0")
-	}
+	h.Set("Content-Type", string(r.format))
 	h.Set("X-Amzn-Requestid", r.id)
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Content-Length", strconv.Itoa(len(body)))
@@ -157,15 +180,18 @@ func (r *reply) spellXML(got *result) []byte {
 
 func (r *reply) spellFailure(err *failure) []byte {
 	fault := map[bool]string{true: "Sender", false: "Receiver"}[err.sendersFault()]
-	if r.json {
+	if r.format == jsonProtocol {
 		r.w.Header().Set("X-Amzn-Query-Error", err.code+";"+fault)
 		return api.MustMarshal(map[string]string{"__type": "com.amazonaws.sqs#" + err.shape, "message": err.message})
 	}
-	return marshalXML(struct {
-		XMLName   xml.Name
-		Type      string `xml:"Error>Type"`
-		Code      string `xml:"Error>Code"`
-		Message   string `xml:"Error>Message"`
-		RequestID string `xml:"RequestId"`
-	}{xml.Name{Space: namespace, Local: "ErrorResponse"}, fault, err.code, err.message, r.id})
+	type detail struct{ Type, Code, Message string }
+	response := struct {
+		XMLName   xml.Name `json:"-"`
+		Error     detail
+		RequestID string `json:"RequestId" xml:"RequestId"`
+	}{xml.Name{Space: namespace, Local: "ErrorResponse"}, detail{fault, err.code, err.message}, r.id}
+	if r.format == queryJSON {
+		return api.MustMarshal(response)
+	}
+	return marshalXML(response)
 }

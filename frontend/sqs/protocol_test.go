@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -15,10 +16,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/detq/detq/client"
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/testcert"
 	"github.com/detq/detq/server"
 )
@@ -85,8 +89,8 @@ func TestTheShapeOfReplies(t *testing.T) {
 	r := startWith(t, server.Config{SQSAccount: "000000000007"})
 	r.answers(r.json("ListQueues", ""), "\n{}")
 	elsewhere := r.json("CreateQueue", `{"QueueName":"jobs"}`)
-	elsewhere.Host = "queues.example:80"
-	r.answers(elsewhere, `{"QueueUrl":"http://queues.example:80/000000000007/jobs"}`)
+	elsewhere.Host = "localhost:80"
+	r.answers(elsewhere, `{"QueueUrl":"http://localhost:80/000000000007/jobs"}`)
 	r.answers(r.json("SetQueueAttributes", `{"QueueUrl":"jobs","Attributes":{"ReceiveMessageWaitTimeSeconds":"20"}}`), "\n{}")
 	r.answers(r.json("ReceiveMessage", `{"QueueUrl":"jobs","WaitTimeSeconds":0}`), "\n{}")
 	r.answers(r.json("SendMessage", `{"QueueUrl":"jobs","MessageBody":"m","DelaySeconds":1}`), "200 OK")
@@ -111,7 +115,7 @@ func TestALongBodyIsRefusedBeforeItIsSent(t *testing.T) {
 	r := start(t)
 	conn := ok(new(net.Dialer).DialContext(r.ctx, "tcp", strings.TrimPrefix(r.node.HTTPURL(), "http://")))
 	defer func() { _ = conn.Close() }()
-	ok(io.WriteString(conn, "POST / HTTP/1.1\r\nHost: x\r\nX-Amz-Target: AmazonSQS.SendMessageBatch\r\nContent-Length: 1000000000\r\n\r\n"))
+	ok(io.WriteString(conn, "POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AmazonSQS.SendMessageBatch\r\nContent-Length: 1000000000\r\n\r\n"))
 	if answer := string(ok(io.ReadAll(conn))); !strings.Contains(answer, "BatchRequestTooLong") {
 		t.Errorf("got %s", answer)
 	}
@@ -185,7 +189,7 @@ func TestSignatures(t *testing.T) {
 		age                       time.Duration
 	}{
 		"200 OK": {"sqs", body, "proxy.example", 0}, "signature does not match": {"sqs", body + "x", "proxy.example", 0}, "no proxy changes the Host": {"sqs", body, "other.example", 0},
-		"the service sqs": {"s3", body, "proxy.example", 0}, "RequestExpired": {"sqs", body, "proxy.example", time.Hour}, "correct the clock": {"sqs", body, "proxy.example", -time.Hour},
+		"the service sqs": {"s3", body, "proxy.example", 0}, "403 Forbidden": {"sqs", body, "proxy.example", -time.Hour}, "SignatureDoesNotMatch": {"sqs", body, "proxy.example", time.Hour}, "correct the clock": {"sqs", body, "proxy.example", -time.Hour},
 	} {
 		request := r.form(path, body)
 		request.Host = c.host
@@ -209,4 +213,57 @@ func TestURLsKeepTheSchemeOfAProxyThatEndsTLS(t *testing.T) {
 	r := start(t)
 	r.create("jobs")
 	r.answers(r.request(http.MethodGet, "/?Action=GetQueueUrl&QueueName=jobs", "", "X-Forwarded-Proto", "https"), "<QueueUrl>https://127.0.0.1:")
+}
+
+func TestAnSDKWithASkewedClockCorrectsIt(t *testing.T) {
+	node := &fakeNode{queue: api.Definition{Name: "jobs"}, ahead: time.Hour, secrets: map[access.User]string{"any": "key"}}
+	r := node.start(t)
+	ok(r.ListQueues(r.ctx, &sqs.ListQueuesInput{}, func(o *sqs.Options) {
+		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) { o.MaxBackoff = time.Millisecond })
+	}))
+}
+
+func TestABatchWithoutFailuresListsNone(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs")
+	r.answers(r.json("SendMessageBatch", `{"QueueUrl":"jobs","Entries":[{"Id":"a","MessageBody":"a"}]}`), `"Successful":[{`, "!Failed")
+	entries := fmt.Sprintf(`{"QueueUrl":"jobs","Entries":[{"Id":"a","VisibilityTimeout":60,"ReceiptHandle":%q}]}`, *r.expect(q, "a")[0].ReceiptHandle)
+	for _, action := range []string{"ChangeMessageVisibilityBatch", "DeleteMessageBatch"} {
+		r.answers(r.json(action, entries), `"Successful":[{`, "!Failed")
+	}
+}
+
+func TestAQueuesURLIsNoEndpointForAllQueues(t *testing.T) {
+	r := start(t)
+	r.create("jobs")
+	const q = "/123456789012/jobs"
+	r.answers(r.form(q, "Action=CreateQueue&QueueName=other"), "400 Bad", "<Code>InvalidAction</Code>")
+	r.answers(r.form(q, "Action=ListQueues"), "400 Bad", "<Code>InvalidAction</Code>")
+	r.answers(r.form(q, "Action=GetQueueUrl&QueueName=jobs"), "200 OK")
+	r.answers(r.form("/behind/a-proxy/", "Action=ListQueues"), "200 OK", "!other")
+	for _, accepted := range []string{"*/*", "application/json"} {
+		r.answers(r.request(http.MethodGet, q, "", "Accept", accepted), "404 Not", "text/xml", "<UnknownOperationException/>")
+	}
+}
+
+func TestQueryAnswersInJSONIfThatIsPreferred(t *testing.T) {
+	r := start(t)
+	do := func(query string, wanted ...string) {
+		t.Helper()
+		text := r.answers(r.request(http.MethodGet, "/?QueueUrl=jobs&Action="+query, "", "Accept", "application/json, text/plain, */*"),
+			append(wanted, "Content-Type: application/json", `"RequestId":"`)...)
+		same(r, json.Valid([]byte(text[strings.Index(text, "\n{"):])), true)
+	}
+	do("ListQueues", `{"ListQueuesResponse":{"ListQueuesResult":{"queueUrls":null},"ResponseMetadata":{`)
+	do("CreateQueue&QueueName=jobs&Tag.1.Key=a&Tag.1.Value=b", `"CreateQueueResult":{"QueueUrl":"http`)
+	do("ListQueues", `"ListQueuesResult":{"queueUrls":["http`, "!QueueUrls")
+	do("ListQueueTags", `{"Tags":[{"Key":"a","Value":"b"}]}`)
+	do("GetQueueAttributes&AttributeName.1=DelaySeconds", `"GetQueueAttributesResult":{"Attributes":[{"Name":"DelaySeconds","Value":"0"}]}`)
+	do("ReceiveMessage", `"ReceiveMessageResult":{"messages":null}`)
+	do("SendMessage&MessageBody=m&MessageAttribute.1.Name=n&MessageAttribute.1.Value.DataType=String&MessageAttribute.1.Value.StringValue=v", `{"MessageId":"`)
+	do("ReceiveMessage&MessageAttributeName.1=All&AttributeName.1=ApproximateReceiveCount", `{"messages":[{`, `"Body":"m"`, `!"Messages"`,
+		`"Attributes":[{"Name":"ApproximateReceiveCount","Value":"1"}]`, `"MessageAttributes":[{"Name":"n","Value":{"DataType":"String","StringValue":"v"}}]`)
+	do("DeleteQueue", `{"DeleteQueueResponse":{"ResponseMetadata":{`)
+	do("PurgeQueue", "400 Bad", `{"Error":{"Type":"Sender","Code":"AWS.SimpleQueueService.NonExistentQueue","Message":"`)
+	r.answers(r.request(http.MethodGet, "/?Action=ListQueues", "", "Accept", "text/xml, application/json"), "<ListQueuesResponse")
 }

@@ -18,7 +18,9 @@ type queue struct {
 
 func (q queue) fifo() bool { return strings.HasSuffix(q.Name, ".fifo") }
 
-func (q queue) redrivesTo(dlq string) bool { return q.Group.MaxAttempts > 0 && q.Group.DLQ == dlq }
+func (q queue) redrivesTo(dlq string) bool {
+	return q.Group.MaxAttempts > 0 && q.Group.DLQ == dlq || q.Name == dlq && q.redrivesToItself()
+}
 
 func (c *call) find(name string, fresh bool) (queue, *failure) {
 	if api.CheckTopicName(name) != nil {

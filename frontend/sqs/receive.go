@@ -49,11 +49,23 @@ func (c *call) receive() (*result, *failure) {
 	if err != nil {
 		return nil, err
 	}
+	if q.fifo() {
+		got.Messages = groupByKey(got.Messages)
+	}
 	r := &result{}
 	for i := range got.Messages {
 		r.Messages = append(r.Messages, c.messageOf(q, &got.Messages[i]))
 	}
 	return r, nil
+}
+
+// groupByKey puts each message group's messages together. They keep their order, and so do the groups' first messages.
+func groupByKey(messages []api.Message) []api.Message {
+	first := map[string]int{}
+	for i, m := range slices.Backward(messages) {
+		first[m.Key] = i
+	}
+	return slices.SortedStableFunc(slices.Values(messages), func(a, b api.Message) int { return cmp.Compare(first[a.Key], first[b.Key]) })
 }
 
 // attempt fetches under the client's id. As that may be a repeat, it renews the leases, and leaves out the messages whose lease has ended.
@@ -129,6 +141,8 @@ func (c *call) systemAttributes(q queue, m *api.Message, headers map[string][]st
 	}
 	if topic, _, _, dead := api.OriginIn(m.Headers); dead {
 		all["DeadLetterQueueSourceArn"] = c.arn(topic)
+		earlier, _ := strconv.ParseUint(strings.Join(headers[api.AttemptsHeader], ""), 10, 32) // Without a count, there were none.
+		all["ApproximateReceiveCount"] = strconv.FormatUint(earlier+uint64(m.Attempt), 10)
 	}
 	return all
 }
@@ -153,8 +167,8 @@ func (c *call) settleBatch(verb wire.Verb) (*result, *failure) {
 	return c.batchResult(c.settle(verb, c.Entries))
 }
 
-// settle makes a request of each entry, so that a bad handle fails alone. A visibility of zero is an
-// extension too: a nack would take the later messages of its message group away from their consumer.
+// settle makes a request of each entry, so that a bad handle fails alone. A visibility of zero is an extension
+// too: after a nack the handle could not hide the message again, and a last attempt would become a dead letter at once.
 func (c *call) settle(verb wire.Verb, entries []entry) ([]outcome, *failure) {
 	q, err := c.queue(false)
 	if err != nil {
@@ -167,7 +181,7 @@ func (c *call) settle(verb wire.Verb, entries []entry) ([]outcome, *failure) {
 		o := &outcomes[i]
 		req := &api.Settle{
 			Topic: q.Name, Group: group, Verb: verb, Receipts: []api.Receipt{api.Receipt(e.ReceiptHandle)},
-			Strict: q.fifo() || verb == wire.Extend, RequestID: c.requestID(),
+			Strict: q.fifo() && verb == wire.Ack, RequestID: c.requestID(),
 		}
 		if o.err = required("ReceiptHandle", e.ReceiptHandle != ""); verb == wire.Extend {
 			o.err = cmp.Or(o.err, required("VisibilityTimeout", e.VisibilityTimeout != nil), within("VisibilityTimeout", e.VisibilityTimeout, 0, maxVisibilitySeconds))
@@ -187,8 +201,10 @@ func (q queue) verdict(verb wire.Verb, response api.Response) *failure {
 	switch got, err := expect[*api.Settled](response); {
 	case err != nil:
 		return err.as(api.BadRequest, invalidHandle)
-	case verb == wire.Extend && got.Results[0] != wire.OK.String():
-		return notInflight.f("the message is not in flight under this handle; change its visibility before that ends")
+	case verb == wire.Extend && got.Results[0] == wire.AlreadySettled.String():
+		return invalidValue.f("the message does not exist or is not available for visibility timeout change; it has been deleted, or has left the queue")
+	case verb == wire.Extend: // A handle that has lost its message changes nothing, and Amazon's service calls that a success too.
+		return nil
 	case q.fifo() && got.Results[0] == wire.LeaseLost.String():
 		return invalidValue.f("the receipt handle has expired; delete a message of a FIFO queue before its visibility timeout ends")
 	default:

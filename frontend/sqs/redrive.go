@@ -31,6 +31,8 @@ func parseRedrive(policy string) (target string, count int) {
 // redrivePolicy returns the policy as it was set, unless the group has been changed since, by other means.
 func (c *call) redrivePolicy(q queue) string {
 	switch target, count := parseRedrive(q.Labels["RedrivePolicy"]); {
+	case q.redrivesToItself():
+		return q.Labels["RedrivePolicy"]
 	case q.Group.MaxAttempts == 0:
 		return ""
 	case target == q.Group.DLQ && count == q.Group.MaxAttempts:
@@ -40,13 +42,20 @@ func (c *call) redrivePolicy(q queue) string {
 	}
 }
 
+// redrivesToItself reports whether a queue is its own dead-letter queue. A message that is moved to
+// where it is keeps coming, so the group of such a queue simply has no limit on attempts.
+func (q queue) redrivesToItself() bool {
+	target, _ := parseRedrive(q.Labels["RedrivePolicy"])
+	return q.Group.MaxAttempts == 0 && target == q.Name
+}
+
 func (c *call) applyRedrive(d *draft, policy string) *failure {
 	if d.next.GroupSettings["dlq"], d.next.GroupSettings["max-attempts"] = "", "0"; policy == "" || policy == "{}" {
 		return nil
 	}
 	target, count := parseRedrive(policy)
-	if target == "" || target == d.Name || count < 1 || count > maxReceiveCount {
-		return invalidValue.f("RedrivePolicy must have another queue's ARN as deadLetterTargetArn, and a maxReceiveCount of 1 to %d", maxReceiveCount)
+	if target == "" || count < 1 || count > maxReceiveCount {
+		return invalidValue.f("RedrivePolicy must have a queue's ARN as deadLetterTargetArn, and a maxReceiveCount of 1 to %d", maxReceiveCount)
 	}
 	dlq, err := c.find(target, true)
 	if err != nil && err.kind == noQueue {
@@ -59,6 +68,8 @@ func (c *call) applyRedrive(d *draft, policy string) *failure {
 		return invalidValue.f("a dead-letter queue must be of the same type as its source; give another than %s", target)
 	case allowed.Permission != "allowAll" && !slices.ContainsFunc(allowed.Sources, func(arn string) bool { return nameIn(arn) == d.Name }):
 		return invalidValue.f("the RedriveAllowPolicy of %s does not allow %s; change it first", target, d.Name)
+	case target == d.Name: // See [queue.redrivesToItself].
+		return nil
 	}
 	d.next.GroupSettings["dlq"], d.next.GroupSettings["max-attempts"] = api.SettingValue(target), api.SettingValue(strconv.Itoa(count))
 	return nil
@@ -95,6 +106,23 @@ func taskHandle(source string, id api.TransferID) string {
 	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, handleFormat, id, source))
 }
 
+func parseTaskHandle(handle string) (*api.CancelTransfer, *failure) {
+	if handle == "" {
+		return nil, required("TaskHandle", false)
+	}
+	raw, _ := base64.RawURLEncoding.DecodeString(strings.TrimRight(handle, "=")) // What is left of a bad one fails below.
+	var task api.CancelTransfer
+	_, err := fmt.Sscanf(string(raw), handleFormat, &task.ID, &task.Topic)
+	if err == nil && taskHandle(task.Topic, task.ID) == handle {
+		return &task, nil
+	}
+	var amazons struct{ TaskID, SourceArn string }
+	if json.Unmarshal(raw, &amazons) == nil && amazons.TaskID != "" && amazons.SourceArn != "" {
+		return nil, noResource.f("the handle is from Amazon's service, and there is no such task here; give one from ListMessageMoveTasks")
+	}
+	return nil, invalidValue.f("the TaskHandle is not valid; give one from StartMessageMoveTask or ListMessageMoveTasks, unchanged")
+}
+
 // byARN finds the queue that a parameter of a move task names.
 func (c *call) byARN(parameter, arn string) (queue, *failure) {
 	if nameIn(arn) == "" {
@@ -123,18 +151,17 @@ func (c *call) startTask() (*result, *failure) {
 	}
 	started, err := ask[*api.Transfer](c, request)
 	if err != nil {
-		return nil, err.as(api.ChangeRefused, unsupported)
+		return nil, err
 	}
 	return &result{TaskHandle: taskHandle(source.Name, started.ID)}, nil
 }
 
 func (c *call) cancelTask() (*result, *failure) {
-	var request api.CancelTransfer
-	raw, _ := base64.RawURLEncoding.DecodeString(c.TaskHandle) // What is left of a bad one fails below.
-	if _, err := fmt.Sscanf(string(raw), handleFormat, &request.ID, &request.Topic); err != nil {
-		return nil, cmp.Or(required("TaskHandle", c.TaskHandle != ""), noResource.f("there is no such task; give a handle from ListMessageMoveTasks"))
+	request, err := parseTaskHandle(c.TaskHandle)
+	if err != nil {
+		return nil, err
 	}
-	cancelled, err := ask[*api.Transfer](c, &request)
+	cancelled, err := ask[*api.Transfer](c, request)
 	if err != nil {
 		return nil, err.as(api.ChangeRefused, noResource).as(api.TopicNotFound, noResource).as(api.BadName, noResource)
 	}

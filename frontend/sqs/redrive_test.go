@@ -1,6 +1,7 @@
 package sqs_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"strconv"
 	"strings"
@@ -44,6 +45,7 @@ func TestDeadLettersGoBackToTheirQueues(t *testing.T) {
 			letter := r.expect(dead, "a")[0]
 			same(r, [2]string{*letter.MessageId, letter.Attributes["DeadLetterQueueSourceArn"]}, [2]string{*sent.MessageId, arnOf("one" + suffix)})
 			same(r, len(letter.MessageAttributes), 0)
+			same(r, letter.Attributes["ApproximateReceiveCount"], "3")
 			r.check(r.show(dead, letter))
 			r.send(two, "g", "b", "c")
 			for _, m := range r.expect(two, "b c") {
@@ -73,7 +75,13 @@ func TestAMoveTaskKeepsItsPaceAndCanBeCancelled(t *testing.T) {
 	r.fails("ResourceNotFoundException", errOf(r.StartMessageMoveTask(r.ctx, in)))
 	in.DestinationArn = new(arnOf("to"))
 	cancel := &sqs.CancelMessageMoveTaskInput{TaskHandle: ok(r.StartMessageMoveTask(r.ctx, in)).TaskHandle}
-	r.fails("UnsupportedOperation", errOf(r.StartMessageMoveTask(r.ctx, in)))
+	for handle, code := range (pairs{
+		"foobared": "InvalidParameterValue", *cancel.TaskHandle + "!": "InvalidParameterValue",
+		base64.StdEncoding.EncodeToString([]byte(`{"taskId":"1","sourceArn":"` + arnOf("from") + `"}`)): "ResourceNotFoundException",
+	}) {
+		r.fails(code, errOf(r.CancelMessageMoveTask(r.ctx, &sqs.CancelMessageMoveTaskInput{TaskHandle: &handle})))
+	}
+	r.fails("InvalidParameterValue", errOf(r.StartMessageMoveTask(r.ctx, in)))
 	same(r, r.lastTask("from").TaskHandle, cancel.TaskHandle)
 	r.eventually("a first message", func() bool { return r.lastTask("from").ApproximateNumberOfMessagesMoved > 0 })
 	ok(r.CancelMessageMoveTask(r.ctx, cancel))
@@ -136,4 +144,33 @@ func TestAQueueIsCreatedAgainWithoutALookAtItsDeadLetterQueue(t *testing.T) {
 	for _, other := range []string{policyFor("dead", 6), policyFor("jobs", 5), "{}"} {
 		r.fails("QueueAlreadyExists", errOf(r.CreateQueue(r.ctx, &sqs.CreateQueueInput{QueueName: new("jobs"), Attributes: pairs{"RedrivePolicy": other}})))
 	}
+}
+
+func TestAQueueCanBeItsOwnDeadLetterQueue(t *testing.T) {
+	r := start(t)
+	r.create("dead")
+	q := r.create("jobs", "RedrivePolicy", policyFor("dead", 1))
+	r.check(r.set(q, "RedrivePolicy", policyFor("jobs", 1)))
+	same(r, r.attributes(q)["RedrivePolicy"], policyFor("jobs", 1))
+	same(r, ok(r.ListDeadLetterSourceQueues(r.ctx, &sqs.ListDeadLetterSourceQueuesInput{QueueUrl: q})).QueueUrls, []string{*q})
+	r.send(q, "", "a")
+	for range 3 {
+		r.check(r.show(q, r.expect(q, "a")[0]))
+	}
+	r.check(r.set(q, "RedrivePolicy", ""))
+	same(r, r.attributes(q)["RedrivePolicy"], "")
+}
+
+func TestTheSourcesOfADeadLetterQueueComeInPages(t *testing.T) {
+	r := start(t)
+	dead := r.create("dead")
+	var want, got [][]string
+	for _, name := range []string{"a", "b", "c"} {
+		want = append(want, []string{*r.create(name, "RedrivePolicy", policyFor("dead", 1))})
+	}
+	pages := sqs.NewListDeadLetterSourceQueuesPaginator(r, &sqs.ListDeadLetterSourceQueuesInput{QueueUrl: dead, MaxResults: new(int32(1))})
+	for pages.HasMorePages() {
+		got = append(got, ok(pages.NextPage(r.ctx)).QueueUrls)
+	}
+	same(r, got, want)
 }

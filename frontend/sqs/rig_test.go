@@ -136,6 +136,13 @@ func (r *rig) send(queue *string, group string, bodies ...string) (last *sqs.Sen
 	return last
 }
 
+// sendInGroups sends messages with these bodies, with spaces between. A body's first letter is its group.
+func (r *rig) sendInGroups(queue *string, bodies string) {
+	for body := range strings.FieldsSeq(bodies) {
+		r.send(queue, body[:1], body)
+	}
+}
+
 func (r *rig) receive(queue *string, waitSeconds int32) []types.Message {
 	return ok(r.ReceiveMessage(r.ctx, &sqs.ReceiveMessageInput{
 		QueueUrl: queue, MaxNumberOfMessages: 10, WaitTimeSeconds: waitSeconds,

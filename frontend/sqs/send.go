@@ -3,7 +3,9 @@ package sqs
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -47,7 +49,7 @@ type outcome struct {
 
 // batchResult lets a bad entry fail alone. Trouble in the cluster fails the whole call, since SDKs try only those again.
 func (c *call) batchResult(outcomes []outcome, err *failure) (*result, *failure) {
-	r := &result{Successful: []success{}, Failed: []entryFailed{}}
+	r := &result{Successful: []success{}}
 	for i, o := range outcomes {
 		switch {
 		case o.err == nil:
@@ -62,7 +64,11 @@ func (c *call) batchResult(outcomes []outcome, err *failure) (*result, *failure)
 }
 
 func (c *call) sendMessage() (*result, *failure) {
-	outcomes, err := c.send([]entry{c.entry})
+	q, err := c.queue(false)
+	if err != nil {
+		return nil, err
+	}
+	outcomes, err := c.send(q, []entry{c.entry})
 	if err != nil {
 		return nil, err
 	}
@@ -80,20 +86,25 @@ func (c *call) sendBatch() (*result, *failure) {
 	} else if total > maxMessageBytes {
 		return nil, batchTooLong.f("the batch has %d bytes, and the limit is %d; send fewer messages at once", total, maxMessageBytes)
 	}
-	return c.batchResult(c.send(c.Entries))
-}
-
-func (c *call) send(entries []entry) ([]outcome, *failure) {
 	q, err := c.queue(false)
 	if err != nil {
 		return nil, err
 	}
+	for i, e := range c.Entries {
+		if err := q.checkFIFOParameters(&c.Entries[i]); err != nil { // Unlike other faults of an entry, this fails the whole batch.
+			return nil, invalidValue.f("entry %s: %s; nothing was sent", e.ID, err.message)
+		}
+	}
+	return c.batchResult(c.send(q, c.Entries))
+}
+
+func (c *call) send(q queue, entries []entry) ([]outcome, *failure) {
 	outcomes, bundle := make([]outcome, len(entries)), &api.Bundle{Topic: q.Name}
 	var sending []*outcome
 	for i := range entries {
 		o := &outcomes[i]
 		if o.err = q.checkEntry(&entries[i]); o.err == nil {
-			bundle.Records, sending = append(bundle.Records, q.recordOf(&entries[i], &o.sent)), append(sending, o)
+			bundle.Records, sending = append(bundle.Records, c.recordOf(q, &entries[i], &o.sent)), append(sending, o)
 		}
 	}
 	if len(sending) == 0 {
@@ -135,25 +146,49 @@ func (q queue) checkEntry(e *entry) *failure {
 		return invalidContents.f("the body has characters that SQS does not allow; encode it, for example as base64")
 	case len(e.MessageSystemAttributes) > 1 || len(e.MessageSystemAttributes) == 1 && e.MessageSystemAttributes[traceAttribute].DataType != "String":
 		return invalidValue.f("the only system attribute is %s, of type String", traceAttribute)
+	case strings.ContainsAny(string(e.MessageSystemAttributes[traceAttribute].StringValue), "\r\n"):
+		return invalidValue.f("%s has a line break; give an X-Ray trace header", traceAttribute)
 	case !q.fifo() && e.MessageDeduplicationID != nil:
 		return invalidValue.f("MessageDeduplicationId is only for FIFO queues; leave it out")
 	case !q.fifo():
 		return nil
 	case e.DelaySeconds != nil && *e.DelaySeconds != 0:
 		return invalidValue.f("a FIFO queue takes no DelaySeconds for one message; set it on the queue")
-	case e.MessageGroupID != nil && e.MessageDeduplicationID == nil && q.attribute("ContentBasedDeduplication") != "true":
-		return invalidValue.f("the queue should either have ContentBasedDeduplication enabled, or MessageDeduplicationId provided explicitly")
 	default:
-		return required("MessageGroupId", e.MessageGroupID != nil)
+		return q.checkFIFOParameters(e)
 	}
 }
 
+// checkFIFOParameters fails if a message for a FIFO queue lacks its group, or a way to tell its duplicates.
+func (q queue) checkFIFOParameters(e *entry) *failure {
+	switch {
+	case !q.fifo():
+		return nil
+	case e.MessageGroupID == nil:
+		return required("MessageGroupId", false)
+	case e.MessageDeduplicationID == nil && q.attribute("ContentBasedDeduplication") != "true":
+		return invalidValue.f("the queue should either have ContentBasedDeduplication enabled, or MessageDeduplicationId provided explicitly")
+	default:
+		return nil
+	}
+}
+
+// traceOf returns a request's X-Ray header. Proxies add it too, so one that a message cannot carry is ignored, and fails no send.
+func traceOf(r *http.Request) string {
+	const maxBytes = 4 << 10
+	trace := r.Header.Get("X-Amzn-Trace-Id")
+	if len(trace) > maxBytes || !carries(trace) {
+		return ""
+	}
+	return trace
+}
+
 // recordOf also fills in what is known of the answer before the message is stored.
-func (q queue) recordOf(e *entry, s *sent) wire.Record {
+func (c *call) recordOf(q queue, e *entry, s *sent) wire.Record {
 	r := wire.Record{Key: *cmp.Or(e.MessageGroupID, new("")), Headers: e.MessageAttributes.headers(), Body: []byte(e.MessageBody)}
 	*s = sent{MD5OfMessageBody: md5Of(r.Body), MD5OfMessageAttributes: e.MessageAttributes.digest(), MD5OfMessageSystemAttributes: e.MessageSystemAttributes.digest()}
-	if trace, given := e.MessageSystemAttributes[traceAttribute]; given {
-		r.Headers = append(r.Headers, wire.Header{Name: traceHeader, Value: string(trace.StringValue)})
+	if trace := cmp.Or(string(e.MessageSystemAttributes[traceAttribute].StringValue), c.trace); trace != "" {
+		r.Headers = append(r.Headers, wire.Header{Name: traceHeader, Value: trace})
 	}
 	delay := q.number("DelaySeconds")
 	if q.fifo() {

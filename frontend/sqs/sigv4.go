@@ -93,8 +93,10 @@ func (c *claim) check(r *http.Request, now time.Time) *failure {
 		return incompleteSignature.f("the signature must cover the headers Host and %s", targetHeader)
 	case c.scope[0] != signedAt.Format("20060102") || c.scope[2] != "sqs" || c.scope[3] != "aws4_request":
 		return wrongSignature.f("the credential must be scoped to the day of the request, and the service sqs")
-	case signedAt.Sub(now) > maxSkew || now.Sub(signedAt) > lasts:
-		return requestExpired.f("the request was signed at %s, and this node's time is %s; correct the clock, or sign it again", c.date, now.UTC().Format(timeLayout))
+	case c.presigned && now.Sub(signedAt) > lasts:
+		return requestExpired.f("the URL was signed at %s for %s, and this node's time is %s; sign it again", c.date, lasts, now.UTC().Format(timeLayout))
+	case signedAt.Sub(now) > maxSkew || now.Sub(signedAt) > lasts: // On this code, SDKs take the time from the reply and try again.
+		return wrongSignature.f("the request was signed at %s, and this node's time is %s; correct the clock, or sign it again", c.date, now.UTC().Format(timeLayout))
 	default:
 		return nil
 	}

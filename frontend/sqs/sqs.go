@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -55,6 +56,7 @@ type call struct {
 	region     string // As the client has it, so that ARNs are those which it expects.
 	root       string // Of the queues' URLs.
 	invocation string // What an SDK's retries have in common, if it says.
+	trace      string // The request's X-Ray header, which the messages that it sends inherit.
 }
 
 // An action returns its result, or nil if it has none.
@@ -77,12 +79,13 @@ func (e *edge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline.Add(time.Second)) // Otherwise the server's own hold.
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
-	c := &call{edge: e, ctx: ctx, root: "http://", invocation: r.Header.Get("Amz-Sdk-Invocation-Id")}
+	c := &call{edge: e, ctx: ctx, root: "http://", invocation: r.Header.Get("Amz-Sdk-Invocation-Id"), trace: traceOf(r)}
+	w.Header().Set("Date", e.Now().UTC().Format(http.TimeFormat))     // SDKs correct their clocks by it, so it is the time that signatures are held to.
 	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" { // Anybody may claim it, since it changes only their own reply.
 		c.root = "https://"
 	}
 	c.root += r.Host + "/" + e.Account + "/"
-	out := reply{w: w, json: r.Header.Get(targetHeader) != "", id: newUUID()}
+	out := reply{w: w, format: formatFor(r), id: newUUID()}
 	body := &meter{edge: e, from: r.Body}
 	defer body.release()
 	out.write(c.serve(r, body, &out))
@@ -106,13 +109,24 @@ func (c *call) serve(r *http.Request, from *meter, out *reply) (*result, *failur
 	if c.QueueURL == "" && r.URL.Path != "/" {
 		c.QueueURL = r.URL.Path
 	}
-	if serve := actions[out.action]; serve != nil {
-		return serve(c)
-	} else if out.action == "" {
+	serve := actions[out.action]
+	atQueue := out.format != jsonProtocol && queuePath.MatchString(r.URL.Path) // In JSON the path means nothing.
+	switch {
+	case out.action == "" && atQueue:
+		return nil, &failure{kind: unknownOperation}
+	case out.action == "":
 		return nil, missingAction.f("the request names no action; this is detq's SQS endpoint, and its other routes are /ui, /metrics, /healthz and /readyz")
+	case serve == nil:
+		return nil, invalidAction.f("SQS has no action %s", api.Quote(out.action))
+	case atQueue && (out.action == "CreateQueue" || out.action == "ListQueues"):
+		return nil, invalidAction.f("the action %s is not valid for this endpoint, which is a queue's URL; send it to the path /", out.action)
+	default:
+		return serve(c)
 	}
-	return nil, invalidAction.f("SQS has no action %s", api.Quote(out.action))
 }
+
+// queuePath matches the path of a queue's URL: an account and a name. Other paths may be a proxy's prefix.
+var queuePath = regexp.MustCompile(`/\d{12}/[^/]+/?$`)
 
 // ask makes one request of the node.
 func ask[T api.Response](c *call, request api.Request) (T, *failure) {

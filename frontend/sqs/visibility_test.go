@@ -1,0 +1,68 @@
+package sqs_test
+
+import (
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+)
+
+// inBothTypes runs a test on a standard and on a FIFO queue. The suffix of a queue's name chooses its type.
+func inBothTypes(t *testing.T, test func(r *rig, suffix string)) {
+	t.Helper()
+	t.Parallel()
+	t.Run("standard", func(t *testing.T) { test(start(t), "") })
+	t.Run("FIFO", func(t *testing.T) { test(start(t), ".fifo") })
+}
+
+func (r *rig) hide(queue *string, m types.Message) error {
+	return errOf(r.ChangeMessageVisibility(r.ctx, &sqs.ChangeMessageVisibilityInput{QueueUrl: queue, ReceiptHandle: m.ReceiptHandle, VisibilityTimeout: 3600}))
+}
+
+// awaitInFlight waits until a queue has so many messages in flight.
+func (r *rig) awaitInFlight(queue *string, count string) {
+	r.t.Helper()
+	r.eventually(count+" in flight", func() bool { return r.attributes(queue)["ApproximateNumberOfMessagesNotVisible"] == count })
+}
+
+func TestAChangeOfVisibilityAfterTheTimeoutHidesTheMessageAgain(t *testing.T) {
+	inBothTypes(t, func(r *rig, suffix string) {
+		q := r.create("jobs"+suffix, "VisibilityTimeout", "0")
+		r.send(q, "g", "a")
+		a := r.expect(q, "a")[0]
+		r.awaitInFlight(q, "0")
+		r.check(r.hide(q, a))
+		r.expect(q, "")
+		r.check(r.remove(q, a))
+		r.awaitInFlight(q, "0")
+	})
+}
+
+func TestAnEarlierHandleChangesNothing(t *testing.T) {
+	inBothTypes(t, func(r *rig, suffix string) {
+		q := r.create("jobs"+suffix, "VisibilityTimeout", "3600")
+		r.send(q, "g", "a")
+		earlier := r.expect(q, "a")[0]
+		r.check(r.show(q, earlier))
+		latest := r.expect(q, "a")[0]
+		r.check(r.show(q, earlier))
+		r.expect(q, "")
+		r.check(r.show(q, latest))
+		r.check(r.hide(q, earlier))
+		r.expect(q, "a")
+	})
+}
+
+func TestTheVisibilityOfADeletedMessageCannotBeChanged(t *testing.T) {
+	inBothTypes(t, func(r *rig, suffix string) {
+		q := r.create("jobs" + suffix)
+		r.send(q, "g", "a")
+		a := r.expect(q, "a")[0]
+		r.check(r.remove(q, a))
+		r.fails("InvalidParameterValue", r.hide(q, a))
+		batch := ok(r.ChangeMessageVisibilityBatch(r.ctx, &sqs.ChangeMessageVisibilityBatchInput{
+			QueueUrl: q, Entries: []types.ChangeMessageVisibilityBatchRequestEntry{{Id: new("a"), ReceiptHandle: a.ReceiptHandle, VisibilityTimeout: 1}},
+		}))
+		same(r, *batch.Failed[0].Code, "InvalidParameterValue")
+	})
+}
