@@ -31,6 +31,9 @@ type Config struct {
 	Join           []string // The Cluster addresses of all nodes, or of some that are members. With NATS, their names.
 	ClusterKeyFile string   // Holds a secret that all nodes share.
 
+	// HoldVersion keeps the cluster's version from rising, so that its nodes can go back to the last release.
+	HoldVersion bool
+
 	Zone  string   // Replicas spread over zones.
 	Roles []string // Empty for all.
 

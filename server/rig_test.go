@@ -151,6 +151,14 @@ func (r *rig) get(user, route string) (status int, body string) {
 	return response.StatusCode, string(text)
 }
 
+func (r *rig) awaitReady() {
+	r.t.Helper()
+	eventually(r.t, "/readyz to pass", func() bool {
+		status, _ := r.get("", "/readyz")
+		return status == http.StatusOK
+	})
+}
+
 func ask(t *testing.T, conn *nats.Conn, subject, body string, header ...string) string {
 	t.Helper()
 	msg := &nats.Msg{Subject: "detq." + subject, Data: []byte(body), Header: nats.Header{}}

@@ -23,6 +23,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/osdisk"
 	"github.com/detq/detq/internal/store"
+	"github.com/detq/detq/internal/version"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/node"
 	"github.com/detq/detq/transport"
@@ -100,6 +101,8 @@ func (s *Server) folderError(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, store.ErrUndecodable): // Whatever its cause wraps, the files are sound and must stay.
+		return fmt.Errorf("data folder %s: %w", s.cfg.Data, err)
 	case errors.Is(err, store.ErrDamaged) && len(s.cfg.Join) > 0:
 		return fmt.Errorf("data folder %s: %w. Start the node again; it then sets the files aside and rejoins", s.cfg.Data, err)
 	case errors.Is(err, store.ErrDamaged):
@@ -119,6 +122,7 @@ func (s *Server) openNode() (err error) {
 		return err
 	}
 	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles, Limits: s.cfg.limits}
+	cfg.Release, cfg.HoldVersion = version.Release(), s.cfg.HoldVersion
 	cfg.Users, cfg.Keys = s.credentials.Load().grants, s.credentials.Load().keys
 	_, _ = rand.Read(cfg.Seed[:]) // It never fails.
 	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {

@@ -66,6 +66,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Cluster, "cluster", "", "address for peers; needs --join")
 	f.StringSliceVar(&cfg.Join, "join", nil, "the --cluster addresses of all nodes, or of some members, with commas between; with --nats, their names")
 	f.StringVar(&cfg.ClusterKeyFile, "cluster-key-file", "", "file with a secret that all nodes share")
+	f.BoolVar(&cfg.HoldVersion, "hold-version", false, "keep the cluster's version from rising, so that nodes can go back to the last release")
 	f.StringVar(&cfg.Zone, "zone", "", "label of what may fail together, such as a rack; replicas spread over zones")
 	f.StringSliceVar(&cfg.Roles, "roles", nil, "some of frontend,broker,manager,meta (default: all)")
 	f.StringVar(&cfg.NATS, "nats", "", "URL of a NATS server to use in place of the embedded one")
@@ -85,7 +86,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
 		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate",
-		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account")
+		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account", "hold-version")
 	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
 		_ = f.SetAnnotation(name, config.PathMark, []string{}) // It fails only if there is no such flag.
 	}
