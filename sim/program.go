@@ -182,7 +182,7 @@ func (l *life) Consume(ctx context.Context, cfg session.ConsumerConfig, handle l
 	cfg.Name, cfg.Trouble = l.name, func(*api.Error) {} // The journal has every error.
 	cfg.Done = func(err *api.Error) { done, failure = true, err }
 	cfg.Start = func(job *session.Job) {
-		jobCtx, cancel := context.WithCancel(ctx)
+		jobCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		job.Lost = cancel
 		l.spawn(func() {
 			outcome := l.handle(jobCtx, cfg.Topic, job, handle)
