@@ -6,9 +6,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -17,7 +19,8 @@ import (
 )
 
 // Each folder in testdata/formats was written by a release, and is never changed: every later one must open it.
-// When a format changes, add one with: go test ./cmd/detq -run WriteFixtures -fixtures NAME
+// A format may change until it is released, so it has no folder before then, and the test writes its files afresh.
+// When a format is released, add its folder with: go test ./cmd/detq -run WriteFixtures -fixtures NUMBER
 var fixtureName = flag.String("fixtures", "", "write this version's files to a new folder in testdata/formats")
 
 const fixtureKey = "not a secret: the key of the fixtures"
@@ -76,8 +79,15 @@ func TestWriteFixtures(t *testing.T) {
 	if *fixtureName == "" {
 		t.Skip("only with -fixtures")
 	}
-	dir, data := filepath.Join("testdata", "formats", *fixtureName), t.TempDir()
+	dir := filepath.Join("testdata", "formats", *fixtureName)
 	must(t, os.Mkdir(dir, 0o755))
+	writeFixture(t, dir)
+}
+
+// writeFixture puts a backup and a zipped data folder of this tree's format into dir.
+func writeFixture(t *testing.T, dir string) {
+	t.Helper()
+	data := t.TempDir()
 	l := startLone(t, data, false)
 	l.expect("topic create orders --partitions 2 --retain 3650d")
 	l.expect("group create orders billing --max-attempts 7")
@@ -106,33 +116,45 @@ func TestWriteFixtures(t *testing.T) {
 }
 
 func TestWhatReleasesHaveWrittenOpens(t *testing.T) {
-	dirs, _ := filepath.Glob("testdata/formats/*")
-	current := false
-	for _, dir := range dirs {
-		folder, restored := t.TempDir(), t.TempDir()
-		archive, err := zip.OpenReader(filepath.Join(dir, "folder.zip"))
-		must(t, err)
-		must(t, errors.Join(os.CopyFS(folder, archive), archive.Close()))
-		identity, err := os.ReadFile(filepath.Join(folder, "identity"))
-		current = current || err == nil && strings.Contains(string(identity), fmt.Sprintf(`"format":%d,`, store.Format))
-		offline(t, "restore", filepath.Join(dir, "backup"), "--data", restored)
-		for _, data := range []string{folder, restored} {
-			if out := offline(t, "verify", "--data", data); strings.Contains(out, " 0 segments") {
-				t.Errorf("%s has no segment: %s", dir, out)
+	for format := 1; format <= store.Format; format++ {
+		t.Run(fmt.Sprintf("format %d", format), func(t *testing.T) {
+			dir := filepath.Join("testdata", "formats", strconv.Itoa(format))
+			_, err := os.Stat(dir)
+			if format == store.Format && errors.Is(err, fs.ErrNotExist) {
+				dir = t.TempDir()
+				writeFixture(t, dir)
 			}
-			l := startLone(t, data, true)
-			l.expect("read orders --partition 0 --json", `"key":"k","id":"tried","headers":{"Colour":["red"]}`, `"body":"acked"`)
-			l.expect("topic show orders --json", `"retain":"3650d"`)
-			l.expect("group show orders billing --json", `"max-attempts":7`, `"dead_lettered":1`)
-			l.expect("consume orders billing --count 2 --json", `"offset":3,"attempt":2`, `"key":"s","id":"","headers":{"Colour":["blue"]}`, `"body":"sealed"`)
-			l.expect("read dlq.billing.orders --json", `"Detq-Origin":["orders/billing/0/2"]`)
-			l.sqs("Action=ListQueueTags&QueueUrl=jobs", "<Value>tills</Value>")
-			l.sqs("Action=GetQueueAttributes&QueueUrl=jobs&AttributeName.1=All", "<Value>4321</Value>")
-			l.sqs("Action=ReceiveMessage&QueueUrl=jobs&MessageAttributeName.1=All", "<Body>job</Body>", "<DataType>Number</DataType>")
-			l.expect("pub orders new --partition 0 --json", `"seq":4`)
-		}
+			checkFixture(t, dir, format)
+		})
 	}
-	if !current {
-		t.Errorf("there is no fixture of format %d", store.Format)
+}
+
+// checkFixture opens the data folder and the backup in dir, and wants from each all that [writeFixture] has put in.
+func checkFixture(t *testing.T, dir string, format int) {
+	t.Helper()
+	folder, restored := t.TempDir(), t.TempDir()
+	archive, err := zip.OpenReader(filepath.Join(dir, "folder.zip"))
+	must(t, err)
+	must(t, errors.Join(os.CopyFS(folder, archive), archive.Close()))
+	identity, err := os.ReadFile(filepath.Join(folder, "identity"))
+	must(t, err)
+	if !strings.Contains(string(identity), fmt.Sprintf(`"format":%d,`, format)) {
+		t.Errorf("the data folder in %s is not of format %d: %s", dir, format, identity)
+	}
+	offline(t, "restore", filepath.Join(dir, "backup"), "--data", restored)
+	for _, data := range []string{folder, restored} {
+		if out := offline(t, "verify", "--data", data); strings.Contains(out, " 0 segments") {
+			t.Errorf("%s has no segment: %s", dir, out)
+		}
+		l := startLone(t, data, true)
+		l.expect("read orders --partition 0 --json", `"key":"k","id":"tried","headers":{"Colour":["red"]}`, `"body":"acked"`)
+		l.expect("topic show orders --json", `"retain":"3650d"`)
+		l.expect("group show orders billing --json", `"max-attempts":7`, `"dead_lettered":1`)
+		l.expect("consume orders billing --count 2 --json", `"offset":3,"attempt":2`, `"key":"s","id":"","headers":{"Colour":["blue"]}`, `"body":"sealed"`)
+		l.expect("read dlq.billing.orders --json", `"Detq-Origin":["orders/billing/0/2"]`)
+		l.sqs("Action=ListQueueTags&QueueUrl=jobs", "<Value>tills</Value>")
+		l.sqs("Action=GetQueueAttributes&QueueUrl=jobs&AttributeName.1=All", "<Value>4321</Value>")
+		l.sqs("Action=ReceiveMessage&QueueUrl=jobs&MessageAttributeName.1=All", "<Body>job</Body>", "<DataType>Number</DataType>")
+		l.expect("pub orders new --partition 0 --json", `"seq":4`)
 	}
 }
