@@ -3,6 +3,7 @@ package queue
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 	"testing"
@@ -47,7 +48,9 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 			})
 		}
 	})
-	for _, what := range []string{"parked", "alone", "dead", "stale deal", "held full", "redriven", "trimmed", "ok", "already_settled", "lease_lost"} {
+	for _, what := range []string{
+		"version 1", "version 2", "parked", "alone", "dead", "stale deal", "held full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
+	} {
 		if seen[what] == 0 {
 			t.Errorf("no run had the case %q: %v", what, seen)
 		}
@@ -65,6 +68,10 @@ func newModel(t *rapid.T, seen map[string]int) *model {
 			t.Fatalf("the queue did %+v, and its twin %+v", effects, theirs)
 		}
 	}
+	if oneOf(t, wire.LatestVersion, wire.LatestVersion, wire.Version1) == wire.LatestVersion {
+		m.upgrade()
+	}
+	m.seen[fmt.Sprint("version ", m.rules)]++
 	m.config.TTL, m.config.Retain = oneOf(t, 0, 0, 20*time.Second), oneOf(t, time.Hour, 0, 5*time.Second)
 	for id := range wire.GroupID(oneOf(t, 1, 1, 2)) {
 		cfg := GroupConfig{

@@ -56,6 +56,7 @@ type Queue struct {
 	lastLease         wire.LeaseID
 	version           wire.Revision
 	settings          Settings
+	ttlFrom           wire.Stamp // The topic's TTL counts from no earlier than this. See [Queue.leaveVersion1].
 
 	ids       memo // Hash of a message id to its offset.
 	answers   memo // Request id to its result.
@@ -182,6 +183,9 @@ func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 		q.first, q.timeline, q.delays = q.next, timeline{}, delays{}
 		for _, g := range q.groups {
 			g.reset(q.next)
+		}
+		if !q.purgeKeepsIDs() {
+			q.ids = memo{} // Otherwise a message that is sent again would be a duplicate of nothing.
 		}
 		return purged
 	})

@@ -135,10 +135,18 @@ func (q *Queue) retain() {
 }
 
 func (q *Queue) expiry(span int) wire.Stamp {
-	if q.settings.TTL == 0 || len(q.groups) == 0 {
+	if q.keepsAllWithoutGroups() {
 		return Never
 	}
-	return q.timeline.spans[span].newest.Add(q.settings.TTL)
+	return q.topicExpiry(q.timeline.spans[span].newest)
+}
+
+// topicExpiry returns when the topic's TTL ends for a message that was stored at a time.
+func (q *Queue) topicExpiry(stored wire.Stamp) wire.Stamp {
+	if q.settings.TTL == 0 {
+		return Never
+	}
+	return max(stored, q.ttlFrom).Add(q.settings.TTL)
 }
 
 func (q *Queue) retainDeadline() wire.Stamp {

@@ -15,6 +15,7 @@ const roundSize = 40_000
 
 func newScaleRig() *rig {
 	r := newRig(machine.DefaultLimits())
+	r.upgrade()
 	r.config.Groups = []GroupConfig{{ID: 1, Order: ByKey, Lease: time.Minute, Backoff: []time.Duration{time.Hour}}}
 	r.reconfigure()
 	return r

@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,10 +17,14 @@ import (
 )
 
 // TestScripts plays the stories in testdata. Each has one group. After every command the
-// queue is replaced by its snapshot. To write the results anew, give -rewrite, and read the diff.
+// queue is replaced by its snapshot. It has the latest version, unless the story's name begins with
+// "version1": then it is at version 1 until the command "upgrade". To write the results anew, give -rewrite, and read the diff.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) { //nolint:thelper // It is a subtest.
 		r := newRig(machine.DefaultLimits())
+		if !strings.HasPrefix(filepath.Base(path), "version1") {
+			r.upgrade()
+		}
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string { //nolint:thelper // Likewise.
 			c := command{t, d, r}
 			if d.HasArg("at") {
@@ -76,6 +81,9 @@ func (c command) run() string {
 		return describe(c.ask(&wire.Seek{Request: c.newRequest(), Group: 1, To: hold.Offset}))
 	case c.Cmd == "redrive":
 		return describe(c.ask(&Requeue{Request: c.newRequest(), Group: 1, Returns: []Return{{hold.Offset, wire.Parcel{To: 7}}}}))
+	case c.Cmd == "upgrade":
+		c.upgrade()
+		return ""
 	case c.Cmd == "purge":
 		return describe(c.ask(&wire.Purge{Request: wire.RequestNamed([]byte(c.text("request")))}))
 	}

@@ -58,6 +58,10 @@ func (q *Queue) upgrade(cmd *Upgrade) {
 	if cmd.To <= q.rules {
 		return
 	}
+	from := q.rules
 	q.rules = cmd.To
 	q.limits = cmd.Limits
+	if from == wire.Version1 {
+		q.leaveVersion1()
+	}
 }

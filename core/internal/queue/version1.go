@@ -1,0 +1,23 @@
+package queue
+
+import "github.com/detq/detq/internal/wire"
+
+// This file has all that a queue of version 1 decides otherwise than a later one. Such a queue may
+// have replicas of release 95f6df8, which must reach the same state from the same entries. So these
+// rules are frozen, defects included.
+
+func (q *Queue) atVersion1() bool { return q.rules == wire.Version1 }
+
+// keepsAllWithoutGroups reports whether the topic's TTL is suspended, since the topic has no group.
+func (q *Queue) keepsAllWithoutGroups() bool { return q.atVersion1() && len(q.groups) == 0 }
+
+// purgeKeepsIDs reports whether the ids of purged messages stay in the dedup window.
+func (q *Queue) purgeKeepsIDs() bool { return q.atVersion1() }
+
+// leaveVersion1 migrates the state of a queue whose rules have just been raised.
+func (q *Queue) leaveVersion1() {
+	// Version 1 promised to keep these messages, so the upgrade itself must drop none of them.
+	if len(q.groups) == 0 {
+		q.ttlFrom = q.now
+	}
+}
