@@ -15,7 +15,7 @@ type ClusterInfo struct {
 	Existed       bool       `json:"existed,omitempty"`        // For init: there was nothing to found.
 	EncryptionKey string     `json:"encryption_key,omitempty"` // The id of the master key in use.
 
-	ClusterVersion wire.ClusterVersion `json:"cluster_version"`
+	ClusterVersion wire.ClusterVersion `json:"cluster_version,omitempty"` // Left out by a node that is not yet a member, and by release 95f6df8.
 	// VersionHeldBy says which nodes keep the version from rising to the answering node's latest, and how.
 	VersionHeldBy []string `json:"version_held_by,omitempty"`
 

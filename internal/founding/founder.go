@@ -84,7 +84,7 @@ func NewFounder(cfg FounderConfig) (*Founder, error) {
 	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self, life: wire.Life(cfg.Env.Rand.Uint64())}
 	if image, found := cfg.Store.Adopt(wire.CharterShard, pledgeOwner{f}); found {
 		if err := json.Unmarshal(image.Base.State[0], &f.pledge); err != nil {
-			return nil, fmt.Errorf("%w: the charter: %w", store.ErrDamaged, err)
+			return nil, store.Undecodable("the charter", err)
 		}
 	} else {
 		f.store(pledge{})
