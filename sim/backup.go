@@ -77,11 +77,9 @@ func (w *world) checkBackups(final map[string][][]lin.Message) {
 		p.limits, p.encrypted = w.plan.limits, w.plan.encrypted
 		restored := newWorld(p)
 		restored.rotations, restored.skipped, restored.stale, restored.lead = w.rotations, b.at, true, math.MaxInt64/2 // Old stamps are not its fault.
-		checked, err := backup.Check(bytes.NewReader(b.file), p.limits, func(int64) {})
-		if h := restored.hosts[0]; err == nil {
-			err = checked.Restore(bytes.NewReader(b.file), backup.Target{Disk: h.disk, Node: h.name, Limits: p.limits, Rand: h.dice.Rand}, func(int64) {})
-			h.disk.PowerCut(h.dice.Rand)
-		}
+		h := restored.hosts[0]
+		_, err := backup.Restore(bytes.NewReader(b.file), backup.Target{Disk: h.disk, Node: h.name, Limits: p.limits, Rand: h.dice.Rand}, func(int64) {})
+		h.disk.PowerCut(h.dice.Rand)
 		if err != nil {
 			w.fail("restored", "backup %d cannot be restored: %v", i+1, err)
 			return

@@ -41,7 +41,7 @@ func contents(tb testing.TB) (state, messages, cat []byte) {
 
 func fileOf(state, messages, cat []byte) []byte {
 	var file bytes.Buffer
-	w := newWriter(&file)
+	w := newWriter(&file, wire.Version1)
 	for i, content := range [][]byte{state, messages, cat} {
 		if len(content) > 0 {
 			_ = w.block(stateKind+kind(i), content) // A buffer takes all.
@@ -51,12 +51,13 @@ func fileOf(state, messages, cat []byte) []byte {
 	return file.Bytes()
 }
 
-func checkFile(file []byte) (*Checked, error) {
+func checkFile(file []byte) (Summary, error) {
 	return Check(bytes.NewReader(file), smallLimits(), quiet)
 }
 
-func restoreTo(disk machine.Disk, c *Checked, file []byte) error {
-	return c.Restore(bytes.NewReader(file), Target{disk, "a", smallLimits(), rand.New(rand.NewPCG(1, 2))}, quiet)
+func restoreTo(disk machine.Disk, file []byte) error {
+	_, err := Restore(bytes.NewReader(file), Target{disk, "a", smallLimits(), rand.New(rand.NewPCG(1, 2))}, quiet)
+	return err
 }
 
 func TestEveryCutAndFlipIsRefused(t *testing.T) {
@@ -76,8 +77,13 @@ func TestEveryCutAndFlipIsRefused(t *testing.T) {
 		if _, err := checkFile(file); err == nil {
 			t.Errorf("file %d has passed", i)
 		}
+		disk := simdisk.New(64)
+		err := restoreTo(disk, file)
+		if left, _ := disk.List("."); err == nil || len(left) > 0 {
+			t.Errorf("restoring file %d gives %v, and leaves %q", i, err, left)
+		}
 	}
-	file[len(Magic)]++
+	file[len(Magic)] = byte(wire.LatestVersion + 1)
 	if _, err := checkFile(file); !errors.Is(err, wire.ErrNewerVersion) {
 		t.Errorf("a newer format: got %v", err)
 	}
@@ -86,16 +92,15 @@ func TestEveryCutAndFlipIsRefused(t *testing.T) {
 func TestARestoreThatBreaksOffLeavesNoNode(t *testing.T) {
 	state, _, cat := contents(t)
 	file, random := fileOf(state, nil, cat), rand.New(rand.NewPCG(3, 4))
-	c, _ := checkFile(file)
 	for steps, err := 0, simdisk.ErrDead; err != nil; steps++ {
 		disk := simdisk.New(64)
-		err = restoreTo(disk.DyingAfter(steps), c, file)
+		err = restoreTo(disk.DyingAfter(steps), file)
 		disk.PowerCut(random)
 		if names, _ := disk.List("."); len(names) == 0 {
 			continue
 		}
 		s, refusal := store.Open(&machine.Env{Rand: random}, disk, smallLimits(), "a")
-		again := restoreTo(disk, c, file)
+		again := restoreTo(disk, file)
 		switch {
 		case refusal == nil && (len(s.Shards()) != 4 || again == nil || !strings.Contains(again.Error(), "already holds data")):
 			t.Fatalf("after %d steps a node starts with the shards %v, and another restore gets %v", steps, s.Shards(), again)
@@ -115,8 +120,8 @@ func FuzzRestore(f *testing.F) {
 		if _, err := checkFile(state); err == nil {
 			t.Fatalf("%q passes for a file", state)
 		}
-		if c, err := checkFile(file); err == nil {
-			if err := restoreTo(simdisk.New(64), c, file); err != nil {
+		if _, err := checkFile(file); err == nil {
+			if err := restoreTo(simdisk.New(64), file); err != nil {
 				t.Fatalf("a file that has passed cannot be restored: %v", err)
 			}
 		}

@@ -1,7 +1,7 @@
 // Package backup saves a running cluster to a file, and makes a data folder of one.
 //
 // A backup is a cut: no message that moves between topics is lost or doubled by it. Like a
-// node, the package is pure, so the simulator runs it. Start at [Take], then [Check] and [Restore].
+// node, the package is pure, so the simulator runs it. Start at [Take], then [Restore].
 package backup
 
 import (
@@ -17,10 +17,8 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// Format is the version of the file. It covers the encodings of the states and the records in it.
-const Format = 1
-
 // A file is Magic, the format as a u32, and blocks: all states, then the messages, the catalogue, and the end.
+// The format is the version of the cluster, and covers the encodings of the states and the records.
 //
 //	block: kind u8 | size u32 | checksum of those u32 | content | its checksum u32
 //
@@ -59,6 +57,12 @@ func (b *stateBlock) Code(c *wire.Codec) {
 	wire.Bytes(c, &b.state)
 }
 
+// version returns that of the state's encoding. If the state is malformed, decoding the rest of it says so.
+func (b *stateBlock) version() (v wire.ClusterVersion) {
+	wire.CodeVersion(wire.Reader(b.state), &v)
+	return v
+}
+
 type messagesBlock struct {
 	shard   wire.Shard
 	batches []wire.Batch
@@ -77,9 +81,9 @@ type writer struct {
 	err   error
 }
 
-func newWriter(to io.Writer) *writer {
+func newWriter(to io.Writer, format wire.ClusterVersion) *writer {
 	w := &writer{to: to, sum: sha256.New()}
-	w.write(binary.LittleEndian.AppendUint32([]byte(Magic), Format))
+	w.write(binary.LittleEndian.AppendUint32([]byte(Magic), uint32(format)))
 	return w
 }
 
@@ -120,9 +124,9 @@ func newReader(from io.Reader) (*reader, error) {
 	case err != nil:
 		return nil, err
 	}
-	if format := binary.LittleEndian.Uint32(head[len(Magic):]); format > Format {
+	if format := binary.LittleEndian.Uint32(head[len(Magic):]); format > uint32(wire.LatestVersion) {
 		return nil, fmt.Errorf("its format %d was %w, and this one reads up to %d; restore it with that release, unless its start is damaged",
-			format, wire.ErrNewerVersion, Format)
+			format, wire.ErrNewerVersion, wire.LatestVersion)
 	}
 	return r, nil
 }

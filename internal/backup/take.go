@@ -24,6 +24,9 @@ const (
 // ErrLapsed reports a backup that has lost its grip on a partition.
 var ErrLapsed = errors.New("the backup has lost its hold on the cluster")
 
+// ErrVersionRose reports a backup whose first bytes name a format that no longer fits the cluster.
+var ErrVersionRose = errors.New("the cluster's version has risen during the backup; take it again")
+
 // A Cluster is what a backup is taken of.
 type Cluster interface {
 	// Do sends requests side by side, tries each again while that makes sense, and returns their responses.
@@ -38,6 +41,8 @@ type Summary struct {
 	Partitions int    `json:"partitions"`
 	Messages   uint64 `json:"messages"`
 	Bytes      int64  `json:"bytes"`
+	// Format is the version of the cluster. A release that cannot run that version cannot restore the backup.
+	Format wire.ClusterVersion `json:"format"`
 	// EncryptionKey is the id of the master key that a restored node needs.
 	EncryptionKey string `json:"encryption_key,omitempty"`
 }
@@ -48,6 +53,7 @@ func (s *Summary) describe(cat *catalog.Catalog) {
 			s.Topics, s.Groups, s.Partitions = s.Topics+1, s.Groups+len(t.Groups), s.Partitions+len(t.Placement)
 		}
 	}
+	s.Format = cat.ClusterVersion()
 	if cat.Ring != nil {
 		s.EncryptionKey = string(cat.Ring.Master)
 	}
@@ -66,6 +72,7 @@ type part struct {
 type taker struct {
 	cluster Cluster
 	id      wire.BackupID
+	format  wire.ClusterVersion // The cluster's version when all was frozen.
 	file    *writer
 	parts   []*part
 	renewAt machine.Instant
@@ -75,11 +82,15 @@ type taker struct {
 // each partition's state, thaws them, and then copies the messages. The catalogue comes last, so that it knows all that the
 // states name: a topic made meanwhile is there and empty, and one deleted meanwhile is not there.
 func Take(cluster Cluster, id wire.BackupID, to io.Writer, progress func(done, total uint64)) (Summary, error) {
-	t := &taker{cluster: cluster, id: id, file: newWriter(to), renewAt: cluster.Now().Add(wire.BackupLease / 4)}
+	t := &taker{cluster: cluster, id: id, renewAt: cluster.Now().Add(wire.BackupLease / 4)}
 	defer t.letGo()
 	var s Summary
+	if err := t.freeze(); err != nil {
+		return s, err
+	}
+	t.file = newWriter(to, t.format)
 	for _, phase := range []func() error{
-		t.freeze, t.copyStates,
+		t.copyStates,
 		func() error { return t.tell(t.parts, wire.Thaw) },
 		func() error { return t.copyMessages(progress) },
 	} {
@@ -90,6 +101,10 @@ func Take(cluster Cluster, id wire.BackupID, to io.Writer, progress func(done, t
 	cat, encoded, err := t.catalog()
 	if err != nil {
 		return s, err
+	}
+	// A partition rises only after the catalogue has, so this vouches for the states too.
+	if cat.ClusterVersion() > t.format {
+		return s, ErrVersionRose
 	}
 	for _, p := range t.parts {
 		if !cat.Tombstones.Has(p.shard.Topic()) {
@@ -108,8 +123,12 @@ func (t *taker) freeze() error {
 	known := wire.TopicID(0)
 	for range maxRounds {
 		cat, _, err := t.catalog()
-		if err != nil || cat.LastTopic == known {
+		if err != nil {
 			return err
+		}
+		t.format = cat.ClusterVersion()
+		if cat.LastTopic == known {
+			return nil
 		}
 		before := len(t.parts)
 		for shard := range cat.Layouts() {

@@ -12,6 +12,9 @@ import (
 // restoringDir marks a folder that a [Filler] has not finished.
 const restoringDir = "restoring"
 
+// filled lists what a [Filler] makes at the top of a folder.
+var filled = []string{identityFile, manifestFile, walDir, stateDir, partDir, reserveFile}
+
 var errUnfinished = errors.New("a restore into it was not finished; run detq restore again")
 
 // A Filler lays out a folder that holds something from the start. It does its own disk work, as it goes.
@@ -27,30 +30,54 @@ func NewFiller(env *machine.Env, disk machine.Disk, limits machine.Limits, node 
 	if err != nil {
 		return nil, err
 	}
-	ours := []string{identityFile, manifestFile, walDir, stateDir, partDir, reserveFile}
-	if !slices.Contains(names, restoringDir) && slices.ContainsFunc(names, func(name string) bool { return Owns(name) || slices.Contains(ours, name) }) {
+	if !slices.Contains(names, restoringDir) && slices.ContainsFunc(names, func(name string) bool { return Owns(name) || slices.Contains(filled, name) }) {
 		return nil, errors.New("it already holds data; give --data an empty folder")
 	}
-	err = errors.Join(disk.Mkdir(restoringDir), disk.SyncDir("."))
-	for i := 0; i < len(ours) && err == nil; i++ {
-		err = disk.Remove(ours[i])
+	if err := errors.Join(disk.Mkdir(restoringDir), disk.SyncDir(".")); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	if err := removeFilled(disk); err != nil {
 		return nil, err
 	}
 	s, err := openFolder(env, disk, limits, node)
 	return &Filler{s: s, disk: disk}, err
 }
 
+func removeFilled(disk machine.Disk) error {
+	for _, name := range filled {
+		if err := disk.Remove(name); err != nil {
+			return err
+		}
+	}
+	return disk.SyncDir(".")
+}
+
 // ID returns the folder's id.
 func (f *Filler) ID() wire.FolderID { return f.s.identity.Folder }
 
-// Has reports whether a shard has been put.
-func (f *Filler) Has(id wire.Shard) bool { return f.s.shards[id] != nil }
+// RaiseFormat makes the folder fit for data of a version, durably.
+func (f *Filler) RaiseFormat(to wire.ClusterVersion) error {
+	f.s.RaiseFormat(to)
+	f.s.startRaise()
+	return f.runJobs()
+}
 
 // Put adds a shard, whose messages begin at an offset.
 func (f *Filler) Put(id wire.Shard, base Base, first wire.Offset) {
 	f.s.shards[id] = &shard{owner: &Image{Base: base}, replica: base.Replica, log: newMessageLog(first, nil)}
+	f.s.Touch(id)
+}
+
+// SetBase replaces the state of a shard that has been put, and keeps its messages.
+func (f *Filler) SetBase(id wire.Shard, base Base) {
+	sh := f.s.shards[id]
+	sh.owner, sh.replica = &Image{Base: base}, base.Replica
+	f.s.Touch(id)
+}
+
+// Drop deletes a shard with its messages.
+func (f *Filler) Drop(id wire.Shard) {
+	delete(f.s.shards, id)
 	f.s.Touch(id)
 }
 
@@ -69,6 +96,10 @@ func (f *Filler) Append(id wire.Shard, batches []wire.Batch) error {
 func (f *Filler) checkpoint() error {
 	f.pending = 0
 	f.s.startCheckpoint()
+	return f.runJobs()
+}
+
+func (f *Filler) runJobs() error {
 	for out := &f.s.env.Out; len(out.Jobs) > 0; {
 		job := out.Jobs[0]
 		if out.Jobs = out.Jobs[1:]; job.Lane() != machine.CheckpointLane {
@@ -80,6 +111,14 @@ func (f *Filler) checkpoint() error {
 		f.s.Step(machine.JobDone{Job: job})
 	}
 	return nil
+}
+
+// Abandon removes all that has been written.
+func (f *Filler) Abandon() error {
+	if err := removeFilled(f.disk); err != nil {
+		return err
+	}
+	return f.disk.Remove(restoringDir)
 }
 
 // Finish makes all durable, and the folder fit to run.

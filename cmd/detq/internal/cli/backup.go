@@ -33,7 +33,7 @@ forwards and dead letters wait for its first moments. An earlier backup under th
 is replaced only when the new one is whole. Encrypted messages stay encrypted.`,
 	}, func(cmd *cobra.Command, l *link.Link, args []string) error {
 		var summary backup.Summary
-		err := writeBackup(args[0], func(file io.Writer) (err error) {
+		take := func(file io.Writer) (err error) {
 			var bar *progress
 			defer func() { bar.close() }()
 			summary, err = backup.Take(linked{l, cmd.Context()}, wire.BackupID(rand.Uint64()), file, func(done, total uint64) {
@@ -43,7 +43,11 @@ is replaced only when the new one is whole. Encrypted messages stay encrypted.`,
 				bar.set(int64(done), int(done))
 			})
 			return err
-		})
+		}
+		err := writeBackup(args[0], take)
+		if errors.Is(err, backup.ErrVersionRose) {
+			err = writeBackup(args[0], take)
+		}
 		if err != nil {
 			return fmt.Errorf("no backup was written: %w", err)
 		}
@@ -132,7 +136,7 @@ The node is a new cluster. For more nodes, start it with --cluster and --join, a
 			if refusal := api.CheckName("node", node); refusal != nil {
 				return refusal
 			}
-			var checked *backup.Checked
+			var checked backup.Summary
 			err := readBackup(cmd.Context(), args[0], "checking", func(file io.Reader, progress func(int64)) (err error) {
 				checked, err = backup.Check(file, machine.DefaultLimits(), progress)
 				return err
@@ -140,13 +144,13 @@ The node is a new cluster. For more nodes, start it with --cluster and --join, a
 			if err != nil {
 				return fmt.Errorf("%s: %w. Nothing was written", args[0], err)
 			} else if check {
-				return show(cmd, checked.Summary, func(t *table) { describeBackup(t, "It is whole, with", checked.Summary) })
+				return show(cmd, checked, func(t *table) { describeBackup(t, "It is whole, with", checked) })
 			}
-			if err := restore(cmd.Context(), checked, args[0], data, node); err != nil {
+			if err := restore(cmd.Context(), args[0], data, node); err != nil {
 				return fmt.Errorf("data folder %s: %w", data, err)
 			}
-			return show(cmd, checked.Summary, func(t *table) {
-				describeBackup(t, "Restored", checked.Summary)
+			return show(cmd, checked, func(t *table) {
+				describeBackup(t, "Restored", checked)
 				t.linef("Start it with: detq serve --data %s", data)
 			})
 		},
@@ -158,7 +162,7 @@ The node is a new cluster. For more nodes, start it with --cluster and --join, a
 	return cmd
 }
 
-func restore(ctx context.Context, checked *backup.Checked, path, data, node string) error {
+func restore(ctx context.Context, path, data, node string) error {
 	disk, err := osdisk.Open(data)
 	if err != nil {
 		return err
@@ -166,7 +170,10 @@ func restore(ctx context.Context, checked *backup.Checked, path, data, node stri
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // It never fails.
 	target := backup.Target{Disk: disk, Node: node, Limits: machine.DefaultLimits(), Rand: rand.New(rand.NewChaCha8(seed))}
-	err = readBackup(ctx, path, "restoring", func(file io.Reader, progress func(int64)) error { return checked.Restore(file, target, progress) })
+	err = readBackup(ctx, path, "restoring", func(file io.Reader, progress func(int64)) error {
+		_, err := backup.Restore(file, target, progress)
+		return err
+	})
 	return errors.Join(err, disk.Close())
 }
 
