@@ -93,6 +93,8 @@ func (l *leader) serve(c caller, call *wire.Call) {
 	switch op := call.Op.(type) {
 	case *wire.Publish:
 		l.publish(c, op)
+	case *wire.CloseProducer:
+		l.submit(c, queue.RequestOfClose(op), nil, op)
 	case *wire.Settle:
 		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
 	case *wire.Forward:

@@ -33,6 +33,10 @@ func (f *Frontend) passBatch(r request, req *api.Batch, topic *catalog.Topic) {
 		return
 	}
 	p, err := checkPartition(topic, int(req.Partition))
+	if err == nil && req.Close {
+		f.closeProducer(r, req, topic, response)
+		return
+	}
 	if err == nil {
 		err = f.checkWritable(topic, p)
 	}
@@ -49,5 +53,21 @@ func (f *Frontend) passBatch(r request, req *api.Batch, topic *catalog.Topic) {
 		response.First, response.Exceptions, response.Refusals = published.First, published.Exceptions, f.account(topic, p, published, req.Count)
 		f.confirmed(r, req.Count)
 		f.finish(r, response)
+	}})
+}
+
+// closeProducer passes on a close. At version 1 there is nothing to do, since partitions bound their producers by number.
+func (f *Frontend) closeProducer(r request, req *api.Batch, topic *catalog.Topic, response *api.Batched) {
+	if f.env.Version < wire.Version2 {
+		f.finish(r, response)
+		return
+	}
+	op := &wire.CloseProducer{Producer: req.Producer}
+	f.start(&call{topic: topic, partition: req.Partition, op: always(op), changes: true, deadline: r.deadline, done: func(_ wire.Result, err *api.Error) {
+		if err != nil {
+			f.finish(r, err)
+		} else {
+			f.finish(r, response)
+		}
 	}})
 }

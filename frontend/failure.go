@@ -15,6 +15,9 @@ func (f *Frontend) failure(c *call, failed *wire.Failed) *api.Error {
 	case wire.DecisionsFull:
 		return api.TooManyRequests.Errorf("%s already remembers %d forwards, seeks and purges; send again as they expire, or use a topic with "+
 			"a shorter dedup-window or more partitions", where, limits.Decisions)
+	case wire.ProducersFull:
+		return api.OutcomeUnknown.Errorf("%s already remembers %d producers, which is the limit, and takes a new one only when another has closed "+
+			"or been silent for an hour; reuse clients, and close them when they are done. As for the request, %s", where, limits.Producers, retryAdvice)
 	case wire.TopicFull:
 		return api.TopicFull.Errorf("%s has filled its share of max-bytes, %s, with unsettled messages; send again when its groups have caught up, "+
 			"or raise the limit with: detq topic update %s --max-bytes SIZE", where, c.topic.Settings.MaxBytes, topic)

@@ -66,7 +66,7 @@ func checkBatch(noun string, count, size int) *api.Error {
 }
 
 func validateBatch(r *api.Batch) *api.Error {
-	if r.TopicID != 0 && (r.Floor == 0 || r.Floor > r.Sequence || r.Sequence > wire.MaxSequence) {
+	if r.TopicID != 0 && !r.Close && (r.Floor == 0 || r.Floor > r.Sequence || r.Sequence > wire.MaxSequence) {
 		return api.BadRequest.Errorf("the batch has the number %d and the floor %d; count from 1, with the floor no higher", r.Sequence, r.Floor)
 	}
 	var record wire.Record

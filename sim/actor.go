@@ -86,6 +86,8 @@ func (a *actor) operate(p *proc, s *step) (answer scenario.Answer) {
 		return a.settleSome(p, c, s)
 	case "read":
 		return a.readOn(p, c, s)
+	case "crowd":
+		return c.crowd(p, s)
 	case "backup":
 		return c.backUp(p)
 	case "admin":

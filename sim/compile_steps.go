@@ -57,7 +57,7 @@ func (r *reading) check(s *step) error {
 		return r.checkCast(s)
 	case "publish", "send":
 		return cmp.Or(r.checkTopic(s), r.checkMessages(s))
-	case "read":
+	case "read", "crowd":
 		return r.checkTopic(s)
 	case "fetch", "consume":
 		return cmp.Or(r.checkTopic(s), r.checkGroup(s))

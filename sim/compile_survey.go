@@ -13,7 +13,7 @@ func (r *reading) survey() {
 	for i := range r.schedule {
 		s := &r.schedule[i]
 		topic := r.topicOf(&s.Line)
-		if s.steers() {
+		if s.steers() || s.Verb == "crowd" {
 			r.unjudged[topic], meddled[topic] = true, true
 		} else if (s.Verb == "publish" || s.Verb == "send") && r.unjudged[topic] {
 			meddled[topic] = true

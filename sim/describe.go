@@ -79,6 +79,9 @@ func describeRequest(request api.Request) (verb, text string) {
 		}
 		return "publish", text
 	case *api.Batch:
+		if r.Close {
+			return "publish", fmt.Sprintf("closes its producer in %s/%d", r.Topic, r.Partition)
+		}
 		if r.Count == 0 {
 			return "publish", "looks up " + r.Topic
 		}

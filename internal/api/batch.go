@@ -1,6 +1,14 @@
 package api
 
-import "github.com/detq/detq/internal/wire"
+import (
+	"time"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// MaxBatchRetry bounds the time from the first try of a [Batch] to its last. A
+// partition remembers a silent producer for twice as long, and could store a later try again.
+const MaxBatchRetry = 30 * time.Minute
 
 // A Batch is how the SDK publishes. It numbers its own batches, so its retries
 // neither duplicate nor reorder, through whichever nodes they go. A Batch without
@@ -9,6 +17,9 @@ type Batch struct {
 	Topic     string
 	TopicID   wire.TopicID
 	Partition wire.Partition
+	// Close says that the producer will send the partition nothing more, not even a retry, so that
+	// it can be forgotten sooner. Of the fields below, such a Batch has only the producer's id.
+	Close bool
 	wire.Publish
 }
 
@@ -18,8 +29,18 @@ func (r *Batch) TopicName() string { return r.Topic }
 // Code implements [wire.Coder]. The topic's name is in the subject.
 func (r *Batch) Code(c *wire.Codec) {
 	codeVersion(c)
-	if wire.Uint(c, &r.TopicID); r.TopicID != 0 {
-		wire.Uint(c, &r.Partition)
+	wire.Uint(c, &r.TopicID)
+	if r.TopicID == 0 {
+		return
+	}
+	wire.Uint(c, &r.Partition)
+	if c.Reading() {
+		const producerIDBytes = 8
+		r.Close = len(c.Buffer()) == producerIDBytes // A close ends where a batch's numbers would begin.
+	}
+	if r.Close {
+		wire.Fixed(c, &r.Producer)
+	} else {
 		r.Publish.Code(c)
 	}
 }

@@ -23,6 +23,7 @@ type Limits struct {
 	Decisions   int // Forwards, seeks, purges and steps of redrives in the dedup window. Past it, they are refused.
 	Delayed     int // Messages that are not yet due. Past it, more such are refused.
 	OutboxBytes int // Forwarded and redriven messages on their way out. Past it, more are refused.
+	Producers   int // Those that have neither closed nor been silent for an hour. Past it, new ones must wait.
 	Spans       int // The resolution of retention. Past it, spans are merged.
 
 	// Replicated, for each group in each partition.
@@ -56,6 +57,7 @@ func DefaultLimits() Limits {
 		Decisions:        4_000_000,
 		Delayed:          2_000_000,
 		OutboxBytes:      16 << 20,
+		Producers:        1_000_000,
 		Spans:            384,
 		Leased:           100_000,
 		Held:             4_000_000,

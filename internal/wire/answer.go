@@ -82,6 +82,7 @@ const (
 	StillLooking // A fetch has found only messages that must wait, and there are more to look at.
 	DiskFull
 	BackupsFull
+	ProducersFull // Nothing remembers this refusal, so another copy of the batch may yet be stored.
 )
 
 // Failed is a final answer that is not the one hoped for.
@@ -141,7 +142,7 @@ func (m *Published) Fates(count int) iter.Seq2[Exception, bool] {
 	}
 }
 
-// Moved answers a [Seek], a [Purge] or a [Redrive].
+// Moved answers a [Seek], a [Purge] or a [Redrive]. An empty one answers a [CloseProducer].
 type Moved struct {
 	Count uint64 // Messages purged or redriven.
 	Next  Offset // Where the group, the partition or the redrive goes on.

@@ -37,6 +37,7 @@ var newOp = []func() Op{
 	11: func() Op { return new(Redrive) },
 	12: func() Op { return new(Save) },
 	13: func() Op { return new(Census) },
+	14: func() Op { return new(CloseProducer) },
 }
 
 func (*Publish) opKind() kind { return 1 }
@@ -52,6 +53,8 @@ func (*Purge) opKind() kind   { return 10 }
 func (*Redrive) opKind() kind { return 11 }
 func (*Save) opKind() kind    { return 12 }
 func (*Census) opKind() kind  { return 13 }
+
+func (*CloseProducer) opKind() kind { return 14 }
 
 // Publish stores a producer's next batch.
 type Publish struct {
@@ -71,6 +74,12 @@ func (m *Publish) Code(c *Codec) {
 	Uint(c, &m.Floor)
 	codeRecords(c, &m.Count, &m.Records)
 }
+
+// CloseProducer says that a producer will send the partition nothing more. It needs [Version2].
+type CloseProducer struct{ Producer ProducerID }
+
+// Code implements [Coder].
+func (m *CloseProducer) Code(c *Codec) { Fixed(c, &m.Producer) }
 
 // Read returns up to Max messages, from the first that is at or after both From and Since.
 type Read struct {

@@ -42,6 +42,7 @@ var newCommand = []func() Command{
 	12: func() Command { return new(Shed) },
 	13: func() Command { return new(wire.Save) },
 	14: func() Command { return new(Upgrade) },
+	15: func() Command { return new(wire.CloseProducer) },
 }
 
 var commandKinds = func() map[reflect.Type]uint8 {

@@ -45,6 +45,7 @@ func life(f *testing.F) (states, entries [][]byte) {
 	r.step(&Requeue{Request: r.newRequest(), Group: 3, Returns: []Return{{4, parcel}}})
 	r.step(&wire.Ship{Source: 9, Serials: []wire.Serial{1}, Records: wire.Records(nil).Append(parcel.Record)})
 	r.step(&Clear{Route: r.Outbox()[0].Route, Through: r.outbox.last}, &Refuse{Producer: 2, Sequence: 1, Floor: 1, Count: 2})
+	r.step(&wire.CloseProducer{Producer: 2})
 	r.step(&wire.Seek{Request: r.newRequest(), Group: 1, To: 2}, &Shed{})
 	r.step(&wire.Save{Request: r.newRequest(), Backup: 1, Step: wire.Freeze})
 	r.step(&wire.Purge{Request: r.newRequest()})

@@ -69,9 +69,12 @@ func (m *memo) get(key memoKey, cutoff wire.Stamp) ([]byte, bool) {
 	return value, stamp > cutoff
 }
 
-func (m *memo) expire(cutoff wire.Stamp) {
+func (m *memo) expire(cutoff wire.Stamp) { m.expireDownTo(0, cutoff) }
+
+// expireDownTo forgets what was put up to the cutoff, as long as more than a number of records are left.
+func (m *memo) expireDownTo(count int, cutoff wire.Stamp) {
 	for range expireStep {
-		if _, stamp, _, _, ok := cutMemo(m.records); !ok || stamp > cutoff {
+		if _, stamp, _, _, ok := cutMemo(m.records); !ok || stamp > cutoff || m.count <= count {
 			return
 		}
 		m.dropOldest()

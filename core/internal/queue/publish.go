@@ -2,78 +2,18 @@ package queue
 
 import (
 	"encoding/binary"
-	"slices"
-	"time"
 
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
 const (
-	// A producer is forgotten when it has been silent for producerAge, or when it is
-	// the longest silent of maxProducers. Both are far beyond any retry.
-	producerAge  = time.Hour
-	maxProducers = 4096
 	// maxUnresolved bounds the batches between a producer's floor and its newest.
 	maxUnresolved = 64
 	// maxRefused bounds the count in a [Refuse], since each message takes memory in the result and
 	// none in the entry. It is eight times what fits in a front end's batch.
 	maxRefused = 1 << 18
 )
-
-// A producer's batches are stored in order and once each, however they arrive.
-type producer struct {
-	ID      wire.ProducerID
-	Seen    wire.Stamp
-	Floor   wire.Sequence
-	Results []wire.Result // Of the batches from the floor on.
-}
-
-func (p *producer) Code(c *wire.Codec) {
-	wire.Fixed(c, &p.ID)
-	wire.Int(c, &p.Seen)
-	wire.Uint(c, &p.Floor)
-	wire.List(c, &p.Results, wire.CodeResult)
-}
-
-// producers are in order of their last batch, the most recent at the end.
-type producers []producer
-
-func (ps producers) find(id wire.ProducerID) int {
-	for i := len(ps) - 1; i >= 0; i-- {
-		if ps[i].ID == id {
-			return i
-		}
-	}
-	return -1
-}
-
-// touch moves a producer to the end, and adds it if it is new.
-func (ps *producers) touch(id wire.ProducerID, now wire.Stamp) *producer {
-	p := producer{ID: id}
-	if i := ps.find(id); i >= 0 {
-		p = (*ps)[i]
-		*ps = slices.Delete(*ps, i, i+1)
-	} else if len(*ps) == maxProducers {
-		*ps = slices.Delete(*ps, 0, 1)
-	}
-	p.Seen = now
-	*ps = append(*ps, p)
-	return &(*ps)[len(*ps)-1]
-}
-
-func (ps *producers) expire(now wire.Stamp) {
-	for len(*ps) > 0 && (*ps)[0].Seen.Add(producerAge) <= now {
-		*ps = slices.Delete(*ps, 0, 1)
-	}
-}
-
-func (p *producer) result(seq wire.Sequence) wire.Result {
-	if seq < p.Floor || seq-p.Floor >= wire.Sequence(len(p.Results)) {
-		return nil
-	}
-	return p.Results[seq-p.Floor]
-}
 
 // RequestOf returns the id under which a batch is answered.
 func RequestOf(batch *wire.Publish) wire.RequestID {
@@ -82,18 +22,23 @@ func RequestOf(batch *wire.Publish) wire.RequestID {
 
 // Published returns the logged result of a batch, or nil.
 func (q *Queue) Published(batch *wire.Publish) wire.Result {
-	if i := q.producers.find(batch.Producer); i >= 0 {
-		return q.producers[i].result(batch.Sequence)
-	}
-	return nil
+	p, _ := q.producers.get(batch.Producer)
+	return p.result(batch.Sequence)
 }
 
 func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
-	p := q.producers.touch(batch.Producer, q.now)
-	if batch.Floor > p.Floor {
-		resolved := min(batch.Floor-p.Floor, wire.Sequence(len(p.Results)))
-		p.Floor, p.Results = batch.Floor, slices.Delete(p.Results, 0, int(resolved))
+	p, known := q.producers.get(batch.Producer)
+	switch {
+	case known:
+	case q.hasClosed(batch.Producer):
+		return append(out, Answered{RequestOf(batch), &wire.Retry{}}) // As for any batch that was given up.
+	case q.evictsProducers():
+		q.evictProducer()
+	case q.producers.count() >= q.limits.Producers:
+		return append(out, Answered{RequestOf(batch), &wire.Failed{Cause: wire.ProducersFull}})
 	}
+	p.Seen = q.now
+	p.raiseFloor(batch.Floor)
 	result := p.result(batch.Sequence)
 	switch {
 	case result != nil:
@@ -106,6 +51,7 @@ func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
 		result, out = q.accept(batch, out)
 		p.Results = append(p.Results, result)
 	}
+	q.producers.put(p)
 	return append(out, Answered{RequestOf(batch), result})
 }
 

@@ -61,6 +61,7 @@ type Queue struct {
 	ids       memo // Hash of a message id to its offset.
 	answers   memo // Request id to its result.
 	decisions memo // The same, for what must never be done twice.
+	closed    memo // The ids of producers that have closed.
 	producers producers
 	groups    []*group // By id.
 	timeline  timeline
@@ -103,6 +104,8 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return q.publish(cmd, out)
 	case *Refuse:
 		return q.publish(&wire.Publish{Producer: cmd.Producer, Sequence: cmd.Sequence, Floor: cmd.Floor, Count: cmd.Count}, out)
+	case *wire.CloseProducer:
+		return append(out, q.closeProducer(cmd))
 	case *Shed:
 		q.shed()
 		return out
@@ -134,7 +137,7 @@ func (q *Queue) expire() {
 	q.ids.expire(q.now.Add(-q.settings.DedupWindow))
 	q.answers.expire(q.now.Add(-q.answerAge()))
 	q.decisions.expire(q.now.Add(-q.answerAge()))
-	q.producers.expire(q.now)
+	q.expireProducers()
 	q.delays.expire(q.now)
 	q.grips.expire(q.now)
 	for _, g := range q.groups {
@@ -213,7 +216,7 @@ func (q *Queue) Has(id wire.GroupID) bool { return q.group(id) != nil }
 // a lease or a wait, drop messages, or free the memory of a whole table.
 func (q *Queue) Deadline() wire.Stamp {
 	deadline := min(q.ids.lapse(q.settings.DedupWindow), q.answers.lapse(q.answerAge()), q.decisions.lapse(q.answerAge()),
-		q.delays.lapse(), q.grips.lapse(), q.retainDeadline())
+		q.producersLapse(), q.delays.lapse(), q.grips.lapse(), q.retainDeadline())
 	for _, g := range q.groups {
 		if first, ok := g.timers.Min(); ok {
 			deadline = min(deadline, first.due)

@@ -66,6 +66,7 @@ func (c command) duration(name string, otherwise time.Duration) time.Duration {
 var causes = map[wire.Cause]string{
 	wire.DedupFull: "dedup full", wire.TopicFull: "topic full", wire.DelaysFull: "delays full", wire.OutboxFull: "outbox full", wire.DelayPastTTL: "delay past ttl",
 	wire.DecisionsFull: "decisions full", wire.LeasesFull: "leases full", wire.HeldFull: "held full", wire.DeadLettersFull: "dead letters full",
+	wire.ProducersFull: "producers full",
 }
 
 func (c command) run() string {
@@ -81,6 +82,11 @@ func (c command) run() string {
 		return describe(c.ask(&wire.Seek{Request: c.newRequest(), Group: 1, To: hold.Offset}))
 	case c.Cmd == "redrive":
 		return describe(c.ask(&Requeue{Request: c.newRequest(), Group: 1, Returns: []Return{{hold.Offset, wire.Parcel{To: 7}}}}))
+	case c.Cmd == "batch":
+		return c.sendBatches()
+	case c.Cmd == "close":
+		c.step(&wire.CloseProducer{Producer: wire.ProducerID(c.number("producer", 0))})
+		return ""
 	case c.Cmd == "upgrade":
 		c.upgrade()
 		return ""
@@ -111,6 +117,7 @@ func (c command) set() string {
 	l, s := &c.build, &c.config.Settings
 	for name, limit := range map[string]*int{
 		"ids": &l.DedupIDs, "decisions": &l.Decisions, "delayed": &l.Delayed, "outbox": &l.OutboxBytes, "leased": &l.Leased, "held": &l.Held,
+		"producers": &l.Producers,
 	} {
 		*limit = c.number(name, *limit)
 	}
@@ -143,6 +150,26 @@ func (c command) publishKeys() string {
 		fates = append(fates, text)
 	}
 	return strings.Join(fates, ", ")
+}
+
+// sendBatches has each of a range of producers send a batch of one message. It tells what became of the first and the last.
+func (c command) sendBatches() string {
+	var fates []string
+	first := c.number("producer", 0)
+	for id := first; id <= c.number("through", first); id++ {
+		switch result := c.ask(batchOf(wire.ProducerID(id), wire.Sequence(c.number("sequence", 1)))).(type) {
+		case *wire.Published:
+			fates = append(fates, fmt.Sprint("offset=", result.First))
+		case *wire.Retry:
+			fates = append(fates, "not stored")
+		default:
+			fates = append(fates, describe(result))
+		}
+	}
+	if len(fates) == 1 {
+		return fates[0]
+	}
+	return fates[0] + " to " + fates[len(fates)-1]
 }
 
 func (c command) fetchOnce() string {

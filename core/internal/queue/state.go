@@ -21,12 +21,15 @@ func (q *Queue) Freeze() func() [][]byte {
 	for i, g := range q.groups {
 		groups[i], items = &group{progress: progress{open: *g.open.Copy(), parking: *g.parking.Copy()}}, items+g.open.Len()
 	}
-	version := q.rules
+	version, producers := q.rules, q.producers.share()
+	if !q.atVersion1() {
+		memos = append(memos, q.closed.pieces()...)
+	}
 	return func() [][]byte {
 		const itemBytes = 20
 		tables := wire.Writer(make([]byte, 0, itemBytes*items))
 		tables.SetVersion(version)
-		codeTables(tables, &delays, groups)
+		codeTables(tables, producers, &delays, groups)
 		return slices.Concat([][]byte{head.Buffer(), tables.Buffer()}, memos)
 	}
 }
@@ -35,10 +38,13 @@ func (q *Queue) Freeze() func() [][]byte {
 func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	q, c := New(limits), wire.Reader(state)
 	q.code(c)
-	codeTables(c, &q.delays, q.groups)
+	codeTables(c, &q.producers, &q.delays, q.groups)
 	q.ids.read(c)
 	q.answers.read(c)
 	q.decisions.read(c)
+	if c.Since(wire.Version2) {
+		q.closed.read(c)
+	}
 	if c.More() {
 		c.Fail("the state has bytes left over")
 	}
@@ -58,7 +64,9 @@ func (q *Queue) code(c *wire.Codec) {
 	wire.Uint(c, &q.lastLease)
 	wire.Uint(c, &q.version)
 	q.settings.Code(c)
-	wire.Structs(c, (*[]producer)(&q.producers))
+	if !c.Since(wire.Version2) { // Later there may be a million, so they are among the tables.
+		q.producers.Code(c)
+	}
 	wire.Structs(c, (*[]sender)(&q.inbox))
 	wire.Structs(c, (*[]grip)(&q.grips))
 	q.timeline.Code(c)
@@ -107,7 +115,10 @@ func (g *group) code(c *wire.Codec) {
 	}, func(id wire.LeaseID, h *holder) { g.holders.Set(id, h) })
 }
 
-func codeTables(c *wire.Codec, d *delays, groups []*group) {
+func codeTables(c *wire.Codec, ps *producers, d *delays, groups []*group) {
+	if c.Since(wire.Version2) {
+		ps.Code(c)
+	}
 	d.Code(c)
 	for _, g := range groups {
 		codeMap(c, &g.open, itemCoder(), g.set)

@@ -30,19 +30,20 @@ type Limits struct {
 	Spans       int
 	Leased      int
 	Held        int
+	Producers   int
 }
 
 // LimitsOf returns the limits that a node would give a queue.
 func LimitsOf(l machine.Limits) Limits {
 	return Limits{
 		DedupIDs: l.DedupIDs, Decisions: l.Decisions, Delayed: l.Delayed, OutboxBytes: l.OutboxBytes,
-		Spans: l.Spans, Leased: l.Leased, Held: l.Held,
+		Spans: l.Spans, Leased: l.Leased, Held: l.Held, Producers: l.Producers,
 	}
 }
 
 // Code implements [wire.Coder].
 func (l *Limits) Code(c *wire.Codec) {
-	for _, limit := range [...]*int{&l.DedupIDs, &l.Decisions, &l.Delayed, &l.OutboxBytes, &l.Spans, &l.Leased, &l.Held} {
+	for _, limit := range [...]*int{&l.DedupIDs, &l.Decisions, &l.Delayed, &l.OutboxBytes, &l.Spans, &l.Leased, &l.Held, &l.Producers} {
 		wire.Count(c, limit)
 		if c.Reading() && *limit == 0 {
 			c.Fail("a limit is zero")

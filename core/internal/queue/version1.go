@@ -14,6 +14,18 @@ func (q *Queue) keepsAllWithoutGroups() bool { return q.atVersion1() && len(q.gr
 // purgeKeepsIDs reports whether the ids of purged messages stay in the dedup window.
 func (q *Queue) purgeKeepsIDs() bool { return q.atVersion1() }
 
+// evictsProducers reports whether producers cannot close, and make way for new ones while they may still retry.
+func (q *Queue) evictsProducers() bool { return q.atVersion1() }
+
+// evictProducer forgets the longest silent producer, if there is no room for another.
+func (q *Queue) evictProducer() {
+	const maxProducers = 4096
+	if q.producers.count() == maxProducers {
+		_, longestSilent, _ := q.producers.byRank.Min()
+		q.producers.remove(longestSilent.ID)
+	}
+}
+
 // leaveVersion1 migrates the state of a queue whose rules have just been raised.
 func (q *Queue) leaveVersion1() {
 	// Version 1 promised to keep these messages, so the upgrade itself must drop none of them.

@@ -71,6 +71,7 @@ var usages = map[Class][]string{
 		"extend" + settles,
 		"release" + settles,
 		"reject" + settles,
+		"crowd COUNT topic=TOPIC close=yes via=NODE",
 		"forget",
 		"stall DURATION",
 		"read topic=TOPIC partition=N from=N back=N max=COUNT" + sent,
