@@ -27,7 +27,12 @@ func (c *settings) loadTLS() (*tls.Config, error) {
 	if c.TLSCert == "" {
 		return config, nil
 	}
-	pair, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+	certificate, certificateErr := readFile("--tlscert", c.TLSCert)
+	key, keyErr := readFile("--tlskey", c.TLSKey)
+	if err := cmp.Or(certificateErr, keyErr); err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
 	if err != nil {
 		return nil, fmt.Errorf("--tlscert and --tlskey: %w; give the PEM files of a certificate and of its private key", err)
 	}

@@ -6,8 +6,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -21,7 +19,6 @@ import (
 const (
 	maxUsers       = 1000
 	maxSecretBytes = 1024
-	maxFileBytes   = 1 << 20
 )
 
 // A User may connect, and do what its grants say. Those list topics, with NATS's wildcards. No grant implies another.
@@ -60,7 +57,7 @@ func (c *settings) loadCredentials() (*credentials, error) {
 	if err != nil || c.EncryptionKeyFile == "" {
 		return cr, err
 	}
-	file, err := readFile("--encryption-key-file", c.EncryptionKeyFile)
+	file, err := readKeyFile(c.EncryptionKeyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -68,27 +65,6 @@ func (c *settings) loadCredentials() (*credentials, error) {
 		return nil, fmt.Errorf("--encryption-key-file %s: %w", c.EncryptionKeyFile, err)
 	}
 	return cr, nil
-}
-
-func readFile(flag, path string) (data []byte, err error) {
-	file, err := os.Open(path)
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-		_ = file.Close() // Nothing was written.
-	}
-	if err == nil && len(data) > maxFileBytes {
-		err = fmt.Errorf("%s has more than %s", path, api.Size(maxFileBytes))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; give a file that this node can read", flag, err)
-	}
-	return data, nil
-}
-
-// readSecret leaves out the line ends and byte order marks that editors add, since the copies on two nodes must still agree.
-func readSecret(flag, path string) (string, error) {
-	data, err := readFile(flag, path)
-	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err
 }
 
 func (cr *credentials) addUsers(users []User) error {

@@ -112,7 +112,7 @@ func (x *External) connect(more ...nats.Option) (*nats.Conn, error) {
 		nats.Timeout(dialTime), nats.ReconnectWait(reconnectWait), nats.PingInterval(pingInterval),
 		nats.FlusherTimeout(writeTime), nats.ReconnectOnFlusherError())
 	if x.cfg.Credentials != "" {
-		opts = append(opts, nats.UserCredentials(x.cfg.Credentials))
+		opts = append(opts, credentialsFrom(x.cfg.Credentials))
 	}
 	opts = append(opts, func(o *nats.Options) error {
 		o.TLSConfig = x.cfg.TLS.Clone()

@@ -23,6 +23,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/textfile"
 	"github.com/detq/detq/server"
 )
 
@@ -56,7 +57,7 @@ func Read(path string, flags *pflag.FlagSet) (*File, error) {
 	file, err := os.Open(path)
 	var text []byte
 	if err == nil {
-		text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+		text, err = io.ReadAll(io.LimitReader(textfile.NewReader(file), maxFileBytes+1))
 		_ = file.Close() // Nothing was written.
 	}
 	if err != nil {
@@ -67,7 +68,7 @@ func Read(path string, flags *pflag.FlagSet) (*File, error) {
 
 func parse(path string, text []byte, flags *pflag.FlagSet) (*File, error) {
 	f := &File{path: path, settings: map[string]setting{}}
-	if text = bytes.TrimPrefix(text, []byte("\ufeff")); len(text) > maxFileBytes || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+	if len(text) > maxFileBytes || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not UTF-8 text of up to %s; save it as UTF-8", path, api.Size(maxFileBytes))
 	}
 	var document map[string]any

@@ -41,7 +41,7 @@ publish = []
 `
 
 func TestAFileFillsInTheFlags(t *testing.T) {
-	for _, text := range []string{whole, "\ufeff" + strings.ReplaceAll(whole, "\n", "\r\n")} {
+	for _, text := range []string{whole, strings.ReplaceAll(whole, "\n", "\r\n")} {
 		flags := someFlags()
 		f, err := parse("/etc/detq.toml", []byte(text), flags)
 		if err != nil || flags.Set("listen", "from a flag") != nil || f.Apply(flags) != nil {
