@@ -54,13 +54,20 @@ func TestHubsWithDifferentKeysExchangeNothing(t *testing.T) {
 }
 
 func TestAClientCannotRenameItselfIntoThePeersAccount(t *testing.T) {
-	conn := must(net.Dial("tcp", noHubs(t).start(keyed("a")).ClientAddress()))(t)
-	defer func() { _ = conn.Close() }()
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
-	must(fmt.Fprint(conn, "CONNECT {}\r\nCONNECT {\"user\":\"data\"}\r\nPING\r\n"))(t)
-	for lines := bufio.NewScanner(conn); lines.Scan(); {
-		if lines.Text() == "PONG" {
-			t.Fatal("the client was let in")
+	hub := noHubs(t).start(keyed("a"))
+	for _, user := range []string{"data", "node.data"} {
+		conn := must(net.Dial("tcp", hub.ClientAddress()))(t)
+		defer func() { _ = conn.Close() }()
+		check(t, conn.SetDeadline(time.Now().Add(patience)))
+		must(fmt.Fprintf(conn, "CONNECT {}\r\nCONNECT {\"user\":%q}\r\nSUB as.%s 1\r\nPING\r\n", user, user))(t)
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if lines.Text() != "PONG" {
+				continue
+			}
+			if !hub.Listens("", "as."+user) {
+				t.Fatalf("as %s, the client has left the clients' account", user)
+			}
+			break
 		}
 	}
 }

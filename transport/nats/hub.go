@@ -92,6 +92,11 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	if h.server, err = server.NewServer(opts); err != nil {
 		return nil, fmt.Errorf("set up NATS: %w", err)
 	}
+	if len(h.access.Users) == 0 {
+		// Only now, or the server would not index opts.Users. It needs them to let in a client
+		// that sends no CONNECT, and to keep its clients through a reload. Reloads keep this setting.
+		opts.CustomClientAuthentication = openLogin{h}
+	}
 	log := &hubLog{cfg.Logger, newWarning(cfg.Logger), make(chan error, 1)}
 	h.server.SetLogger(log, false, false)
 	h.server.Start()

@@ -1,0 +1,29 @@
+package nats
+
+import (
+	"crypto/subtle"
+	"strings"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// openLogin logs clients in to a hub without users. It lets each one in, as a NATS server without
+// users does, whatever name, password or token it gives. Only the node's own logins are checked.
+type openLogin struct{ hub *Hub }
+
+// Check implements [server.Authentication].
+func (l openLogin) Check(client server.ClientAuthentication) bool {
+	given := client.GetOpts()
+	user, accountName := anyoneUser, accountOf("")
+	// The name alone does not make it the node's own login: a client may well be called node.js.
+	if own, found := strings.CutPrefix(given.Username, ownUser("")); found &&
+		subtle.ConstantTimeCompare([]byte(given.Password), []byte(l.hub.ownPassword)) == 1 {
+		user, accountName = given.Username, own
+	}
+	account, err := l.hub.server.LookupAccount(accountName)
+	if err != nil {
+		return false
+	}
+	client.RegisterUser(&server.User{Username: user, Account: account})
+	return true
+}
