@@ -1,6 +1,7 @@
 // Package config reads the TOML file of "detq serve".
 //
-// Its keys are that command's flags, and its [[users]]. No error quotes a value, since that may be a secret. Start at [Read].
+// Its keys are that command's flags, and its [[users]]. Values may name environment variables.
+// No error quotes a value, since that may be a secret. Start at [Read].
 package config
 
 import (
@@ -34,7 +35,8 @@ const PathMark = "path"
 
 // A File is a config file whose keys are known, and whose values have the right types.
 type File struct {
-	Users []server.User
+	Users     []server.User
+	Variables []string // The environment variables that its values name.
 
 	path     string
 	settings map[string]setting // By flag.
@@ -152,7 +154,14 @@ func (f *File) take(key string, value any, flags *pflag.FlagSet) error {
 		})
 		return f.unknown(line, key, valid)
 	}
-	text, want := spell(value, flag.Value.Type())
+	expanded, err := f.expand(value)
+	if err != nil {
+		return f.errorf(line, "%s %v", key, err)
+	}
+	text, want := spell(expanded, flag.Value.Type())
+	if fromVariable, isText := expanded.(string); isText && fromVariable != value {
+		text, want = fromVariable, "" // A variable is always text, also for a number. The flag checks it.
+	}
 	if _, twice := f.settings[flag.Name]; twice {
 		return f.errorf(line, "%s is given twice; give it once", key)
 	} else if want != "" {

@@ -37,6 +37,10 @@ func (f *File) takeUsers(value any, flags *pflag.FlagSet) error {
 
 func (f *File) takeField(u *server.User, line int, key string, value any, flags *pflag.FlagSet) error {
 	const topics = `a list of topics, such as ["orders", "orders.>"]`
+	value, err := f.expand(value)
+	if err != nil {
+		return f.errorf(line, "%s %v", key, err)
+	}
 	var ok bool
 	want := "text in quotes"
 	switch key {
