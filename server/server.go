@@ -6,10 +6,12 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/asynclog"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/machine"
@@ -37,6 +40,9 @@ const (
 	stepPeerBytes   = 32 << 20
 )
 
+// logFlushTime is how long a node that has ended waits for its log to take the last lines.
+const logFlushTime = time.Second
+
 // A Server is a running node.
 type Server struct {
 	cfg     settings
@@ -44,6 +50,7 @@ type Server struct {
 	name    string
 	member  bool
 	started time.Time
+	log     *asynclog.Handler // Under cfg.Logger, so that a log which blocks holds nothing up.
 
 	node     *node.Node // Only the loop touches it.
 	disk     *osdisk.Disk
@@ -74,12 +81,15 @@ type Server struct {
 
 // Start recovers the data folder, and returns once the node accepts clients.
 func Start(config Config) (*Server, error) {
+	log := asynclog.New(cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).Handler())
+	config.Logger = slog.New(log)
 	cfg, cr, err := config.settle()
 	if err != nil {
+		log.Flush(logFlushTime)
 		return nil, err
 	}
 	s := &Server{
-		cfg: cfg, started: time.Now(), statuses: make(chan chan inspect.Node), ended: make(chan struct{}), done: make(chan struct{}),
+		cfg: cfg, log: log, started: time.Now(), statuses: make(chan chan inspect.Node), ended: make(chan struct{}), done: make(chan struct{}),
 		clients: chute.New[machine.Input](stepClientBytes), others: chute.New[machine.Input](stepPeerBytes),
 		doors: doors{edges: map[machine.Door]userEdge{}, askers: map[string]asker{}},
 	}
@@ -188,6 +198,7 @@ func (s *Server) close() {
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}
+	s.log.Flush(logFlushTime)
 	close(s.done)
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -14,9 +15,18 @@ import (
 
 	"github.com/detq/detq/cmd/detq/internal/config"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/asynclog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/server"
+)
+
+const (
+	// Together, stopTime and logFlushTime stay below the 10 s after which Docker kills a container.
+	stopTime     = 9 * time.Second
+	logFlushTime = 500 * time.Millisecond
+	// failTime is how long a node that has failed may take to print why.
+	failTime = 2 * time.Second
 )
 
 func serveCommand() *cobra.Command {
@@ -38,10 +48,17 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
   detq serve --node a --data a --listen 127.0.0.1:4222 --http 127.0.0.1:9324 \
     --cluster 127.0.0.1:6222 --join 127.0.0.1:6222,127.0.0.1:6223,127.0.0.1:6224`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := useConfigFile(configFile, cmd.Flags(), &cfg); err != nil {
+			usedVariables, err := useConfigFile(configFile, cmd.Flags(), &cfg)
+			if err != nil {
 				return usagef("%w", err)
 			}
-			cfg.Logger = newLogger(wantsJSON(cmd), verbose)
+			signal.Ignore(syscall.SIGPIPE) // Or the node would end with the reader of its log.
+			log := asynclog.New(newLogHandler(wantsJSON(cmd), verbose))
+			defer log.Flush(logFlushTime)
+			cfg.Logger = slog.New(log)
+			if err := checkVariables(cmd.Flags(), usedVariables, cfg.Logger); err != nil {
+				return usagef("%w", err)
+			}
 			cfg.RebuildAfter, cfg.MoveRate, cfg.ScrubRate = time.Duration(rebuildAfter), int64(moveRate), int64(scrubRate)
 			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate, int64(cfg.MaxConnections)) <= 0 {
 				return usagef("--rebuild-after, --move-rate, --scrub-rate and --max-connections cannot be turned off; give each a value above zero")
@@ -50,7 +67,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server", "event", "flag_ignored")
 			}
 			if check {
-				return cfg.Check()
+				return checkSettings(cmd, cfg)
 			}
 			return serve(cmd, cfg)
 		},
@@ -94,13 +111,14 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 }
 
 // useConfigFile sets the flags that are still open, and has the users read from the file at each reload.
-func useConfigFile(path string, flags *pflag.FlagSet, cfg *server.Config) error {
+// It returns the environment variables that the file names.
+func useConfigFile(path string, flags *pflag.FlagSet, cfg *server.Config) ([]string, error) {
 	if path == "" {
-		return nil
+		return nil, nil
 	}
 	first, err := config.Read(path, flags)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	cfg.Users = func() ([]server.User, error) {
 		now, err := config.Read(path, flags)
@@ -112,7 +130,7 @@ func useConfigFile(path string, flags *pflag.FlagSet, cfg *server.Config) error 
 		}
 		return now.Users, nil
 	}
-	return first.Apply(flags)
+	return first.Variables, first.Apply(flags)
 }
 
 type sizeFlag struct{ *api.Size }
@@ -126,15 +144,38 @@ func (f sizeFlag) Set(text string) error {
 
 func (sizeFlag) Type() string { return "size" }
 
-func newLogger(asJSON, verbose bool) *slog.Logger {
+func newLogHandler(asJSON, verbose bool) slog.Handler {
 	opts := &slog.HandlerOptions{}
 	if verbose {
 		opts.Level = slog.LevelDebug
 	}
 	if asJSON {
-		return slog.New(slog.NewJSONHandler(os.Stderr, opts))
+		return slog.NewJSONHandler(os.Stderr, opts)
 	}
-	return slog.New(slog.NewTextHandler(os.Stderr, opts))
+	return slog.NewTextHandler(os.Stderr, opts)
+}
+
+// checkVariables refuses a variable that looks like a misspelt setting, and warns of others that nothing reads.
+// The config file has used those that are known already.
+func checkVariables(flags *pflag.FlagSet, known []string, log *slog.Logger) error {
+	flags.VisitAll(func(f *pflag.Flag) { known = append(known, f.Annotations[environmentMark]...) })
+	for _, unknown := range config.UnknownVariables(os.Environ(), known) {
+		if unknown.Meant != "" {
+			return fmt.Errorf("the variable %s is no setting; rename it to %s, or unset it", unknown.Name, unknown.Meant)
+		}
+		log.Warn("the variable "+unknown.Name+" is no setting, and has no effect; see: detq serve --help", "event", "variable_ignored")
+	}
+	return nil
+}
+
+func checkSettings(cmd *cobra.Command, cfg server.Config) error {
+	if err := cfg.Check(); err != nil {
+		return err
+	}
+	result := struct {
+		OK bool `json:"ok"`
+	}{true}
+	return show(cmd, result, func(t *table) { t.linef("ok: the settings, and the files that they name, are valid") })
 }
 
 func serve(cmd *cobra.Command, cfg server.Config) error {
@@ -144,24 +185,47 @@ func serve(cmd *cobra.Command, cfg server.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := greet(cmd, cfg, s); err != nil {
-		cfg.Logger.Warn("cannot write to standard output", "event", "no_output", "error", err)
-	}
-	for log := cfg.Logger.With("node", s.Name()); ; {
+	log := cfg.Logger.With("node", s.Name())
+	go func() { // Standard output may be a full pipe.
+		if err := greet(cmd, cfg, s); err != nil {
+			log.Warn("cannot write to standard output", "event", "no_output", "error", err)
+		}
+	}()
+	for {
 		select {
 		case <-hangUps:
-			if err := s.Reload(); err != nil {
-				log.Error("the reload has failed, and the node goes on as before", "event", "reload_failed", "error", err)
-			} else {
-				log.Info("reloaded the users, certificates and keys", "event", "reloaded")
-			}
-			continue
+			reloadNode(s, log)
 		case <-cmd.Context().Done():
 			log.Info("stopping", "event", "stopping")
+			return stopNode(s, log)
 		case <-s.Done():
+			return stopNode(s, log)
 		}
-		return s.Stop(context.WithoutCancel(cmd.Context()))
 	}
+}
+
+func reloadNode(s *server.Server, log *slog.Logger) {
+	if err := s.Reload(); err != nil {
+		log.Error("the reload has failed, and the node goes on as before", "event", "reload_failed", "error", err)
+		return
+	}
+	log.Info("reloaded the users, certificates and keys", "event", "reloaded")
+}
+
+// stopNode ends the node within stopTime. All that it has confirmed is on its disk, so leaving early loses nothing.
+func stopNode(s *server.Server, log *slog.Logger) error {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTime)
+	defer cancel()
+	err := s.Stop(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		log.Warn("the stop has not finished in "+stopTime.String()+", so the node ends now; nothing confirmed is lost", "event", "stop_cut_short")
+		return nil
+	}
+	if err != nil {
+		// Printing the error blocks if standard error is a full pipe, and a supervisor must still see the process end.
+		time.AfterFunc(failTime, func() { os.Exit(exitFailed) })
+	}
+	return err
 }
 
 // greet says where the node listens and what to type next.

@@ -1,0 +1,49 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+const variablePrefix = "DETQ_"
+
+var (
+	// kubernetesVariable matches what Kubernetes gives every pod for a service named detq or detq-something.
+	kubernetesVariable = regexp.MustCompile(`_(PORT(_\d+_[A-Z_]+)?|SERVICE_HOST|SERVICE_PORT(_.+)?)$`)
+	// otherVariable matches those of detq's other commands, of "consume --exec", and of its tests.
+	otherVariable = regexp.MustCompile(`^DETQ_(SERVER|TOPIC|GROUP|PARTITION|OFFSET|ATTEMPT|ID|KEY|HEADERS?(_.+)?|SIM_.+|(REQUIRE_)?BROWSER)$`)
+)
+
+// An UnknownVariable begins with DETQ_, and nothing reads it.
+type UnknownVariable struct {
+	Name  string
+	Meant string // The known variable of which it is a misspelling, or "".
+}
+
+// UnknownVariables returns those of an environment, in the form of [os.Environ], that are not among the known.
+func UnknownVariables(environment, known []string) (unknown []UnknownVariable) {
+	for _, entry := range slices.Sorted(slices.Values(environment)) {
+		name, value, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(name, variablePrefix) || value == "" || slices.Contains(known, name) ||
+			kubernetesVariable.MatchString(name) || otherVariable.MatchString(name) {
+			continue
+		}
+		unknown = append(unknown, UnknownVariable{Name: name, Meant: misspelt(name, known)})
+	}
+	return unknown
+}
+
+// misspelt returns the nearest known variable, if no more than a third of its letters after the prefix differ.
+func misspelt(name string, known []string) (meant string) {
+	least := len(name)
+	for _, other := range known {
+		distance := levenshtein.ComputeDistance(strings.ToUpper(name), other)
+		if distance < least && 3*distance <= len(other)-len(variablePrefix) {
+			meant, least = other, distance
+		}
+	}
+	return meant
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+)
+
+// fullPipe returns the writing end of a pipe that nobody reads, and that takes no more.
+func fullPipe(t *testing.T) *os.File {
+	t.Helper()
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(reader.Close(), writer.Close())) })
+	fd := int(writer.Fd())
+	must(t, syscall.SetNonblock(fd, true))
+	for err == nil {
+		_, err = syscall.Write(fd, []byte{'\n'})
+	}
+	must(t, syscall.SetNonblock(fd, false))
+	return writer
+}
+
+// brokenPipe returns the writing end of a pipe whose reader has ended.
+func brokenPipe(t *testing.T) *os.File {
+	t.Helper()
+	reader, writer, err := os.Pipe()
+	must(t, errors.Join(err, reader.Close()))
+	t.Cleanup(func() { must(t, writer.Close()) })
+	return writer
+}
+
+func TestALogThatNobodyReadsNeitherBlocksNorEndsANode(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.add("full", "broken", "dying")
+	for i, output := range []*os.File{fullPipe(t), brokenPipe(t)} {
+		p := nodes[i]
+		p.cmd = exec.Command("detq", p.args...)
+		p.cmd.Stdout, p.cmd.Stderr = output, output
+		must(t, p.cmd.Start())
+	}
+	c.start(nodes[2])
+	c.found()
+
+	_ = c.signal(syscall.SIGKILL, nodes[2]) // The others log that, and are both needed from now on.
+	c.run("pub", "orders", "m")
+	must(t, c.signal(syscall.SIGTERM, nodes[0]))
+	must(t, c.signal(syscall.SIGTERM, nodes[1]))
+}
