@@ -26,6 +26,13 @@ type Config struct {
 	HTTP   string // For SQS, health checks, metrics and the page. Empty serves none.
 	Pprof  bool   // Also serve Go's profiles there.
 
+	// AllowHosts is --allow-host: more names by which HTTP clients may call a node without users.
+	AllowHosts []string
+
+	// ClientAdvertise is the address at which the clients of other nodes are told to find this one.
+	// Empty means a name from the certificate that leads to Listen, or else Listen.
+	ClientAdvertise string
+
 	Cluster        string   // For peers. Empty for a lone node.
 	Advertise      string   // How peers reach Cluster, if that is not plain from Join.
 	Join           []string // The Cluster addresses of all nodes, or of some that are members. With NATS, their names.
@@ -52,8 +59,9 @@ type Config struct {
 
 	SQSAccount string       // Twelve digits, for queues' URLs and ARNs. Empty means 123456789012.
 	Prefix     string       // Of the subjects. Empty means "detq".
-	Insecure   bool         // Allows listening beyond loopback without users or a cluster key.
-	Logger     *slog.Logger // Nil logs nothing.
+	NoTLS      bool         // Allows users without TLS beyond loopback, as behind a proxy that ends it.
+	Insecure   bool         // Allows listening beyond loopback without users, a cluster key or TLS.
+	Logger     *slog.Logger // Nil logs nothing. The node never waits for it, and drops lines if it falls far behind.
 }
 
 // settings are a checked Config.
@@ -61,6 +69,7 @@ type settings struct {
 	Config
 	roles  wire.Roles
 	key    []byte
+	hosts  hostNames
 	limits machine.Limits
 }
 
@@ -88,6 +97,8 @@ func (c *settings) complete() error {
 		return fmt.Errorf("%q cannot be the prefix of subjects; use words of A-Z a-z 0-9 _ - with dots between, not starting with _", c.Prefix)
 	case len(c.SQSAccount) != 12 || strings.Trim(c.SQSAccount, "0123456789") != "":
 		return fmt.Errorf("--sqs-account is %s; give twelve digits", api.Quote(c.SQSAccount))
+	case c.NoTLS && c.TLSCert != "" && c.NATS == "":
+		return errors.New("--no-tls and --tlscert contradict each other; leave one out")
 	case c.Cluster != "" && len(c.Join) == 0:
 		return errors.New("--cluster needs --join; list the --cluster addresses of all nodes there")
 	case c.Cluster == "" && c.NATS == "" && (len(c.Join) > 0 || c.Advertise != ""):
@@ -157,23 +168,27 @@ func (c *settings) readKey() error {
 	return err
 }
 
-// checkExposure refuses to let strangers in, and returns the first listener that they can reach, if any.
-func (c *settings) checkExposure(cr *credentials) (exposed listener, err error) {
+// checkExposure refuses to let strangers in, or to let them read the users' secrets.
+func (c *settings) checkExposure(cr *credentials) error {
 	const anyway = ", or use 127.0.0.1, or add --insecure on a network that you trust"
+	if c.Insecure {
+		return nil
+	}
 	for _, l := range c.listeners() {
-		if host, _ := checkAddress(l.flag, l.address, true); isLoopback(host) { // It has been checked.
-			continue
-		}
-		switch exposed = cmp.Or(exposed, l); {
-		case c.Insecure:
+		host, _ := checkAddress(l.flag, l.address, true) // It has been checked.
+		switch {
+		case isLoopback(host):
 		case cr.grants == nil:
-			return l, fmt.Errorf("%s %s is not on loopback, and anyone who reaches it can read and change everything; "+
+			return fmt.Errorf("%s %s is not on loopback, and anyone who reaches it can read and change everything; "+
 				"add [[users]] to a --config file"+anyway, l.flag, l.address)
 		case c.key == nil && c.Cluster != "":
-			return l, fmt.Errorf("%s %s is not on loopback, and any node can join the cluster; give all nodes the same --cluster-key-file"+anyway, l.flag, l.address)
+			return fmt.Errorf("%s %s is not on loopback, and any node can join the cluster; give all nodes the same --cluster-key-file"+anyway, l.flag, l.address)
+		case c.TLSCert == "" && !c.NoTLS:
+			return fmt.Errorf("%s %s is not on loopback, and without TLS the network can read secrets and messages; "+
+				"give --tlscert and --tlskey, or add --no-tls if a proxy or the network encrypts them", l.flag, l.address)
 		}
 	}
-	return exposed, nil
+	return nil
 }
 
 // Check returns the error that [Start] would, as far as the settings and the files that they name can tell. It starts nothing.
@@ -184,18 +199,14 @@ func (c Config) Check() error {
 
 func (c Config) settle() (cfg settings, cr *credentials, err error) {
 	cfg.Config = c
-	var exposed listener
 	if err = cfg.complete(); err == nil {
 		cr, err = cfg.loadCredentials()
 	}
 	if err == nil {
-		exposed, err = cfg.checkExposure(cr)
+		err = cmp.Or(cfg.checkExposure(cr), cfg.completeHosts(), cfg.completeClientAdvertise(cr.hub.TLS))
 	}
 	if err != nil {
 		return cfg, nil, fmt.Errorf("%w: %w", ErrConfig, err)
-	}
-	if exposed.flag != "" && c.TLSCert == "" && !c.Insecure {
-		cfg.Logger.Warn(exposed.flag+" is not on loopback, and without TLS the network can read secrets and messages; give --tlscert and --tlskey", "event", "no_tls")
 	}
 	if c.NATS != "" && cr.grants != nil {
 		cfg.Logger.Warn("with --nats, users guard only HTTP; that server's own permissions must guard the subjects", "event", "users_external")

@@ -75,8 +75,9 @@ func (s *Server) routes() http.Handler {
 			}
 		}))
 	}
-	mux.Handle("/", sqs.New(sqs.Config{Account: s.cfg.SQSAccount, Ask: s.ask, Secrets: func() map[access.User]string { return s.credentials.Load().secrets }}))
-	return mux
+	queues := sqs.New(sqs.Config{Account: s.cfg.SQSAccount, Ask: s.ask, Secrets: func() map[access.User]string { return s.credentials.Load().secrets }})
+	mux.Handle("/", s.refuseUnknownPages(queues))
+	return s.refuseForeign(mux)
 }
 
 // limitConnections refuses the requests of those past the limit, and hangs up at once on those past twice that.

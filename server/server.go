@@ -164,6 +164,7 @@ func (s *Server) openNATS() (err error) {
 	s.hub, err = nats.StartHub(nats.HubConfig{
 		Name: s.name, Listen: cfg.Listen, Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join, Logger: cfg.Logger,
 		Key: cfg.key, Unlisted: !cfg.roles.Has(wire.FrontendRole), Access: s.credentials.Load().hub, Prefix: cfg.Prefix, MaxConnections: cfg.MaxConnections,
+		ClientAdvertise: cfg.ClientAdvertise,
 	})
 	if err != nil {
 		return err

@@ -242,7 +242,7 @@ func TestAReplyCannotBeSteeredOnAnExternalNATS(t *testing.T) {
 func TestListeningBeyondLoopbackIsRefused(t *testing.T) {
 	users := func() ([]server.User, error) { return []server.User{{Name: "a", Secret: "b"}}, nil }
 	const open = "0.0.0.0:4222" // Check binds nothing.
-	peers := []string{"127.0.0.1:6222"}
+	peers, key := []string{"127.0.0.1:6222"}, fileWith(t, "a key of the cluster")
 	for _, c := range []struct {
 		cfg  server.Config
 		want string
@@ -250,9 +250,17 @@ func TestListeningBeyondLoopbackIsRefused(t *testing.T) {
 		{server.Config{Listen: open}, "add [[users]]"},
 		{server.Config{HTTP: open}, "add [[users]]"},
 		{server.Config{Listen: open, Users: users, Cluster: peers[0], Join: peers}, "--cluster-key-file"},
-		{server.Config{Listen: open, Users: users}, ""},
+		{server.Config{Listen: open, Users: users}, "--no-tls"},
+		{server.Config{HTTP: open, Users: users, NATS: "127.0.0.1:1"}, "--no-tls"},
+		{server.Config{Cluster: open, Advertise: peers[0], Join: peers, Users: users, ClusterKeyFile: key}, "--no-tls"},
+		{server.Config{Listen: open, NoTLS: true}, "add [[users]]"},
+		{server.Config{Listen: open, Users: users, Cluster: peers[0], Join: peers, NoTLS: true}, "--cluster-key-file"},
+		{withTLS(t, server.Config{NoTLS: true}), "contradict"},
+		{withTLS(t, server.Config{Listen: open, Users: users}), ""},
+		{server.Config{Listen: open, Users: users, NoTLS: true}, ""},
+		{server.Config{Listen: open, Users: users, Insecure: true}, ""},
 		{server.Config{Listen: open, Insecure: true}, ""},
-		{server.Config{Listen: open, Users: users, Cluster: peers[0], Join: peers, ClusterKeyFile: fileWith(t, "a key of the cluster")}, ""},
+		{server.Config{Listen: open, Users: users, Cluster: peers[0], Join: peers, ClusterKeyFile: key, NoTLS: true}, ""},
 	} {
 		c.cfg.Data = t.TempDir()
 		if err := c.cfg.Check(); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {

@@ -44,6 +44,8 @@ type HubConfig struct {
 	Cluster   string // For peers. Empty for a lone node.
 	Advertise string
 	Join      []string
+	// ClientAdvertise, unless empty, is what clients are told in place of Listen. Without a port it takes Listen's.
+	ClientAdvertise string
 	// Key is what hubs must share to have a route. Without TLS, one who
 	// can read a route learns a password that opens another, though not the key.
 	Key []byte
@@ -122,6 +124,7 @@ func (h *Hub) options(routes []string, access Access) (*server.Options, error) {
 		NoSublistCache: true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
 		MaxSubs:        maxSubscriptions, TLSConfig: access.TLS.Clone(), TLSTimeout: greetTime.Seconds(), AuthTimeout: 2 * greetTime.Seconds(),
 	}
+	opts.ClientAdvertise = h.cfg.ClientAdvertise
 	err := h.addAccounts(opts, access)
 	if err != nil {
 		return nil, err

@@ -79,6 +79,8 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Node, "node", "", "name of this node (default: the data folder's, or one made from its address)")
 	f.StringVar(&cfg.Listen, "listen", defaultAddress, "address for NATS clients")
 	f.StringVar(&cfg.HTTP, "http", "127.0.0.1:9324", `address for SQS, /healthz, /readyz, /metrics and /ui; "" for none`)
+	f.StringSliceVar(&cfg.AllowHosts, "allow-host", nil, "names by which HTTP clients may call a node without users, besides localhost; *.example.com allows all below it")
+	f.StringVar(&cfg.ClientAdvertise, "client-advertise", "", "address at which NATS clients are told to find this node (default: a name in --tlscert, or --listen)")
 	f.BoolVar(&cfg.Pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	f.StringVar(&cfg.Cluster, "cluster", "", "address for peers; needs --join")
 	f.StringSliceVar(&cfg.Join, "join", nil, "the --cluster addresses of all nodes, or of some members, with commas between; with --nats, their names")
@@ -94,7 +96,8 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringVar(&cfg.Advertise, "advertise", "", "this node's address as it stands in --join, if that is not plain")
 	f.StringVar(&cfg.Prefix, "prefix", "detq", "first word of the subjects")
 	f.StringVar(&cfg.SQSAccount, "sqs-account", "123456789012", "account id in the URLs and ARNs of SQS queues")
-	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback without users or a cluster key")
+	f.BoolVar(&cfg.Insecure, "insecure", false, "allow listening beyond loopback without users, a cluster key or TLS")
+	f.BoolVar(&cfg.NoTLS, "no-tls", false, "allow users without TLS beyond loopback, as behind a proxy that ends it")
 	f.StringVar(&cfg.TLSCert, "tlscert", "", "this node's certificate, which turns on TLS for clients, HTTP and peers")
 	f.StringVar(&cfg.TLSKey, "tlskey", "", "its private key")
 	f.StringVar(&cfg.TLSCA, "tlsca", "", "certificate that has signed those of the peers, or that of --nats")
@@ -103,7 +106,8 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
 		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate",
-		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account", "hold-version")
+		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account", "hold-version",
+		"allow-host", "client-advertise", "no-tls")
 	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
 		_ = f.SetAnnotation(name, config.PathMark, []string{}) // It fails only if there is no such flag.
 	}
