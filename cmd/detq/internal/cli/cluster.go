@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,7 @@ func describeFounding(t *table, info *api.ClusterInfo) {
 }
 
 func describeCluster(t *table, info *api.ClusterInfo) {
-	t.linef("NODE\tSTATE\tADDRESS\tZONE\tROLES\tREPLICAS\tLEADS\tNODE MANAGER")
+	t.linef("NODE\tSTATE\tADDRESS\tRELEASE\tZONE\tROLES\tREPLICAS\tLEADS\tNODE MANAGER")
 	for _, n := range info.Nodes {
 		manager, roles := "-", list(n.Roles)
 		if n.Name == info.ManagerLeader {
@@ -40,8 +41,10 @@ func describeCluster(t *table, info *api.ClusterInfo) {
 		if slices.Equal(n.Roles, wire.Roles(0).Names()) {
 			roles = "all"
 		}
-		t.linef("%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s", n.Name, stateOf(n), cmp.Or(n.Address, "-"), cmp.Or(n.Zone, "-"), roles, n.Replicas, n.Leads, manager)
+		t.linef("%s\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s",
+			n.Name, stateOf(n), cmp.Or(n.Address, "-"), cell(n.Release), cmp.Or(n.Zone, "-"), roles, n.Replicas, n.Leads, manager)
 	}
+	describeVersion(t, info)
 	if info.EncryptionKey != "" {
 		t.linef("\nMessages are encrypted under key %s.", info.EncryptionKey)
 	}
@@ -74,6 +77,15 @@ func describeCluster(t *table, info *api.ClusterInfo) {
 		describeOutages(t, "STOPPED", info.Stopped)
 		t.linef("\nThese have no majority. Start the missing nodes; if they are lost for good, see: detq cluster recover --help")
 	}
+}
+
+func describeVersion(t *table, info *api.ClusterInfo) {
+	version := max(info.ClusterVersion, 1) // A node from before there were versions reports none.
+	if len(info.VersionHeldBy) == 0 {
+		t.linef("\nCluster version %d.", version)
+		return
+	}
+	t.linef("\nCluster version %d, held back: %s.", version, cell(strings.Join(info.VersionHeldBy, "; ")))
 }
 
 func stateOf(n api.NodeInfo) string {
