@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -22,14 +23,16 @@ func consumeCommand() *cobra.Command {
 	var cfg session.ConsumerConfig
 	var idle api.Duration
 	var script string
+	grace := api.Duration(session.DefaultGrace)
 	cmd := &cobra.Command{
 		Use: "consume TOPIC GROUP", Short: "Print a group's messages, or run a command for each",
-		Long: `Print each body on a line, then ack it. Runs until --count or --idle ends it, or Ctrl-C,
-and releases what it has fetched and not handled.
+		Long: `Print each body on a line, then ack it: in a pipe, once the reader has taken the line. Runs
+until --count or --idle ends it, or Ctrl-C, and releases what it has fetched and not handled.
 
 With --exec, run "sh -c CMD" for each message, with the body on standard input, and
 DETQ_TOPIC, DETQ_GROUP, DETQ_PARTITION, DETQ_OFFSET, DETQ_ATTEMPT, DETQ_KEY and DETQ_ID
-set. Status 0 acks; 126 or 127 releases the message and stops; any other nacks, with the
+set. DETQ_HEADERS has the headers as JSON, and DETQ_HEADER_TRACE_ID the header Trace-Id.
+Status 0 acks; 126 or 127 releases the message and stops; any other nacks, with the
 last line of standard error as the reason. The lease is extended while it runs.`,
 		Example: `  detq consume orders billing --count 10
   detq consume images resize --workers 4 --exec 'convert - -resize 50% "small/$DETQ_OFFSET.png"'`,
@@ -38,6 +41,7 @@ last line of standard error as the reason. The lease is extended while it runs.`
 	f.IntVar(&cfg.Limit, "count", 0, "end after this many messages")
 	f.Var(&idle, "idle", "end after this long without a message")
 	f.StringVar(&script, "exec", "", "shell command to run for each message")
+	f.Var(&grace, "grace", "how long running commands may take to finish after Ctrl-C or SIGTERM")
 	f.IntVar(&cfg.Workers, "workers", 1, "messages handled at once; those with one key never are")
 	f.Var((*api.Duration)(&cfg.Lease), "lease", "how long after this process dies its messages go to another (default: the group's)")
 	f.StringVar(&cfg.Name, "name", "", `name that "group show" gives the leases (default: HOST:PID)`)
@@ -47,10 +51,16 @@ last line of standard error as the reason. The lease is extended while it runs.`
 			return usagef("--count is %d; give 0 or more", cfg.Limit)
 		case script == "" && f.Changed("exec"):
 			return usagef("--exec is empty, and would ack every message unseen; give a command")
+		case script == "" && f.Changed("grace"):
+			return usagef("--grace is the time that commands get to finish; give --exec, or leave it out")
 		case cfg.Limit == 0 && f.Changed("count"):
 			return nil
 		}
-		if cfg.Topic, cfg.Group = args[0], args[1]; f.Changed("idle") {
+		cfg.Topic, cfg.Group = args[0], args[1]
+		if script != "" {
+			cfg.Grace = time.Duration(grace)
+		}
+		if f.Changed("idle") {
 			cfg.Idle = max(time.Duration(idle), 1)
 		}
 		if cfg.Name == "" {
@@ -65,10 +75,14 @@ type consumer struct {
 	cfg    session.ConsumerConfig
 	script string
 
-	bar     *progress
-	handled atomic.Int64
-	ctx     context.Context
-	stop    context.CancelCauseFunc
+	bar      *progress
+	pipe     *pipe      // Standard output, if that is one.
+	printing sync.Mutex // Held from the write of a line until it has left the pipe.
+	handled  atomic.Int64
+	running  atomic.Int64    // Commands.
+	ctx      context.Context // Ends when the consumer is to stop.
+	stop     context.CancelCauseFunc
+	hurried  context.Context // Ends when the user cuts the grace period short.
 }
 
 func (c *consumer) run(l *link.Link) error {
@@ -78,9 +92,16 @@ func (c *consumer) run(l *link.Link) error {
 	defer c.stop(nil)
 	c.bar = newProgress(c.script != "" || !isTerminal(os.Stdout), int64(c.cfg.Limit))
 	defer c.bar.close()
+	c.pipe = asPipe(os.Stdout)
 	handle := c.print
-	if c.script != "" {
+	if c.script == "" {
+		defer c.pipe.narrow()()
+	} else {
 		handle = c.exec
+		hurried, hurry := context.WithCancel(context.Background())
+		defer hurry()
+		c.hurried = hurried
+		defer c.watchSignals(hurry)()
 	}
 	err := l.Consume(c.ctx, c.cfg, func(ctx context.Context, job *session.Job) session.Outcome {
 		if job.Settled() {
@@ -100,22 +121,61 @@ func (c *consumer) notef(format string, args ...any) {
 	_, _ = fmt.Fprintf(c.bar.beside(os.Stderr), "detq: "+format+"\n", args...) // There is nowhere else to say so.
 }
 
+// release gives a message back unhandled. If that cannot be done, it says so.
+func (c *consumer) release(job *session.Job) session.Outcome {
+	if job.Settled() {
+		c.notef("%s", lostAtMostOnce(job))
+	}
+	return session.Outcome{Verb: wire.Release}
+}
+
+func lostAtMostOnce(job *session.Job) string {
+	return fmt.Sprintf("the group is at-most-once, so offset %d in partition %d will not come again", job.Offset, job.Partition)
+}
+
 // quit releases a message and stops the consumer, since no other message would fare better.
 func (c *consumer) quit(job *session.Job, err error) session.Outcome {
+	if errors.Is(err, syscall.EPIPE) { // The reader has had enough, which is no failure.
+		c.stop(err)
+		return c.release(job)
+	}
 	fate := "the message was released"
 	if job.Settled() {
-		fate = fmt.Sprintf("the group is at-most-once, so offset %d in partition %d will not come again", job.Offset, job.Partition)
+		fate = lostAtMostOnce(job)
 	}
 	c.stop(fmt.Errorf("%w; %s", err, fate))
 	return session.Outcome{Verb: wire.Release}
 }
 
+// print puts only one line at a time into a pipe. A reader such as head takes all that is
+// there, and drops what it does not need; lines that it dropped would count as taken.
 func (c *consumer) print(ctx context.Context, job *session.Job) session.Outcome {
-	switch err := printMessages(ctx, c.cmd, []api.Message{*job.Message}); {
+	c.printing.Lock()
+	defer c.printing.Unlock()
+	if ctx.Err() != nil {
+		return c.release(job)
+	}
+	err := printMessages(ctx, c.cmd, []api.Message{*job.Message})
+	if err != nil {
+		return c.outcomeOfOutput(ctx, job, err)
+	}
+	if !job.Settled() {
+		return c.outcomeOfOutput(ctx, job, c.pipe.awaitEmpty(ctx))
+	}
+	// No ack depends on this wait, so a stop may end it. It keeps further messages from being fetched and lost.
+	if err := c.pipe.awaitEmpty(c.ctx); errors.Is(err, syscall.EPIPE) {
+		return c.quit(job, err)
+	}
+	return session.Outcome{Verb: wire.Ack}
+}
+
+// outcomeOfOutput acks a message if passing on its output has not failed.
+func (c *consumer) outcomeOfOutput(ctx context.Context, job *session.Job, err error) session.Outcome {
+	switch {
 	case err == nil:
 		return session.Outcome{Verb: wire.Ack}
 	case ctx.Err() != nil:
-		return session.Outcome{Verb: wire.Release}
+		return c.release(job)
 	default:
 		return c.quit(job, err)
 	}

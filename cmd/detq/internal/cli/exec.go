@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"time"
@@ -28,17 +29,25 @@ const (
 
 // exec runs the script for a message. Nothing from the message is part of the script's text.
 func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
+	c.running.Add(1)
+	defer c.running.Add(-1)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.hurried, cancel)()
+
 	m := job.Message
 	var last lastLine
 	child := exec.Command("sh", "-c", c.script)
 	child.Stdin, child.Stdout, child.Stderr = bytes.NewReader(m.Body), c.bar.beside(os.Stdout), io.MultiWriter(&last, c.bar.beside(os.Stderr))
-	child.Env, child.WaitDelay = append(os.Environ(), c.environment(m)...), outputAfter
+	child.Env, child.WaitDelay = c.environment(m), outputAfter
 	err := runIsolated(ctx, child)
 	switch state := child.ProcessState; {
 	case state != nil && state.Success():
-		return session.Outcome{Verb: wire.Ack}
+		return c.succeeded(ctx, job)
 	case ctx.Err() != nil:
-		return session.Outcome{Verb: wire.Release}
+		return c.release(job)
+	case c.ctx.Err() != nil && !job.Settled(): // What stops detq may have struck the command too, so it costs no attempt.
+		return c.release(job)
 	case state == nil:
 		return c.quit(job, fmt.Errorf("cannot run the shell: %w", err))
 	case state.ExitCode() == notExecutable || state.ExitCode() == notFound:
@@ -51,12 +60,41 @@ func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
 	}
 }
 
-func (c *consumer) environment(m *api.Message) []string {
-	noNUL := strings.NewReplacer("\x00", "").Replace // A variable cannot hold one.
-	return []string{
-		"DETQ_TOPIC=" + c.cfg.Topic, "DETQ_GROUP=" + c.cfg.Group, "DETQ_KEY=" + noNUL(m.Key), "DETQ_ID=" + noNUL(m.ID),
-		fmt.Sprint("DETQ_PARTITION=", m.Partition), fmt.Sprint("DETQ_OFFSET=", m.Offset), fmt.Sprint("DETQ_ATTEMPT=", m.Attempt),
+// succeeded acks a message once its command's output has left the pipe, where it could still be lost.
+func (c *consumer) succeeded(ctx context.Context, job *session.Job) session.Outcome {
+	if job.Settled() {
+		return session.Outcome{Verb: wire.Ack}
 	}
+	return c.outcomeOfOutput(ctx, job, c.pipe.awaitEmpty(ctx))
+}
+
+// watchSignals tells the user about the grace period when the first signal starts it, and
+// calls hurry at the second. If that one ended detq, the commands would go on without it.
+func (c *consumer) watchSignals(hurry func()) (stop func()) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	done := make(chan struct{})
+	arrives := func() bool {
+		select {
+		case <-signals:
+			return true
+		case <-done:
+			return false
+		}
+	}
+	go func() {
+		defer signal.Stop(signals)
+		if !arrives() {
+			return
+		}
+		if running := c.running.Load(); running > 0 && c.cfg.Grace > 0 {
+			c.notef("waiting for %s to finish; interrupt again to stop sooner", plural(int(running), "command"))
+		}
+		if arrives() {
+			hurry()
+		}
+	}()
+	return func() { close(done) }
 }
 
 // A lastLine keeps the end of what is written to it.
