@@ -78,9 +78,20 @@ func newRoot() *cobra.Command {
   detq consume orders billing`,
 		SilenceErrors: true, SilenceUsage: true,
 	}
+	wantsVersion := root.Flags().Bool("version", false, "print the release and its data format")
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *wantsVersion {
+			return printVersion(cmd)
+		}
+		return cmd.Help()
+	}
+	root.SetFlagErrorFunc(explainFlagError)
 	root.PersistentFlags().Bool("json", false, "print JSON; streams are JSON Lines")
 	root.AddCommand(serveCommand(), backupCommand(), restoreCommand(), clusterCommand(), topicCommand(), groupCommand(),
 		pubCommand(), consumeCommand(), readCommand(), redriveCommand(), verifyCommand(), benchCommand(), chaosCommand(), simCommand(), versionCommand())
+	for _, cmd := range root.Commands() {
+		cmd.SuggestFor = otherWords[cmd.Name()]
+	}
 	return root
 }
 
@@ -106,17 +117,6 @@ func flagsFromEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// noun returns a command that only holds others.
-func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name, Short: short,
-		// Without these, cobra takes a mistyped verb for a request for help, and exits 0.
-		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(verbs...)
-	return cmd
-}
-
 // operands requires the arguments that a command's usage line names. Those in brackets are optional.
 func operands(cmd *cobra.Command, args []string) error {
 	names := strings.Fields(cmd.Use)[1:]
@@ -129,12 +129,14 @@ func operands(cmd *cobra.Command, args []string) error {
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the release and its data format", Args: operands,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			v := struct {
-				Version string `json:"version"`
-				Format  int    `json:"data_format"`
-			}{version.Release(), store.Format}
-			return show(cmd, v, func(t *table) { t.linef("detq %s, data format %d", v.Version, v.Format) })
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return printVersion(cmd) },
 	}
+}
+
+func printVersion(cmd *cobra.Command) error {
+	v := struct {
+		Version string `json:"version"`
+		Format  int    `json:"data_format"`
+	}{version.Release(), store.Format}
+	return show(cmd, v, func(t *table) { t.linef("detq %s, data format %d", v.Version, v.Format) })
 }

@@ -38,7 +38,7 @@ each line of standard input that is not empty, in order.`,
 	f.StringVar(&o.file, "file", "", `send this file as one message; "-" is standard input`)
 	f.StringVar(&o.key, "key", "", "key: it chooses the partition, and its messages are delivered in order")
 	f.StringVar(&o.id, "id", "", "message id: a repeat within the dedup window is not stored again")
-	f.StringArrayVar(&o.headers, "header", nil, "header as NAME=VALUE; may be repeated")
+	f.StringArrayVarP(&o.headers, "header", "H", nil, "header as NAME=VALUE or NAME:VALUE; may be repeated")
 	f.IntVar(&o.partition, "partition", 0, "partition, whatever the key")
 	f.Var(&o.delay, "delay", "wait this long before delivering")
 	f.Var(&o.ttl, "ttl", "drop it if it is still unsettled this long after publishing")
@@ -83,11 +83,15 @@ func (o *pubOptions) template(cmd *cobra.Command, topic string) (api.Publish, er
 	}
 	var headers []wire.Header
 	for _, header := range o.headers {
-		name, value, found := strings.Cut(header, "=")
-		if !found {
-			return p, usagef("--header %q has no value; write NAME=VALUE", header)
+		end := strings.IndexAny(header, "=:") // A name can hold neither.
+		if end < 0 {
+			return p, usagef("--header %q has no value; write NAME=VALUE or NAME:VALUE", header)
 		}
-		headers = append(headers, wire.Header{Name: name, Value: value})
+		value := header[end+1:]
+		if header[end] == ':' {
+			value = strings.TrimLeft(value, " \t") // As in HTTP.
+		}
+		headers = append(headers, wire.Header{Name: header[:end], Value: value})
 	}
 	if err := p.TakeCheckedHeaders(headers); err != nil {
 		return p, err
