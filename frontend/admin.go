@@ -46,11 +46,9 @@ func command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
 	case api.GroupCreate:
 		cmd.GroupSettings, err = api.GroupSchema.Parse(req.Settings)
 	case api.TopicUpdate: // Parsing first keeps what cannot be right out of the log.
-		_, err = api.TopicSchema.Parse(req.Settings)
-		cmd.Changes = req.Settings
+		cmd.Changes, err = api.TopicSchema.Canonical(req.Settings)
 	case api.GroupUpdate:
-		_, err = api.GroupSchema.Parse(req.Settings)
-		cmd.Changes = req.Settings
+		cmd.Changes, err = api.GroupSchema.Canonical(req.Settings)
 	}
 	return cmd, err
 }

@@ -49,7 +49,8 @@ func (f *Frontend) define(r request, req *api.Define) {
 	if req.Version == 0 {
 		cmd.TopicSettings, cmd.GroupSettings = topic, group
 	} else {
-		cmd.Changes, cmd.GroupChanges = req.TopicSettings, req.GroupSettings
+		cmd.Changes, _ = api.TopicSchema.Canonical(req.TopicSettings) // Both have just been parsed.
+		cmd.GroupChanges, _ = api.GroupSchema.Canonical(req.GroupSettings)
 	}
 	f.commit(r, f.requestID("", nil), cmd, func(t *catalog.Topic) { f.confirmChange(r, &api.Admin{Action: api.TopicUpdate}, t) })
 }

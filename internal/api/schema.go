@@ -33,7 +33,8 @@ var TopicSchema = Schema[TopicSettings]{
 		"replicas", "auto", "copies of each partition; auto is one per broker, up to 3", updatable,
 		func(t *TopicSettings) string { return t.Replicas.String() },
 		func(t *TopicSettings, s string) error {
-			if t.Replicas = 0; s == "auto" {
+			t.Replicas = 0
+			if strings.EqualFold(s, "auto") {
 				return nil
 			}
 			return setNumber((*int)(&t.Replicas), s, 1, maxReplicas)
@@ -104,16 +105,9 @@ var GroupSchema = Schema[GroupSettings]{
 		},
 	},
 	{
-		"start", string(Earliest), "where the group begins: earliest, latest, or a time in RFC 3339", fixed,
+		"start", string(Earliest), "where the group begins: earliest, latest, or a time", fixed,
 		func(g *GroupSettings) string { return string(g.Start) },
-		func(g *GroupSettings, s string) error {
-			t, err := time.Parse(time.RFC3339Nano, s)
-			if g.Start = Start(t.UTC().Format(time.RFC3339Nano)); (err != nil || t.UTC().Year() < 0 || t.UTC().Year() > 9999) &&
-				setChoice(&g.Start, s, Earliest, Latest) != nil {
-				return fmt.Errorf("%s is not allowed; give earliest, latest, or a time such as 2026-01-31T12:00:00Z", Quote(s))
-			}
-			return nil
-		},
+		func(g *GroupSettings, s string) error { return setStart(&g.Start, s) },
 	},
 }
 
@@ -126,6 +120,22 @@ func (schema Schema[T]) Parse(given Settings) (T, *Error) {
 		}
 	}
 	return schema.overlay(defaults, given)
+}
+
+// Canonical checks the given settings, and returns them as they are shown. Settings in a log are
+// parsed by each replica, and one of an earlier release must not be left to refuse a spelling such as 10G.
+func (schema Schema[T]) Canonical(given Settings) (Settings, *Error) {
+	parsed, err := schema.Parse(given)
+	if err != nil {
+		return nil, err
+	}
+	canonical := maps.Clone(given)
+	for _, s := range schema {
+		if _, named := given[s.Name]; named {
+			canonical[s.Name] = SettingValue(s.Show(&parsed))
+		}
+	}
+	return canonical, nil
 }
 
 // Update returns settings with the given ones changed.
@@ -177,10 +187,22 @@ func setNumber(into *int, s string, least, most int) error {
 }
 
 func setChoice[T ~string](into *T, s string, choices ...T) error {
-	if !slices.Contains(choices, T(s)) {
+	i := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(string(choice), s) })
+	if i < 0 {
 		return fmt.Errorf("%s is not allowed; give one of %q", Quote(s), choices)
 	}
-	*into = T(s)
+	*into = choices[i]
+	return nil
+}
+
+func setStart(into *Start, s string) error {
+	if t, ok := ParseTime(s, time.UTC); ok && t.UTC().Year() >= 0 && t.UTC().Year() <= 9999 {
+		*into = Start(t.UTC().Format(time.RFC3339Nano))
+		return nil
+	}
+	if setChoice(into, s, Earliest, Latest) != nil {
+		return fmt.Errorf("%s is not allowed; give earliest, latest, or a time such as 2026-01-31T12:00:00Z", Quote(s))
+	}
 	return nil
 }
 

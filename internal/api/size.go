@@ -32,17 +32,20 @@ func (s Size) String() string {
 // MarshalText implements encoding.TextMarshaler.
 func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// UnmarshalText implements encoding.TextUnmarshaler. A bare number is bytes.
+// UnmarshalText implements encoding.TextUnmarshaler. A bare number is bytes. As in
+// Kubernetes, a unit may lack its B: 10G is 10GB, and 10Gi is 10GiB.
 func (s *Size) UnmarshalText(text []byte) error {
-	if *s = 0; string(text) == none {
+	*s = 0
+	if strings.EqualFold(string(text), none) {
 		return nil
 	}
-	name := strings.TrimLeft(string(text), "0123456789.")
-	number, err := strconv.ParseFloat(string(text[:len(text)-len(name)]), 64)
+	suffix := strings.TrimLeft(string(text), "0123456789.")
+	number, err := strconv.ParseFloat(string(text[:len(text)-len(suffix)]), 64)
+	name := strings.TrimSpace(suffix)
 	for _, unit := range sizeUnits {
 		bytes := number * float64(unit.bytes)
-		if matches := strings.EqualFold(strings.TrimSpace(name), unit.name) || name == "" && unit.bytes == 1; matches &&
-			err == nil && bytes <= maxSize && (bytes >= 1 || number == 0) {
+		matches := strings.EqualFold(name, unit.name) || strings.EqualFold(name+"B", unit.name)
+		if matches && err == nil && bytes <= maxSize && (bytes >= 1 || number == 0) {
 			*s = Size(bytes)
 			return nil
 		}

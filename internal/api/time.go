@@ -10,33 +10,48 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-const day = 24 * time.Hour
+const (
+	day  = 24 * time.Hour
+	week = 7 * day
+)
 
-// A Duration is written as in Go, and may begin with a number of days: "1d12h".
+// A Duration is written as in Go, and may begin with a number of weeks and one of days: "1w2d12h".
 type Duration time.Duration
+
+// longUnits are those that Go lacks, in the order in which they are written.
+var longUnits = []struct {
+	name   string
+	length time.Duration
+}{{"w", week}, {"d", day}}
 
 // ParseDuration reads a duration that is not negative.
 func ParseDuration(s string) (Duration, *Error) {
 	var total time.Duration
 	rest, ok := s, true
-	if number, after, found := strings.Cut(s, "d"); found {
-		// Days are read as hours, so that Go's rules for the number hold.
-		hours, err := time.ParseDuration(number + "h")
-		ok = err == nil && strings.Trim(number, "0123456789.") == "" && hours <= math.MaxInt64/24
-		total, rest = hours*24, after
-	}
-	if rest != "" || s == "" {
-		d, err := time.ParseDuration(rest)
+	add := func(d time.Duration, err error) {
 		ok = ok && err == nil && d >= 0 && total+d >= total
 		total += d
 	}
+	for _, unit := range longUnits {
+		if number, after, found := strings.Cut(rest, unit.name); found {
+			// The number is read as hours, so that Go's rules for it hold.
+			hours, err := time.ParseDuration(number + "h")
+			factor := unit.length / time.Hour
+			ok = ok && strings.Trim(number, "0123456789.") == "" && hours <= math.MaxInt64/factor
+			add(hours*factor, err)
+			rest = after
+		}
+	}
+	if rest != "" || s == "" {
+		add(time.ParseDuration(rest))
+	}
 	if !ok {
-		return 0, BadRequest.Errorf("%s is not a duration; write one such as 500ms, 30s, 5m, 12h or 7d", Quote(s))
+		return 0, BadRequest.Errorf("%s is not a duration; write one such as 500ms, 30s, 5m, 12h, 7d or 2w", Quote(s))
 	}
 	return Duration(total), nil
 }
 
-// String leaves out the units that are zero: "5m", not "5m0s".
+// String leaves out the units that are zero: "5m", not "5m0s". It writes no weeks, which nodes of cluster version 1 cannot read.
 func (d Duration) String() string {
 	v := time.Duration(d)
 	if v > day && v%day == 0 {
@@ -95,7 +110,8 @@ func (t TTL) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (t *TTL) UnmarshalText(text []byte) error {
-	if *t = 0; string(text) == none {
+	*t = 0
+	if strings.EqualFold(string(text), none) {
 		return nil
 	}
 	return setDuration((*Duration)(t), string(text), 0, maxAge)
@@ -111,18 +127,34 @@ type Position struct {
 // End is the position after the latest message.
 const End = wire.Offset(math.MaxUint64)
 
-// ParsePosition reads an offset, an RFC 3339 time, "earliest" or "latest".
+// timeLayouts are RFC 3339, with a T or a space, and the same without a zone and with less precision.
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04",
+	"2006-01-02 15:04:05Z07:00", "2006-01-02 15:04Z07:00", time.DateTime, "2006-01-02 15:04", time.DateOnly,
+}
+
+// ParseTime reads a time in RFC 3339, or a date with or without a time of day. It takes one that names no zone to be in the given one.
+func ParseTime(s string, zone *time.Location) (time.Time, bool) {
+	for _, layout := range timeLayouts {
+		if t, err := time.ParseInLocation(layout, s, zone); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// ParsePosition reads an offset, a time, "earliest" or "latest". A time that names no zone is in UTC.
 func ParsePosition(s string) (Position, *Error) {
 	switch offset, err := strconv.ParseUint(s, 10, 64); {
 	case err == nil:
 		return Position{Offset: wire.Offset(offset)}, nil
-	case s == string(Earliest):
+	case strings.EqualFold(s, string(Earliest)):
 		return Position{}, nil
-	case s == string(Latest):
+	case strings.EqualFold(s, string(Latest)):
 		return Position{Offset: End}, nil
 	}
-	t, err := time.Parse(time.RFC3339Nano, s)
-	if err != nil {
+	t, ok := ParseTime(s, time.UTC)
+	if !ok {
 		return Position{}, BadRequest.Errorf(
 			"%s is neither an offset nor a time; give earliest, latest, a whole number, or a time such as 2026-01-31T12:00:00Z", Quote(s))
 	}

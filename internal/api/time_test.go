@@ -26,10 +26,16 @@ var durations = []struct {
 	{"7d", 7 * day, "7d"},
 	{"1d12h", 36 * time.Hour, "36h"},
 	{"0.5d", 12 * time.Hour, "12h"},
+	{"1w", week, "7d"},
+	{"1w2d12h", 228 * time.Hour, "228h"},
+	{"0.5w", 84 * time.Hour, "84h"},
 	{"106751d", 106751 * day, "106751d"},
 }
 
-var notDurations = []string{"", "5", "d", "soon", "-1s", "-1d", "1d-1h", "1h1d", "1d1d", "1d5", "1 d", "106752d", "106751d24h"}
+var notDurations = []string{
+	"", "5", "d", "soon", "-1s", "-1d", "1d-1h", "1h1d", "1d1d", "1d5", "1 d", "106752d", "106751d24h",
+	"w", "1d1w", "1w1w", "-1w", "15251w", "15250w7d",
+}
 
 func TestParseDuration(t *testing.T) {
 	for _, tc := range durations {
@@ -67,6 +73,9 @@ func TestParsePosition(t *testing.T) {
 		"18446744073709551615":           {Offset: math.MaxUint64},
 		"1970-01-01T00:00:01.000000002Z": {Since: wire.Stamp(time.Second + 2)},
 		"1970-01-01T03:00:00+02:00":      {Since: wire.Stamp(time.Hour)},
+		"1970-01-02":                     {Since: wire.Stamp(day)},
+		"1970-01-01 01:30":               {Since: wire.Stamp(90 * time.Minute)},
+		"LATEST":                         {Offset: End},
 		"0001-01-01T00:00:00Z":           {}, // Times beyond a stamp's range must not wrap around.
 		"9999-01-01T00:00:00Z":           {Since: math.MaxInt64},
 	} {
@@ -78,7 +87,7 @@ func TestParsePosition(t *testing.T) {
 			t.Errorf("%+v came back from JSON as %+v, error %v", want, again, err)
 		}
 	}
-	for _, text := range []string{"", "-1", "1.5", "18446744073709551616", "2026-01-31", "2026-01-31T12:00:00", "yesterday"} {
+	for _, text := range []string{"", "-1", "1.5", "18446744073709551616", "2026-02-30", "01/02/2026", "yesterday"} {
 		_, err := ParsePosition(text)
 		wantRefusal(t, text, err, BadRequest, Quote(text), "such as")
 	}

@@ -43,7 +43,7 @@ from it on is delivered again with fresh attempts. The group's leases are lost.`
 	cmd.Example = `  detq group seek orders billing --to earliest
   detq group seek orders billing --to 2026-01-31T12:00:00Z
   detq group seek orders billing --partition 2 --to 1500`
-	to := cmd.Flags().String("to", "", "earliest, latest, an offset, or a time in RFC 3339; --from and --start mean the same")
+	to := cmd.Flags().String("to", "", "earliest, latest, an offset, a time, or an age such as 1h; --from and --start mean the same")
 	partition := cmd.Flags().Int("partition", 0, "move only this partition")
 	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		if name == "from" || name == "start" { // What "read" and "group create" call it.
@@ -55,7 +55,7 @@ from it on is delivered again with fresh attempts. The group's leases are lost.`
 		if *to == "" {
 			return usagef("there is no place to seek to; give --to earliest, latest, an offset or a time")
 		}
-		position, err := api.ParsePosition(*to)
+		position, err := parsePlace(*to, time.Now())
 		if err != nil {
 			return err
 		}

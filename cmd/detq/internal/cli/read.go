@@ -24,15 +24,16 @@ func readCommand() *cobra.Command {
 		Long: "Print each body on a line, up to the end of the log: of one partition, or of all in turn.",
 	}
 	cmd.Flags().IntVar(&partition, "partition", 0, "read only this partition")
-	cmd.Flags().StringVar(&from, "from", "0", "first offset, a time in RFC 3339, or latest; 0 is the earliest")
+	cmd.Flags().StringVar(&from, "from", "earliest", "earliest, latest, an offset, a time such as 2026-01-31, or an age such as 1h")
 	cmd.Flags().UintVar(&r.left, "count", 0, "end after this many messages")
 	cmd.Flags().BoolVar(&r.follow, "follow", false, "wait for more at the end")
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
-		start, refusal := api.ParsePosition(from)
+		start, refusal := parsePlace(from, time.Now())
 		if refusal != nil {
 			return refusal
 		}
-		if r.cmd, r.link = cmd, l; !cmd.Flags().Changed("count") {
+		r.cmd, r.link = cmd, l
+		if !cmd.Flags().Changed("count") {
 			r.left = math.MaxUint
 		}
 		if cmd.Flags().Changed("partition") {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,15 +25,23 @@ func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) func(*api.Adm
 		}
 	}
 	return func(request *api.Admin) error {
-		request.Settings = api.Settings{}
+		given := api.Settings{}
 		for _, s := range schema {
 			if flag := cmd.Flags().Lookup(s.Name); flag.Changed {
-				request.Settings[s.Name] = api.SettingValue(flag.Value.String())
+				given[s.Name] = api.SettingValue(flag.Value.String())
 			}
 		}
-		if update && len(request.Settings) == 0 {
+		if update && len(given) == 0 {
 			return usagef("there is nothing to change; give a setting, as listed by: %s --help", cmd.CommandPath())
 		}
+		if start, ok := parseMoment(string(given["start"]), time.Now()); ok {
+			given["start"] = api.SettingValue(start.Format(time.RFC3339Nano))
+		}
+		canonical, err := schema.Canonical(given) // A node of an earlier release knows fewer spellings.
+		if err != nil {
+			return err
+		}
+		request.Settings = canonical
 		return nil
 	}
 }

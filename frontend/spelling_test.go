@@ -1,0 +1,27 @@
+package frontend
+
+import (
+	"maps"
+	"testing"
+
+	"github.com/detq/detq/internal/api"
+)
+
+// An update is logged as text, and a replica of cluster version 1 that refused it would differ from the others for good.
+func TestAnUpdateIsLoggedAsEveryReleaseSpellsIt(t *testing.T) {
+	for action, c := range map[api.Action]struct{ given, logged api.Settings }{
+		api.TopicUpdate: {
+			api.Settings{"max-bytes": "10Gi", "retain": "1w", "ttl": "NONE", "confirm": "Majority", "replicas": "AUTO"},
+			api.Settings{"max-bytes": "10GiB", "retain": "7d", "ttl": "none", "confirm": "majority", "replicas": "auto"},
+		},
+		api.GroupUpdate: {
+			api.Settings{"order": "KEY", "backoff": "1s,2w", "start": "2026-12-29", "dlq": ""},
+			api.Settings{"order": "key", "backoff": "1s,14d", "start": "2026-12-29T00:00:00Z", "dlq": ""},
+		},
+	} {
+		cmd, err := command(&api.Admin{Action: action, Settings: c.given})
+		if err != nil || !maps.Equal(cmd.Changes, c.logged) {
+			t.Errorf("%s: got %v, error %v; want %v", action, cmd.Changes, err, c.logged)
+		}
+	}
+}
