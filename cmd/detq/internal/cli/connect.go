@@ -77,15 +77,17 @@ func admin[Reply api.Response](cmd *cobra.Command, l *link.Link, request *api.Ad
 	return show(cmd, reply, func(t *table) { describe(t, reply) })
 }
 
-// adminCommand returns a command that sends an action for the topic and the group that
-// its arguments name. prepare, unless nil, may add to the request or call it off.
-func adminCommand[Reply api.Response](cmd *cobra.Command, action api.Action, prepare func(*api.Admin) error, describe func(*table, Reply)) *cobra.Command {
+// A preparer may add to a request before it is sent, or call it off with an error.
+type preparer func(*link.Link, *api.Admin) error
+
+// adminCommand returns a command that sends an action for the topic and the group that its arguments name. prepare may be nil.
+func adminCommand[Reply api.Response](cmd *cobra.Command, action api.Action, prepare preparer, describe func(*table, Reply)) *cobra.Command {
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
 		var names [2]string
 		copy(names[:], args)
 		request := &api.Admin{Action: action, Topic: names[0], Group: names[1]}
 		if prepare != nil {
-			if err := prepare(request); err != nil {
+			if err := prepare(l, request); err != nil {
 				return err
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/detq/detq/internal/api"
 )
@@ -32,40 +31,9 @@ func groupCommand() *cobra.Command {
 		seekCommand(verb("seek", "Make a group go on from an offset or a time")),
 		adminCommand(remove, api.GroupDelete,
 			askFirst(remove, func(r *api.Admin) string {
-				return "Delete group " + r.Group + ", with its place in topic " + r.Topic + "?"
+				return "Delete group " + r.Group + ", with its place in topic " + r.Topic + ","
 			}),
 			func(t *table, d *api.Deleted) { t.linef("Deleted group %s.", d.Name) }))
-}
-
-func seekCommand(cmd *cobra.Command) *cobra.Command {
-	cmd.Long = `Make a group go on from an offset or a time. All before it counts as settled, and all
-from it on is delivered again with fresh attempts. The group's leases are lost.`
-	cmd.Example = `  detq group seek orders billing --to earliest
-  detq group seek orders billing --to 2026-01-31T12:00:00Z
-  detq group seek orders billing --partition 2 --to 1500`
-	to := cmd.Flags().String("to", "", "earliest, latest, an offset, a time, or an age such as 1h; --from and --start mean the same")
-	partition := cmd.Flags().Int("partition", 0, "move only this partition")
-	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		if name == "from" || name == "start" { // What "read" and "group create" call it.
-			name = "to"
-		}
-		return pflag.NormalizedName(name)
-	})
-	return adminCommand(cmd, api.GroupSeek, func(r *api.Admin) error {
-		if *to == "" {
-			return usagef("there is no place to seek to; give --to earliest, latest, an offset or a time")
-		}
-		position, err := parsePlace(*to, time.Now())
-		if err != nil {
-			return err
-		}
-		if r.To = &position; cmd.Flags().Changed("partition") {
-			r.Partition = partition
-		}
-		return nil
-	}, func(t *table, g *api.GroupInfo) {
-		t.linef("Moved %s, which now has %s to settle.", g.Name, plural(g.Ready+g.Leased+g.Waiting, "message"))
-	})
 }
 
 func describeGroups(t *table, all *api.Groups) {

@@ -23,7 +23,7 @@ waits for it, and can be interrupted; "detq cluster status" shows the progress t
 // A reshaping is a command that changes the cluster's shape, and can wait until that is done.
 type reshaping struct {
 	action  api.Action
-	prepare func(*api.Admin) error // May be nil.
+	prepare preparer // May be nil.
 	left    func(info *api.ClusterInfo, node string) (what string, err error)
 }
 
@@ -32,7 +32,7 @@ func (r reshaping) command(cmd *cobra.Command) *cobra.Command {
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
 		request := &api.Admin{Action: r.action, Node: append(args, "")[0]}
 		if r.prepare != nil {
-			if err := r.prepare(request); err != nil {
+			if err := r.prepare(l, request); err != nil {
 				return err
 			}
 		}
@@ -123,8 +123,8 @@ func removeCommand() *cobra.Command {
 		Use: "remove NODE", Short: "Drain a node, live or dead, and then take it out of the cluster",
 		Long: "Drain a node, live or dead, and then take it out of the cluster. Its process ends by itself.\n" + waitHelp,
 	}
-	ask := askFirst(cmd, func(r *api.Admin) string { return "Remove node " + r.Node + " from the cluster?" })
-	return reshaping{api.ClusterRemove, ask, leftOn(true)}.command(cmd)
+	consent := askFirst(cmd, func(r *api.Admin) string { return "Remove node " + r.Node + " from the cluster" })
+	return reshaping{api.ClusterRemove, consent, leftOn(true)}.command(cmd)
 }
 
 func rebalanceCommand() *cobra.Command {

@@ -1,20 +1,17 @@
 package cli
 
 import (
-	"bufio"
-	"errors"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
 )
 
 // settingFlags gives a command a flag for each setting, and returns what puts the
 // given ones into its request. An update shows no defaults, and needs at least one.
-func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) func(*api.Admin) error {
+func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) preparer {
 	update := cmd.Name() == "update"
 	for _, s := range schema {
 		if update {
@@ -24,7 +21,7 @@ func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) func(*api.Adm
 			cmd.Flags().String(s.Name, s.Default, s.Help)
 		}
 	}
-	return func(request *api.Admin) error {
+	return func(_ *link.Link, request *api.Admin) error {
 		given := api.Settings{}
 		for _, s := range schema {
 			if flag := cmd.Flags().Lookup(s.Name); flag.Changed {
@@ -49,31 +46,5 @@ func settingFlags[T any](cmd *cobra.Command, schema api.Schema[T]) func(*api.Adm
 func describeSettings[T any](t *table, schema api.Schema[T], settings *T) {
 	for _, s := range schema {
 		t.linef("%s\t%s", s.Name, s.Show(settings))
-	}
-}
-
-// askFirst gives a command the flag --yes, and returns what asks a question on a terminal without it.
-func askFirst(cmd *cobra.Command, question func(*api.Admin) string) func(*api.Admin) error {
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
-	return func(request *api.Admin) error {
-		if *yes || !isTerminal(os.Stdin) || agrees(cmd, question(request)) {
-			return nil
-		}
-		return errors.New("nothing was changed")
-	}
-}
-
-func agrees(cmd *cobra.Command, question string) bool {
-	cmd.PrintErr(question, " [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // No answer is no.
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-cmd.Context().Done():
-		return false
 	}
 }

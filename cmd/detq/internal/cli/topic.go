@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/link"
 )
 
 func topicCommand() *cobra.Command {
@@ -17,18 +18,18 @@ func topicCommand() *cobra.Command {
 	purge := &cobra.Command{Use: "purge TOPIC", Short: "Drop all messages of a topic, and keep its groups"}
 	remove := &cobra.Command{Use: "delete TOPIC", Short: "Delete a topic with its messages and groups"}
 	return noun("topic", "Create, inspect, change and delete topics",
-		adminCommand(create, api.TopicCreate, func(r *api.Admin) error {
+		adminCommand(create, api.TopicCreate, func(l *link.Link, r *api.Admin) error {
 			r.Group = *group
-			return settings(r)
+			return settings(l, r)
 		}, describeTopic),
 		adminCommand(update, api.TopicUpdate, settingFlags(update, api.TopicSchema), describeTopic),
 		adminCommand(&cobra.Command{Use: "show TOPIC", Short: "Show a topic's settings and partitions"}, api.TopicShow, nil, describeTopic),
 		adminCommand(&cobra.Command{Use: "list", Short: "List the topics"}, api.TopicList, nil, describeTopics),
 		adminCommand(purge, api.TopicPurge,
-			askFirst(purge, func(r *api.Admin) string { return "Drop all messages of topic " + r.Topic + ", for every group?" }),
+			askFirst(purge, func(r *api.Admin) string { return "Drop all messages of topic " + r.Topic + ", for every group," }),
 			func(t *table, p *api.Purged) { t.linef("Purged %s from %s.", plural(p.Count, "message"), p.Topic) }),
 		adminCommand(remove, api.TopicDelete,
-			askFirst(remove, func(r *api.Admin) string { return "Delete topic " + r.Topic + " with all its messages and groups?" }),
+			askFirst(remove, func(r *api.Admin) string { return "Delete topic " + r.Topic + " with all its messages and groups" }),
 			func(t *table, d *api.Deleted) { t.linef("Deleted topic %s.", d.Name) }))
 }
 
