@@ -25,10 +25,11 @@ type HeaderValues []string
 
 // UnmarshalJSON takes a list of strings, or one.
 func (v *HeaderValues) UnmarshalJSON(data []byte) error {
-	if *v = make(HeaderValues, 1); json.Unmarshal(data, &(*v)[0]) == nil {
+	*v = make(HeaderValues, 1)
+	if json.Unmarshal(data, &(*v)[0]) == nil || json.Unmarshal(data, (*[]string)(v)) == nil {
 		return nil
 	}
-	return json.Unmarshal(data, (*[]string)(v))
+	return BadRequest.Errorf("%s cannot be a header's value; give a string, or a list of strings", Quote(string(data)))
 }
 
 // HeaderMap groups headers by name. It never returns nil.

@@ -2,12 +2,15 @@ package api
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"strings"
+	"unicode"
 )
 
 // Marshal is json.Marshal without the escapes meant for HTML, which would make
@@ -31,7 +34,10 @@ func MustMarshal[T any](v T) []byte {
 
 // Unmarshal reads a client's JSON object into a request. An empty input leaves
 // every field at its default; an unknown field is refused.
-func Unmarshal[T any](data []byte, into *T) *Error {
+func Unmarshal[T any](data []byte, into *T) *Error { return UnmarshalObject("the request", data, into) }
+
+// UnmarshalObject is [Unmarshal] for any object that a user has written. Its errors call that what.
+func UnmarshalObject[T any](what string, data []byte, into *T) *Error {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil
 	}
@@ -40,42 +46,72 @@ func Unmarshal[T any](data []byte, into *T) *Error {
 	err := dec.Decode(into)
 	if err == nil {
 		if _, err := dec.Token(); !errors.Is(err, io.EOF) {
-			return BadRequest.Errorf("the request has more after its JSON object; send one object")
+			return BadRequest.Errorf("%s has more after its JSON object; send one object", what)
 		}
 		return nil
 	}
-	fields := strings.Join(fieldNames(reflect.TypeFor[T]()), ", ")
+	fields := describeFields(reflect.TypeFor[T]())
 	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
-		return BadRequest.Errorf("the request has an unknown field %s; its fields are %s", clip(name), fields)
-	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return BadRequest.Errorf("the field %s cannot be a JSON %s; give %s",
-			Quote(wrong.Field), clip(wrong.Value), describeType(wrong.Type))
+		return BadRequest.Errorf("%s has an unknown field %s; its fields are %s", what, clip(name), fields)
 	}
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal
 	}
-	return BadRequest.Errorf("the request is not a valid JSON object (%s); send an object with any of the fields %s",
-		clip(strings.TrimPrefix(err.Error(), "json: ")), fields)
+	if _, ok := errors.AsType[base64.CorruptInputError](err); ok {
+		return BadRequest.Errorf(`"body_base64" is not base64 (%v); give the standard alphabet with padding, or text as "body"`, err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return BadRequest.Errorf("%s", DescribeJSONError(err))
+	}
+	return BadRequest.Errorf("%s is not a valid JSON object (%s); send an object with any of the fields %s", what, DescribeJSONError(err), fields)
 }
 
-func fieldNames(t reflect.Type) []string {
+// DescribeJSONError words an error of encoding/json in terms of JSON, without the names of Go types.
+func DescribeJSONError(err error) string {
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
+	case !ok:
+		return clip(strings.TrimPrefix(err.Error(), "json: "))
+	case wrong.Field == "":
+		return "it is a JSON " + clip(wrong.Value)
+	default:
+		return fmt.Sprintf("the field %s cannot be a JSON %s; give %s", Quote(jsonPath(wrong.Field)), clip(wrong.Value), describeType(wrong.Type))
+	}
+}
+
+// jsonPath drops the names of embedded structs from the path of a field. No JSON name of detq's begins with a capital.
+func jsonPath(path string) string {
+	isGoName := func(name string) bool { return strings.IndexFunc(name, unicode.IsUpper) == 0 }
+	return strings.Join(slices.DeleteFunc(strings.Split(path, "."), isGoName), ".")
+}
+
+// describeFields lists a struct's JSON names. Those of the objects in a list follow that list's name in brackets.
+func describeFields(t reflect.Type) string {
 	var names []string
 	for field := range t.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "-" && name != "" {
-			names = append(names, name)
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "-" || name == "" {
+			continue
 		}
+		if field.Type.Kind() == reflect.Slice && field.Type.Elem().Kind() == reflect.Struct {
+			name += " [" + describeFields(field.Type.Elem()) + "]"
+		}
+		names = append(names, name)
 	}
-	return names
+	return strings.Join(names, ", ")
 }
 
 func describeType(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.String:
+	switch kind := t.Kind(); {
+	case kind == reflect.String:
 		return "a string"
-	case reflect.Slice:
+	case kind == reflect.Bool:
+		return "true or false"
+	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+		return "a string of base64"
+	case kind == reflect.Slice:
 		return "a list"
-	case reflect.Map, reflect.Struct:
+	case kind == reflect.Map || kind == reflect.Struct:
 		return "an object"
 	default:
 		return "a whole number"

@@ -23,7 +23,8 @@ var badFetches = map[string][]string{
 	`{"` + strings.Repeat("x", 5000) + `":1}`: {"unknown field"},
 	`{"max":5`:         {"not a valid JSON object", "max, wait"},
 	`max=5`:            {"not a valid JSON object"},
-	`[5]`:              {"not a valid JSON object"},
+	`[5]`:              {"not a valid JSON object (it is a JSON array)"},
+	`{"cancel":"yes"}`: {`"cancel"`, "true or false"},
 	`{} {}`:            {"send one object"},
 	`{}]`:              {"send one object"},
 	`{"max":"5"}`:      {`"max"`, "JSON string", "a whole number"},
@@ -45,6 +46,32 @@ func TestUnmarshal(t *testing.T) {
 	}
 	wantRefusal(t, "one receipt", Unmarshal([]byte(`{"receipts":"r"}`), new(Settle)), BadRequest, `"receipts"`, "a list")
 	wantRefusal(t, "a list of settings", Unmarshal([]byte(`{"settings":[]}`), new(Admin)), BadRequest, `"settings"`, "an object")
+}
+
+func TestAForwardTakesAnyJSONAsABody(t *testing.T) {
+	for written, want := range map[string]string{
+		`"text"`: "text", `{"b": 1.50, "a":[]}`: `{"b": 1.50, "a":[]}`, `[1]`: "[1]", `12345678901234567890`: "12345678901234567890", `null`: "",
+	} {
+		var f Forward
+		if err := Unmarshal([]byte(`{"publish":[{"topic":"t","body":`+written+`}]}`), &f); err != nil {
+			t.Fatalf("%s: %v", written, err)
+		}
+		if p, err := f.Publish[0].Publish(); err != nil || string(p.Body) != want {
+			t.Errorf("%s: got %+v, error %v; want the body %s", written, p, err, want)
+		}
+	}
+}
+
+func TestErrorsInAForwardSpeakOfJSON(t *testing.T) {
+	for message, mention := range map[string]string{
+		`{"headers":{"a":1}}`: "a string, or a list of strings",
+		`{"body_base64":7}`:   "a string of base64",
+		`{"body_base64":"!"}`: `"body_base64" is not base64`,
+		`{"kye":"k"}`:         "publish [topic, key,",
+		`"text"`:              "give an object",
+	} {
+		wantRefusal(t, message, Unmarshal([]byte(`{"publish":[`+message+`]}`), new(Forward)), BadRequest, mention)
+	}
 }
 
 func FuzzUnmarshal(f *testing.F) {

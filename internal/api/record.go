@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -71,12 +72,28 @@ func CheckDuration(what string, d Duration, most time.Duration) *Error {
 	return nil
 }
 
+// A TextBody is a body as a user writes it in JSON. A string stands for its
+// content, and any other value, such as an object, for its own text.
+type TextBody string
+
+// UnmarshalJSON takes any value.
+func (b *TextBody) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' || string(data) == "null" {
+		return json.Unmarshal(data, (*string)(b))
+	}
+	if !utf8.Valid(data) {
+		return BadRequest.Errorf(`"body" is not UTF-8 text; give other bytes as "body_base64"`)
+	}
+	*b = TextBody(data)
+	return nil
+}
+
 // Outgoing is one message of a [Forward].
 type Outgoing struct {
 	Topic      string                  `json:"topic"`
 	Key        string                  `json:"key,omitempty"`
 	Headers    map[string]HeaderValues `json:"headers,omitempty"`
-	Body       string                  `json:"body,omitempty"`
+	Body       TextBody                `json:"body,omitempty"`
 	BodyBase64 []byte                  `json:"body_base64,omitempty"`
 	Partition  *int                    `json:"partition,omitempty"`
 	Delay      Duration                `json:"delay,omitempty"`

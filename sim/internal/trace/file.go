@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/detq/detq/internal/api"
 )
 
 const formatName = "detq-trace"
@@ -96,7 +98,7 @@ func read(r io.Reader, fileBytes, recordingBytes int) (*Trace, error) {
 	decoder.DisallowUnknownFields()
 	switch err := decoder.Decode(&doc); {
 	case err != nil:
-		return nil, damaged(err)
+		return nil, damaged(errors.New(api.DescribeJSONError(err)))
 	case decoder.InputOffset() < int64(len(data)):
 		return nil, damaged(errors.New("something follows its end"))
 	case doc.Recording == nil:

@@ -11,6 +11,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/linearizability"
 )
 
@@ -120,7 +121,7 @@ func readLines(t *Trace, lines *bufio.Reader) error {
 		var e Event
 		line, _ := lines.ReadBytes('\n')
 		if err := json.Unmarshal(line, &e); err != nil {
-			return fmt.Errorf("event %d: %w", len(t.Events)+1, err)
+			return fmt.Errorf("event %d: %s", len(t.Events)+1, api.DescribeJSONError(err))
 		}
 		if err := e.checkNumber(len(t.Events)); err != nil {
 			return err
