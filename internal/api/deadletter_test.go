@@ -37,3 +37,21 @@ func TestAReasonBecomesOneShortLine(t *testing.T) {
 		}
 	}
 }
+
+func TestAnyDeadLetterCanBePublishedAgain(t *testing.T) {
+	origin, last := OriginOf(strings.Repeat("t", 200), strings.Repeat("g", 64)), wire.Delivery{Offset: End, Attempt: maxAttempts}
+	for _, c := range []struct {
+		filler string
+		limit  int
+		taken  bool
+	}{
+		{"x", MaxHeaderBytes, true}, {"\x01", MaxHeaderBytes, true}, {"x", MaxBundledHeaderBytes, true},
+		{"\x01", 2 * MaxHeaderBytes, false}, {"x", 2 * MaxBundledHeaderBytes, false},
+	} {
+		full := wire.Record{Headers: []wire.Header{{Name: "A", Value: strings.Repeat(c.filler, c.limit-len("A: \r\n"))}}}
+		dead := DeadLetter(full, origin, MaxPartitions-1, last, strings.Repeat("r", MaxReasonBytes))
+		if err := CheckRecord(&dead); (err == nil) != c.taken {
+			t.Errorf("with %d bytes of %q in its headers: got error %v", c.limit, c.filler, err)
+		}
+	}
+}

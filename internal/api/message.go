@@ -33,6 +33,9 @@ type messageJSON struct {
 	ID         string              `json:"id"`
 	Headers    map[string][]string `json:"headers"`
 	Published  time.Time           `json:"published"`
+	Due        time.Time           `json:"due,omitzero"`         // When its delay ends.
+	Expires    time.Time           `json:"expires,omitzero"`     // When its own TTL ends.
+	OnlyGroup  wire.GroupID        `json:"only_group,omitempty"` // Of a copy that a redrive has addressed to one group.
 	Body       *string             `json:"body,omitempty"`
 	BodyBase64 []byte              `json:"body_base64,omitempty"`
 }
@@ -63,6 +66,15 @@ func (m *Message) spell() messageJSON {
 		Receipt: m.Receipt, Partition: m.Partition, Offset: m.Offset, Attempt: m.Attempt,
 		Key: m.Key, ID: m.ID, Headers: HeaderMap(m.Headers), Published: m.Published,
 	}
+	if m.Delay > 0 {
+		out.Due = m.Published.Add(m.Delay)
+	}
+	if m.TTL > 0 {
+		out.Expires = m.Published.Add(m.TTL)
+	}
+	if m.Receipt == "" { // To the group that fetches it, a redriven copy is a message like any other.
+		out.OnlyGroup = m.Only
+	}
 	if isText(m.Body) {
 		out.Body = new(string(m.Body))
 	} else {
@@ -82,7 +94,13 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 	}
 	*m = Message{
 		Receipt: in.Receipt, Partition: in.Partition, Offset: in.Offset, Attempt: in.Attempt, Published: in.Published,
-		Record: wire.Record{ID: in.ID, Key: in.Key, Headers: HeaderList(in.Headers), Body: in.BodyBase64},
+		Record: wire.Record{ID: in.ID, Key: in.Key, Only: in.OnlyGroup, Headers: HeaderList(in.Headers), Body: in.BodyBase64},
+	}
+	if !in.Due.IsZero() {
+		m.Delay = in.Due.Sub(in.Published)
+	}
+	if !in.Expires.IsZero() {
+		m.TTL = in.Expires.Sub(in.Published)
 	}
 	if in.Body != nil {
 		m.Body = []byte(*in.Body)

@@ -37,6 +37,18 @@ func TestABodyIsTextOrBase64(t *testing.T) {
 	}
 }
 
+func TestAMessageTellsWhenItIsDueAndExpires(t *testing.T) {
+	m := Message{Published: time.Unix(0, 0).UTC(), Record: wire.Record{Delay: time.Hour, TTL: day, Only: 7, Body: []byte("m")}}
+	data := MustMarshal(m)
+	if want := `"due":"1970-01-01T01:00:00Z","expires":"1970-01-02T00:00:00Z","only_group":7`; !strings.Contains(string(data), want) {
+		t.Errorf("%s lacks %s", data, want)
+	}
+	var again Message
+	if err := json.Unmarshal(data, &again); err != nil || !reflect.DeepEqual(again, m) {
+		t.Errorf("%+v came back as %+v, error %v", m, again, err)
+	}
+}
+
 func TestAMessageHasEveryFieldEvenIfEmpty(t *testing.T) {
 	data := string(MustMarshal(Message{}))
 	for _, want := range []string{

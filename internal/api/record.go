@@ -23,7 +23,28 @@ func headerBytes(headers []wire.Header) (size int) {
 }
 
 // CheckRecord returns an error unless a client may publish a record.
-func CheckRecord(r *wire.Record) *Error { return CheckRecordWithin(r, MaxHeaderBytes) }
+func CheckRecord(r *wire.Record) *Error { return CheckRecordWithin(r, headerLimit(r.Headers)) }
+
+const (
+	// deadLetterBytes is more than the headers that a dead letter gains can have.
+	deadLetterBytes = 1 << 10
+	// maxBundledHeaders is more than the number of headers that the attributes of an SQS message become.
+	maxBundledHeaders = 32
+)
+
+// headerLimit returns how many bytes the headers may have. Any dead letter can be published
+// again, though it has gained headers, and may have come in a bundle with its higher limit.
+func headerLimit(headers []wire.Header) int {
+	if _, _, _, dead := OriginIn(headers); !dead {
+		return MaxHeaderBytes
+	}
+	// A bundle has no control characters. Escaped in JSON, so many of them would not fit in a reply.
+	binary := func(h wire.Header) bool { return !isText([]byte(h.Name)) || !isText([]byte(h.Value)) }
+	if len(headers) > maxBundledHeaders || slices.ContainsFunc(headers, binary) {
+		return MaxHeaderBytes + deadLetterBytes
+	}
+	return MaxBundledHeaderBytes + deadLetterBytes
+}
 
 // CheckRecordWithin is [CheckRecord] with another limit on the headers.
 func CheckRecordWithin(r *wire.Record, maxHeaderBytes int) *Error {

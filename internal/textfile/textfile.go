@@ -10,6 +10,7 @@ package textfile
 import (
 	"io"
 	"os"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -17,7 +18,22 @@ import (
 
 // NewReader returns the text of r as UTF-8, without a byte-order mark.
 func NewReader(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	return transform.NewReader(r, &prompt{Transformer: unicode.BOMOverride(transform.Nop)})
+}
+
+// prompt keeps a short first line in a pipe from being held up. BOMOverride waits for three
+// bytes before it passes on any, unless it is told that no more will come.
+type prompt struct {
+	transform.Transformer
+	begun bool
+}
+
+func (p *prompt) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	if !p.begun && len(src) > 0 {
+		p.begun = true
+		atEOF = atEOF || src[0] < utf8.RuneSelf // No mark begins with ASCII.
+	}
+	return p.Transformer.Transform(dst, src, atEOF)
 }
 
 // ReadFile returns the text of the named file as UTF-8, without a byte-order mark.

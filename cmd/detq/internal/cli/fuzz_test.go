@@ -7,15 +7,18 @@ import (
 	"reflect"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/fuzztest"
+	"github.com/detq/detq/internal/textfile"
 	"github.com/detq/detq/internal/wire"
 )
 
 func allLines(in io.Reader, jsonl bool) (all []line) {
 	lines := make(chan line)
-	go scanLines(in, api.Publish{Topic: "t"}, jsonl, lines, nil)
+	format := lineFormat{template: api.Publish{Topic: "t"}, jsonl: jsonl, now: func() time.Time { return time.Unix(0, 0) }}
+	go format.scan(in, lines, nil)
 	for l := range lines {
 		all = append(all, l)
 	}
@@ -27,13 +30,18 @@ func FuzzLines(f *testing.F) {
 	message := api.MustMarshal(api.Message{Record: wire.Record{ID: "id", Key: "k", Headers: []wire.Header{{Name: "A", Value: "b"}}, Body: []byte{0xff}}})
 	f.Add(fmt.Appendf(nil, "\ufeff%s\r\n\n%[1]s", message), true)
 	f.Add([]byte("\ufeffone\r\n\n two \nthree"), false)
+	f.Add([]byte("\xff\xfea\x00\r\x00\n\x00b\x00"), false)
 	f.Fuzz(func(t *testing.T, input []byte, jsonl bool) {
 		var got []line
 		fuzztest.Bounded(t, len(input), func() { got = allLines(bytes.NewReader(input), jsonl) })
 		if slowly := allLines(iotest.OneByteReader(bytes.NewReader(input)), jsonl); !reflect.DeepEqual(slowly, got) {
 			t.Fatalf("read at once it is %+v, and byte by byte %+v", got, slowly)
 		}
-		for i, text := range bytes.Split(bytes.TrimPrefix(input, []byte("\ufeff")), []byte("\n")) {
+		decoded, err := io.ReadAll(textfile.NewReader(bytes.NewReader(input)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i, text := range bytes.Split(decoded, []byte("\n")) {
 			text = bytes.TrimSuffix(text, []byte("\r"))
 			switch {
 			case len(got) == 0 || got[0].number != i+1:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,23 +30,27 @@ func pubCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "pub TOPIC [BODY]", Short: "Publish messages",
 		Long: `Publish BODY, or the content of --file, as one message. With neither, publish
-each line of standard input that is not empty, in order.`,
+each line of standard input that is not empty, in order.
+
+With --jsonl, each line of standard input or of --file is a JSON object with body or
+body_base64, and any of key, id, headers, delay, ttl and partition. A line from
+"read --json" keeps what remains of its delay and its TTL.`,
 		Example: `  detq pub orders '{"sku":7}' --key customer-12 --id order-981
   seq 1000 | detq pub numbers
   detq read orders --json | detq pub orders-copy --jsonl`,
 	}
 	f := cmd.Flags()
-	f.StringVar(&o.file, "file", "", `send this file as one message; "-" is standard input`)
+	f.StringVar(&o.file, "file", "", `send this file as one message, or with --jsonl its lines; "-" is standard input`)
 	f.StringVar(&o.key, "key", "", "key: it chooses the partition, and its messages are delivered in order")
 	f.StringVar(&o.id, "id", "", "message id: a repeat within the dedup window is not stored again")
 	f.StringArrayVarP(&o.headers, "header", "H", nil, "header as NAME=VALUE or NAME:VALUE; may be repeated")
 	f.IntVar(&o.partition, "partition", 0, "partition, whatever the key")
 	f.Var(&o.delay, "delay", "wait this long before delivering")
 	f.Var(&o.ttl, "ttl", "drop it if it is still unsettled this long after publishing")
-	f.BoolVar(&o.jsonl, "jsonl", false, "each line is JSON with body or body_base64, and any of key, id and headers")
+	f.BoolVar(&o.jsonl, "jsonl", false, `each line is a message in JSON, such as {"key":"k","body":"text"}`)
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
 		template, err := o.template(cmd, args[0])
-		single := len(args) == 2 || o.file != ""
+		single := len(args) == 2 || o.file != "" && !o.jsonl
 		switch {
 		case err != nil:
 			return err
@@ -54,11 +59,14 @@ each line of standard input that is not empty, in order.`,
 		case len(args) == 2 && o.file != "":
 			return usagef("there is both a BODY and a --file; give one")
 		case single && o.jsonl:
-			return usagef("--jsonl reads standard input; leave out BODY and --file")
+			return usagef("--jsonl reads lines from standard input or --file; leave out BODY")
 		case !single && o.id != "":
 			return usagef("--id would make every line a duplicate of the first; use it with BODY or --file, or give ids with --jsonl")
 		case !single:
-			return publishLines(cmd, l, template, o.jsonl)
+			return publishLines(cmd, l, cmp.Or(o.file, "-"), &lineFormat{
+				template: template, jsonl: o.jsonl, now: time.Now,
+				delayGiven: f.Changed("delay") || template.Delay > 0, ttlGiven: f.Changed("ttl") || template.TTL > 0,
+			})
 		case o.file == "":
 			template.Body = []byte(args[1])
 		default:
@@ -102,15 +110,25 @@ func (o *pubOptions) template(cmd *cobra.Command, topic string) (api.Publish, er
 	return p, nil
 }
 
-func readBody(path string) ([]byte, error) {
-	in := os.Stdin
-	if path != "-" {
-		var err error
-		if in, err = os.Open(path); err != nil {
-			return nil, fmt.Errorf("%w; give --file a file that you can read", err)
-		}
-		defer func() { _ = in.Close() }() // Nothing was written.
+// openInput opens what --file names.
+func openInput(path string) (in *os.File, closeInput func(), err error) {
+	if path == "-" {
+		return os.Stdin, func() {}, nil
 	}
+	in, err = os.Open(path)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w; give --file a file that you can read", err)
+	}
+	return in, func() { _ = in.Close() }, nil // Nothing is written to it.
+}
+
+// readBody returns a file byte for byte, with any byte-order mark.
+func readBody(path string) ([]byte, error) {
+	in, closeInput, err := openInput(path)
+	if err != nil {
+		return nil, err
+	}
+	defer closeInput()
 	body, err := io.ReadAll(io.LimitReader(in, api.MaxBodyBytes+1))
 	if len(body) > api.MaxBodyBytes {
 		return nil, api.TooLarge.Errorf("the body has more than %d bytes (1 MiB); split it, or store it elsewhere and send a reference", api.MaxBodyBytes)

@@ -3,11 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/link"
 )
 
@@ -22,6 +23,7 @@ type pipeline struct {
 
 	open                  []openLine
 	confirmed, duplicates int
+	omitted               map[omission]int
 	failed                line // The first.
 	beyond                int  // How many were confirmed after that one.
 }
@@ -32,25 +34,36 @@ type openLine struct {
 	end    int64
 }
 
-func publishLines(cmd *cobra.Command, l *link.Link, template api.Publish, jsonl bool) error {
+// publishLines publishes the lines of a file, or with "-" of standard input.
+func publishLines(cmd *cobra.Command, l *link.Link, path string, format *lineFormat) error {
+	in, closeInput, err := openInput(path)
+	if err != nil {
+		return err
+	}
+	defer closeInput()
 	var size int64
-	if info, err := os.Stdin.Stat(); err == nil && info.Mode().IsRegular() {
+	if info, err := in.Stat(); err == nil && info.Mode().IsRegular() {
 		size = info.Size()
 	}
-	typed := isTerminal(os.Stdin)
+	typed := isTerminal(in)
 	if typed {
 		notef("Type a message on each line, and end with Ctrl-D.")
 	}
-	p := &pipeline{cmd: cmd, link: l, bar: newProgress(!typed && (!wantsJSON(cmd) || !isTerminal(os.Stdout)), size)}
+	p := &pipeline{cmd: cmd, link: l, omitted: map[omission]int{}, bar: newProgress(!typed && (!wantsJSON(cmd) || !isTerminal(os.Stdout)), size)}
 	lines, done := make(chan line, 16), make(chan struct{})
 	defer close(done)
-	go scanLines(os.Stdin, template, jsonl, lines, done)
+	go format.scan(in, lines, done)
 	p.run(lines)
-	if p.bar.close(); p.failed.err != nil || wantsJSON(cmd) {
+	p.bar.close()
+	for _, why := range slices.Sorted(maps.Keys(p.omitted)) {
+		notef("Left out %s %s.", plural(p.omitted[why], "message"), why)
+	}
+	if p.failed.err != nil || wantsJSON(cmd) {
 		return p.failure()
 	}
 	return show(cmd, p.confirmed, func(t *table) {
-		if t.linef("Stored %s in %s.", plural(p.confirmed-p.duplicates, "message"), template.Topic); p.duplicates > 0 {
+		t.linef("Stored %s in %s.", plural(p.confirmed-p.duplicates, "message"), format.template.Topic)
+		if p.duplicates > 0 {
 			t.linef("Left out %s.", plural(p.duplicates, "duplicate"))
 		}
 	})
@@ -90,7 +103,8 @@ func (p *pipeline) run(lines <-chan line) {
 			p.take(p.open[0])
 			p.open = p.open[1:]
 		case <-interrupt:
-			if interrupt = nil; lines != nil {
+			interrupt = nil
+			if lines != nil {
 				p.fail(last+1, errInterrupted)
 			}
 		}
@@ -109,6 +123,10 @@ func (p *pipeline) fail(number int, err error) {
 }
 
 func (p *pipeline) send(l line) {
+	if l.omitted != "" {
+		p.omitted[l.omitted]++
+		return
+	}
 	var f *flight
 	if l.err == nil {
 		f, l.err = launch(p.cmd.Context(), p.link, &l.message)
@@ -128,13 +146,15 @@ func (p *pipeline) take(l openLine) {
 		p.fail(l.number, l.err)
 		return
 	}
-	if p.confirmed++; l.stored.Duplicate {
+	p.confirmed++
+	if l.stored.Duplicate {
 		p.duplicates++
 	}
 	if p.failed.err != nil && l.number > p.failed.number {
 		p.beyond++
 	}
-	if p.bar.set(l.end, p.confirmed); wantsJSON(p.cmd) {
+	p.bar.set(l.end, p.confirmed)
+	if wantsJSON(p.cmd) {
 		if err := show(p.cmd, l.stored, nil); err != nil {
 			p.fail(l.number+1, err)
 		}
