@@ -1,12 +1,7 @@
 package cli
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
@@ -18,11 +13,14 @@ type login struct {
 	User     string `json:"user"`
 	Password string `json:"password"`
 	Token    string `json:"token"`
+	JWT      string `json:"user_jwt"`
+	Seed     string `json:"user_seed"`
 	Creds    string `json:"creds"`
 	NKey     string `json:"nkey"`
 	Cert     string `json:"cert"`
 	Key      string `json:"key"`
 	CA       string `json:"ca"`
+	TLSFirst bool   `json:"tls_first"`
 	Inbox    string `json:"inbox_prefix"`
 
 	context string
@@ -48,36 +46,7 @@ func (l *login) addFlags(flags *pflag.FlagSet) {
 		flags.StringVar(f.into, f.name, "", f.usage+" ($"+f.variable+")")
 		flags.Lookup(f.name).Annotations = map[string][]string{environmentMark: {f.variable}}
 	}
-}
-
-// useContext fills in what is not given. The selected context counts only if no server is given, or its secrets would go to another.
-func (l *login) useContext() error {
-	home, _ := os.UserHomeDir() // Without one there are no contexts.
-	dir := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "nats")
-	if l.context == "" && l.URL == "" {
-		selected, _ := os.ReadFile(filepath.Join(dir, "context.txt")) // Mostly there is none.
-		l.context = strings.TrimSpace(string(selected))
-	}
-	if l.context == "" {
-		return nil
-	}
-	var saved login
-	text, err := os.ReadFile(filepath.Join(dir, "context", l.context+".json"))
-	if err != nil {
-		return usagef("the context %s cannot be read: %v; see: nats context ls", l.context, err)
-	} else if json.Unmarshal(text, &saved) != nil { // That error could quote a secret.
-		return usagef("the context %s is not the JSON that it should be; see: nats context edit", l.context)
-	}
-	path := func(given, saved string) string {
-		if rest, found := strings.CutPrefix(saved, "~/"); found {
-			saved = filepath.Join(home, rest)
-		}
-		return cmp.Or(given, saved)
-	}
-	l.URL, l.User, l.Password, l.Token = cmp.Or(l.URL, saved.URL), cmp.Or(l.User, saved.User), cmp.Or(l.Password, saved.Password), cmp.Or(l.Token, saved.Token)
-	l.Creds, l.NKey, l.Inbox = path(l.Creds, saved.Creds), path(l.NKey, saved.NKey), saved.Inbox
-	l.Cert, l.Key, l.CA = path(l.Cert, saved.Cert), path(l.Key, saved.Key), path(l.CA, saved.CA)
-	return nil
+	flags.BoolVar(&l.TLSFirst, "tlsfirst", false, "begin with TLS, for an external NATS that does not greet before it")
 }
 
 func (l *login) options() (options []nats.Option, err error) {
@@ -85,18 +54,23 @@ func (l *login) options() (options []nats.Option, err error) {
 		return nil, err
 	}
 	for _, o := range []struct {
-		given  string
+		given  bool
 		option nats.Option
 	}{
-		{l.User, nats.UserInfo(l.User, l.Password)}, {l.Token, nats.Token(l.Token)}, {l.Creds, nats.UserCredentials(l.Creds)},
-		{l.CA, nats.RootCAs(l.CA)}, {l.Cert + l.Key, nats.ClientCert(l.Cert, l.Key)}, {l.Inbox, nats.CustomInboxPrefix(l.Inbox)},
+		{l.User != "", nats.UserInfo(l.User, l.Password)},
+		{l.Token != "", nats.Token(l.Token)},
+		{l.JWT != "", jwtOption(l.JWT, l.Seed)},
+		{l.Creds != "", credsOption(l.Creds)},
+		{l.CA+l.Cert+l.Key != "", tlsOption(l.CA, l.Cert, l.Key)},
+		{l.TLSFirst, nats.TLSHandshakeFirst()},
+		{l.Inbox != "", nats.CustomInboxPrefix(l.Inbox)},
 	} {
-		if o.given != "" {
+		if o.given {
 			options = append(options, o.option)
 		}
 	}
 	if l.NKey != "" {
-		option, err := nats.NkeyOptionFromSeed(l.NKey)
+		option, err := nkeyOption(l.NKey)
 		if err != nil {
 			return nil, usagef("--nkey: %v; give a file with a user's seed", err)
 		}
