@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/detq/detq/internal/textfile"
 )
 
 // The bounds of a history file. Beyond any of them it is refused.
@@ -32,7 +34,7 @@ type reader struct {
 // ReadHistory reads a history in the format of docs/histories.md, and sorts its operations
 // by their calls. An error names the line at fault. A history without operations is an error.
 func ReadHistory(from io.Reader) (*History, error) {
-	r, lines, number, ended := reader{topics: map[string]bool{}}, bufio.NewScanner(from), 0, false
+	r, lines, number, ended := reader{topics: map[string]bool{}}, bufio.NewScanner(textfile.NewReader(from)), 0, false
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		n, line, err := bufio.ScanLines(data, atEOF)
@@ -40,11 +42,8 @@ func ReadHistory(from io.Reader) (*History, error) {
 		return n, line, err
 	})
 	for lines.Scan() && lines.Err() == nil { // After a failed read comes a part of a line, which is not at fault.
-		line := lines.Bytes()
-		if number++; number == 1 {
-			line = bytes.TrimPrefix(line, []byte("\uFEFF"))
-		}
-		if err := r.take(bytes.TrimSpace(line), ended); err != nil {
+		number++
+		if err := r.take(bytes.TrimSpace(lines.Bytes()), ended); err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 	}

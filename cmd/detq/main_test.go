@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/detq/detq/server"
 )
@@ -32,7 +33,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("ADDRESS", strings.TrimPrefix(s.URL(), "nats://"))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await, "exits": exits, "write": write},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"await": await, "exits": exits, "utf16": saveAsUTF16, "write": write},
 	})
 }
 
@@ -54,6 +55,14 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Fatalf("waited in vain for %s", args[0])
 		}
 	}
+}
+
+// utf16 FILE saves a file again as Windows PowerShell would: in UTF-16, with a byte-order mark and CRLF.
+func saveAsUTF16(ts *testscript.TestScript, _ bool, args []string) {
+	text := strings.ReplaceAll(ts.ReadFile(args[0]), "\n", "\r\n")
+	saved, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(saved), 0o600))
 }
 
 // write FILE COUNT TEXT... fills a file with each text, which may hold Go's escapes, that many times.

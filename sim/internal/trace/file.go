@@ -9,6 +9,7 @@ import (
 	"io"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/textfile"
 )
 
 const formatName = "detq-trace"
@@ -83,14 +84,14 @@ func tooLarge(what string, bound int) error {
 func Read(r io.Reader) (*Trace, error) { return read(r, maxFileBytes, maxRecordingBytes) }
 
 func read(r io.Reader, fileBytes, recordingBytes int) (*Trace, error) {
-	data, err := io.ReadAll(io.LimitReader(r, int64(fileBytes)+1))
+	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(r), int64(fileBytes)+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the trace: %w", err)
 	}
 	if len(data) > fileBytes {
 		return nil, tooLarge("its file", fileBytes)
 	}
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	data = bytes.TrimSpace(data)
 	if err := identify(data); err != nil {
 		return nil, err
 	}

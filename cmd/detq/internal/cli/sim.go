@@ -11,6 +11,7 @@ import (
 
 	"github.com/detq/detq/cmd/detq/internal/sweep"
 	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/textfile"
 	"github.com/detq/detq/sim"
 )
 
@@ -119,7 +120,7 @@ func readScenario(path string) (string, error) {
 		return "", err
 	}
 	defer f.Close() //nolint:errcheck // It was only read.
-	text, err := io.ReadAll(io.LimitReader(f, enough))
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(f), enough))
 	return string(text), err
 }
 
