@@ -27,7 +27,7 @@ func (f *Frontend) batch(r request, req *api.Batch) {
 }
 
 func (f *Frontend) passBatch(r request, req *api.Batch, topic *catalog.Topic) {
-	response := &api.Batched{TopicID: topic.ID, Partitions: len(topic.Placement)}
+	response := &api.Batched{TopicID: topic.ID, Partitions: len(topic.Placement), Expires: topic.Settings.TTL > 0}
 	if req.TopicID == 0 {
 		f.finish(r, response)
 		return

@@ -57,7 +57,7 @@ func (f *Frontend) address(outputs []*api.Publish, fresh bool) ([]wire.Parcel, *
 		if ttl := time.Duration(topic.Settings.TTL); ttl > 0 && output.Delay >= ttl {
 			err = f.failure(&call{topic: topic}, &wire.Failed{Cause: wire.DelayPastTTL})
 		}
-		if err != nil {
+		if err := cmp.Or(err, checkExpiry(topic, output)); err != nil {
 			return nil, err
 		}
 		parcels[i] = wire.Parcel{To: wire.ShardOf(topic.ID, p), Record: f.crypt.vault.Append(nil, &output.Record)}

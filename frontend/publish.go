@@ -89,11 +89,19 @@ func (f *Frontend) checkWritable(topic *catalog.Topic, p wire.Partition) *api.Er
 	return nil
 }
 
+// checkExpiry refuses a message that must never expire, if its topic would expire it.
+func checkExpiry(topic *catalog.Topic, req *api.Publish) *api.Error {
+	if req.NeverExpires && topic.Settings.TTL > 0 {
+		return api.TopicExpires(topic.Name)
+	}
+	return nil
+}
+
 func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
 	o := f.outlet(topic)
 	p, err := f.choosePartition(o, req)
 	if err == nil {
-		err = f.checkWritable(topic, p)
+		err = cmp.Or(checkExpiry(topic, req), f.checkWritable(topic, p))
 	}
 	if err != nil {
 		f.finish(r, err)

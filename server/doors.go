@@ -44,7 +44,7 @@ func (s *Server) openEdge(conn *gonats.Conn, user access.User) *natsapi.Edge {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.last++
-	edge := natsapi.New(conn, natsapi.Config{Prefix: s.cfg.Prefix, Door: d.last, User: user,
+	edge := natsapi.New(conn, natsapi.Config{Prefix: s.cfg.Prefix, Door: d.last, User: user, Logger: s.cfg.Logger,
 		Submit: func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) }})
 	d.edges[d.last] = userEdge{edge, user}
 	return edge

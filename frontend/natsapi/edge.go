@@ -7,6 +7,7 @@ package natsapi
 import (
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,7 @@ type Edge struct {
 	sub     atomic.Pointer[nats.Subscription] // Nil while it takes no requests.
 	replies *chute.Chute[machine.Reply]
 	dropped atomic.Uint64
+	unheard dropLog
 	done    chan struct{}
 	scratch []byte
 }
@@ -48,17 +50,22 @@ type Config struct {
 	Door   machine.Door
 	User   access.User // Whoever can reach the connection is this user.
 	Submit func(request machine.Request, bytes int)
+	Logger *slog.Logger
 }
 
 // New takes over a connection. Once it is open, it submits each request under the prefix.
 func New(conn *nats.Conn, cfg Config) *Edge {
 	prefix := cfg.Prefix
 	e := &Edge{conn: conn, prefix: prefix, replies: chute.New[machine.Reply](maxWaitingReplyBytes), done: make(chan struct{})}
+	e.unheard.logger = cfg.Logger
+	if cfg.User != "" && cfg.User != access.Unchecked {
+		e.unheard.logger = cfg.Logger.With("user", string(cfg.User))
+	}
 	e.handle = func(m *nats.Msg) {
 		if e.steered(m) {
 			return
 		}
-		caller := machine.Caller{Door: cfg.Door, Name: m.Reply}
+		caller := callerOf(m, cfg.Door)
 		if request, refusal := parse(m.Subject[len(prefix)+1:], m); refusal != nil {
 			e.Reply(machine.Reply{Caller: caller, Response: refusal})
 		} else {
@@ -82,6 +89,7 @@ func (e *Edge) steered(m *nats.Msg) bool {
 		return false
 	}
 	e.dropped.Add(1)
+	e.unheard.add(m.Subject, api.BadRequest.Errorf("%s cannot be a reply subject; use an inbox", api.Quote(m.Reply)))
 	return true
 }
 
@@ -132,9 +140,15 @@ func (e *Edge) Shut() {
 	}
 }
 
-// Reply queues a response. It does not wait.
+// Reply queues a response. It does not wait. A failure that has no reply subject to go to is logged.
 func (e *Edge) Reply(r machine.Reply) {
-	if r.Caller.Name != "" && !e.replies.Offer(r, weight(r.Response)) {
+	if r.Caller.Name == "" {
+		if err, failed := r.Response.(*api.Error); failed {
+			e.unheard.add(r.Caller.Subject, err)
+		}
+		return
+	}
+	if !e.replies.Offer(r, weight(r.Response)) {
 		e.dropped.Add(1)
 	}
 }
@@ -163,6 +177,7 @@ func (e *Edge) Dropped() uint64 {
 func (e *Edge) Close() {
 	e.replies.Close()
 	<-e.done
+	e.unheard.endInterval()
 	_ = e.conn.FlushTimeout(closeTime) // If it fails, clients see their connection end instead.
 	e.conn.Close()
 }

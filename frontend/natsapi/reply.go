@@ -48,10 +48,24 @@ func appendPublished(buf []byte, p *api.Published) []byte {
 	return append(buf, '}')
 }
 
+// A jetStreamError has only the fields that JetStream's errors have. nats.py
+// passes them to a constructor as keywords, and raises a TypeError at any other.
+type jetStreamError struct {
+	Code        int    `json:"code"`
+	ErrCode     int    `json:"err_code"`
+	Description string `json:"description"`
+}
+
 func errorMsg(to machine.Caller, err *api.Error) *nats.Msg {
-	return &nats.Msg{
-		Subject: to.Name,
-		Header:  nats.Header{"Nats-Service-Error": {err.Description}, "Nats-Service-Error-Code": {strconv.Itoa(err.Code)}},
-		Data:    api.MustMarshal(api.ErrorReply{Error: err}),
+	msg := &nats.Msg{Subject: to.Name, Header: nats.Header{
+		"Nats-Service-Error":      {err.Description},
+		"Nats-Service-Error-Code": {strconv.Itoa(err.Code)},
+		"Detq-Error":              {string(err.Name)},
+	}}
+	if to.JetStream {
+		msg.Data = api.MustMarshal(map[string]jetStreamError{"error": {err.Code, err.ErrCode, err.Description}})
+	} else {
+		msg.Data = api.MustMarshal(api.ErrorReply{Error: err})
 	}
+	return msg
 }

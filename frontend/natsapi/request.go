@@ -7,8 +7,20 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
+
+// callerOf returns how a message is to be answered.
+func callerOf(m *nats.Msg, door machine.Door) machine.Caller {
+	caller := machine.Caller{Door: door, Name: m.Reply}
+	if m.Reply == "" {
+		caller.Subject = m.Subject
+	}
+	// This header is all that tells a JetStream client's publish from a plain request.
+	_, caller.JetStream = m.Header[api.ExpectedStreamHeader]
+	return caller
+}
 
 // parse turns a message into a request. The subject comes without its prefix.
 func parse(subject string, m *nats.Msg) (api.Request, *api.Error) {

@@ -49,6 +49,7 @@ func (r *Batch) Code(c *wire.Codec) {
 type Batched struct {
 	TopicID    wire.TopicID          `json:"topic_id"`
 	Partitions int                   `json:"partitions"`
+	Expires    bool                  `json:"expires,omitempty"` // The topic has a TTL.
 	First      wire.Offset           `json:"first,omitempty"`
 	Exceptions []wire.Exception      `json:"exceptions,omitempty"`
 	Refusals   map[wire.Cause]*Error `json:"refusals,omitempty"`

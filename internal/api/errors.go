@@ -103,6 +103,19 @@ func NoGroup(topic, group string) *Error {
 		topic, group, topic, group)
 }
 
+// TopicExpires is the error for a message that must never expire, in a topic that has a TTL.
+// JetStream would keep the message; a topic's TTL has no exceptions, and no such promise may be taken.
+func TopicExpires(topic string) *Error {
+	return BadRequest.Errorf("the message has the header %s: %s, but topic %q has a ttl, which drops every message; "+
+		"leave the header out, or run: detq topic update %s --ttl none", TTLHeader, ttlNever, topic, topic)
+}
+
+func wrongStream(expected, topic string) *Error {
+	err := BadRequest.Errorf("the message expects %s, but its subject names the topic %s; correct one of them", Quote(expected), Quote(topic))
+	err.ErrCode = 10060 // JetStream's "expected stream does not match".
+	return err
+}
+
 // Quote makes a user's text safe and short enough to stand in an error or a header.
 func Quote(s string) string { return strconv.Quote(clip(s)) }
 

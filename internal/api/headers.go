@@ -18,7 +18,12 @@ const (
 	KeyHeader       = "Detq-Key"
 	PartitionHeader = "Detq-Partition"
 	DelayHeader     = "Detq-Delay"
+
+	ExpectedStreamHeader = "Nats-Expected-Stream"
 )
+
+// ttlNever is the value of [TTLHeader] for a message that must not expire.
+const ttlNever = "never"
 
 // HeaderValues are one name's values. In JSON a single one needs no list.
 type HeaderValues []string
@@ -89,7 +94,7 @@ func (p *Publish) honour(h wire.Header) *Error {
 	is := func(name string) bool { return strings.EqualFold(h.Name, name) }
 	switch {
 	case is(IDHeader) && p.ID != "" || is(KeyHeader) && p.Key != "" || is(PartitionHeader) && p.Partition != nil ||
-		is(DelayHeader) && p.Delay != 0 || is(TTLHeader) && p.TTL != 0:
+		is(DelayHeader) && p.Delay != 0 || is(TTLHeader) && (p.TTL != 0 || p.NeverExpires):
 		return BadRequest.Errorf("what the header %s sets is given twice; give it once", Quote(h.Name))
 	case is(IDHeader):
 		p.ID = h.Value
@@ -97,6 +102,8 @@ func (p *Publish) honour(h wire.Header) *Error {
 		p.Key = h.Value
 	case is(DelayHeader):
 		return headerDuration(&p.Delay, h.Name, h.Value)
+	case is(TTLHeader) && strings.EqualFold(h.Value, ttlNever):
+		p.NeverExpires = true
 	case is(TTLHeader):
 		if _, err := strconv.ParseUint(h.Value, 10, 64); err == nil {
 			h.Value += "s" // As in JetStream.
@@ -107,9 +114,9 @@ func (p *Publish) honour(h wire.Header) *Error {
 		if p.Partition = &n; err != nil {
 			return BadRequest.Errorf("%s is %s; give a partition's number, from 0", PartitionHeader, Quote(h.Value))
 		}
-	case is("Nats-Expected-Stream"):
+	case is(ExpectedStreamHeader):
 		if h.Value != p.Topic {
-			return BadRequest.Errorf("the message expects %s, but its subject names the topic %s; correct one of them", Quote(h.Value), Quote(p.Topic))
+			return wrongStream(h.Value, p.Topic)
 		}
 	case IsOwnHeader(h.Name):
 		return BadRequest.Errorf("the header %s is not known; detq's own are %s, %s and %s. Give yours another prefix",

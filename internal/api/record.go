@@ -143,6 +143,9 @@ func (o *Outgoing) From(p *Publish) *Error {
 	for _, h := range p.Headers {
 		o.Headers[h.Name] = append(o.Headers[h.Name], h.Value)
 	}
+	if p.NeverExpires {
+		o.Headers[TTLHeader] = HeaderValues{ttlNever}
+	}
 	return checkForwardable(p)
 }
 

@@ -36,6 +36,8 @@ type Request interface {
 type Publish struct {
 	Topic     string
 	Partition *int // Overrides the choice by key or id.
+	// NeverExpires has the message refused by a topic that has a TTL.
+	NeverExpires bool
 	wire.Record
 }
 

@@ -53,9 +53,11 @@ type JobDone struct {
 
 // A Caller is the driver's note of whom to answer. The node only hands it back.
 type Caller struct {
-	Door   Door
-	Packed bool // It wants its reply in the SDK's encoding.
-	Name   string
+	Door      Door
+	Packed    bool // It wants its reply in the SDK's encoding.
+	JetStream bool // It wants an error with only JetStream's fields.
+	Name      string
+	Subject   string // What it sent to, if it has no name to be answered under.
 }
 
 // A Door is one of a driver's ways in.

@@ -15,10 +15,11 @@ const eagerBatches, fullBatches = 2, 8
 
 // A Message is checked and encoded, and ready for [Session.Publish].
 type Message struct {
-	topic     string
-	route     string // Its key, or else its id.
-	partition *int
-	record    wire.RawRecord
+	topic        string
+	route        string // Its key, or else its id.
+	partition    *int
+	record       wire.RawRecord
+	neverExpires bool
 
 	serial   uint64
 	deadline machine.Instant
@@ -33,6 +34,7 @@ func Prepare(p *api.Publish) (*Message, *api.Error) {
 	}
 	const framing = 12 // Usually enough.
 	m := &Message{topic: p.Topic, route: cmp.Or(p.Key, p.ID), record: p.Append(make([]byte, 0, api.RecordBytes(&p.Record)+framing))}
+	m.neverExpires = p.NeverExpires
 	if p.Partition != nil {
 		m.partition = new(*p.Partition)
 	}
@@ -41,7 +43,7 @@ func Prepare(p *api.Publish) (*Message, *api.Error) {
 
 // Request returns what the message was prepared from.
 func (m *Message) Request() *api.Publish {
-	p := &api.Publish{Topic: m.topic, Partition: m.partition}
+	p := &api.Publish{Topic: m.topic, Partition: m.partition, NeverExpires: m.neverExpires}
 	_ = wire.Decode(m.record, &p.Record) // It was encoded here.
 	return p
 }
@@ -58,6 +60,7 @@ type topic struct {
 	describing bool
 
 	id          wire.TopicID
+	expires     bool // It had a TTL when it last answered.
 	producer    wire.ProducerID
 	streams     []*stream // By partition. Nil until it is described.
 	parked      []*stream // The same, while it is described again.
@@ -111,6 +114,12 @@ func (t *topic) route(m *Message) *stream {
 		return nil
 	case m.partition != nil && *m.partition >= n && m.serial > t.describedAt: // It may have been made anew, and larger.
 		t.replaced, t.waiting = true, append(t.waiting, m)
+		return nil
+	case m.neverExpires && t.expires && m.serial > t.describedAt: // Its TTL may have been taken away since.
+		t.replaced, t.waiting = true, append(t.waiting, m)
+		return nil
+	case m.neverExpires && t.expires:
+		m.done(api.Published{}, api.TopicExpires(t.name))
 		return nil
 	case m.partition != nil:
 		if p = *m.partition; p < 0 || p >= n {
@@ -200,7 +209,9 @@ func (t *topic) describe() {
 // open takes up a description. If the topic is the same after all, the numbering goes on,
 // so that a batch which was given up cannot be stored after later ones.
 func (t *topic) open(got *api.Batched) {
-	if t.streams = t.parked; got.TopicID == t.id && t.streams != nil {
+	t.streams = t.parked
+	t.expires = got.Expires
+	if got.TopicID == t.id && t.streams != nil {
 		return
 	}
 	rand := t.s.cfg.Rand
@@ -264,6 +275,7 @@ func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Resp
 	t.lastErr, t.failedAt, t.replaced = err, t.s.lastMessage, t.replaced || err != nil && err.Name == api.TopicNotFound
 	switch {
 	case err == nil:
+		t.expires = got.Expires
 		result := wire.Published{First: got.First, Exceptions: got.Exceptions}
 		for fate, stored := range result.Fates(len(b.messages)) {
 			if m := b.messages[fate.Position]; fate.Cause != 0 {
