@@ -84,10 +84,10 @@ func (l *leader) count(t *wire.TopicTally, topic *catalog.Topic) {
 	l.oldest = map[wire.GroupID]sighting{}
 	for i, g := range topic.Groups {
 		depth := l.queue.Depth(g.ID, now)
-		counted := wire.GroupTally{Ready: depth.Ready, Leased: depth.Leased, Waiting: depth.Waiting, DeadPending: depth.DeadPending}
+		counted := wire.GroupTally{Ready: depth.Ready, Leased: depth.Leased, Waiting: depth.Waiting, DeadPending: depth.DeadPending, OldestAge: depth.OldestAge}
 		if l.queue.Has(g.ID) && depth.Oldest < stats.Next {
 			l.oldest[g.ID] = before[g.ID]
-			counted.OldestAge = time.Duration(now - l.stampOf(g.ID, depth.Oldest))
+			counted.OldestAge = max(counted.OldestAge, time.Duration(now-l.stampOf(g.ID, depth.Oldest)))
 		}
 		t.Groups[i].Add(counted)
 	}

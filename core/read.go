@@ -76,7 +76,7 @@ func (l *leader) stat(c caller, op *wire.Stat) {
 	var wanted []wire.Offset
 	if oldest := stats.Group.Oldest; op.Group != 0 && oldest < stats.Next {
 		wanted = append(wanted, oldest)
-	} else if op.Group == 0 && stats.PinnedBy != 0 {
+	} else if op.Group == 0 && stats.PinnedBy != 0 && stats.PinnedAt < stats.Next {
 		wanted = append(wanted, stats.PinnedAt)
 	}
 	for _, b := range stats.Group.Blocked {
@@ -93,10 +93,10 @@ func (l *leader) stat(c caller, op *wire.Stat) {
 // describe adds to stats what only a message itself can tell.
 func describe(stats *wire.Stats, m wire.Stored, age time.Duration) {
 	if m.Offset == stats.PinnedAt {
-		stats.PinnedAge = age
+		stats.PinnedAge = max(stats.PinnedAge, age)
 	}
 	if m.Offset == stats.Group.Oldest {
-		stats.Group.OldestAge = age
+		stats.Group.OldestAge = max(stats.Group.OldestAge, age)
 	}
 	for i, b := range stats.Group.Blocked {
 		if b.Offset == m.Offset {

@@ -14,11 +14,11 @@ type Stats struct {
 	LostUntil   Offset // If set, some messages before it can be read on no replica.
 	Bytes       uint64
 
-	PinnedBy  GroupID // The group with the oldest unsettled message, if any has one.
-	PinnedAt  Offset
-	PinnedAge time.Duration
-	Outbox    uint64 // Messages on their way to other partitions.
-	Abandoned uint64 // Those that were dropped, because their topic was deleted.
+	PinnedBy  GroupID       // The group with the oldest unsettled message, if any has one.
+	PinnedAt  Offset        // That group's Oldest.
+	PinnedAge time.Duration // That group's OldestAge.
+	Outbox    uint64        // Messages on their way to other partitions.
+	Abandoned uint64        // Those that were dropped, because their topic was deleted.
 
 	Group GroupStats
 }
@@ -56,9 +56,9 @@ func (m *Copy) Code(c *Codec) {
 type GroupStats struct {
 	Ready, Leased, Waiting uint64
 	DeadLettered, Expired  uint64
-	DeadPending            uint64 // Dead letters that have yet to reach their topic.
-	Oldest                 Offset // The partition's next offset if all is settled.
-	OldestAge              time.Duration
+	DeadPending            uint64        // Dead letters that have yet to reach their topic.
+	Oldest                 Offset        // The first unsettled message that had no delay, or else the partition's next offset.
+	OldestAge              time.Duration // The longest that an unsettled message has been due.
 	Holders                []Holder
 	Blocked                []Blocked
 }

@@ -1,18 +1,16 @@
 package queue
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/internal/wire"
 )
 
 // delays notes the messages that are not yet due. It serves only to cap their number
-// and to count them in a group's backlog; delivery goes by what the leader reads.
+// and for a group's figures; delivery goes by what the leader reads.
 type delays struct {
-	runs  *btree.BTreeG[delayRun] // Nil while empty.
+	runs  *btree.BTreeG[delayRun] // By due time. Nil while empty.
+	index delayIndex              // The same runs.
 	count int
 }
 
@@ -35,19 +33,25 @@ func (d *delays) add(run delayRun) {
 		return false
 	})
 	d.runs.Set(run)
+	d.index.set(run)
 }
 
-func (d *delays) expire(now wire.Stamp) {
-	for n := 0; n < expireStep && d.count > 0; n++ {
-		first, _ := d.runs.Min()
-		if first.due > now {
-			return
-		}
-		d.runs.Delete(first)
-		if d.count -= first.count; d.count == 0 {
-			*d = delays{}
-		}
+// popDue removes the run that is due first, if it is due at a time.
+func (d *delays) popDue(now wire.Stamp) (delayRun, bool) {
+	if d.count == 0 {
+		return delayRun{}, false
 	}
+	first, _ := d.runs.Min()
+	if first.due > now {
+		return delayRun{}, false
+	}
+	d.runs.Delete(first)
+	d.index.runs.Delete(first.offset)
+	d.count -= first.count
+	if d.count == 0 {
+		*d = delays{}
+	}
+	return first, true
 }
 
 // lapse returns when the last is due.
@@ -59,33 +63,12 @@ func (d *delays) lapse() wire.Stamp {
 	return last.due
 }
 
-// from counts the messages at or after an offset that are not due at a time.
-func (d *delays) from(offset wire.Offset, now wire.Stamp) (count uint64) {
-	if d.count == 0 {
-		return 0
-	}
-	d.runs.Ascend(delayRun{timer: timer{due: now + 1}}, func(run delayRun) bool {
-		if end := run.offset + wire.Offset(run.count); end > offset {
-			count += uint64(end - max(run.offset, offset))
-		}
-		return true
-	})
-	return count
-}
-
-func (d *delays) byOffset() []delayRun {
-	if d.count == 0 {
-		return nil
-	}
-	return slices.SortedFunc(slices.Values(d.runs.Items()), func(a, b delayRun) int { return cmp.Compare(a.offset, b.offset) })
-}
-
-// share returns a copy that takes no memory until either changes.
+// share returns a copy that is good only for encoding, and takes no memory until the original changes.
 func (d *delays) share() delays {
 	if d.count == 0 {
 		return delays{}
 	}
-	return delays{d.runs.Copy(), d.count}
+	return delays{runs: d.runs.Copy(), count: d.count}
 }
 
 func (d *delays) Code(c *wire.Codec) {

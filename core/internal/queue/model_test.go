@@ -28,6 +28,7 @@ type model struct {
 	stale    *Deal // Planned, and not yet applied.
 	forwards map[receipt]wire.Verdict
 	parcels  int
+	sought   bool           // Some group has been moved.
 	seen     map[string]int // What has happened in all runs.
 }
 
@@ -101,8 +102,16 @@ func (m *model) publish(t *rapid.T) {
 
 func (m *model) wait(t *rapid.T) {
 	m.clock = m.clock.Add(oneOf(t, time.Second, 3*time.Second, 7*time.Second))
-	deadline, before := m.Deadline(), m.Stats(1, m.clock)
-	if m.step(); deadline > m.clock && !reflect.DeepEqual(before, m.Stats(1, m.clock)) {
+	figures := func() *wire.Stats {
+		s := m.Stats(1, m.clock)
+		if m.forgetsEndedDelays() { // Then any entry may change what an age counts from.
+			s.PinnedAt, s.PinnedAge, s.Group.Oldest, s.Group.OldestAge = 0, 0, 0, 0
+		}
+		return s
+	}
+	deadline, before := m.Deadline(), figures()
+	m.step()
+	if deadline > m.clock && !reflect.DeepEqual(before, figures()) {
 		t.Fatalf("something happened before the deadline that the queue gave")
 	}
 }
@@ -229,6 +238,7 @@ func (m *model) steer(t *rapid.T) {
 		to := max(offset, m.First())
 		m.step(&wire.Seek{Request: m.newRequest(), Group: ref.ID, To: offset})
 		m.restart(ref, to)
+		m.sought = true
 	case "purge":
 		m.step(&wire.Purge{Request: m.newRequest()})
 		for _, ref := range m.refs {
@@ -295,6 +305,7 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("the queue has %+v, and its twin %+v", stats, theirs)
 		}
 		m.checkDepth(t, ref, stats.Group)
+		m.checkAge(t, ref, stats.Group)
 		m.checkDeadLetters(t, ref)
 		letters += len(ref.dead)
 		m.seen["parked"], m.seen["dead"] = m.seen["parked"]+m.group(ref.ID).parked, m.seen["dead"]+len(ref.dead)
@@ -305,7 +316,7 @@ func (m *model) check(t *rapid.T) {
 }
 
 func (m *model) checkDepth(t *rapid.T, ref *reference, got wire.GroupStats) {
-	var unsettled, void, leased, waiting uint64
+	var unsettled, void, leased, waiting, delayed uint64
 	for _, s := range ref.slots {
 		switch {
 		case s.settled:
@@ -315,17 +326,43 @@ func (m *model) checkDepth(t *rapid.T, ref *reference, got wire.GroupStats) {
 		case ref.void(s, m.clock):
 			void++
 			continue
-		case s.waitsTo > m.clock || s.stamp.Add(s.Delay) > m.clock:
+		case s.stamp.Add(s.Delay) > m.clock:
+			waiting++
+			delayed++
+		case s.waitsTo > m.clock:
 			waiting++
 		}
-		if unsettled++; s.offset < m.Kept() || s.offset < got.Oldest || s.offset < m.First() && s.leasedTo == 0 {
+		if unsettled++; s.offset < m.Kept() || s.offset < got.Oldest && s.Delay == 0 || s.offset < m.First() && s.leasedTo == 0 {
 			t.Fatalf("offset %d is unsettled, yet %d is kept, %d first and %d oldest", s.offset, m.Kept(), m.First(), got.Oldest)
 		}
 	}
-	// Delayed messages that are parked behind a key which does not wait count as ready.
+	if got.Waiting < waiting || got.Ready > unsettled+void-leased-delayed {
+		t.Fatalf("group %d has %+v, yet %d of its messages wait, and %d of those are not yet due", ref.ID, got, waiting, delayed)
+	}
 	total := got.Ready + got.Leased + got.Waiting
 	if got.Leased != leased || got.Ready > total || total < unsettled || total > unsettled+void || ref.Order == Unordered && void == 0 && got.Waiting != waiting {
 		t.Fatalf("group %d has %+v; want %d unsettled and up to %d more, %d leased and %d waiting", ref.ID, got, unsettled, void, leased, waiting)
+	}
+}
+
+// checkAge wants the longest that an unsettled message has been due. A void message may count until the queue has come to it.
+func (m *model) checkAge(t *rapid.T, ref *reference, stats wire.GroupStats) {
+	var least, most time.Duration
+	for _, s := range ref.slots {
+		age := time.Duration(m.clock - s.stamp.Add(s.Delay))
+		if s.settled || age < 0 {
+			continue
+		}
+		if !ref.void(s, m.clock) {
+			least = max(least, age)
+		}
+		if m.forgetsEndedDelays() || m.sought {
+			age += s.Delay
+		}
+		most = max(most, age)
+	}
+	if got := m.age(stats.Oldest, stats.OldestAge); got < least || got > most {
+		t.Fatalf("group %d has the age %s, and should have %s to %s", ref.ID, got, least, most)
 	}
 }
 

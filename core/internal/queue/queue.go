@@ -66,6 +66,7 @@ type Queue struct {
 	groups    []*group // By id.
 	timeline  timeline
 	delays    delays
+	ended     delayIndex // Delays that are over. An unsettled message's age counts from then.
 	outbox    outbox
 	inbox     inbox
 	grips     grips
@@ -86,6 +87,7 @@ func (q *Queue) Step(entry *Entry, out []Effect) []Effect {
 		out = q.apply(cmd, out)
 	}
 	q.retain()
+	q.pruneEnded()
 	for _, g := range q.groups {
 		g.assertConserved()
 	}
@@ -138,7 +140,7 @@ func (q *Queue) expire() {
 	q.answers.expire(q.now.Add(-q.answerAge()))
 	q.decisions.expire(q.now.Add(-q.answerAge()))
 	q.expireProducers()
-	q.delays.expire(q.now)
+	q.endDelays()
 	q.grips.expire(q.now)
 	for _, g := range q.groups {
 		g.expire()
@@ -184,6 +186,7 @@ func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 	return q.decide(cmd.Request, cmd.Request, noGroup, func(*group) wire.Result {
 		purged := &wire.Moved{Count: uint64(q.next - q.first), Next: q.next}
 		q.first, q.timeline, q.delays = q.next, timeline{}, delays{}
+		q.ended = delayIndex{}
 		for _, g := range q.groups {
 			g.reset(q.next)
 		}

@@ -42,7 +42,7 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}
 		moved := &wire.Moved{Next: cmd.Next, Until: cmd.Until}
-		delayed := q.delays.byOffset()
+		delayed := q.delays.index.all()
 		for _, r := range cmd.Returns {
 			if g.config.Order == Unordered && r.Offset < q.next && g.pick(r.Offset, delayed) {
 				q.outbox.add(Route{To: r.Parcel.To}, Letter{Record: r.Parcel.Record})

@@ -106,6 +106,15 @@ func (r *rig) read(runs []wire.Run) (messages []wire.Stored) {
 	return messages
 }
 
+// age completes an age in the queue's figures with that of a stored message, as a leader would.
+func (r *rig) age(oldest wire.Offset, known time.Duration) time.Duration {
+	if oldest == 0 || oldest == r.Next() {
+		return known
+	}
+	stored := r.read([]wire.Run{{Delivery: wire.Delivery{Offset: oldest}, Count: 1}})[0]
+	return max(known, time.Duration(r.clock-stored.Stamp))
+}
+
 // plan reads up to most candidates for some hands. It returns nil if there are none.
 func (r *rig) plan(group wire.GroupID, most int, hands ...Hand) (*Deal, wire.Cause) {
 	runs, full := r.Candidates(group, most)

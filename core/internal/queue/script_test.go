@@ -82,6 +82,8 @@ func (c command) run() string {
 		return describe(c.ask(&wire.Seek{Request: c.newRequest(), Group: 1, To: hold.Offset}))
 	case c.Cmd == "redrive":
 		return describe(c.ask(&Requeue{Request: c.newRequest(), Group: 1, Returns: []Return{{hold.Offset, wire.Parcel{To: 7}}}}))
+	case c.Cmd == "age":
+		return c.showAge()
 	case c.Cmd == "batch":
 		return c.sendBatches()
 	case c.Cmd == "close":
@@ -201,6 +203,13 @@ func (c command) clearAll() string {
 		c.step(&Clear{Route: c.Outbox()[0].Route, Through: c.outbox.last})
 	}
 	return ""
+}
+
+func (c command) showAge() string {
+	c.step()
+	s := c.Stats(1, c.clock)
+	g := s.Group
+	return fmt.Sprintf("ready=%d waiting=%d age=%s pinned=%s", g.Ready, g.Waiting, c.age(g.Oldest, g.OldestAge), c.age(s.PinnedAt, s.PinnedAge))
 }
 
 func (c command) show() string {

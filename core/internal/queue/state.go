@@ -21,7 +21,7 @@ func (q *Queue) Freeze() func() [][]byte {
 	for i, g := range q.groups {
 		groups[i], items = &group{progress: progress{open: *g.open.Copy(), parking: *g.parking.Copy()}}, items+g.open.Len()
 	}
-	version, producers := q.rules, q.producers.share()
+	version, producers, ended := q.rules, q.producers.share(), q.ended.share()
 	if !q.atVersion1() {
 		memos = append(memos, q.closed.pieces()...)
 	}
@@ -29,7 +29,7 @@ func (q *Queue) Freeze() func() [][]byte {
 		const itemBytes = 20
 		tables := wire.Writer(make([]byte, 0, itemBytes*items))
 		tables.SetVersion(version)
-		codeTables(tables, producers, &delays, groups)
+		codeTables(tables, producers, ended, &delays, groups)
 		return slices.Concat([][]byte{head.Buffer(), tables.Buffer()}, memos)
 	}
 }
@@ -38,7 +38,7 @@ func (q *Queue) Freeze() func() [][]byte {
 func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	q, c := New(limits), wire.Reader(state)
 	q.code(c)
-	codeTables(c, &q.producers, &q.delays, q.groups)
+	codeTables(c, &q.producers, &q.ended, &q.delays, q.groups)
 	q.ids.read(c)
 	q.answers.read(c)
 	q.decisions.read(c)
@@ -115,9 +115,10 @@ func (g *group) code(c *wire.Codec) {
 	}, func(id wire.LeaseID, h *holder) { g.holders.Set(id, h) })
 }
 
-func codeTables(c *wire.Codec, ps *producers, d *delays, groups []*group) {
+func codeTables(c *wire.Codec, ps *producers, ended *delayIndex, d *delays, groups []*group) {
 	if c.Since(wire.Version2) {
 		ps.Code(c)
+		ended.Code(c)
 	}
 	d.Code(c)
 	for _, g := range groups {

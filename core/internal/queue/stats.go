@@ -7,11 +7,12 @@ import (
 )
 
 // Stats describes the partition at a time, and a group in it if that exists. It leaves
-// out what only the store knows: ages, and the text of keys.
+// out what only the store knows: the ages of the messages at PinnedAt and Oldest, and the text of keys.
 func (q *Queue) Stats(id wire.GroupID, now wire.Stamp) *wire.Stats {
 	s := &wire.Stats{First: q.first, Next: q.next, Bytes: q.timeline.bytes, Outbox: uint64(q.outbox.count), Abandoned: q.outbox.abandoned}
-	if floor, by := q.floor(); by != noGroup {
-		s.PinnedBy, s.PinnedAt = by, floor
+	if _, by := q.floor(); by != noGroup {
+		s.PinnedBy = by
+		s.PinnedAt, s.PinnedAge = q.group(by).oldest(now)
 	}
 	if g := q.group(id); g != nil {
 		s.Group = g.stats(now)
@@ -46,14 +47,16 @@ func (g *group) noteExpired(n uint64) {
 func (g *group) stats(now wire.Stamp) wire.GroupStats {
 	q := g.queue
 	s := wire.GroupStats{
-		Leased: uint64(g.leased), Waiting: uint64(g.waiting + g.stuck), Oldest: g.floor(),
+		Leased: uint64(g.leased), Waiting: uint64(g.waiting + g.stuck),
 		DeadLettered: g.deadLettered, Expired: g.expired, DeadPending: uint64(q.outbox.pending(g.config.ID)),
 	}
+	s.Oldest, s.OldestAge = g.oldest(now)
+	s.Waiting += g.parkedDelays(now)
 	backlog := uint64(q.next - g.cursor)
 	if l, found := g.lanes.Get(wholePartition); found && g.config.Order == ByPartition && len(l.open) > 0 && g.waits(l.open[0]) {
 		s.Waiting += backlog
 	} else {
-		s.Waiting += q.delays.from(g.cursor, now)
+		s.Waiting += q.delays.index.countFrom(g.cursor, now)
 	}
 	s.Ready = backlog + uint64(g.opened+g.parked) - s.Leased - s.Waiting
 	return s

@@ -26,6 +26,9 @@ func (q *Queue) evictProducer() {
 	}
 }
 
+// forgetsEndedDelays reports whether a delayed message that has come due is aged from when it was stored.
+func (q *Queue) forgetsEndedDelays() bool { return q.atVersion1() }
+
 // leaveVersion1 migrates the state of a queue whose rules have just been raised.
 func (q *Queue) leaveVersion1() {
 	// Version 1 promised to keep these messages, so the upgrade itself must drop none of them.

@@ -46,7 +46,7 @@ func describeTopic(t *table, info *api.TopicInfo) {
 	describeSettings(t, api.TopicSchema, &info.Settings)
 	t.linef("groups\t%s", list(info.Groups))
 	if info.PinnedBy != "" {
-		t.linef("pinned by\t%s, whose oldest unsettled message is %s old", info.PinnedBy, span(info.PinnedAgeSeconds))
+		t.linef("pinned by\t%s, whose unsettled messages have been due for up to %s", info.PinnedBy, span(info.PinnedAgeSeconds))
 	}
 	t.linef("\nPARTITION\tLEADER\tREPLICAS\tIN SYNC\tMESSAGES\tBYTES")
 	var outbox, abandoned uint64
