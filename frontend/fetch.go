@@ -19,6 +19,7 @@ const chooseAfter = 100 * time.Millisecond
 // that has. It leases from one at a time, so it never gets more than it asked for.
 type fetch struct {
 	request
+	name       string // The id that its client gave it, if any.
 	watch      *watch
 	op         wire.Fetch
 	chooseAt   machine.Instant
@@ -42,14 +43,14 @@ type partitionView struct {
 
 func (f *Frontend) fetch(r request, req *api.Fetch, topic *catalog.Topic) {
 	group := topic.Group(req.Group)
-	id := f.requestID(req.RequestID, func() []byte { return fmt.Appendf(nil, "fetch %d %s", group.ID, req.RequestID) })
 	if req.Cancel {
-		f.cancelFetch(group.ID, id)
+		f.cancelFetch(r, req, group.ID)
 		f.finish(r, noMessages())
 		return
 	}
+	id := f.scopedID(r, req.Consumer, req.RequestID, func() []byte { return fmt.Appendf(nil, "fetch %d %s", group.ID, req.RequestID) })
 	ft := &fetch{
-		request: r, watch: f.watch(topic, group), partitions: make([]partitionView, len(topic.Placement)),
+		request: r, name: req.RequestID, watch: f.watch(topic, group), partitions: make([]partitionView, len(topic.Placement)),
 		op:       wire.Fetch{Request: id, Group: group.ID, Max: 1, Lease: time.Duration(req.Lease), Consumer: req.Consumer},
 		chooseAt: f.env.Now.Add(chooseAfter), waitUntil: f.env.Now.Add(time.Duration(req.Wait)),
 	}
@@ -70,10 +71,12 @@ func (f *Frontend) fetch(r request, req *api.Fetch, topic *catalog.Topic) {
 func noMessages() *api.Messages { return &api.Messages{Messages: []api.Message{}} }
 
 // cancelFetch ends a fetch's wait. One that is already leasing gets its messages, for its client to release.
-func (f *Frontend) cancelFetch(group wire.GroupID, id wire.RequestID) {
+// A cancel that names no consumer means each of its user's fetches with the id.
+func (f *Frontend) cancelFetch(r request, cancel *api.Fetch, group wire.GroupID) {
 	if w, found := f.watches.Get(group); found {
 		for _, ft := range slices.Clone(w.fetches) {
-			if ft.op.Request == id {
+			sameConsumer := cancel.Consumer == "" || cancel.Consumer == ft.op.Consumer
+			if ft.name == cancel.RequestID && ft.grants.User == r.grants.User && sameConsumer {
 				ft.cancelled = true
 				ft.advance()
 			}

@@ -45,8 +45,10 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 
 func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (*btree.Map[wire.Partition, *settlementPart], *api.Error) {
 	group := topic.Group(req.Group)
+	// A verb names no consumer. Its receipts are a part of its id, and tell consumers apart.
+	content := func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }
 	op := wire.Settle{
-		Request: f.requestID(req.RequestID, func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }),
+		Request: f.scopedID(s.request, "", req.RequestID, content),
 		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Strict: req.Strict, Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
 	}
 	if req.Delay != nil {

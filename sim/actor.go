@@ -209,6 +209,9 @@ func (a *actor) fetchMore(p *proc, c *client, s *step) (answer scenario.Answer) 
 		Topic: p.plan.topicOf(&s.Line), Group: p.plan.groupOf(&s.Line), Max: new(s.Int("max", 1)), RequestID: c.requestID(s.Int("tries", 1)),
 		Wait: api.Duration(s.Duration("wait", 0)), Lease: api.Duration(s.Duration("lease", 0)),
 	}
+	if s.Has("id") {
+		req.RequestID, req.Consumer = s.Text("id"), a.name
+	}
 	got := c.fetch(p, req, s.Int("tries", 1))
 	a.hand = slices.Grow(a.hand, len(got))
 	for _, m := range got {

@@ -13,7 +13,7 @@ func (r *reading) survey() {
 	for i := range r.schedule {
 		s := &r.schedule[i]
 		topic := r.topicOf(&s.Line)
-		if s.steers() || s.Verb == "crowd" {
+		if s.steers() || s.Verb == "crowd" || s.Verb == "fetch" && s.Has("id") {
 			r.unjudged[topic], meddled[topic] = true, true
 		} else if (s.Verb == "publish" || s.Verb == "send") && r.unjudged[topic] {
 			meddled[topic] = true

@@ -64,7 +64,7 @@ var usages = map[Class][]string{
 	Operation: {
 		"publish" + record + " id=no tries=COUNT reply=lost" + sent,
 		"send" + record + " via=NODE",
-		"fetch" + inGroup + " max=COUNT wait=DURATION lease=DURATION tries=COUNT" + sent,
+		"fetch" + inGroup + " max=COUNT wait=DURATION lease=DURATION id=TEXT tries=COUNT" + sent,
 		"consume COUNT" + inGroup + " via=NODE",
 		"ack" + settles,
 		"nack" + settles + " delay=DURATION",
