@@ -10,6 +10,10 @@ import (
 )
 
 func (f *Frontend) admin(r request, req *api.Admin) {
+	if err := f.checkNotFuture(req); err != nil {
+		f.finish(r, err)
+		return
+	}
 	switch req.Action {
 	case api.ClusterStatus:
 		f.showCluster(r)
