@@ -154,14 +154,17 @@ groups:
 
   - name: detq-groups
     rules:
+      # Messages behind a failing key count as waiting, not as ready. A message has no age until its delay ends.
+      # The group "redrive" of a dead-letter topic has no consumers: DetqDeadLettersUnhandled watches its backlog.
       - alert: DetqGroupBehind
         expr: >-
           max by (job, topic, group) (detq_group_oldest_age_seconds) > 900
-          and sum by (job, topic, group) (detq_group_ready) > 0
+          and sum by (job, topic, group) (detq_group_ready + detq_group_waiting) > 0
+          unless on (job, topic, group) (detq_group_ready{group="redrive"} and on (job, topic) detq_topic_dead_letters)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: 'Group {{ $labels.group }} of {{ $labels.topic }} has a backlog, and a message older than 15 minutes. Run "detq group show {{ $labels.topic }} {{ $labels.group }}", then add consumers or resume it.'
+          summary: 'Group {{ $labels.group }} of {{ $labels.topic }} has a backlog, and a message older than 15 minutes. Run "detq group show {{ $labels.topic }} {{ $labels.group }}", then mend what blocks its keys, add consumers or resume it.'
       - alert: DetqGroupRedelivering
         expr: >-
           sum by (job, topic, group) (rate(detq_group_redelivered_total[5m]))
@@ -175,6 +178,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Group {{ $labels.group }} of {{ $labels.topic }} has new dead letters. Read their Detq-Reason, mend the cause, then run "detq redrive {{ $labels.topic }} {{ $labels.group }}".'
+      - alert: DetqDeadLettersUnhandled
+        expr: sum by (job, topic) (detq_topic_dead_letters) > 0
+        for: 15m
+        keep_firing_for: 5m # A change of leader leaves a gap in the count, which must not end the alert.
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.topic }} holds dead letters that nobody has dealt with. Run "detq read {{ $labels.topic }} --json" for their Detq-Origin and Detq-Reason, then redrive, consume or purge them.'
       - alert: DetqDeadLettersStuck
         expr: sum by (job, topic, group) (detq_group_dead_letters_pending) > 0
         for: 15m

@@ -34,6 +34,8 @@ tests:
       - {series: 'detq_topic_replica_lag_entries{job="detq", instance="a", topic="orders"}', values: 20+0x30}
       - {series: 'detq_topic_outbox{job="detq", instance="a", topic="orders"}', values: 30+0x30}
       - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="billing"}', values: 50+0x30}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="billing"}', values: 3+0x30}
+      - {series: 'detq_topic_dead_letters{job="detq", instance="a", topic="dlq.billing.orders"}', values: 0 2 2 0+0x30}
       - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="billing"}', values: 2+0x30}
       - {series: 'detq_group_delivered_total{job="detq", instance="a", topic="orders", group="billing"}', values: 0+1000x30}
       - {series: 'detq_group_redelivered_total{job="detq", instance="a", topic="orders", group="billing"}', values: 0+10x30}
@@ -281,10 +283,60 @@ tests:
       - {series: 'up{job="detq", instance="a"}', values: 1+0x30}
       - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="billing"}', values: 1000+0x30}
       - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="billing"}', values: 5+0x30}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="billing"}', values: 0+0x30}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DetqGroupBehind", job="detq", topic="orders", group="billing"}', value: 1}]
+
+  - name: DetqGroupBehind, with 5,000 messages blocked for four hours
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x240}
+      - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="billing"}', values: 0+60x240}
+      - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="billing"}', values: 0+0x240}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="billing"}', values: 5000+0x240}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4h
+        exp_samples: [{labels: '{alertname="DetqGroupBehind", job="detq", topic="orders", group="billing"}', value: 1}]
+
+  - name: one long delay among flowing messages is no backlog
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x240}
+      - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="billing"}', values: 1+0x240}
+      - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="billing"}', values: 5+0x240}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="billing"}', values: 1+0x240}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4h, exp_samples: []}
+
+  - name: one long job is no backlog
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x240}
+      - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="billing"}', values: 0+60x240}
+      - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="billing"}', values: 0+0x240}
+      - {series: 'detq_group_leased{job="detq", instance="a", topic="orders", group="billing"}', values: 1+0x240}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="billing"}', values: 0+0x240}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4h, exp_samples: []}
+
+  - name: the group redrive can be behind, but not in a dead-letter topic
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x30}
+      - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="orders", group="redrive"}', values: 1000+0x30}
+      - {series: 'detq_group_ready{job="detq", instance="a", topic="orders", group="redrive"}', values: 5+0x30}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="orders", group="redrive"}', values: 0+0x30}
+      - {series: 'detq_group_oldest_age_seconds{job="detq", instance="a", topic="dlq.billing.orders", group="redrive"}', values: 1000+0x30}
+      - {series: 'detq_group_ready{job="detq", instance="a", topic="dlq.billing.orders", group="redrive"}', values: 5+0x30}
+      - {series: 'detq_group_waiting{job="detq", instance="a", topic="dlq.billing.orders", group="redrive"}', values: 0+0x30}
+      - {series: 'detq_topic_dead_letters{job="detq", instance="a", topic="dlq.billing.orders"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="DetqGroupBehind", job="detq", topic="orders", group="redrive"}', value: 1}]
 
   - name: DetqGroupRedelivering
     interval: 1m
@@ -313,6 +365,25 @@ tests:
           - exp_labels: {severity: warning, job: detq, topic: orders, group: billing}
             exp_annotations:
               summary: 'Group billing of orders has new dead letters. Read their Detq-Reason, mend the cause, then run "detq redrive orders billing".'
+
+  - name: DetqDeadLettersUnhandled lasts through a change of leader, and ends once they are dealt with
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x300}
+      - {series: 'detq_group_dead_lettered_total{job="detq", instance="a", topic="orders", group="billing"}', values: 0 3+0x300}
+      - {series: 'detq_topic_dead_letters{job="detq", instance="a", topic="dlq.billing.orders"}', values: 0 3+0x118 0+0x180}
+      - {series: 'detq_topic_dead_letters{job="detq", instance="b", topic="dlq.billing.orders"}', values: 0+0x121 3+0x119 0+0x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 121m
+        exp_samples: [{labels: '{alertname="DetqDeadLettersUnhandled", job="detq", topic="dlq.billing.orders"}', value: 1}]
+      - expr: *firing
+        eval_time: 125m
+        exp_samples: [{labels: '{alertname="DetqDeadLettersUnhandled", job="detq", topic="dlq.billing.orders"}', value: 1}]
+      - expr: *firing
+        eval_time: 4h
+        exp_samples: [{labels: '{alertname="DetqDeadLettersUnhandled", job="detq", topic="dlq.billing.orders"}', value: 1}]
+      - {expr: *firing, eval_time: 250m, exp_samples: []}
 
   - name: DetqDeadLettersStuck
     interval: 1m

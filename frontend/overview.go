@@ -57,7 +57,7 @@ func (f *Frontend) blankFigures(t *catalog.Topic) api.TopicFigures {
 		}
 	}
 	for i, g := range t.Groups {
-		figures.Groups[i] = api.GroupFigures{Name: g.Name, Paused: g.Paused}
+		figures.Groups[i] = api.GroupFigures{Name: g.Name, Paused: g.Paused, DLQ: g.Settings.DLQ}
 	}
 	return figures
 }

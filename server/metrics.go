@@ -30,7 +30,9 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, grants *ac
 		metrics.WriteGaugeUint64(out, "detq_tls_expiry_timestamp_seconds", uint64(config.Certificates[0].Leaf.NotAfter.Unix()))
 	}
 	if view, ok := s.survey(r, grants.User, true).(*api.Overview); ok { // A node outside any cluster has none.
+		metrics.WriteGaugeUint64(out, "detq_cluster_version", uint64(view.Cluster.ClusterVersion))
 		writeTopics(out, view.Topics)
+		writeDeadLetters(out, view.Topics)
 	}
 	metrics.WriteProcessMetrics(out)
 	_ = out.Flush() // A client that has gone needs no answer.
@@ -95,6 +97,31 @@ func writeTopics(w io.Writer, topics []api.TopicFigures) {
 			}
 		}
 	}
+}
+
+// writeDeadLetters has a series for each topic that some group sends its dead letters to.
+func writeDeadLetters(w io.Writer, topics []api.TopicFigures) {
+	isDLQ := map[string]bool{}
+	for _, t := range topics {
+		for _, g := range t.Groups {
+			isDLQ[g.DLQ] = true
+		}
+	}
+	for _, t := range topics {
+		if isDLQ[t.Name] {
+			metrics.WriteGaugeUint64(w, fmt.Sprintf("detq_topic_dead_letters{topic=%q}", t.Name), unhandled(t))
+		}
+	}
+}
+
+// unhandled counts the messages of a dead-letter topic that nobody has dealt with. It is enough that one
+// group has settled a message, so the group with the fewest left decides. A redrive settles in a group too.
+func unhandled(dlq api.TopicFigures) uint64 {
+	left := dlq.Messages
+	for _, g := range dlq.Groups {
+		left = min(left, g.Ready+g.Leased+g.Waiting)
+	}
+	return left
 }
 
 func (s *Server) writeMetrics(w io.Writer, status inspect.Node) {

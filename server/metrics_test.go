@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"regexp"
 	"strconv"
@@ -65,8 +66,46 @@ func TestFiguresFollowTheMessages(t *testing.T) {
 	lacks(t, "the log of a node that is well", r.logged(), "level=WARN", "level=ERROR")
 }
 
+func TestDeadLettersCountUntilTheyAreDealtWith(t *testing.T) {
+	r := launch(t, server.Config{})
+	conn := r.as("")
+	settleOne := func(verb, groupAndTopic string) {
+		t.Helper()
+		receipt := receiptIn(t, ask(t, conn, "fetch."+groupAndTopic, ""))
+		expect(t, conn, verb+"."+groupAndTopic, `{"receipts":["`+receipt+`"]}`, `"ok"`)
+	}
+	awaitCount := func(when string, want float64) {
+		t.Helper()
+		eventually(t, fmt.Sprintf("a count of %v %s", want, when), func() bool {
+			_, metrics := r.get("", "/metrics")
+			return strings.Contains(metrics, fmt.Sprintf("\ndetq_topic_dead_letters{topic=\"failed\"} %v\n", want))
+		})
+	}
+	expect(t, conn, "admin.topic.create", `{"topic":"orders"}`, `"leader"`)
+	expect(t, conn, "admin.group.create", `{"topic":"orders","group":"billing","settings":{"dlq":"failed"}}`, `"failed"`)
+	for range 3 {
+		ask(t, conn, "pub.orders", "m")
+		settleOne("reject", "billing.orders")
+	}
+	awaitCount("after three rejects", 3)
+	expect(t, conn, "admin.group.redrive", `{"topic":"orders","group":"billing","count":1}`, `"redriven":1`)
+	awaitCount("after a redrive of one", 2)
+	expect(t, conn, "admin.group.redrive", `{"topic":"orders","group":"billing"}`, `"redriven":2`)
+	awaitCount("after a redrive of the rest", 0)
+
+	expect(t, conn, "admin.group.create", `{"topic":"failed","group":"triage","settings":{"start":"latest"}}`, `"triage"`)
+	settleOne("reject", "billing.orders")
+	awaitCount("after another reject", 1)
+	settleOne("ack", "triage.failed")
+	awaitCount("after a consumer's ack", 0)
+
+	_, metrics := r.get("", "/metrics")
+	lacks(t, "the metrics", metrics, `detq_topic_dead_letters{topic="orders"}`)
+}
+
 func TestTheAlertsUseMetricsThatExist(t *testing.T) {
 	r, _ := withTopics(t, withTLS(t, server.Config{}))
+	expect(t, r.as("root"), "admin.topic.create", `{"topic":"dlq.billing.orders"}`, `"leader"`)
 	_, metrics := r.get("root", "/metrics")
 	rules, err := os.ReadFile("../deploy/alerts.yml")
 	check(t, err)
