@@ -2,9 +2,27 @@ package machine
 
 import "errors"
 
-// ErrNoSpace marks the error of a change that the disk had no room for. It may be
-// tried again. A failed sync never has this mark, whatever its cause.
-var ErrNoSpace = errors.New("the disk is full")
+// The kinds of error that a [Disk] tells apart, besides fs.ErrNotExist. An error of no
+// kind, such as a denied permission, says nothing about the disk or the data on it.
+var (
+	// ErrNoSpace marks the error of a change that the disk had no room for. It may be
+	// tried again. A failed sync never has this mark, whatever its cause.
+	ErrNoSpace = errors.New("the disk is full")
+
+	// ErrShortage marks an operation for which the system lacked descriptors or memory.
+	// It may be tried again. A failed sync never has this mark either.
+	ErrShortage = errors.New("the system is short of resources")
+
+	// ErrIO marks a fault that the device or its file system reports, such as a bad sector.
+	ErrIO = errors.New("the disk reports a fault")
+
+	// ErrReplaced is the error of a sync whose writes are not in the file that has their name now.
+	ErrReplaced = errors.New("another program has deleted, replaced or truncated the file")
+
+	// ErrLockLost means that the data directory's path no longer leads to the directory that this
+	// process has locked. What is there now may belong to another process, and must not be changed.
+	ErrLockLost = errors.New("it, or its file \"lock\", was deleted, moved or replaced while the node ran")
+)
 
 // A Lane is a queue of disk jobs. Jobs in one lane run one at a time, in order;
 // lanes do not wait for each other.
@@ -36,16 +54,19 @@ type Disk interface {
 	ReadAt(name string, at int64, size int) ([]byte, error)
 	// WriteAt writes to a file, and creates it if need be. It does not keep data.
 	WriteAt(name string, at int64, data []byte) error
-	// Allocate makes a file that takes up size bytes of the disk, with any content.
+	// Allocate makes a file take up at least size bytes of the disk, with any content.
 	Allocate(name string, size int64) error
 	// Free returns how many more bytes the disk can take.
 	Free() (int64, error)
+	// Size returns the length of a file, or 0 for a folder.
 	Size(name string) (int64, error)
+	// Sync makes a file's content durable. If it succeeds, the file that has the name
+	// now is the one that took all writes since the last Sync.
 	Sync(name string) error
 	SyncDir(name string) error
-	// Mkdir makes a folder, unless it exists.
+	// Mkdir makes a folder, unless it exists. Its parent must exist.
 	Mkdir(name string) error
-	// Rename gives a file or a folder another name, atomically.
+	// Rename gives a file or a folder another name, atomically. Only a file can replace another.
 	Rename(from, to string) error
 	// Remove deletes a file, or a folder with its content, if it exists.
 	Remove(name string) error

@@ -1,4 +1,4 @@
-//go:build !linux && !darwin && !freebsd
+//go:build !linux && !darwin && !freebsd && !windows
 
 package osdisk
 
@@ -6,3 +6,5 @@ import "math"
 
 // Here a full disk shows only when a write fails. The store then uses its reserve.
 func free(string) (int64, error) { return math.MaxInt64 / 2, nil }
+
+func outOfInodes(string) bool { return false }

@@ -7,5 +7,13 @@ import "golang.org/x/sys/unix"
 func free(path string) (int64, error) {
 	var fs unix.Statfs_t
 	err := unix.Statfs(path, &fs)
-	return int64(fs.Bavail) * int64(fs.Bsize), err //nolint:unconvert // The types differ between systems.
+	return freeBytes(&fs), err
+}
+
+// outOfInodes explains a write that was refused for lack of space. It is not asked
+// sooner, because some network file systems always report that no inode is free.
+func outOfInodes(path string) bool {
+	var fs unix.Statfs_t
+	err := unix.Statfs(path, &fs)
+	return err == nil && fs.Files > 0 && fs.Ffree == 0 // Where inodes are made as needed, as on btrfs, both are 0.
 }

@@ -1,4 +1,7 @@
 // Package osdisk is a real data folder, held by one process at a time.
+//
+// It behaves as the simulator's disk does, which its tests check, and gives the system's
+// errors the kinds of package machine. Start at [Open], then [Disk.Sync].
 package osdisk
 
 import (
@@ -26,22 +29,29 @@ type Disk struct {
 	mu sync.Mutex
 	// A file stays open from its first write to its sync, because a sync is only sure
 	// to report the errors of its own descriptor's lifetime. The WAL's stay open for good.
-	open map[string]*os.File
+	open map[string]*openFile
 }
 
 // Open makes the folder if need be, and locks it. The lock ends with the process.
 func Open(root string) (*Disk, error) {
 	if err := makeDurably(filepath.Clean(root)); err != nil {
-		return nil, fmt.Errorf("%w; give --data a folder that you can write to", err)
+		return nil, cannotOpen(err)
 	}
 	lock := flock.New(filepath.Join(root, "lock"))
 	switch locked, err := lock.TryLock(); {
 	case err != nil:
-		return nil, fmt.Errorf("%w; give --data a folder that you can write to", err)
+		return nil, cannotOpen(err)
 	case !locked:
 		return nil, errors.New("it is in use by another detq process; stop that one, or give --data another folder")
 	}
-	return &Disk{root: root, lock: lock, open: map[string]*os.File{}}, nil
+	return &Disk{root: root, lock: lock, open: map[string]*openFile{}}, nil
+}
+
+func cannotOpen(err error) error {
+	if isOneOf(err, shortageErrors) {
+		return classify(err)
+	}
+	return fmt.Errorf("%w; give --data a folder that you can write to", err)
 }
 
 // makeDurably makes a folder and its missing parents so that a power cut keeps them.
@@ -63,11 +73,11 @@ func makeDurably(dir string) error {
 
 // SyncDir makes the names in a folder durable.
 func SyncDir(path string) error {
-	dir, err := os.Open(path)
+	dir, err := openDirForSync(path)
 	if err != nil {
-		return err
+		return classify(err)
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return classifySync(errors.Join(dir.Sync(), dir.Close()))
 }
 
 // Close closes the files and gives up the lock.
@@ -84,77 +94,122 @@ func (d *Disk) Close() error {
 
 func (d *Disk) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
 
-func (d *Disk) writable(name string, flag int) (*os.File, error) {
+// checkLock makes sure that the root still leads to the directory that this process has locked.
+func (d *Disk) checkLock() error {
+	held, err := d.lock.Stat()
+	if err != nil {
+		return err
+	}
+	named, err := os.Stat(d.lock.Path())
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(held, named) {
+		return machine.ErrLockLost
+	}
+	return err
+}
+
+// explain gives the error of anything but a sync its kind.
+func (d *Disk) explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && errors.Is(d.checkLock(), machine.ErrLockLost):
+		return machine.ErrLockLost // The file may be whole, wherever the directory has gone.
+	case isOneOf(err, noSpaceErrors) && outOfInodes(d.root):
+		return fmt.Errorf("%w: its file system has run out of inodes, as df -i shows: %w", machine.ErrNoSpace, err)
+	default:
+		return classify(err)
+	}
+}
+
+// change makes a change to the directory, if that is still this process's own.
+func (d *Disk) change(do func() error) error {
+	err := d.checkLock()
+	if err == nil {
+		err = do()
+	}
+	return d.explain(err)
+}
+
+func (d *Disk) writable(name string, flag int) (*openFile, error) {
 	d.mu.Lock()
 	f := d.open[name]
 	d.mu.Unlock()
 	if f != nil {
 		return f, nil
 	}
-	f, err := os.OpenFile(d.path(name), os.O_WRONLY|flag, 0o600)
-	if err == nil {
-		d.mu.Lock()
-		d.open[name] = f
-		d.mu.Unlock()
+	err := d.change(func() (err error) {
+		f, err = openForWriting(d.path(name), flag)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return f, err
+	d.mu.Lock()
+	d.open[name] = f
+	d.mu.Unlock()
+	return f, nil
 }
 
 // ReadAt implements [machine.Disk].
 func (d *Disk) ReadAt(name string, at int64, size int) ([]byte, error) {
 	f, err := os.Open(d.path(name))
 	if err != nil {
-		return nil, err
+		return nil, d.explain(err)
 	}
 	defer func() { _ = f.Close() }() // Nothing was written.
 	info, err := f.Stat()
 	if err != nil {
-		return nil, err
+		return nil, d.explain(err)
+	}
+	if info.IsDir() {
+		return nil, &fs.PathError{Op: "read", Path: f.Name(), Err: syscall.EISDIR}
 	}
 	data := make([]byte, max(min(int64(size), info.Size()-at), 0))
 	n, err := f.ReadAt(data, at)
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return data[:n], err
+	return data[:n], d.explain(err)
 }
 
 // WriteAt implements [machine.Disk].
 func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 	f, err := d.writable(name, os.O_CREATE)
-	if err == nil {
-		_, err = f.WriteAt(data, at)
+	if err != nil {
+		return err
 	}
-	return markFull(err)
-}
-
-func markFull(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return fmt.Errorf("%w: %w", machine.ErrNoSpace, err)
-	}
-	return err
+	return d.explain(f.write(at, data))
 }
 
 // Allocate implements [machine.Disk].
 func (d *Disk) Allocate(name string, size int64) error {
-	f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return markFull(err)
-	}
-	if err = allocate(f, size); errors.Is(err, errors.ErrUnsupported) {
-		_, err = io.CopyN(f, rand.Reader, size) // Zeros might be compressed away.
-	}
-	return markFull(errors.Join(err, f.Close()))
+	return d.change(func() error {
+		f, err := os.OpenFile(d.path(name), os.O_WRONLY|os.O_CREATE, 0o600)
+		if err != nil {
+			return err
+		}
+		if size > 0 {
+			err = allocate(f, size)
+		}
+		if errors.Is(err, errors.ErrUnsupported) {
+			_, err = io.CopyN(f, rand.Reader, size) // Zeros might be compressed away.
+		}
+		return errors.Join(err, f.Close())
+	})
 }
 
 // Free implements [machine.Disk].
-func (d *Disk) Free() (int64, error) { return free(d.root) }
+func (d *Disk) Free() (int64, error) {
+	if err := d.checkLock(); err != nil {
+		return 0, d.explain(err)
+	}
+	bytes, err := free(d.root)
+	return bytes, d.explain(err)
+}
 
 // Size implements [machine.Disk].
 func (d *Disk) Size(name string) (int64, error) {
 	info, err := os.Stat(d.path(name))
-	if err != nil {
-		return 0, err
+	if err != nil || info.IsDir() {
+		return 0, d.explain(err)
 	}
 	return info.Size(), nil
 }
@@ -165,40 +220,66 @@ func (d *Disk) Sync(name string) error {
 	if err != nil {
 		return err
 	}
-	if err = syncData(f); strings.HasSuffix(name, ".wal") {
-		return err
+	err = d.sync(f)
+	if err == nil && strings.HasSuffix(name, ".wal") {
+		return nil
 	}
 	d.mu.Lock()
 	delete(d.open, name)
 	d.mu.Unlock()
-	return errors.Join(err, f.Close())
+	return errors.Join(err, classifySync(f.Close()))
+}
+
+// sync checks the name after the data is durable. In the other order, the file could go in between.
+func (d *Disk) sync(f *openFile) error {
+	if err := syncData(f.File); err != nil {
+		return classifySync(err)
+	}
+	if err := d.checkLock(); err != nil {
+		return d.explain(err)
+	}
+	return d.explain(f.checkName())
 }
 
 // SyncDir implements [machine.Disk].
-func (d *Disk) SyncDir(name string) error { return SyncDir(d.path(name)) }
+func (d *Disk) SyncDir(name string) error {
+	err := SyncDir(d.path(name))
+	if lost := d.checkLock(); errors.Is(lost, machine.ErrLockLost) {
+		return lost
+	}
+	return err
+}
 
 // Mkdir implements [machine.Disk].
-func (d *Disk) Mkdir(name string) error { return markFull(os.MkdirAll(d.path(name), 0o700)) }
+func (d *Disk) Mkdir(name string) error {
+	return d.change(func() error {
+		if info, err := os.Stat(d.path(name)); err == nil && info.IsDir() {
+			return nil
+		}
+		return os.Mkdir(d.path(name), 0o700)
+	})
+}
 
 // Rename implements [machine.Disk].
 func (d *Disk) Rename(from, to string) error {
 	// A descriptor follows its file, not its name. One that is kept past the rename
 	// would take the writes for a name into a file that has moved, or has been deleted.
+	// Windows, besides, renames nothing that is open.
 	var err error
 	for _, f := range d.forget(from) {
-		err = errors.Join(err, syncData(f), f.Close()) // A later descriptor might not hear of this one's failed writes.
+		err = errors.Join(err, d.sync(f), classifySync(f.Close())) // A later descriptor might not hear of this one's failed writes.
 	}
 	if err != nil {
 		return err
 	}
 	d.discard(to)
-	return markFull(os.Rename(d.path(from), d.path(to)))
+	return d.change(func() error { return rename(d.path(from), d.path(to)) })
 }
 
 // Remove implements [machine.Disk].
 func (d *Disk) Remove(name string) error {
 	d.discard(name) // A write that found the disk full has left its file open, which would keep the space.
-	return os.RemoveAll(d.path(name))
+	return d.change(func() error { return removeAll(d.path(name)) })
 }
 
 // discard closes the open files at or below a name, whose content is not wanted.
@@ -209,7 +290,7 @@ func (d *Disk) discard(name string) {
 }
 
 // forget returns the open files at or below a name, which the caller must close.
-func (d *Disk) forget(name string) (files []*os.File) {
+func (d *Disk) forget(name string) (files []*openFile) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for open, f := range d.open {
@@ -228,5 +309,5 @@ func (d *Disk) List(name string) ([]string, error) {
 	for i, e := range entries {
 		names[i] = e.Name()
 	}
-	return names, err
+	return names, d.explain(err)
 }

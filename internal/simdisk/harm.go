@@ -1,7 +1,7 @@
 package simdisk
 
 import (
-	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"path"
@@ -11,7 +11,7 @@ import (
 )
 
 // ErrSync is the error of a disk that is [Disk.Failing].
-var ErrSync = errors.New("input/output error")
+var ErrSync = fmt.Errorf("sync: %w", machine.ErrIO)
 
 // Files returns the names of all files that have content, sorted.
 func (d *Disk) Files() (names []string) {
@@ -40,11 +40,25 @@ func (d *Disk) Rot(name string, harm func(content []byte) []byte) {
 	}
 }
 
+// Interfere tells the disk that it was another program which has just deleted or cut short a file that the
+// process keeps open. As on a real disk, the next sync of that name fails with [machine.ErrReplaced].
+func (d *Disk) Interfere(name string) { d.replaced = append(d.replaced, name) }
+
+// CloseFiles notes that the process has ended. The next one cannot know of what was done to its files.
+func (d *Disk) CloseFiles() { d.replaced = nil }
+
+// forget drops what is known of an open file, and reports whether another program had interfered with it.
+func (d *Disk) forget(name string) (replaced bool) {
+	replaced = slices.Contains(d.replaced, name)
+	d.replaced = slices.DeleteFunc(d.replaced, func(other string) bool { return other == name })
+	return replaced
+}
+
 // Used returns how many bytes all files hold.
 func (d *Disk) Used() int64 { return d.root.used() }
 
 func (at *inode) used() int64 {
-	total := int64(len(at.data)) + at.allocated
+	total := max(int64(len(at.data)), at.allocated)
 	for _, entry := range at.entries { // A sum has no order.
 		total += entry.used()
 	}
@@ -75,9 +89,9 @@ func (d *Disk) Allocate(name string, size int64) error {
 		return err
 	}
 	file, _ := d.find(name)
-	err := d.take(size - file.allocated)
+	err := d.take(size - file.used())
 	if err == nil {
-		file.allocated = size
+		file.allocated = max(file.allocated, size)
 	}
 	return err
 }

@@ -20,7 +20,7 @@ func (d *Disk) Lie() (undo func()) {
 
 func (at *inode) durableCopy() *inode {
 	synced := slices.Clone(at.synced)
-	twin := &inode{data: synced, synced: synced, allocated: at.allocated, durable: maps.Clone(at.durable)}
+	twin := &inode{data: synced, synced: synced, allocated: at.allocated, bad: slices.Clone(at.bad), durable: maps.Clone(at.durable)}
 	for name, entry := range twin.durable { // Each is copied by itself, so the order does not matter.
 		twin.durable[name] = entry.durableCopy()
 	}

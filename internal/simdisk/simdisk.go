@@ -5,11 +5,14 @@
 package simdisk
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+
+	"github.com/detq/detq/internal/machine"
 )
 
 // A Disk is a [machine.Disk].
@@ -25,14 +28,17 @@ type Disk struct {
 	rootSyncs, syncs int
 	lies             int
 	truth            *inode // While it lies: what really is on the disk.
+
+	replaced []string // See [Disk.Interfere].
 }
 
 type inode struct {
 	data, synced []byte
-	apart        bool  // Until then synced is the start of data, in the same memory: most files only grow.
-	lent         bool  // A reader has been given some of that memory.
-	allocated    int64 // Bytes that it takes up besides.
-	dirty        []int // Sectors written since the last sync.
+	apart        bool   // Until then synced is the start of data, in the same memory: most files only grow.
+	lent         bool   // A reader has been given some of that memory.
+	allocated    int64  // It is at least this long. What data lacks of that reads as zeros.
+	dirty        []int  // Sectors written since the last sync.
+	bad          []span // Sectors that cannot be read.
 
 	entries, durable map[string]*inode // Nil for a file.
 	changes          []change          // To the entries, since the last sync.
@@ -56,6 +62,14 @@ func (dir *inode) change(c change) {
 	dir.changes = append(dir.changes, c)
 }
 
+func (at *inode) isDir() bool { return at.entries != nil }
+
+var (
+	errIsDir  = errors.New("is a directory")
+	errNotDir = errors.New("not a directory")
+	errInside = errors.New("a directory cannot move into itself")
+)
+
 func newDir() *inode { return &inode{entries: map[string]*inode{}, durable: map[string]*inode{}} }
 
 // New returns an empty disk.
@@ -78,13 +92,34 @@ func (v view) find(name string) (*inode, error) {
 	at := v.root
 	for rest, more := name, true; more; {
 		var part string
-		if part, rest, more = strings.Cut(rest, "/"); part != "." {
-			if at = v.names(at)[part]; at == nil {
-				return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
-			}
+		part, rest, more = strings.Cut(rest, "/")
+		if !at.isDir() {
+			return nil, &fs.PathError{Op: "open", Path: name, Err: errNotDir}
+		}
+		if part != "." {
+			at = v.names(at)[part]
+		}
+		if at == nil {
+			return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 		}
 	}
 	return at, nil
+}
+
+func (v view) findFile(name string) (*inode, error) {
+	file, err := v.find(name)
+	if err == nil && file.isDir() {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: errIsDir}
+	}
+	return file, err
+}
+
+func (v view) findDir(name string) (*inode, error) {
+	dir, err := v.find(name)
+	if err == nil && !dir.isDir() {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: errNotDir}
+	}
+	return dir, err
 }
 
 func (v view) content(file *inode) []byte {
@@ -95,13 +130,19 @@ func (v view) content(file *inode) []byte {
 }
 
 func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
-	file, err := v.find(name)
+	file, err := v.findFile(name)
 	if err != nil {
 		return nil, err
 	}
 	data := v.content(file)
+	if file.allocated > int64(len(data)) {
+		data = grow(slices.Clone(data), int(file.allocated))
+	}
 	data = data[min(at, int64(len(data))):]
 	data = data[:min(size, len(data))]
+	if slices.ContainsFunc(file.bad, span{at, at + int64(len(data))}.overlaps) {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: machine.ErrIO}
+	}
 	const worthLending = 64
 	if len(data) > worthLending && !file.apart && at+int64(len(data)) <= int64(len(file.synced)) { // These bytes are never written again.
 		file.lent = true
@@ -115,11 +156,11 @@ func (v view) Size(name string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return int64(len(v.content(file))) + file.allocated, nil
+	return max(int64(len(v.content(file))), file.allocated), nil
 }
 
 func (v view) List(name string) ([]string, error) {
-	dir, err := v.find(name)
+	dir, err := v.findDir(name)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +172,7 @@ func (d *Disk) parent(name string) (*inode, string, error) {
 	if i < 0 {
 		return d.root, name, nil
 	}
-	dir, err := d.find(name[:i])
+	dir, err := d.findDir(name[:i])
 	return dir, name[i+1:], err
 }
 
@@ -160,8 +201,17 @@ func (d *Disk) WriteAt(name string, at int64, data []byte) error {
 		file = &inode{}
 		dir.change(change{add: base, inode: file})
 	}
-	if err := d.take(int64(end - len(file.data))); err != nil {
+	if file.isDir() {
+		return &fs.PathError{Op: "open", Path: name, Err: errIsDir}
+	}
+	if len(data) == 0 {
+		return nil
+	}
+	if err := d.take(int64(end) - file.used()); err != nil {
 		return err
+	}
+	if err := file.remap(span{at, int64(end)}); err != nil {
+		return &fs.PathError{Op: "write", Path: name, Err: err}
 	}
 	if int(at) < len(file.synced) {
 		separate(file)
@@ -193,7 +243,10 @@ func (d *Disk) persist(file *inode, sector, size int) {
 
 // Sync implements [machine.Disk].
 func (d *Disk) Sync(name string) error {
-	file, err := d.find(name)
+	if d.forget(name) {
+		return &fs.PathError{Op: "sync", Path: name, Err: machine.ErrReplaced}
+	}
+	file, err := d.findFile(name)
 	if err != nil {
 		return err
 	}
@@ -212,7 +265,7 @@ func (d *Disk) Sync(name string) error {
 
 // SyncDir implements [machine.Disk].
 func (d *Disk) SyncDir(name string) error {
-	dir, err := d.find(name)
+	dir, err := d.findDir(name)
 	if err != nil {
 		return err
 	}
@@ -226,23 +279,42 @@ func (d *Disk) SyncDir(name string) error {
 // Mkdir implements [machine.Disk].
 func (d *Disk) Mkdir(name string) error {
 	dir, base, err := d.parent(name)
-	if err == nil && dir.entries[base] == nil {
+	if err != nil {
+		return err
+	}
+	if dir.entries[base] == nil {
 		dir.change(change{add: base, inode: newDir()})
 	}
+	_, err = d.findDir(name)
 	return err
 }
 
 // Rename implements [machine.Disk].
 func (d *Disk) Rename(from, to string) error {
+	dir, base, err := d.parent(from)
+	if err != nil {
+		return err
+	}
+	toDir, toBase, err := d.parent(to)
+	if err != nil {
+		return err
+	}
+	d.forget(to)
 	file, err := d.find(from)
 	if err != nil {
 		return err
 	}
-	dir, base, _ := d.parent(from)
-	toDir, toBase, err := d.parent(to)
+	replaced := toDir.entries[toBase]
+	if replaced == file && from != to { // A power cut has left it under both names.
+		replaced = nil
+	}
 	switch {
-	case err != nil:
-		return err
+	case replaced != nil && replaced.isDir():
+		return &fs.PathError{Op: "rename", Path: to, Err: errIsDir}
+	case replaced != nil && file.isDir():
+		return &fs.PathError{Op: "rename", Path: to, Err: errNotDir}
+	case strings.HasPrefix(to, from+"/"):
+		return &fs.PathError{Op: "rename", Path: to, Err: errInside}
 	case toDir == dir:
 		dir.change(change{remove: base, add: toBase, inode: file})
 	default: // A real one is atomic. Here the new name is durable at once, so a power cut may leave both.
@@ -254,10 +326,14 @@ func (d *Disk) Rename(from, to string) error {
 
 // Remove implements [machine.Disk].
 func (d *Disk) Remove(name string) error {
-	if dir, base, err := d.parent(name); err == nil && dir.entries[base] != nil {
+	dir, base, err := d.parent(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && dir.entries[base] != nil {
 		dir.change(change{remove: base})
 	}
-	return nil
+	return err
 }
 
 // PowerCut keeps, loses or tears each unsynced sector, and keeps or loses each

@@ -1,0 +1,7 @@
+//go:build !linux && !windows
+
+package osdisk
+
+import "syscall"
+
+var faultErrors = []error{syscall.EIO}
