@@ -20,34 +20,60 @@ const (
 )
 
 func checkCondemned(disk machine.Disk) error {
-	if exists(disk, condemnedDir) {
+	condemned, err := exists(disk, condemnedDir)
+	if condemned {
 		return fmt.Errorf("%w: it was found to have lost promises, and marked with %s/", ErrDamaged, condemnedDir)
 	}
-	return nil
+	return err
 }
 
-// Asides returns the names of the damaged folders that are kept inside this one.
+// Asides returns the names of the damaged folders that are kept inside this one, or none if they cannot be listed.
 func Asides(disk machine.Disk) []string {
-	names, _ := disk.List(".") // A folder that cannot be listed fails elsewhere.
-	return slices.DeleteFunc(names, func(name string) bool {
-		number, ours := strings.CutPrefix(name, asidePrefix)
-		_, err := strconv.Atoi(number)
-		return !ours || err != nil || !exists(disk, name+"/"+asideMark) // A user's copy is not ours to delete.
-	})
+	names, _ := listAsides(disk)
+	return names
+}
+
+func listAsides(disk machine.Disk) (asides []string, err error) {
+	names, err := disk.List(".")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		number, prefixed := strings.CutPrefix(name, asidePrefix)
+		if _, err := strconv.Atoi(number); !prefixed || err != nil {
+			continue
+		}
+		// A user's copy is not ours to delete. It may be a file, or closed to this process.
+		ours, err := exists(disk, name+"/"+asideMark)
+		if errors.Is(err, machine.ErrShortage) {
+			return nil, err
+		}
+		if ours {
+			asides = append(asides, name)
+		}
+	}
+	return asides, nil
 }
 
 // SetAside moves a damaged folder's files into a folder of their own, and returns its name.
 // What is left is empty. If this is interrupted, [Open] reports damage until it has been done again.
 func SetAside(disk machine.Disk) (string, error) {
-	kept := Asides(disk)
+	kept, err := listAsides(disk)
+	if err != nil {
+		return "", err
+	}
 	if len(kept) >= maxAsides {
 		return "", fmt.Errorf("it already keeps %d damaged copies; replace the disk, or delete %s", len(kept), strings.Join(kept, ", "))
 	}
 	if err := errors.Join(disk.Remove(reserveFile), new(condemnJob).Run(disk)); err != nil {
 		return "", err
 	}
+	present, err := disk.List(".")
+	if err != nil {
+		return "", err
+	}
 	for _, name := range []string{identityFile, manifestFile, walDir, stateDir, partDir} {
-		if !exists(disk, name) {
+		if !slices.Contains(present, name) {
 			continue
 		}
 		if err := disk.Rename(name, condemnedDir+"/"+name); err != nil {
@@ -58,7 +84,7 @@ func SetAside(disk machine.Disk) (string, error) {
 		return "", err
 	}
 	name := asidePrefix + "1"
-	for n := 2; exists(disk, name); n++ {
+	for n := 2; slices.Contains(present, name); n++ {
 		name = fmt.Sprint(asidePrefix, n)
 	}
 	return name, errors.Join(disk.Rename(condemnedDir, name), disk.SyncDir("."))
@@ -84,10 +110,14 @@ func (s *Store) Discard() {
 	s.env.Submit(&discardJob{})
 }
 
-func (s *Store) finishDiscarding(err error) {
-	if err != nil {
+func (s *Store) finishDiscarding(job *discardJob, err error) {
+	switch {
+	case errors.Is(err, machine.ErrShortage):
+		s.noteShortage(err)
+		s.retryLater(job)
+	case err != nil:
 		s.env.Notef(slog.LevelWarn, "aside_kept", "cannot delete the damaged files, which are no longer needed: %v", err)
-	} else {
+	default:
 		s.env.Notef(slog.LevelInfo, "aside_deleted", "deleted the damaged files; other nodes have all that they held")
 	}
 }
@@ -96,8 +126,9 @@ type discardJob struct{}
 
 func (*discardJob) Lane() machine.Lane { return machine.ChoreLane }
 
-func (*discardJob) Run(disk machine.Disk) (err error) {
-	for _, name := range Asides(disk) {
+func (*discardJob) Run(disk machine.Disk) error {
+	asides, err := listAsides(disk)
+	for _, name := range asides {
 		err = errors.Join(err, disk.Remove(name))
 	}
 	return errors.Join(err, disk.SyncDir("."))

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"hash/crc32"
 	"log/slog"
 	"maps"
@@ -23,7 +22,7 @@ func (s *Store) AtLeisure() bool {
 
 func (s *Store) startCheckpoint() {
 	s.routine = !s.wanted
-	job := &checkpointJob{limits: s.limits, identity: s.identity, manifest: s.manifest, whole: s.whole}
+	job := &checkpointJob{limits: s.limits, identity: s.identity, manifest: s.manifest, whole: s.whole, makeDirs: s.whole}
 	job.manifest.Serial++
 	job.manifest.Start = s.head
 	if s.whole {
@@ -69,7 +68,15 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 	s.measure()
 }
 
-// A checkpointJob makes the WAL before manifest.Start needless. If the disk is full, it can be run again.
+// abandonCheckpoint gives up one that has not replaced the manifest. The next saves every shard, and removes what this one has left.
+func (s *Store) abandonCheckpoint() {
+	s.checkpointing = false
+	s.mends.writing = false
+	s.wanted = true
+	s.whole = true
+}
+
+// A checkpointJob makes the WAL before manifest.Start needless. After a failure it can be run again.
 type checkpointJob struct {
 	limits   machine.Limits
 	identity Identity
@@ -77,9 +84,14 @@ type checkpointJob struct {
 	whole    bool // It has every shard, and starts a new chain.
 	work     []shardWork
 	trimmed  []string // Segments to remove.
+	makeDirs bool     // The folders may have been deleted.
 
-	states  []shardState // What came of the work.
-	written manifest
+	states   []shardState // What came of the work.
+	written  manifest
+	obsolete []string // To remove once the new manifest counts.
+	// prepared means that the files which the new manifest names are durable. From then on that manifest
+	// may be in place, so a further run must not write them again: a crash would find them missing.
+	prepared bool
 }
 
 // shardWork is what a checkpoint has to do for one shard.
@@ -94,8 +106,36 @@ type shardWork struct {
 func (*checkpointJob) Lane() machine.Lane { return machine.CheckpointLane }
 
 func (j *checkpointJob) Run(disk machine.Disk) error {
+	if !j.prepared {
+		if err := j.prepare(disk); err != nil {
+			return err
+		}
+	}
+	if err := replaceFile(disk, manifestFile, appendSealed(new(wire.Codec), nil, &j.written)); err != nil {
+		return err
+	}
+	if j.whole {
+		if _, err := sweep(disk, j.written, j.states); err != nil {
+			return err
+		}
+		return writeIdentity(disk, j.identity)
+	}
+	for _, name := range j.obsolete {
+		if err := disk.Remove(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *checkpointJob) prepare(disk machine.Disk) error {
+	if j.makeDirs {
+		if err := makeDirs(disk, stateDir, partDir); err != nil {
+			return err
+		}
+	}
 	j.states, j.written = make([]shardState, 0, len(j.work)), j.manifest
-	obsolete, err := j.writeSegments(disk)
+	replaced, err := j.writeSegments(disk)
 	if err != nil {
 		return err
 	}
@@ -103,19 +143,8 @@ func (j *checkpointJob) Run(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(disk, manifestFile, appendSealed(new(wire.Codec), nil, &j.written)); err != nil {
-		return err
-	}
-	if j.whole {
-		identityErr := writeIdentity(disk, j.identity)
-		_, err := sweep(disk, j.written, j.states)
-		return errors.Join(identityErr, err)
-	}
-	for _, name := range slices.Concat(obsolete, merged, j.trimmed) {
-		if err := disk.Remove(name); err != nil {
-			return err
-		}
-	}
+	j.obsolete = slices.Concat(replaced, merged, j.trimmed)
+	j.prepared = true
 	return nil
 }
 

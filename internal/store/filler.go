@@ -17,6 +17,14 @@ var filled = []string{identityFile, manifestFile, walDir, stateDir, partDir, res
 
 var errUnfinished = errors.New("a restore into it was not finished; run detq restore again")
 
+func checkRestored(disk machine.Disk) error {
+	restoring, err := exists(disk, restoringDir)
+	if restoring {
+		return errUnfinished
+	}
+	return err
+}
+
 // A Filler lays out a folder that holds something from the start. It does its own disk work, as it goes.
 type Filler struct {
 	s       *Store

@@ -1,11 +1,13 @@
 package store
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"slices"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
@@ -20,20 +22,6 @@ const (
 	partDir      = "part"
 	reserveFile  = "reserve"
 )
-
-// ErrDamaged reports that something which was synced is missing or changed.
-var ErrDamaged = errors.New("the data folder is damaged")
-
-func damaged(name string, at int64, what string) error {
-	return fmt.Errorf("%w: %s, byte %d: %s", ErrDamaged, name, at, what)
-}
-
-func damagedIfMissing(name string, err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: %s is missing", ErrDamaged, name)
-	}
-	return err
-}
 
 // Identity is what a data folder says of itself. It is JSON, so that a person or
 // any later release can read the format's number.
@@ -62,7 +50,7 @@ func (id *Identity) Code(c *wire.Codec) {
 
 // sizesFit reports whether a sector has room for a mark, and a WAL file for both marks' sectors.
 func (id Identity) sizesFit() bool {
-	return id.SectorBytes >= sealBytes+8 && int64(id.SectorBytes) <= id.WALBytes/2
+	return id.SectorBytes >= sealBytes+markBytes && int64(id.SectorBytes) <= id.WALBytes/2
 }
 
 func (id Identity) checksum() uint32 {
@@ -72,8 +60,11 @@ func (id Identity) checksum() uint32 {
 
 func readIdentity(disk machine.Disk) (Identity, error) {
 	data, err := readFile(disk, identityFile)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // The folder may be new.
 		return Identity{}, err
+	}
+	if err != nil {
+		return Identity{}, readError(identityFile, err)
 	}
 	var id Identity
 	readable := json.Unmarshal(data, &id) == nil && id.sizesFit()
@@ -90,6 +81,8 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 	case found > Format && !intact:
 		return Identity{}, fmt.Errorf("its format %d was %w, and this one reads up to %d; "+
 			"run the newer release, or give --data another folder", found, wire.ErrNewerVersion, Format)
+	case !intact && holdsItsChecksum(data):
+		return Identity{}, Undecodable(identityFile, errors.New("it has an unknown field, or an impossible value"))
 	case found != written || !intact:
 		return Identity{}, damaged(identityFile, 0, "it is not as detq wrote it")
 	default:
@@ -98,15 +91,33 @@ func readIdentity(disk machine.Disk) (Identity, error) {
 	}
 }
 
+// holdsItsChecksum checks the text of an identity, whatever other fields it has.
+func holdsItsChecksum(text []byte) bool {
+	var id struct {
+		Checksum uint32 `json:"checksum"`
+	}
+	if json.Unmarshal(text, &id) != nil {
+		return false
+	}
+	summed := bytes.Replace(bytes.TrimSpace(text), fmt.Appendf(nil, `"checksum":%d`, id.Checksum), []byte(`"checksum":0`), 1)
+	return crc32.Checksum(summed, castagnoli) == id.Checksum
+}
+
 // findIdentity returns the folder's identity, from the checkpoint if its own file has a flaw.
 func findIdentity(disk machine.Disk) (id Identity, flaw, err error) {
-	if id, err = readIdentity(disk); !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
+	id, err = readIdentity(disk)
+	if !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
 		return id, nil, err
 	}
-	if m, manifestErr := readManifest(disk); manifestErr == nil && m.Boot > 0 {
-		return m.Identity, damagedIfMissing(identityFile, err), nil
+	m, manifestErr := readManifest(disk)
+	switch {
+	case inconclusive(manifestErr):
+		return id, nil, manifestErr
+	case manifestErr == nil && m.Boot > 0:
+		return m.Identity, readError(identityFile, err), nil
+	default:
+		return id, nil, err
 	}
-	return id, nil, err
 }
 
 func writeIdentity(disk machine.Disk, id Identity) error {
@@ -156,22 +167,34 @@ func createWAL(disk machine.Disk, id Identity, name string, synced Ticket) error
 
 // checkUnused refuses a folder that has lost its identity, or that is not detq's.
 func checkUnused(disk machine.Disk, id Identity) error {
+	top, err := disk.List(".")
+	if err != nil {
+		return err
+	}
 	m, err := readManifest(disk)
-	used := m.Boot > 0 || err != nil && exists(disk, manifestFile)
+	if inconclusive(err) {
+		return err
+	}
+	used := m.Boot > 0 || err != nil && slices.Contains(top, manifestFile)
 	for _, name := range walFiles {
-		if mark, _ := readMark(disk, id, name); mark > 0 {
-			used = true
+		mark, err := readMark(disk, id, name)
+		if inconclusive(err) {
+			return err
 		}
+		used = used || mark > 0
 	}
 	for _, dir := range []string{stateDir, partDir} {
-		if names, _ := disk.List(dir); len(names) > 0 {
-			used = true
+		names, err := disk.List(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
+		used = used || len(names) > 0
 	}
+	hasWAL, err := exists(disk, walFiles[0])
 	switch {
-	case !used:
-		return nil
-	case m.Boot > 0 || exists(disk, walFiles[0]):
+	case err != nil || !used:
+		return err
+	case m.Boot > 0 || hasWAL:
 		return fmt.Errorf("%w: %s is missing, though other files are there", ErrDamaged, identityFile)
 	default: // Not damaged, for then its files would be set aside, and in time deleted.
 		return fmt.Errorf("it is not detq's, but has files under one of the names %s, %s and %s; give --data another folder",
@@ -179,9 +202,32 @@ func checkUnused(disk machine.Disk, id Identity) error {
 	}
 }
 
-func exists(disk machine.Disk, name string) bool {
+func exists(disk machine.Disk, name string) (bool, error) {
 	_, err := disk.Size(name)
-	return !errors.Is(err, fs.ErrNotExist)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// makeDirs makes folders at the top durably, unless they exist.
+func makeDirs(disk machine.Disk, names ...string) error {
+	for _, name := range names {
+		if err := disk.Mkdir(name); err != nil {
+			return err
+		}
+	}
+	return disk.SyncDir(".")
+}
+
+// checkDirs looks for the folders whose loss no file would show if they were empty.
+func checkDirs(disk machine.Disk) error {
+	for _, dir := range []string{stateDir, partDir} {
+		if _, err := disk.List(dir); err != nil {
+			return readError(dir, err)
+		}
+	}
+	return nil
 }
 
 func readFile(disk machine.Disk, name string) ([]byte, error) {

@@ -20,7 +20,7 @@ const (
 // It is never treated as damage: the copies on other nodes are the same, and setting it aside would lose it.
 var ErrUndecodable = errors.New("its checksum holds, but this release cannot read it")
 
-// Undecodable returns an [ErrUndecodable] for something that the store has handed out.
+// Undecodable returns an [ErrUndecodable] that names what cannot be read.
 func Undecodable(what string, cause error) error {
 	return fmt.Errorf("%s: %w (%w); nothing has been changed, so run the release that wrote it, or a later one", what, ErrUndecodable, cause)
 }

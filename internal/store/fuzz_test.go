@@ -55,7 +55,7 @@ func (s specimen) putState(content []byte) {
 	s.putManifest(wire.Encode(nil, &s.manifest))
 }
 
-// judge checks that the folder is called damaged or newer, or else opens, answers reads, and opens again.
+// judge checks that the folder is called damaged, undecodable or newer, or else opens, answers reads, and opens again.
 func (s specimen) judge(t *testing.T, inputBytes int) {
 	t.Helper()
 	fuzztest.Bounded(t, inputBytes, func() {
@@ -63,6 +63,7 @@ func (s specimen) judge(t *testing.T, inputBytes int) {
 		_, refusal := tryOpen(s.disk)
 		switch {
 		case errors.Is(err, wire.ErrNewerVersion) && errors.Is(refusal, wire.ErrNewerVersion):
+		case errors.Is(err, ErrUndecodable) && (refusal == nil || errors.Is(refusal, ErrUndecodable)): // Opening reads no segment.
 		case err == nil && report.Promises != nil && errors.Is(refusal, ErrDamaged):
 		case err != nil || report.Promises != nil || refusal != nil:
 			t.Fatalf("verifying gives %v and %v, and opening %v", err, report.Promises, refusal)

@@ -119,7 +119,9 @@ func TestOnlyWhatWasSetAsideIsDiscarded(t *testing.T) {
 	r = open(t, r.disk)
 	r.Discard()
 	r.finish(machine.ChoreLane)
-	if exists(r.disk, "damaged-1") || !exists(r.disk, "damaged-1.copy") || !exists(r.disk, "damaged-2") {
+	left, err := r.disk.List(".")
+	must(t, err)
+	if slices.Contains(left, "damaged-1") || !slices.Contains(left, "damaged-1.copy") || !slices.Contains(left, "damaged-2") {
 		t.Fatal("the wrong folders are left")
 	}
 }

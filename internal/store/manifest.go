@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
@@ -36,7 +37,7 @@ func readManifest(disk machine.Disk) (manifest, error) {
 	var m manifest
 	data, err := readFile(disk, manifestFile)
 	if err != nil {
-		return m, damagedIfMissing(manifestFile, err)
+		return m, readError(manifestFile, err)
 	}
 	_, err = decodeSealed(new(wire.Codec), data, &m, manifestFile, 0)
 	return m, err
@@ -61,7 +62,7 @@ func (f stateFile) read(disk machine.Disk) ([]byte, error) {
 	data, err := readFile(disk, name)
 	switch {
 	case err != nil:
-		return nil, damagedIfMissing(name, err)
+		return nil, readError(name, err)
 	case int64(len(data)) != f.Size:
 		return nil, damaged(name, int64(len(data)), fmt.Sprintf("the file should have %d bytes", f.Size))
 	case crc32.ChecksumIEEE(data) != f.Checksum: // Not the blocks' polynomial, under which any intact block sums up alike.
@@ -127,14 +128,14 @@ func readBlocks(disk machine.Disk, files []stateFile) (map[wire.Shard]stateBlock
 		for name := f.name(); len(data) > 0; {
 			at := f.Size - int64(len(data))
 			content, rest, ok := unseal(data)
-			if !ok {
-				return nil, damaged(name, at, brokenBlock)
+			if !ok { // The file as a whole is as it was written.
+				return nil, undecodableAt(name, at, errors.New("no block begins here"))
 			}
 			var st shardState
 			c := wire.Reader(content)
 			switch st.codeHead(c); {
 			case c.Err() != nil:
-				return nil, damaged(name, at, c.Err().Error())
+				return nil, undecodableAt(name, at, c.Err())
 			case st.dropped:
 				delete(latest, st.shard)
 			default:
@@ -157,7 +158,7 @@ func readStates(disk machine.Disk, files []stateFile) ([]shardState, error) {
 	for i, id := range slices.Sorted(maps.Keys(blocks)) {
 		b := blocks[id]
 		if err := c.Decode(b.sealed[sealBytes:], &states[i]); err != nil {
-			return nil, damaged(b.file, b.at, err.Error())
+			return nil, undecodableAt(b.file, b.at, err)
 		}
 	}
 	return states, nil

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sort"
@@ -157,6 +158,7 @@ func (q Query) wants(next wire.Offset, stamp wire.Stamp) bool {
 // Read calls done with consecutive batches: at once if they are in memory, later
 // if not, and never if the shard is dropped first. There may be more or fewer than
 // asked for; none means that the log has none. Trimmed messages are passed over.
+// The only error is [ErrDamaged]: after any other the read is tried again, or the node stops.
 func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 	l := &s.shards[id].log
 	q.From = max(q.From, l.first)
@@ -178,11 +180,20 @@ func (s *Store) Read(id wire.Shard, q Query, done func([]wire.Batch, error)) {
 }
 
 func (s *Store) finishRead(job *readJob, err error) {
+	if errors.Is(err, machine.ErrShortage) {
+		s.noteShortage(err)
+		s.retryLater(job)
+		return
+	}
 	if job.lane == machine.ReadLane {
 		s.watch.reading, s.watch.reads = s.watch.reading-1, 0
 	}
 	// A checkpoint may have removed the file of a segment that is dropped, trimmed or mended.
 	current := s.shards[job.shard] == job.of && job.of.log.find(job.segment.First, job.segment.Mended) >= 0
+	if inconclusive(err) && current {
+		s.fail("read", err)
+		return
+	}
 	if err != nil && current {
 		s.noteDamage(job.shard, job.segment, err)
 	}

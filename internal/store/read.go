@@ -59,7 +59,7 @@ func (j *readJob) index(disk machine.Disk, name string) (segmentIndex, error) {
 	}
 	footer, err := disk.ReadAt(name, j.segment.Size, j.segment.FooterBytes)
 	if err != nil {
-		return nil, damagedIfMissing(name, err)
+		return nil, readError(name, err)
 	}
 	var index segmentIndex
 	_, err = decodeSealed(&j.codec, footer, &index, name, j.segment.Size)
@@ -73,7 +73,7 @@ func (j *readJob) readSpan(disk machine.Disk, name string, from indexEntry, end 
 	}
 	data, err := disk.ReadAt(name, from.At, int(end-from.At))
 	if err != nil {
-		return damagedIfMissing(name, err)
+		return readError(name, err)
 	}
 	var b block // Shared, so that it is allocated once.
 	for at, next := from.At, from.First; at < end; {

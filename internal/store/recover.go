@@ -19,8 +19,9 @@ import (
 func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
 	if err := checkCondemned(disk); err != nil {
 		return nil, err
-	} else if exists(disk, restoringDir) {
-		return nil, errUnfinished
+	}
+	if err := checkRestored(disk); err != nil {
+		return nil, err
 	}
 	return openFolder(env, disk, limits, node)
 }
@@ -51,16 +52,24 @@ func openFolder(env *machine.Env, disk machine.Disk, limits machine.Limits, node
 		return nil, err
 	}
 	env.ReachIf(r.swept > 0, mark.Swept)
+	asides, err := listAsides(disk)
+	if err != nil {
+		return nil, err
+	}
 	s := &Store{
 		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
 		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{},
-		head: r.head, durable: r.head.Ticket - 1, clearedBy: map[wire.Shard]uint64{}, asides: len(Asides(disk)),
+		head: r.head, written: r.head.Ticket - 1, durable: r.head.Ticket - 1, clearedBy: map[wire.Shard]uint64{}, asides: len(asides),
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.shards)) {
 		sh := r.shards[id]
 		s.shards[id] = &shard{owner: &sh.image, replica: sh.image.Base.Replica, log: sh.log}
 		for _, seg := range sh.log.segments {
-			if err := seg.checkSize(disk, id); err != nil {
+			err := seg.checkSize(disk, id)
+			if inconclusive(err) {
+				return nil, err
+			}
+			if err != nil {
 				s.noteDamage(id, seg, err)
 			}
 		}
@@ -147,15 +156,15 @@ func (r *Replay) Advance() error {
 			frame, err = readFrame(r.disk, r.identity, at)
 		}
 		if err != nil || frame == nil {
-			return damagedIfMissing(at.file(), err)
+			return err
 		}
 		for c := wire.Reader(frame[frameHeaderBytes:]); c.More(); {
 			var rec record
 			rec.Code(c)
-			if err = c.Err(); err == nil {
-				err = r.apply(&rec)
+			if err := c.Err(); err != nil { // The frame's label shows that it was written to this place.
+				return undecodableAt(at.file(), at.At, err)
 			}
-			if err != nil {
+			if err := r.apply(&rec); err != nil { // Something that came before it is missing.
 				return damaged(at.file(), at.At, fmt.Sprintf("shard %s: %v", rec.shard, err))
 			}
 		}
@@ -200,12 +209,7 @@ func (r *Replay) verify() error {
 			return damaged(at.file(), at.At, fmt.Sprintf("frame %d was synced and is no longer intact", at.Ticket))
 		}
 	}
-	for _, dir := range []string{stateDir, partDir} {
-		if _, err := r.disk.List(dir); err != nil {
-			return damagedIfMissing(dir, err)
-		}
-	}
-	return nil
+	return checkDirs(r.disk)
 }
 
 // endsTorn reports whether a frame was begun at the head.
@@ -219,7 +223,7 @@ func (r *Replay) endsTorn() bool {
 // and the checkpoint's name. The frame is written again, because after a failed
 // sync the kernel takes its pages for clean.
 func (r *Replay) secure() error {
-	if err := mendMarks(r.disk, r.identity); err != nil {
+	if err := mendMarks(r.disk, r.identity, walFiles[:]...); err != nil {
 		return err
 	}
 	if r.lastFrame != nil {

@@ -125,6 +125,33 @@ func (r *rig) settle() {
 	r.t.Fatalf("the store does not come to rest")
 }
 
+// runUntil lets time pass, with all jobs run on a disk, until something holds or the store has stopped the node.
+func (r *rig) runUntil(disk machine.Disk, what string, holds func() bool) {
+	r.t.Helper()
+	for range 500 {
+		if holds() || r.env.Out.Fatal != nil {
+			return
+		}
+		r.Tick()
+		r.Flush()
+		for lane := range machine.Lanes {
+			if done, ok := r.run(lane, disk); ok {
+				r.Step(done)
+			}
+		}
+		r.env.Now = r.env.Now.Add(machine.TickInterval)
+	}
+	r.t.Fatalf("waited in vain for %s", what)
+}
+
+// scrubOnce runs until a new pass of the scrub, and what follows from it, has ended.
+func (r *rig) scrubOnce(disk machine.Disk) {
+	r.t.Helper()
+	before := r.env.Counters.ScrubPasses
+	r.scrub.nextAt = 0
+	r.runUntil(disk, "the scrub", func() bool { return r.env.Counters.ScrubPasses > before && r.Idle() && !r.wanted })
+}
+
 // checkpoint fills the WAL with a shard's entries until a checkpoint is done.
 func (r *rig) checkpoint(id wire.Shard) {
 	before := r.Checkpoints()

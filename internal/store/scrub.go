@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"slices"
 	"sort"
 	"time"
 
@@ -19,8 +20,6 @@ type scrub struct {
 	nextAt machine.Instant
 	shards []wire.Shard // Left in this pass. Nil between passes.
 	from   wire.Offset  // In the first of them.
-
-	brokenWAL string // To be made anew, between two frames.
 }
 
 func (s *Store) tickScrub() {
@@ -28,9 +27,9 @@ func (s *Store) tickScrub() {
 	case sc.busy || s.env.Now < sc.nextAt:
 	case sc.shards != nil:
 		s.scrubSegments()
-	case !s.checkpointing && !s.whole: // So the files are those of the manifest.
+	case !s.checkpointing && !s.whole && s.walIsWhole(): // So the files are those of the manifest.
 		sc.busy = true
-		s.env.Submit(&inspectJob{identity: s.identity, files: s.manifest.Files})
+		s.env.Submit(&inspectJob{identity: s.identity, files: s.manifest.Files, losses: s.renewal.losses})
 	}
 }
 
@@ -80,10 +79,26 @@ func (s *Store) scrubbed(next wire.Offset, bytes int) {
 
 // finishInspection mends what was found. All that those files hold is in memory too, so nothing is lost.
 func (s *Store) finishInspection(job *inspectJob, err error) {
-	s.scrub.busy, s.scrub.shards, s.scrub.brokenWAL = false, append([]wire.Shard{}, s.Shards()...), job.brokenWAL
-	// The WAL is being written, so its frames are not read back. A checkpoint makes them needless instead.
-	if s.wanted = s.wanted || s.head != s.manifest.Start; err != nil {
-		s.rewrite(err)
+	s.scrub.busy = false
+	switch {
+	case errors.Is(err, machine.ErrShortage): // A new job follows, since the files may have changed by then.
+		s.noteShortage(err)
+		s.scrub.nextAt = s.env.Now.Add(retryDelay)
+		return
+	case err != nil:
+		s.fail("check", err)
+		return
+	case job.losses != s.renewal.losses: // What it has seen of the WAL may have been replaced since.
+		return
+	}
+	s.scrub.shards = append([]wire.Shard{}, s.Shards()...)
+	// The WAL is being written, so its frames are not checked. A checkpoint makes them needless instead.
+	s.wanted = s.wanted || s.head != s.manifest.Start
+	for _, name := range job.brokenWALs {
+		s.loseWAL(name)
+	}
+	if len(job.damage) > 0 {
+		s.rewrite(errors.Join(job.damage...))
 	}
 }
 
@@ -94,11 +109,14 @@ func (s *Store) rewrite(cause error) {
 	s.env.Notef(slog.LevelError, "file_damaged", "%v; writing it again from memory", cause)
 }
 
-// An inspectJob checks the files that are not segments.
+// An inspectJob checks the files that are not segments. It fails only if it cannot tell whether they are damaged.
 type inspectJob struct {
-	identity  Identity
-	files     []stateFile
-	brokenWAL string
+	identity Identity
+	files    []stateFile
+	losses   int // Of WAL files, when it was submitted.
+
+	damage     []error
+	brokenWALs []string
 }
 
 func (*inspectJob) Lane() machine.Lane { return machine.CheckpointLane }
@@ -106,41 +124,38 @@ func (*inspectJob) Lane() machine.Lane { return machine.CheckpointLane }
 func (j *inspectJob) Run(disk machine.Disk) error {
 	_, identityErr := readIdentity(disk)
 	_, manifestErr := readManifest(disk)
-	errs := []error{damagedIfMissing(identityFile, identityErr), manifestErr}
+	errs := []error{readError(identityFile, identityErr), manifestErr, checkDirs(disk)}
 	for _, f := range j.files {
 		_, err := f.read(disk)
 		errs = append(errs, err)
 	}
 	for _, name := range walFiles {
-		if _, err := readMark(disk, j.identity, name); errors.Is(err, ErrDamaged) {
-			errs, j.brokenWAL = append(errs, err), name
+		if err := inspectWAL(disk, j.identity, name); err != nil {
+			errs = append(errs, err)
+			j.brokenWALs = append(j.brokenWALs, name)
 		}
 	}
-	// A WAL file that was deleted may have been made again by the next frame.
-	return errors.Join(append(errs, disk.SyncDir(walDir))...)
+	if i := slices.IndexFunc(errs, inconclusive); i >= 0 {
+		return errs[i]
+	}
+	j.damage = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	if len(j.brokenWALs) > 0 {
+		return nil
+	}
+	return disk.SyncDir(walDir) // A WAL file that was deleted may have been made again by the next frame.
 }
 
-// A renewJob replaces a WAL file that is short or missing. Its marks say how far the
-// log has been durable, so until the next checkpoint recovery still sees the loss.
-type renewJob struct {
-	identity Identity
-	name     string
-	durable  Ticket
-}
-
-func (*renewJob) Lane() machine.Lane { return machine.LogLane }
-
-func (j *renewJob) Run(disk machine.Disk) error {
-	// Under another name first: after a failed sync it would look whole, and never reach the disk.
-	fresh := j.name + ".new"
-	if err := disk.Remove(fresh); err != nil {
+// inspectWAL checks a file's size and marks, and looks for bad sectors. One that holds no
+// frame matters too, since recovery reads the place after the last frame, wherever that is by then.
+func inspectWAL(disk machine.Disk, id Identity, name string) error {
+	if _, err := readMark(disk, id, name); err != nil {
 		return err
 	}
-	if err := createWAL(disk, j.identity, fresh, j.durable); err != nil {
-		return err
+	const chunkBytes = 1 << 20
+	for at := int64(0); ; at += chunkBytes {
+		chunk, err := disk.ReadAt(name, at, chunkBytes)
+		if len(chunk) < chunkBytes {
+			return readError(name, err)
+		}
 	}
-	if err := disk.Rename(fresh, j.name); err != nil {
-		return err
-	}
-	return errors.Join(mendMarks(disk, j.identity), disk.Sync(j.name), disk.SyncDir(walDir))
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -64,7 +65,7 @@ func (s *segment) checkSize(disk machine.Disk, id wire.Shard) error {
 	if want := s.Size + int64(s.FooterBytes); err == nil && size < want {
 		return damaged(s.file(id), size, fmt.Sprintf("the file should have %d bytes", want))
 	}
-	return damagedIfMissing(s.file(id), err)
+	return readError(s.file(id), err)
 }
 
 // A segmentIndex locates some of a segment's batches, always including the first.
@@ -121,10 +122,19 @@ func (w *segmentWriter) extend(id wire.Shard, segments []segment, batches []wire
 	return segments, nil
 }
 
+// An unwritableSegmentError reports that the disk refuses to extend a segment. A bad sector
+// at the file's end does that, since the kernel must read a sector to change a part of it.
+type unwritableSegmentError struct {
+	shard   wire.Shard
+	segment segment
+	error
+}
+
 // fill writes batches until the segment is full, and returns the rest. It syncs in steps, since
 // the disk takes its work in turn: a frame of the WAL would wait behind all that is synced at once.
 func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) ([]wire.Batch, error) {
 	name := seg.file(id)
+	existed := seg.Size > 0
 	seg.Index = slices.Clip(seg.Index)
 	for len(batches) > 0 && seg.FooterBytes == 0 {
 		start := seg.Size
@@ -142,7 +152,11 @@ func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) 
 			w.buf = appendSealed(&w.codec, w.buf, &seg.Index)
 			seg.FooterBytes, seg.Index = len(w.buf)-int(seg.Size-start), nil
 		}
-		if err := w.disk.WriteAt(name, start, w.buf); err != nil {
+		err := w.disk.WriteAt(name, start, w.buf)
+		if existed && errors.Is(err, machine.ErrIO) {
+			return nil, &unwritableSegmentError{id, *seg, err}
+		}
+		if err != nil {
 			return nil, err
 		}
 		if err := w.disk.Sync(name); err != nil {

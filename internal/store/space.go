@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -21,6 +23,7 @@ type space struct {
 	measuring bool
 	measureAt machine.Instant
 	starved   []machine.Job // Found the disk full. At most one for each lane that writes.
+	refusal   error         // Why the last of them failed.
 }
 
 // Room returns how the disk stands.
@@ -76,8 +79,10 @@ func (s *Store) trimmedFiles() (names []string) {
 }
 
 // starve keeps a job until the space has been measured again. A write that was refused has changed nothing that counts.
-func (s *Store) starve(job machine.Job) {
-	if s.space.starved = append(s.space.starved, job); s.space.reserved {
+func (s *Store) starve(job machine.Job, refusal error) {
+	s.space.starved = append(s.space.starved, job)
+	s.space.refusal = refusal
+	if s.space.reserved {
 		s.measure()
 	}
 }
@@ -87,7 +92,12 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 	for _, starved := range sp.starved {
 		s.env.Submit(starved)
 	}
-	if sp.measuring, sp.starved = false, nil; err != nil {
+	sp.measuring = false
+	sp.starved = nil
+	if errors.Is(err, machine.ErrLockLost) {
+		s.fail("measure", err)
+	}
+	if err != nil {
 		return // What was known still holds, and a write that finds no room is handled all the same.
 	}
 	room := wire.Roomy
@@ -101,8 +111,11 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 	}
 	if room >= wire.Short && sp.room < wire.Short {
 		s.wanted = s.wanted || s.reclaimAt != 0
-		s.env.Notef(slog.LevelError, "disk_full", "the disk is full: %d bytes are free, and this node needs %d, besides a reserve of %d. "+
-			"Its partitions refuse publishes until consumers have drained them, or you free space", job.free, job.margin, job.reserve)
+		why := fmt.Sprintf("the disk is full: %d bytes are free, and this node needs %d, besides a reserve of %d", job.free, job.margin, job.reserve)
+		if job.release && job.free >= job.margin { // What has run out is not bytes, but inodes or a quota.
+			why = fmt.Sprintf("%v, although %d bytes are free", sp.refusal, job.free)
+		}
+		s.env.Notef(slog.LevelError, "disk_full", "%s. Its partitions refuse publishes until consumers have drained them, or you free space", why)
 	} else if room < wire.Short && sp.room >= wire.Short {
 		s.env.Notef(slog.LevelInfo, "disk_roomy", "the disk has room again")
 	}

@@ -18,7 +18,6 @@
 package store
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -63,7 +62,8 @@ type Store struct {
 	codec   wire.Codec
 	writing bool
 	wroteAt machine.Instant // When the last frame was submitted.
-	durable Ticket
+	written Ticket          // The last frame whose job has finished.
+	durable Ticket          // The same, except during a renewal.
 	markAt  machine.Instant // When to sync the last mark, if it needs that.
 
 	dirty         map[wire.Shard]*shard // Changed since the last checkpoint began; nil if dropped.
@@ -75,11 +75,13 @@ type Store struct {
 	clearedBy     map[wire.Shard]uint64 // The checkpoint that removes a dropped shard's files.
 	asides        int                   // Damaged folders that are kept.
 
-	space space
-	scrub scrub
-	exams exams
-	mends mends
-	watch watchdog
+	space   space
+	scrub   scrub
+	exams   exams
+	mends   mends
+	watch   watchdog
+	renewal renewal
+	retries retries
 }
 
 type shard struct {
@@ -176,10 +178,8 @@ func (s *Store) Flush() {
 	case s.writing:
 	case stalled:
 		s.env.Reach(mark.WALStalled)
-	case s.scrub.brokenWAL != "":
-		s.env.Reach(mark.WALRenewed)
-		s.env.Submit(&renewJob{s.identity, s.scrub.brokenWAL, s.durable})
-		s.writing, s.scrub.brokenWAL = true, ""
+	case len(s.renewal.files) > 0:
+		s.startRenewal()
 	case len(s.pending) > 0:
 		s.writeFrame()
 	case s.markAt != 0 && s.env.Now >= s.markAt:
@@ -193,6 +193,9 @@ func (s *Store) Flush() {
 	}
 	if s.head.At >= s.identity.WALBytes && s.manifest.Start.Lap == s.head.Lap {
 		s.head = s.head.nextLap(s.identity)
+	}
+	if s.manifest.Start.Ticket < s.renewal.gapEnd {
+		s.wanted = true
 	}
 	if s.wanted || s.reclaimAt != 0 && s.env.Now >= s.reclaimAt || s.manifest.Start.Lap < s.head.Lap {
 		s.startCheckpoint()
@@ -209,8 +212,9 @@ func (s *Store) writeFrame() {
 	s.env.Counters.LogBytes += uint64(len(frame))
 }
 
-// Tick does the chores: it measures the free space, scrubs, and watches for a stall.
+// Tick does the chores: it repeats failed jobs, measures the free space, scrubs, and watches for a stall.
 func (s *Store) Tick() {
+	s.tickRetries()
 	s.tickSpace()
 	s.tickScrub()
 	s.tickWatchdog()
@@ -228,33 +232,22 @@ func (s *Store) Step(done machine.JobDone) {
 	case *condemnJob:
 		s.env.Fail(job.cause)
 	case *discardJob:
-		s.finishDiscarding(done.Err)
+		s.finishDiscarding(job, done.Err)
 	default:
 		s.finishWrite(done)
 	}
 }
 
 func (s *Store) finishWrite(done machine.JobDone) {
-	_, checkpoint := done.Job.(*checkpointJob)
-	switch {
-	case errors.Is(done.Err, machine.ErrNoSpace):
-		s.env.Reach(mark.Starved)
-		s.starve(done.Job)
-		return
-	case checkpoint && errors.Is(done.Err, ErrDamaged): // It could not read the states that it was to merge.
-		s.checkpointing, s.mends.writing = false, false
-		s.env.Reach(mark.MergeUnreadable)
-		s.rewrite(done.Err)
-		return
-	case done.Err != nil:
-		// After a failed sync the kernel may have dropped the data and yet report
-		// success the next time, so there is no retry.
-		s.env.Fail(fmt.Errorf("write to the data folder: %w; repair the disk, then start the node again", done.Err))
+	if done.Err != nil {
+		s.writeFailed(done.Job, done.Err)
 		return
 	}
 	switch job := done.Job.(type) {
 	case *frameJob:
-		s.writing, s.durable, s.markAt, s.watch.writes = false, job.at.Ticket, s.env.Now.Add(markDelay), 0
+		s.writing = false
+		s.written = job.at.Ticket
+		s.markAt = s.env.Now.Add(markDelay)
 		s.env.Latencies.Sync.Add(s.env.Now.Sub(s.wroteAt), 1)
 		if cap(job.frame) <= 4*s.limits.BatchBytes {
 			s.spare = job.frame[:0]
@@ -262,12 +255,16 @@ func (s *Store) finishWrite(done machine.JobDone) {
 	case *syncJob:
 		s.writing, s.watch.writes = false, 0
 	case *renewJob:
-		s.writing, s.wanted = false, true
+		s.finishRenewal()
 	case *checkpointJob:
 		s.finishCheckpoint(job)
 	case *raiseJob:
 		s.finishRaise(job)
 	default:
 		panic(fmt.Sprintf("store: got the result of a foreign job %T", job))
+	}
+	if s.durable < s.written && s.walIsWhole() {
+		s.durable = s.written
+		s.watch.writes = 0
 	}
 }

@@ -30,9 +30,14 @@ type Report struct {
 
 // Verify reads every byte that a node would rely on, and changes nothing. It calls
 // progress with the bytes of segments that it has read, and that there are.
+// An error means that it cannot tell whether the folder is damaged.
 func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error) {
-	if exists(disk, restoringDir) {
-		return Report{}, errUnfinished
+	if err := checkRestored(disk); err != nil {
+		return Report{}, err
+	}
+	condemned := checkCondemned(disk)
+	if inconclusive(condemned) {
+		return Report{}, condemned
 	}
 	r, err := NewReplay(disk)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -42,13 +47,10 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 	} else if err == nil {
 		err = r.verify()
 	}
-	report := Report{Promises: errors.Join(checkCondemned(disk), err)}
-	switch {
-	case report.Promises != nil && !errors.Is(report.Promises, ErrDamaged):
+	if inconclusive(err) && condemned == nil {
 		return Report{}, err
-	case r == nil:
-		return report, nil
 	}
+	report := Report{Promises: errors.Join(condemned, err)}
 	if r.flaw != nil {
 		report.Damaged = append(report.Damaged, r.flaw)
 	}
@@ -64,23 +66,30 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 	}
 	report.Node, report.Segments = r.identity.Node, len(jobs)
 	for _, job := range jobs {
-		report.read(disk, job)
+		if err := report.read(disk, job); err != nil {
+			return Report{}, err
+		}
 		progress(report.Bytes, total)
 	}
 	return report, nil
 }
 
-func (report *Report) read(disk machine.Disk, job readJob) {
+func (report *Report) read(disk machine.Disk, job readJob) error {
 	report.Bytes += job.segment.Size
 	for job.query.From < job.segment.Next {
-		if err := job.Run(disk); err != nil {
+		err := job.Run(disk)
+		if inconclusive(err) {
+			return err
+		}
+		if err != nil {
 			report.Damaged = append(report.Damaged, err)
-			return
+			return nil
 		}
 		next := job.batches[len(job.batches)-1].Next()
 		report.Messages += uint64(next - job.query.From)
 		job.query.From, job.batches = next, nil
 	}
+	return nil
 }
 
 // Salvage makes a folder with a damaged WAL usable, by cutting the WAL off before the damage.
@@ -88,7 +97,7 @@ func (report *Report) read(disk machine.Disk, job readJob) {
 // of the catalogue. It returns how many synced frames are lost, or 0 if that is not known.
 func Salvage(disk machine.Disk, approve func(catalogue *Image) error) (lost uint64, err error) {
 	r, err := NewReplay(disk)
-	if r == nil {
+	if inconclusive(err) { // What follows that place may be whole.
 		return 0, err
 	}
 	if err := errors.Join(checkCondemned(disk), approve(r.Image(wire.MetadataShard))); err != nil {
@@ -115,12 +124,22 @@ func Salvage(disk machine.Disk, approve func(catalogue *Image) error) (lost uint
 // cutWAL zeroes a file from a place on, so that no frame after the damage can be taken up again. The marks go last.
 func cutWAL(disk machine.Disk, id Identity, from cursor, last Ticket) error {
 	name := from.file()
-	size, _ := disk.Size(name) // A missing one is made.
+	size, err := disk.Size(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // A missing one is made.
+		return err
+	}
 	zeros := make([]byte, id.SectorBytes)
 	for at := min(from.At, size); at < max(size, id.WALBytes); at += int64(len(zeros)) {
 		if err := disk.WriteAt(name, at, zeros); err != nil {
 			return err
 		}
 	}
-	return errors.Join(disk.Sync(name), writeSlot(disk, id, name, 0, last), writeSlot(disk, id, name, 1, last), disk.Sync(name))
+	if err := disk.Sync(name); err != nil {
+		return err
+	}
+	mark := pad(sealedMark(last), id.SectorBytes) // A drive replaces a bad sector only when all of it is written.
+	if err := disk.WriteAt(name, 0, slices.Concat(mark, mark)); err != nil {
+		return err
+	}
+	return disk.Sync(name)
 }

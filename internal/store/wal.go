@@ -18,7 +18,10 @@ import (
 //
 // Lap and ticket keep old frames from being taken for new. The folder's id, which
 // clients never see, keeps a message body from posing as a frame.
-const frameHeaderBytes = 32
+const (
+	frameHeaderBytes = 32
+	markBytes        = 8 // Without its seal.
+)
 
 var walFiles = [2]string{"wal/0.wal", "wal/1.wal"}
 
@@ -72,16 +75,17 @@ type frameJob struct {
 func (*frameJob) Lane() machine.Lane { return machine.LogLane }
 
 func (j *frameJob) Run(disk machine.Disk) error {
+	name := j.at.file()
 	label := j.at.label(j.identity)
 	copy(j.frame[sealBytes:], label[:])
 	seal(j.frame[:j.size])
-	if err := disk.WriteAt(j.at.file(), j.at.At, j.frame); err != nil {
-		return err
+	if err := disk.WriteAt(name, j.at.At, j.frame); err != nil {
+		return walWriteError(name, err)
 	}
-	if err := disk.Sync(j.at.file()); err != nil {
-		return err
+	if err := disk.Sync(name); err != nil {
+		return walSyncError(name, err)
 	}
-	return writeMark(disk, j.identity, j.at)
+	return walWriteError(name, writeMark(disk, j.identity, j.at))
 }
 
 // A syncJob makes the marks durable when no further frame has.
@@ -92,7 +96,7 @@ func (*syncJob) Lane() machine.Lane { return machine.LogLane }
 func (*syncJob) Run(disk machine.Disk) error {
 	for _, name := range walFiles {
 		if err := disk.Sync(name); err != nil {
-			return err
+			return walSyncError(name, err)
 		}
 	}
 	return nil
@@ -106,22 +110,25 @@ func writeMark(disk machine.Disk, id Identity, at cursor) error {
 }
 
 func writeSlot(disk machine.Disk, id Identity, name string, slot int64, ticket Ticket) error {
-	mark := binary.LittleEndian.AppendUint64(make([]byte, sealBytes, sealBytes+8), uint64(ticket))
-	return disk.WriteAt(name, slot*int64(id.SectorBytes), seal(mark))
+	return disk.WriteAt(name, slot*int64(id.SectorBytes), sealedMark(ticket))
+}
+
+func sealedMark(ticket Ticket) []byte {
+	return seal(binary.LittleEndian.AppendUint64(make([]byte, sealBytes, sealBytes+markBytes), uint64(ticket)))
 }
 
 func readSlot(disk machine.Disk, id Identity, name string, slot int64) (ticket Ticket, intact bool, err error) {
-	sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+8)
-	if mark, _, ok := unseal(sector); err == nil && ok && len(mark) == 8 {
+	sector, err := disk.ReadAt(name, slot*int64(id.SectorBytes), sealBytes+markBytes)
+	if mark, _, ok := unseal(sector); err == nil && ok && len(mark) == markBytes {
 		return Ticket(binary.LittleEndian.Uint64(mark)), true, nil
 	}
-	return 0, false, err
+	return 0, false, readError(name, err)
 }
 
 // mendMarks fills the slots that are torn or were never written. The next mark may
 // go to the other slot, and if that were torn too the file would look damaged.
-func mendMarks(disk machine.Disk, id Identity) error {
-	for _, name := range walFiles {
+func mendMarks(disk machine.Disk, id Identity, names ...string) error {
+	for _, name := range names {
 		for slot := range int64(2) {
 			_, intact, err := readSlot(disk, id, name, slot)
 			if err == nil && !intact {
@@ -139,7 +146,7 @@ func mendMarks(disk machine.Disk, id Identity) error {
 func readMark(disk machine.Disk, id Identity, name string) (Ticket, error) {
 	size, err := disk.Size(name)
 	if err != nil {
-		return 0, damagedIfMissing(name, err)
+		return 0, readError(name, err)
 	}
 	if size < id.WALBytes {
 		return 0, damaged(name, size, fmt.Sprintf("the file should have at least %d bytes", id.WALBytes))
@@ -164,11 +171,11 @@ func readFrame(disk machine.Disk, id Identity, at cursor) ([]byte, error) {
 	header, err := disk.ReadAt(at.file(), at.At, frameHeaderBytes)
 	label := at.label(id)
 	if err != nil || len(header) < frameHeaderBytes || string(header[sealBytes:]) != string(label[:]) {
-		return nil, err
+		return nil, readError(at.file(), err)
 	}
 	frame, err := disk.ReadAt(at.file(), at.At, sealBytes+int(binary.LittleEndian.Uint32(header[4:])))
 	if _, _, ok := unseal(frame); err != nil || !ok || len(frame) < frameHeaderBytes {
-		return nil, err
+		return nil, readError(at.file(), err)
 	}
 	return frame, nil
 }
@@ -206,16 +213,4 @@ func unseal(data []byte) (content, rest []byte, ok bool) {
 		return nil, nil, false
 	}
 	return data[sealBytes:end:end], data[end:], true
-}
-
-// decodeSealed reads the first block of data into v. The block stood at a place in a file.
-func decodeSealed(c *wire.Codec, data []byte, v wire.Coder, name string, at int64) (rest []byte, err error) {
-	content, rest, ok := unseal(data)
-	if !ok {
-		return nil, damaged(name, at, brokenBlock)
-	}
-	if err := c.Decode(content, v); err != nil {
-		return nil, damaged(name, at, err.Error())
-	}
-	return rest, nil
 }

@@ -14,7 +14,7 @@ type watchdog struct {
 
 func (s *Store) tickWatchdog() {
 	w := &s.watch
-	if s.writing || len(s.pending) > 0 {
+	if s.writing || len(s.pending) > 0 || s.durable < s.written {
 		w.writes += machine.TickInterval
 	}
 	if w.reading > 0 {

@@ -1,0 +1,101 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"time"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
+)
+
+const (
+	retryDelay           = 200 * time.Millisecond
+	shortageNoteInterval = time.Minute
+)
+
+// retries are jobs that have failed for a reason that passes. Their owners go on waiting, as on a slow disk.
+type retries struct {
+	jobs   []machine.Job
+	at     machine.Instant
+	noteAt machine.Instant // Before then, a further shortage is not logged.
+}
+
+func (s *Store) retryLater(job machine.Job) {
+	if len(s.retries.jobs) == 0 {
+		s.retries.at = s.env.Now.Add(retryDelay)
+	}
+	s.retries.jobs = append(s.retries.jobs, job)
+}
+
+func (s *Store) tickRetries() {
+	if s.env.Now < s.retries.at {
+		return
+	}
+	for _, job := range s.retries.jobs {
+		s.env.Submit(job)
+	}
+	s.retries.jobs = nil
+}
+
+func (s *Store) noteShortage(err error) {
+	if s.env.Now >= s.retries.noteAt {
+		s.retries.noteAt = s.env.Now.Add(shortageNoteInterval)
+		s.env.Notef(slog.LevelWarn, "disk_work_waits", "%v. Work on the data folder waits, and is tried again", err)
+	}
+}
+
+// writeFailed goes on if that is safe, and otherwise stops the node.
+func (s *Store) writeFailed(job machine.Job, err error) {
+	checkpoint, _ := job.(*checkpointJob)
+	var lostWAL *lostWALError
+	var unwritable *unwritableSegmentError
+	switch {
+	case errors.Is(err, machine.ErrNoSpace):
+		s.env.Reach(mark.Starved)
+		s.starve(job, err)
+	case errors.Is(err, machine.ErrShortage):
+		s.noteShortage(err)
+		s.retryLater(job)
+	case errors.As(err, &lostWAL):
+		s.finishLostWrite(job, lostWAL)
+	case isInterference(err): // The job makes its files again. What else has gone is not known.
+		if checkpoint != nil {
+			checkpoint.makeDirs = true
+		}
+		s.rewrite(err)
+		s.retryLater(job)
+	case checkpoint != nil && errors.Is(err, ErrDamaged): // It could not read the states that it was to merge.
+		s.env.Reach(mark.MergeUnreadable)
+		s.abandonCheckpoint()
+		s.rewrite(err)
+	case errors.As(err, &unwritable): // The next checkpoint begins a new segment.
+		s.noteDamage(unwritable.shard, unwritable.segment, err)
+		s.abandonCheckpoint()
+	default:
+		// After a failed sync the kernel may have dropped the data and yet report
+		// success the next time, so there is no retry.
+		s.fail("write to", err)
+	}
+}
+
+// isInterference reports whether a write has failed because another program has deleted or replaced something.
+func isInterference(err error) bool {
+	return errors.Is(err, machine.ErrReplaced) || errors.Is(err, fs.ErrNotExist)
+}
+
+// fail stops the node over an error that it can neither wait out nor repair.
+func (s *Store) fail(verb string, err error) {
+	switch {
+	case errors.Is(err, ErrUndecodable):
+		s.env.Fail(err)
+	case errors.Is(err, machine.ErrLockLost):
+		s.env.Fail(fmt.Errorf("%w; put it back if it was moved, then start the node again", err))
+	case errors.Is(err, machine.ErrIO):
+		s.env.Fail(fmt.Errorf("%s the data folder: %w; repair the disk, then start the node again", verb, err))
+	default:
+		s.env.Fail(fmt.Errorf("%s the data folder: %w; remove the cause, then start the node again", verb, err))
+	}
+}

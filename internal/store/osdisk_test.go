@@ -1,0 +1,112 @@
+//go:build unix
+
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/osdisk"
+	"github.com/detq/detq/internal/wire"
+)
+
+func realDisk(t *testing.T, root string) *osdisk.Disk {
+	t.Helper()
+	disk, err := osdisk.Open(root)
+	must(t, err)
+	t.Cleanup(func() { must(t, disk.Close()) })
+	return disk
+}
+
+// startOn returns a rig with one shard, which has saved an entry and been scrubbed.
+func startOn(t *testing.T, disk machine.Disk) *rig {
+	t.Helper()
+	s, err := tryOpen(disk)
+	must(t, err)
+	r := &rig{Store: s, t: t, images: map[wire.Shard]*Image{}}
+	r.rebase(1, "state")
+	r.confirm(disk, "first")
+	r.scrubOnce(disk)
+	return r
+}
+
+func (r *rig) confirm(disk machine.Disk, entry string) {
+	ticket := r.write(1, 0, entry)
+	r.runUntil(disk, "the entry to be durable", func() bool { return r.Durable() >= ticket })
+}
+
+// wantKept ends the process without warning, and checks what the next one finds.
+func (r *rig) wantKept(t *testing.T, disk *osdisk.Disk, root string) {
+	t.Helper()
+	must(t, r.env.Out.Fatal)
+	must(t, disk.Close())
+	s, err := tryOpen(realDisk(t, root))
+	must(t, err)
+	found, _ := s.Adopt(1, new(Image))
+	if got, want := describe(&found), describe(r.images[1]); got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
+func TestNothingIsLostWhenAnotherProgramHarmsARealFile(t *testing.T) {
+	for how, harm := range map[string]func(path string) error{
+		"truncated": func(path string) error { return os.Truncate(path, 10) },
+		"deleted":   os.Remove,
+		"replaced": func(path string) error {
+			content, err := os.ReadFile(path)
+			return errors.Join(err, os.WriteFile(path+".copy", content, 0o600), os.Rename(path+".copy", path))
+		},
+	} {
+		for _, name := range []string{walFiles[0], walFiles[1]} {
+			for _, scrubs := range []bool{true, false} {
+				t.Run(fmt.Sprintf("%s %s, scrub %v", name, how, scrubs), func(t *testing.T) {
+					root := t.TempDir()
+					disk := realDisk(t, root)
+					r := startOn(t, disk)
+					must(t, harm(filepath.Join(root, name)))
+					if scrubs {
+						r.scrubOnce(disk)
+					}
+					for r.head.file() != name {
+						r.confirm(disk, "filler")
+					}
+					r.confirm(disk, "last")
+					r.wantKept(t, disk, root)
+				})
+			}
+		}
+	}
+}
+
+func TestRealFilesThatAreSetAsideTakeNoMoreWrites(t *testing.T) {
+	root := t.TempDir()
+	disk := realDisk(t, root)
+	startOn(t, disk)
+	aside, err := SetAside(disk)
+	must(t, err)
+	before, err := readFile(disk, aside+"/"+walFiles[0])
+	must(t, err)
+
+	r := startOn(t, disk)
+	r.confirm(disk, "last")
+	if after, err := readFile(disk, aside+"/"+walFiles[0]); err != nil || string(after) != string(before) {
+		t.Errorf("the old WAL has changed, or gives %v", err)
+	}
+	r.wantKept(t, disk, root)
+}
+
+func TestAStoreStopsWhenItsWholeFolderIsDeleted(t *testing.T) {
+	root := t.TempDir()
+	disk := realDisk(t, root)
+	r := startOn(t, disk)
+	before := r.Durable()
+	must(t, os.RemoveAll(root))
+	r.confirm(disk, "never confirmed")
+	if !errors.Is(r.env.Out.Fatal, machine.ErrLockLost) || r.Durable() != before {
+		t.Fatalf("got %v, with ticket %d durable after %d", r.env.Out.Fatal, r.Durable(), before)
+	}
+}
