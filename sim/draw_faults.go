@@ -146,6 +146,9 @@ func (t *draft) drawHarm(d dice, l *line, span time.Duration) *line {
 	if Fault(l.Verb) == Truncate && d.oneIn(3) {
 		l.text("whole", "yes")
 	}
+	if Fault(l.Verb) == BitFlip && d.oneIn(3) {
+		l.Verb = string(badSector)
+	}
 	return l.text("if", "safe")
 }
 

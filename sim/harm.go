@@ -16,6 +16,9 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
+// badSector makes a sector unreadable. It is drawn and counted as a [BitFlip], which a drive reports thus if it notices.
+const badSector Fault = "bad-sector"
+
 // harm damages a disk. If it is to be safe, it waits until a majority could repair that, or the schedule ends.
 func (w *world) harm(s *step) {
 	hosts := w.nodes(s.Word(0))
@@ -39,7 +42,7 @@ func (w *world) harm(s *step) {
 	if !s.Has("if") {
 		w.weigh(s, h, file)
 	}
-	w.announce(s, kind, hosts, "", fmt.Sprintf(harmSentences[kind], cmp.Or(file, "the disk"), h.name))
+	w.announce(s, kindOf(s.Verb), hosts, "", fmt.Sprintf(harmSentences[kind], cmp.Or(file, "the disk"), h.name))
 	if kind == Wipe || s.Has("down") {
 		w.healedAt = max(w.healedAt, w.clock.now+s.Duration("down", 0))
 		w.clock.After(s.Duration("down", 0), h.takeDown(false))
@@ -51,10 +54,14 @@ func (w *world) harm(s *step) {
 	} else {
 		h.damageAt(kind, file, at, d)
 	}
+	if kind == Truncate && h.process != nil && strings.HasSuffix(file, ".wal") { // A node keeps only those open.
+		h.disk.Interfere(file)
+	}
 }
 
 var harmSentences = map[Fault]string{
 	BitFlip: "a bit flips in %s of %s", Truncate: "%s of %s is cut short", Misdirect: "a stray sector lands in %s of %s", Wipe: "%s of %s is wiped",
+	badSector: "a sector goes bad in %s of %s",
 }
 
 // files returns the names of a host's files that begin with a prefix.
@@ -128,6 +135,14 @@ func (h *host) damage(kind Fault, file string, d dice) {
 }
 
 func (h *host) damageAt(kind Fault, file string, at int, d dice) {
+	if kind == badSector {
+		if at == anywhere {
+			size, _ := h.disk.Size(file) // It was just listed.
+			at = d.IntN(int(size))
+		}
+		h.disk.BreakSector(file, int64(at))
+		return
+	}
 	sector := h.world.plan.limits.SectorBytes
 	h.disk.Rot(file, func(content []byte) []byte {
 		if at == anywhere {

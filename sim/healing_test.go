@@ -55,7 +55,7 @@ func (s *script) flip(h *host, text string) {
 }
 
 func TestAnyOneFileOfAStoppedNodeMayBeHarmed(t *testing.T) {
-	for _, kind := range []Fault{BitFlip, Truncate, "delete", Misdirect} {
+	for _, kind := range []Fault{BitFlip, Truncate, "delete", Misdirect, badSector} {
 		for file, files := 0, 1; file < files; file++ {
 			var name string
 			v := playOnce(1, 3, smallFiles, func(s *script) {

@@ -69,6 +69,7 @@ func (h *host) boot() {
 	}
 	w := h.world
 	h.boots++
+	h.disk.CloseFiles()
 	p := &process{host: h, origin: h.clock.read(w.clock.now) - h.dice.between(1, time.Hour)}
 	cfg := node.Config{
 		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles, Keys: w.masters(),

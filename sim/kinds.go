@@ -74,6 +74,8 @@ func kindOf(verb string) Fault {
 		return Crash
 	case "hang-up", "kill-worker", "stop-worker":
 		return Consumer
+	case string(badSector):
+		return BitFlip
 	case "join":
 		return Membership
 	default:

@@ -50,6 +50,7 @@ var usages = map[Class][]string{
 		"bit-flip" + harm,
 		"truncate" + harm + " whole=yes",
 		"misdirect" + harm,
+		"bad-sector" + harm,
 		"wipe NODE down=DURATION if=safe",
 		"sync-error NODES" + aimed,
 		"disk-stall NODES" + aimed,
