@@ -55,7 +55,8 @@ type Config struct {
 	// Zero stands for the default.
 	MaxConnections      int // Of each user to NATS, and of all to HTTP.
 	RebuildAfter        time.Duration
-	MoveRate, ScrubRate int64 // Bytes a second.
+	MoveRate, ScrubRate int64         // Bytes a second.
+	ScrubRest           time.Duration // From the end of one check of the files to the start of the next.
 
 	SQSAccount string       // Twelve digits, for queues' URLs and ARNs. Empty means 123456789012.
 	Prefix     string       // Of the subjects. Empty means "detq".
@@ -140,6 +141,7 @@ func (c *settings) completeLimits() error {
 	const leastRate, leastRebuild = 64 << 10, time.Second
 	const defaultConnections, mostConnections = 10_000, 60_000
 	l := machine.DefaultLimits()
+	l.ScrubRest = cmp.Or(c.ScrubRest, l.ScrubRest)
 	l.RebuildAfter = cmp.Or(c.RebuildAfter, l.RebuildAfter)
 	l.MoveRate, l.ScrubRate = cmp.Or(int(c.MoveRate), l.MoveRate), cmp.Or(int(c.ScrubRate), l.ScrubRate)
 	c.MaxConnections = cmp.Or(c.MaxConnections, defaultConnections)
@@ -148,6 +150,8 @@ func (c *settings) completeLimits() error {
 		return fmt.Errorf("--max-connections is %d; give 1 to %d", c.MaxConnections, mostConnections)
 	case l.RebuildAfter < leastRebuild:
 		return fmt.Errorf("--rebuild-after is %s, in which a node cannot even be known to be down; give at least %s", l.RebuildAfter, leastRebuild)
+	case l.ScrubRest < time.Second:
+		return fmt.Errorf("--scrub-rest is %s, but each pass writes a checkpoint; give at least 1s", l.ScrubRest)
 	case min(l.MoveRate, l.ScrubRate) < leastRate:
 		return fmt.Errorf("--move-rate and --scrub-rate are in bytes a second; give at least %s", api.Size(leastRate))
 	default:

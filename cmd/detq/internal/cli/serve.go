@@ -35,6 +35,7 @@ func serveCommand() *cobra.Command {
 	var configFile string
 	defaults := machine.DefaultLimits()
 	rebuildAfter, moveRate, scrubRate := api.Duration(defaults.RebuildAfter), api.Size(defaults.MoveRate), api.Size(defaults.ScrubRate)
+	scrubRest := api.Duration(defaults.ScrubRest)
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Run a node", Args: operands,
 		Long: `Run a node. Without flags it is a whole queue of one node.
@@ -60,8 +61,9 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 				return usagef("%w", err)
 			}
 			cfg.RebuildAfter, cfg.MoveRate, cfg.ScrubRate = time.Duration(rebuildAfter), int64(moveRate), int64(scrubRate)
-			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate, int64(cfg.MaxConnections)) <= 0 {
-				return usagef("--rebuild-after, --move-rate, --scrub-rate and --max-connections cannot be turned off; give each a value above zero")
+			cfg.ScrubRest = time.Duration(scrubRest)
+			if min(int64(cfg.RebuildAfter), cfg.MoveRate, cfg.ScrubRate, int64(cfg.ScrubRest), int64(cfg.MaxConnections)) <= 0 {
+				return usagef("--rebuild-after, --move-rate, --scrub-rate, --scrub-rest and --max-connections cannot be turned off; give each a value above zero")
 			}
 			if cfg.NATS != "" && cmd.Flags().Changed("listen") {
 				cfg.Logger.Warn("--listen has no effect with --nats; clients connect to that server", "event", "flag_ignored")
@@ -93,6 +95,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.Var(&rebuildAfter, "rebuild-after", "how long a node is down before its replicas are rebuilt on others")
 	f.Var(sizeFlag{&moveRate}, "move-rate", "bytes a second at which this node copies in new replicas")
 	f.Var(sizeFlag{&scrubRate}, "scrub-rate", "bytes a second at which this node checks its files")
+	f.Var(&scrubRest, "scrub-rest", "time from the end of one check of its files to the start of the next")
 	f.StringVar(&cfg.Advertise, "advertise", "", "this node's address as it stands in --join, if that is not plain")
 	f.StringVar(&cfg.Prefix, "prefix", "detq", "first word of the subjects")
 	f.StringVar(&cfg.SQSAccount, "sqs-account", "123456789012", "account id in the URLs and ARNs of SQS queues")
@@ -105,7 +108,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.IntVar(&cfg.MaxConnections, "max-connections", 10_000, "of each user to NATS, and of all to HTTP")
 	f.BoolVar(&verbose, "verbose", false, "also log what the embedded NATS server says")
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
-		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate",
+		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate", "scrub-rest",
 		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account", "hold-version",
 		"allow-host", "client-advertise", "no-tls")
 	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
