@@ -14,7 +14,7 @@ import (
 
 func plans(seed Seed, faults ...Fault) (all []plan) {
 	p := newPlanner(Config{Seed: seed, Nodes: 3, Faults: faults})
-	for range 13 {
+	for range 20 {
 		all = append(all, p.next())
 	}
 	return all

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -98,12 +99,26 @@ func TestDamageStrikesAndHeals(t *testing.T) {
 		}
 		return os.ErrNotExist
 	}))
-	for _, s := range []step{{kind: Truncate, file: Segment}, {kind: BitFlip, file: State}} {
+	for _, s := range []step{{kind: Truncate, file: Segment, injury: truncated}, {kind: BitFlip, file: State, injury: flipped}} {
 		if struck, err := r.damage(ctx, s, n, dice); !struck || err != nil {
 			t.Fatalf("%s of a %s: struck is %v, with the error %v", s.kind, s.file, struck, err)
 		}
 		must(t, r.awaitHealing(ctx, n))
 	}
+	must(t, r.finish(ctx))
+	if v := r.record.verdict(); v != nil {
+		t.Fatal(v.Description)
+	}
+}
+
+func TestARunningNodeRepairsItsWALAndLosesNothing(t *testing.T) {
+	ctx, r := startRound(t)
+	n := r.nodes[2]
+	s := step{kind: LiveDamage, file: WAL, injury: truncated}
+	if struck, err := r.damageLive(ctx, s, n, rand.New(rand.NewPCG(1, 1))); !struck || err != nil {
+		t.Fatalf("struck is %v, with the error %v", struck, err)
+	}
+	must(t, cmp.Or(r.awaitHealing(ctx, n), context.Cause(ctx)))
 	must(t, r.finish(ctx))
 	if v := r.record.verdict(); v != nil {
 		t.Fatal(v.Description)

@@ -26,6 +26,16 @@ const (
 
 var patterns = map[FileKind]string{WAL: "wal/*.wal", Checkpoint: "checkpoint", State: "state/*.state", Segment: "part/*/*.seg", Identity: "identity"}
 
+// An injury is what is done to a file.
+type injury string
+
+const (
+	flipped   injury = "flipped"
+	truncated injury = "truncated"
+	deleted   injury = "deleted"
+	replaced  injury = "replaced" // By a copy of itself, which only a process that has it open can tell.
+)
+
 // damage harms one node's folder, and starts the node on it. The round then waits for it to heal.
 func (r *round) damage(ctx context.Context, s step, n *node, dice *rand.Rand) (struck bool, err error) {
 	r.damaged = n
@@ -94,7 +104,7 @@ func (r *round) damageStopped(s step, n *node, dice *rand.Rand) (struck bool, er
 			r.journal.Info("damaged", "file", w.path, "byte", w.at, "flaw", flaw)
 			return true, err
 		}
-		if s.kind == BitFlip {
+		if s.injury == flipped {
 			if err := w.flip(); err != nil {
 				return false, err
 			}
@@ -116,7 +126,7 @@ type wound struct {
 	bit  byte
 }
 
-// wound flips a bit in one of a node's files, or cuts it short. Without such a file, the error is fs.ErrNotExist.
+// wound injures one of a node's files. Without such a file, the error is fs.ErrNotExist.
 func (n *node) wound(s step, dice *rand.Rand) (w wound, err error) {
 	names := n.files(patterns[s.file])
 	if len(names) == 0 {
@@ -127,10 +137,30 @@ func (n *node) wound(s step, dice *rand.Rand) (w wound, err error) {
 	if err != nil || info.Size() == 0 {
 		return w, cmp.Or(err, fs.ErrNotExist)
 	}
-	if w.at, w.bit = dice.Int64N(info.Size()), 1<<dice.IntN(8); s.kind == Truncate {
+	w.at, w.bit = dice.Int64N(info.Size()), 1<<dice.IntN(8)
+	switch s.injury {
+	case flipped:
+		return w, w.flip()
+	case truncated:
 		return w, os.Truncate(w.path, w.at)
+	case deleted:
+		return w, os.Remove(w.path)
+	case replaced:
+		return w, w.replace()
+	default:
+		panic(fmt.Sprintf("chaos: a step of kind %q has the injury %q", s.kind, s.injury))
 	}
-	return w, w.flip()
+}
+
+func (w wound) replace() error {
+	content, err := os.ReadFile(w.path)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(w.path+copySuffix, content, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(w.path+copySuffix, w.path)
 }
 
 func (w wound) flip() error {

@@ -24,13 +24,15 @@ const (
 	Truncate  Fault = "truncate"
 	Wipe      Fault = "wipe"
 	Consumer  Fault = "consumer"
+	// LiveDamage leaves the repair to the running node, and only then restarts it.
+	LiveDamage Fault = "live-damage"
 	// Rollback is outside what detq can survive, and comes only on request. It shows what a failure looks like.
 	Rollback Fault = "rollback"
 )
 
 // DefaultFaults returns all kinds that detq is to survive.
 func DefaultFaults() []Fault {
-	return []Fault{Crash, CrashAll, Restart, Pause, Partition, BitFlip, Truncate, Wipe, Consumer}
+	return []Fault{Crash, CrashAll, Restart, Pause, Partition, BitFlip, Truncate, Wipe, LiveDamage, Consumer}
 }
 
 // ParseFaults reads a list of kinds with commas between, or "none".
@@ -72,6 +74,7 @@ type step struct {
 	shape   shape    // Of a partition.
 	breaks  bool     // A partition closes connections. Otherwise it holds their bytes back.
 	file    FileKind // For damage.
+	injury  injury   // For damage.
 	running bool     // The damage is done under a running node.
 }
 
@@ -132,7 +135,13 @@ func (p *planner) dealHarm() (harm step, ok bool) {
 	if len(p.harms) == 0 {
 		p.harms = []step{{kind: Wipe}}
 		for _, file := range []FileKind{WAL, Checkpoint, State, Segment, Segment, Identity} {
-			p.harms = append(p.harms, step{kind: BitFlip, file: file}, step{kind: Truncate, file: file})
+			p.harms = append(p.harms, step{kind: BitFlip, file: file, injury: flipped}, step{kind: Truncate, file: file, injury: truncated})
+		}
+		for _, injury := range []injury{truncated, deleted, replaced} { // A running node does not check the WAL's frames.
+			p.harms = append(p.harms, step{kind: LiveDamage, file: WAL, injury: injury})
+		}
+		for _, file := range []FileKind{Checkpoint, State, Segment, Identity} {
+			p.harms = append(p.harms, step{kind: LiveDamage, file: file, injury: []injury{flipped, truncated, deleted}[p.IntN(3)]})
 		}
 		p.harms = slices.DeleteFunc(p.harms, func(s step) bool { return !p.wants(s.kind) })
 		shuffle(p.Rand, p.harms)
@@ -141,7 +150,7 @@ func (p *planner) dealHarm() (harm step, ok bool) {
 		return harm, false
 	}
 	harm, p.harms = p.harms[0], p.harms[1:]
-	harm.running = harm.kind != Wipe && p.IntN(3) == 0
+	harm.running = (harm.kind == BitFlip || harm.kind == Truncate) && p.IntN(3) == 0
 	return harm, true
 }
 

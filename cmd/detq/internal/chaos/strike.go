@@ -87,6 +87,8 @@ func (r *round) strike(ctx context.Context, s step, victim *node, dice *rand.Ran
 		return r.network.heal(), err
 	case BitFlip, Truncate, Wipe:
 		return r.damage(ctx, s, victim, dice)
+	case LiveDamage:
+		return r.damageLive(ctx, s, victim, dice)
 	case Rollback:
 		return true, r.rollBack(ctx)
 	default:
