@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -38,8 +39,8 @@ type dispatcher struct {
 
 type round struct {
 	id       queue.Round
-	hands    int // The first of the dispatcher's fetches.
-	messages []wire.Stored
+	hands    int           // The first of the dispatcher's fetches.
+	messages []wire.Stored // By offset, once all are read.
 }
 
 func (l *leader) dispatcher(id wire.GroupID) *dispatcher {
@@ -93,17 +94,14 @@ func (l *leader) dispatch(d *dispatcher, overdue bool) {
 	if len(d.fetches)+len(d.watchers) == 0 {
 		return
 	}
-	hands, wanted := min(len(d.fetches), handsPerRound), 0
-	for _, f := range d.fetches[:hands] {
-		wanted += f.Max
+	hands := min(len(d.fetches), handsPerRound)
+	replies := min(hands, repliesPerRound)
+	if d.lookahead > 0 {
+		replies = repliesPerRound
 	}
-	replies, most := min(hands, repliesPerRound), max(wanted, 1)
-	if hands > 0 && d.lookahead > 0 {
-		replies, most = repliesPerRound, wanted+d.lookahead
-	}
-	switch candidates, full := l.queue.Candidates(d.group, min(most, messagesPerRound)); {
-	case len(candidates) == 0 && overdue: // The entry that tells the time may free some.
-	case len(candidates) == 0:
+	switch available, full := l.queue.Available(d.group); {
+	case !available && overdue: // The entry that tells the time may free some.
+	case !available:
 		for _, f := range d.fetches {
 			l.empty(d, f, full)
 		}
@@ -111,8 +109,19 @@ func (l *leader) dispatch(d *dispatcher, overdue bool) {
 	case hands == 0:
 		l.wakeWatchers(d)
 	default:
-		l.startRound(d, hands, candidates, replies)
+		l.startRound(d, hands, l.queue.Candidates(d.group, d.wants(hands)), replies)
 	}
+}
+
+// wants returns how many messages a round should read for each of the first fetches.
+func (d *dispatcher) wants(hands int) (wants []int) {
+	left, extra := messagesPerRound, d.lookahead
+	for i := 0; i < hands && left > 0; i++ {
+		want := min(d.fetches[i].Max+extra, left)
+		wants = append(wants, want)
+		left, extra = left-want, 0
+	}
+	return wants
 }
 
 // tidy starts a round without fetches if the backlog may begin with messages that
@@ -130,16 +139,43 @@ func (l *leader) tidy(d *dispatcher, now wire.Stamp) wire.Stamp {
 		return d.tidyAt
 	}
 	count := min(l.queue.Next()-cursor, wire.Offset(min(1+d.lookahead, messagesPerRound)))
-	l.startRound(d, 0, []wire.Run{{Delivery: wire.Delivery{Offset: cursor}, Count: int(count)}}, repliesPerRound)
+	l.startRound(d, 0, [][]wire.Run{{{Delivery: wire.Delivery{Offset: cursor}, Count: int(count)}}}, repliesPerRound)
 	return queue.Never
 }
 
-func (l *leader) startRound(d *dispatcher, hands int, candidates []wire.Run, replies int) {
-	r := &round{id: queue.Round(l.broker.env.Rand.Uint64()), hands: hands}
-	d.round = r
-	l.gather(candidates, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
+func (l *leader) startRound(d *dispatcher, hands int, candidates [][]wire.Run, replies int) {
+	d.round = &round{id: queue.Round(l.broker.env.Rand.Uint64()), hands: hands}
+	l.readCandidates(d, candidates, replies)
+}
+
+// readCandidates reads the parts one after another, each up to so many replies.
+func (l *leader) readCandidates(d *dispatcher, parts [][]wire.Run, replies int) {
+	if len(parts) == 0 {
+		slices.SortFunc(d.round.messages, func(a, b wire.Stored) int { return cmp.Compare(a.Offset, b.Offset) })
+		l.lookAhead(d, true)
+		return
+	}
+	l.readForRound(d, parts[0], replies, func(int) { l.readCandidates(d, parts[1:], replies) })
+}
+
+// lookAhead reads on in the backlog while the deal could use that, and then proposes it.
+// It stops after a read that was cut short, so that large messages or a slow disk do not hold up the fetches.
+func (l *leader) lookAhead(d *dispatcher, mayRead bool) {
+	deal := l.draftDeal(d)
+	more := l.queue.Lookahead(deal)
+	if more.Count == 0 || !mayRead {
+		l.proposeDeal(d, deal)
+		return
+	}
+	l.readForRound(d, []wire.Run{more}, repliesPerRound, func(count int) { l.lookAhead(d, count == more.Count) })
+}
+
+// readForRound adds to the round's messages, and tells next how many. A failure ends only a round
+// that has none yet, so that damage further on does not keep back what could be read.
+func (l *leader) readForRound(d *dispatcher, runs []wire.Run, replies int, next func(count int)) {
+	l.gather(runs, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.Stored, err error) {
 		l.broker.busy.Add(l)
-		if err != nil {
+		if err != nil && len(d.round.messages) == 0 {
 			for _, f := range d.fetches {
 				l.unreadable(f.caller, err)
 			}
@@ -147,18 +183,27 @@ func (l *leader) startRound(d *dispatcher, hands int, candidates []wire.Run, rep
 			d.fetches, d.round, d.tidyAt = nil, nil, now.Add(tidyInterval)
 			return
 		}
-		r.messages = messages
-		l.proposeDeal(d, r)
+		if d.round.messages == nil { // Most rounds read once, and need no copy.
+			d.round.messages = messages
+		} else {
+			d.round.messages = append(d.round.messages, messages...)
+		}
+		next(len(messages))
 	})
 }
 
-func (l *leader) proposeDeal(d *dispatcher, r *round) {
+func (l *leader) draftDeal(d *dispatcher) *queue.Deal {
+	r := d.round
 	deal := &queue.Deal{Round: r.id, Group: d.group, Budget: l.broker.cfg.Limits.ReplyBytes, Facts: l.queue.Facts(d.group, r.messages)}
 	r.hands = min(r.hands, len(d.fetches)) // They are gone if the group is.
 	for _, f := range d.fetches[:r.hands] {
 		deal.Hands = append(deal.Hands, f.hand())
 	}
-	if now, _ := l.now(); r.hands == 0 {
+	return deal
+}
+
+func (l *leader) proposeDeal(d *dispatcher, deal *queue.Deal) {
+	if now, _ := l.now(); len(deal.Hands) == 0 {
 		d.tidyAt = queue.Never
 		if plain := slices.IndexFunc(deal.Facts, func(f queue.Fact) bool { return f.Plain(now) }); plain >= 0 {
 			if expires := deal.Facts[plain].Expires; expires != 0 {

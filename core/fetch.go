@@ -21,7 +21,7 @@ func (l *leader) fetch(f *fetch) {
 		return
 	}
 	d := l.dispatcher(f.Group)
-	candidates, limit := l.queue.Candidates(f.Group, 1)
+	available, limit := l.queue.Available(f.Group)
 	logged, _ := l.queue.Answer(f.Request).(*wire.Leased)
 	earlier := slices.IndexFunc(d.fetches, func(e *fetch) bool { return e.Request == f.Request })
 	switch full, emptied := l.empties.get(f.caller); {
@@ -37,7 +37,7 @@ func (l *leader) fetch(f *fetch) {
 	case logged != nil:
 		l.broker.env.Reach(mark.FetchRepeated)
 		l.answerLeased(f, logged, nil)
-	case len(candidates) == 0 && !l.overdue():
+	case !available && !l.overdue():
 		l.empty(d, f, limit)
 	case f.Max == 0:
 		l.broker.answer(f.caller, &wire.Messages{Ready: true})
@@ -103,21 +103,28 @@ func (l *leader) answerLeased(f *fetch, leased *wire.Leased, atHand []wire.Store
 		}
 		l.answerMessages(f.caller, &wire.Messages{Lease: leased.Lease})(messages, err)
 	}
-	messages := make([]wire.Stored, 0, leased.Count())
+	if messages := arrange(leased, atHand); len(messages) == leased.Count() {
+		answer(messages, nil)
+		return
+	}
+	l.gather(wire.SortRuns(slices.Clone(leased.Runs)), whole, func(read []wire.Stored, err error) {
+		answer(arrange(leased, read), err)
+	})
+}
+
+// arrange returns a lease's messages in its own order, as far as they are among some that are by offset.
+func arrange(leased *wire.Leased, read []wire.Stored) []wire.Stored {
+	messages := make([]wire.Stored, 0, min(leased.Count(), len(read)))
 	for _, run := range leased.Runs {
-		i, found := findOffset(atHand, run.Offset)
-		if !found || i+run.Count > len(atHand) || atHand[i+run.Count-1].Offset != run.Next()-1 {
-			l.gather(leased.Runs, whole, answer)
-			return
-		}
-		for _, m := range atHand[i : i+run.Count] {
+		for i, _ := findOffset(read, run.Offset); i < len(read) && read[i].Offset < run.Next(); i++ {
+			m := read[i]
 			m.Attempt = run.Attempt
 			messages = append(messages, m)
 		}
 	}
-	answer(messages, nil)
+	return messages
 }
 
 func (f *fetch) hand() queue.Hand {
-	return queue.Hand{Request: f.Request, Max: f.Max, Lease: f.Lease, Consumer: f.Consumer}
+	return queue.Hand{Request: f.Request, Max: f.Max, Lease: f.Lease, Consumer: f.Consumer, Visibility: f.Visibility}
 }

@@ -51,7 +51,7 @@ func (f *Frontend) fetch(r request, req *api.Fetch, topic *catalog.Topic) {
 	id := f.scopedID(r, req.Consumer, req.RequestID, func() []byte { return fmt.Appendf(nil, "fetch %d %s", group.ID, req.RequestID) })
 	ft := &fetch{
 		request: r, name: req.RequestID, watch: f.watch(topic, group), partitions: make([]partitionView, len(topic.Placement)),
-		op:       wire.Fetch{Request: id, Group: group.ID, Max: 1, Lease: time.Duration(req.Lease), Consumer: req.Consumer},
+		op:       wire.Fetch{Request: id, Group: group.ID, Max: 1, Lease: time.Duration(req.Lease), Consumer: req.Consumer, Visibility: req.Visibility},
 		chooseAt: f.env.Now.Add(chooseAfter), waitUntil: f.env.Now.Add(time.Duration(req.Wait)),
 	}
 	ft.deadline = max(ft.deadline, ft.waitUntil)

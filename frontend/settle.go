@@ -49,7 +49,8 @@ func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (
 	content := func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }
 	op := wire.Settle{
 		Request: f.scopedID(s.request, "", req.RequestID, content),
-		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Strict: req.Strict, Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
+		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Strict: req.Strict, Visibility: req.Visibility,
+		Reason: f.crypt.vault.SealText(api.CleanReason(req.Reason)),
 	}
 	if req.Delay != nil {
 		op.For = time.Duration(*req.Delay)

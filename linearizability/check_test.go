@@ -52,6 +52,13 @@ func (h *History) between(kind Kind, message int, verdict Verdict) *Op {
 	return &op
 }
 
+// showFirst ends the lease of the first of two ordered messages early. The second then comes again at no cost.
+func (h *History) showFirst(visibility bool) {
+	h.group().Order, h.Ops[2].Lease, h.Ops[2].Visibility = ByPartition, time.Hour, visibility
+	h.between(Extend, 0, OK).Lease = time.Nanosecond
+	h.Ops[4].Messages[0].Attempt, h.Ops[5].Messages[0].Attempt = 1, 1
+}
+
 func deadLetters(count int, content Content) []DeadLetter {
 	return slices.Repeat([]DeadLetter{{"t", "g", Message{Offset: 2, Attempt: 2, Content: content}}}, count)
 }
@@ -86,6 +93,9 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 		{"an attempt too many", "leased", "of at most 1", func(h *History) { h.group().MaxAttempts = 1 }},
 		{"a release that costs an attempt", "leased", "as attempt 2 after attempt 1", func(h *History) { h.between(Release, 1, OK) }},
 		{"an extension ignored", "leased", "too early", func(h *History) { h.between(Extend, 1, OK).Lease = time.Minute }},
+		{"an extension that shortens", "", "", func(h *History) { h.Ops[2].Lease = time.Hour; h.between(Extend, 1, OK).Lease = time.Second }},
+		{"back behind one that is visible", "", "", func(h *History) { h.showFirst(true) }},
+		{"back behind one whose plain lease has ended", "leased", "too early", func(h *History) { h.showFirst(false) }},
 		{"a backoff cut short", "leased", "too early", func(h *History) { h.between(Nack, 1, OK).Messages[0].Wait = time.Minute }},
 		{"a delay cut short", "timely", "of a delay", func(h *History) { h.Ops[1].Delay = time.Minute }},
 		{"delivered past its TTL", "timely", "with a TTL", func(h *History) { h.Ops[1].TTL = 2 * time.Second }},

@@ -42,7 +42,47 @@ func (x *index) ending(j *job, lease LeaseID) ending {
 	if e.refunded = e.refunded && !nacked; !returned {
 		e.earliest = min(e.earliest, deadline)
 	}
+	x.allowForExtensions(&e, j, lease)
 	return e
+}
+
+// allowForExtensions adds two more ways for a lease to end. An extension may be shorter than what it replaces.
+// And once a key's visibility timeouts differ, a message goes back for free when an earlier one's ends.
+func (x *index) allowForExtensions(e *ending, j *job, lease LeaseID) {
+	extensions := j.log.extended[grant{j.group, lease}]
+	i := slices.IndexFunc(j.deliveries, func(m mention) bool { return m.Message.Lease == lease })
+	if len(extensions) == 0 || i < 0 {
+		return
+	}
+	fetch := j.deliveries[i]
+	followsAnother := fetch.Visibility && x.followsAnother(j, fetch.Op)
+	if followsAnother {
+		x.spend(len(extensions))
+	} else {
+		extensions = j.mentions
+	}
+	for _, m := range extensions {
+		if !m.may(Extend) || m.Message.Lease != lease || m.job.offset > j.offset || m.job.lane() != j.lane() {
+			continue
+		}
+		if m.Lease != 0 && m.Lease < fetch.Lease {
+			e.earliest = min(e.earliest, m.CalledAt+m.Lease)
+		}
+		if followsAnother {
+			e.sentBackAt, e.earliest, e.mayRefund = min(e.sentBackAt, m.Call), min(e.earliest, fetch.CalledAt+fetch.Lease), true
+		}
+	}
+}
+
+// followsAnother reports whether a fetch got an earlier message of a job's lane.
+func (x *index) followsAnother(j *job, fetch *Op) bool {
+	return j.lane() != "" && x.spend(len(fetch.Messages)) && slices.ContainsFunc(fetch.Messages, func(m Message) bool {
+		if m.Partition != j.log.partition || m.Offset >= j.offset {
+			return false
+		}
+		other := job{place: j.log.place(m.Offset), group: j.group}
+		return other.lane() == j.lane()
+	})
 }
 
 // checkLeased: a delivery goes to one consumer; no lease and no backoff ends early; and

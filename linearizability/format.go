@@ -58,6 +58,7 @@ type operationLine struct {
 	Delay      time.Duration  `json:"delay_ns,omitempty"`
 	TTL        time.Duration  `json:"ttl_ns,omitempty"`
 	Lease      time.Duration  `json:"lease_ns,omitempty"`
+	Visibility bool           `json:"visibility,omitempty"`
 	Doubt      bool           `json:"doubt,omitempty"`
 	Partition  Partition      `json:"partition,omitempty"`
 	From       Offset         `json:"from,omitempty"`

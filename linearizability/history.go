@@ -98,6 +98,7 @@ type Op struct {
 	Key        string        // Publish.
 	Delay, TTL time.Duration // Publish.
 	Lease      time.Duration // Fetch, Extend.
+	Visibility bool          // Fetch: it was a receive of SQS, so its lease is a visibility timeout.
 	Doubt      bool          // Fetch: some try may have leased messages that the client never saw.
 	Partition  Partition     // Read.
 	From, Next Offset        // Read: where it began, and where the partition ended.

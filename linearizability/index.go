@@ -51,6 +51,7 @@ type log struct {
 	reads     []*Op
 	end       Offset              // The highest next offset that a read saw.
 	returned  map[grant][]mention // Nacks and releases that may have taken effect.
+	extended  map[grant][]mention // Likewise, extensions.
 }
 
 func (l *log) String() string { return fmt.Sprintf("%s/%d", l.topic.name, l.partition) }
@@ -162,6 +163,9 @@ func (x *index) noteInGroup(t *topic, g *group, op *Op) {
 		}
 		if said.may(Nack) || said.may(Release) {
 			j.log.returned[grant{g, m.Lease}] = append(j.log.returned[grant{g, m.Lease}], said)
+		}
+		if said.may(Extend) {
+			j.log.extended[grant{g, m.Lease}] = append(j.log.extended[grant{g, m.Lease}], said)
 		}
 	}
 }

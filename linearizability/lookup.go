@@ -23,7 +23,7 @@ func (t *topic) group(name string) *group {
 func (x *index) log(t *topic, p Partition) *log {
 	l := t.logs[p]
 	if l == nil {
-		l = &log{topic: t, partition: p, places: map[Offset]*place{}, returned: map[grant][]mention{}}
+		l = &log{topic: t, partition: p, places: map[Offset]*place{}, returned: map[grant][]mention{}, extended: map[grant][]mention{}}
 		t.logs[p], x.logs = l, append(x.logs, l)
 	}
 	return l

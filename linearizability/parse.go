@@ -119,7 +119,8 @@ func (l operationLine) operation() (*Op, error) {
 		Kind: l.Kind, Outcome: Outcome(outcome), Topic: l.Topic, Group: l.Group,
 		Call: *l.Call, Return: orElse(l.Return, 0), CalledAt: l.CalledAt, ReturnedAt: l.ReturnedAt,
 		Connection: l.Connection, Duplicate: l.Duplicate, Key: string(l.Key), Delay: l.Delay, TTL: l.TTL, Lease: l.Lease, Doubt: l.Doubt,
-		Partition: l.Partition, From: l.From, Next: orElse(l.Next, 0), Partitions: l.Partitions,
+		Visibility: l.Visibility,
+		Partition:  l.Partition, From: l.From, Next: orElse(l.Next, 0), Partitions: l.Partitions,
 	}, nil
 }
 

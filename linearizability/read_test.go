@@ -50,7 +50,7 @@ func TestAHistoryComesBackAsItWasWritten(t *testing.T) {
 	want.DeadLetters = deadLetters(1, "\xff")
 	want.Undrained = []Topic{{"u", 2, []Group{{"g", ByKey, true, 3}}}}
 	want.add(&Op{Kind: Publish, Outcome: Refused, Key: "\xfe", Delay: 1, TTL: 2, Duplicate: true, Messages: []Message{{Content: "\xff\n<"}}})
-	want.add(&Op{Kind: Nack, Group: "g", Doubt: true, Messages: []Message{{Partition: 1, Wait: 3, Verdict: LeaseLost}}})
+	want.add(&Op{Kind: Nack, Group: "g", Doubt: true, Visibility: true, Messages: []Message{{Partition: 1, Wait: 3, Verdict: LeaseLost}}})
 	want.add(&Op{Kind: Read, Partition: 1, Messages: []Message{{}}})
 	want.add(&Op{Kind: CreateTopic, Outcome: Exists, Partitions: 2})
 	want.Ops = append(want.Ops, &Op{Kind: Fetch, Topic: "t", Group: "g", Call: 1000})

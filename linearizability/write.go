@@ -57,7 +57,8 @@ func lineOfOperation(op *Op) operationLine {
 		Type: "operation", Kind: op.Kind, Outcome: outcomeWords[op.Outcome], Topic: op.Topic, Group: op.Group,
 		Call: &op.Call, Return: optional(op.Return, op.Outcome != Unknown), CalledAt: op.CalledAt, ReturnedAt: op.ReturnedAt,
 		Connection: op.Connection, Duplicate: op.Duplicate, Key: blob(op.Key), Delay: op.Delay, TTL: op.TTL, Lease: op.Lease, Doubt: op.Doubt,
-		Partition: op.Partition, From: op.From, Next: optional(op.Next, op.Kind == Read && op.Outcome == Done), Partitions: op.Partitions,
+		Visibility: op.Visibility,
+		Partition:  op.Partition, From: op.From, Next: optional(op.Next, op.Kind == Read && op.Outcome == Done), Partitions: op.Partitions,
 	}
 	for _, m := range op.Messages {
 		line.Messages = append(line.Messages, messageField{

@@ -207,7 +207,7 @@ func (c *client) requestID(tries int) string {
 func (a *actor) fetchMore(p *proc, c *client, s *step) (answer scenario.Answer) {
 	req := &api.Fetch{
 		Topic: p.plan.topicOf(&s.Line), Group: p.plan.groupOf(&s.Line), Max: new(s.Int("max", 1)), RequestID: c.requestID(s.Int("tries", 1)),
-		Wait: api.Duration(s.Duration("wait", 0)), Lease: api.Duration(s.Duration("lease", 0)),
+		Wait: api.Duration(s.Duration("wait", 0)), Lease: api.Duration(s.Duration("lease", 0)), Visibility: s.Has("visibility"),
 	}
 	if s.Has("id") {
 		req.RequestID, req.Consumer = s.Text("id"), a.name
@@ -252,9 +252,12 @@ func (a *actor) settleSome(p *proc, c *client, s *step) scenario.Answer {
 	req := api.Settle{Topic: fetch.Topic, Group: fetch.Group, Verb: verbs[s.Verb], RequestID: c.requestID(tries)}
 	messages := make([]api.Message, 0, len(chosen))
 	for _, d := range chosen {
-		if messages = append(messages, d.Message); req.Verb == wire.Extend { // So that none is ever shortened.
+		if messages = append(messages, d.Message); req.Verb == wire.Extend { // So that none is shortened, unless the step says so.
 			req.Lease = max(req.Lease, cmp.Or(d.fetch.Lease, api.Duration(p.plan.group(fetch.Topic, fetch.Group).leaseTime())))
 		}
+	}
+	if s.Has("lease") {
+		req.Lease = api.Duration(s.Duration("lease", 0))
 	}
 	if s.Has("delay") {
 		req.Delay, req.Reason = new(api.Duration(s.Duration("delay", 0))), "not now"

@@ -159,7 +159,7 @@ func mentions(messages []api.Message) []lin.Message {
 }
 
 func (c *client) fetch(p *proc, req *api.Fetch, tries int) []api.Message {
-	op := &lin.Op{Kind: lin.Fetch, Group: req.Group, Lease: p.plan.group(req.Topic, req.Group).leaseTime()}
+	op := &lin.Op{Kind: lin.Fetch, Group: req.Group, Lease: p.plan.group(req.Topic, req.Group).leaseTime(), Visibility: req.Visibility}
 	if req.Lease != 0 {
 		op.Lease = time.Duration(req.Lease)
 	}

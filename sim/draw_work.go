@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
 )
 
 // leastOperations is how many a seed makes whatever happens. Acks come on top, as far as fetches get messages.
@@ -126,7 +127,10 @@ const consumersPerGroup = 3
 
 // drawConsumer is a plain NATS client that uses every verb. With the consumer fault, it may
 // also go away while it waits, die, stall past its lease, or say things twice.
+// Some take their leases as visibility timeouts, and end those early, as SQS clients do.
 func (t *draft) drawConsumer(d dice, topic, group, client string) (fetches int) {
+	sqs := t.seed.dice("visibility of %s", client)
+	visibility := sqs.oneIn(4)
 	for _, at := range t.waves {
 		if d.oneIn(3) {
 			continue
@@ -143,6 +147,12 @@ func (t *draft) drawConsumer(d dice, topic, group, client string) (fetches int) 
 		fetch := add("fetch").text("topic", topic).text("group", group).number("max", pick(d, 1, 3, 10, 50, 100))
 		if fetch.span("wait", pick(d, 0, 300*time.Millisecond, time.Second)); d.oneIn(3) {
 			fetch.span("lease", 700*time.Millisecond)
+		}
+		if visibility {
+			fetch.text("visibility", "yes")
+		}
+		if visibility && sqs.oneIn(3) {
+			t.add(at, "extend").by(client).number("skip", sqs.IntN(2)).number("count", 1).span("lease", pick(sqs, wire.ShortestLease, 100*time.Millisecond))
 		}
 		t.drawSettling(d, add)
 		if t.may(Consumer) && d.oneIn(20) {

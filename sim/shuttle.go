@@ -155,16 +155,23 @@ func (s *shuttle) depth(topic string) uint64 {
 	}
 }
 
-// neglect receives every message, and deletes a few, in time or too late. It returns the dead letters, which are all the others.
+// neglect receives every message, changes some timeouts, and deletes a few, in time or too late. It returns the dead letters, which are all the others.
 func (s *shuttle) neglect() []string {
 	const lease = 100 * time.Millisecond
 	left := slices.Clone(s.sent)
 	for s.depth(s.queue) > 0 {
-		got := s.persist(&api.Fetch{Topic: s.queue, Group: shuttleGroup, Max: new(10), Lease: api.Duration(lease), Wait: api.Duration(3 * lease)}).(*api.Messages).Messages
-		if len(got) == 0 || !s.oneIn(3) {
+		fetch := &api.Fetch{Topic: s.queue, Group: shuttleGroup, Max: new(10), Lease: api.Duration(lease), Wait: api.Duration(3 * lease), Visibility: true}
+		got := s.persist(fetch).(*api.Messages).Messages
+		if len(got) == 0 || s.oneIn(3) {
 			continue
 		}
 		s.sleep(s.between(0, 2*lease))
+		switch s.IntN(3) {
+		case 0:
+			s.changeVisibility(got[:1], wire.ShortestLease)
+		case 1:
+			s.changeVisibility(got, lease)
+		}
 		ack := &api.Settle{Topic: s.queue, Group: shuttleGroup, Verb: wire.Ack, Strict: true, Receipts: []api.Receipt{got[0].Receipt}, RequestID: s.requestID(0)}
 		if s.persist(ack).(*api.Settled).Results[0] == wire.OK.String() {
 			left = slices.DeleteFunc(left, func(body string) bool { return body == string(got[0].Body) })
@@ -175,6 +182,14 @@ func (s *shuttle) neglect() []string {
 		s.abort("shuttled", "%q were not deleted from %s, and its dead letters are %q", left, s.queue, died)
 	}
 	return died
+}
+
+func (s *shuttle) changeVisibility(messages []api.Message, timeout time.Duration) {
+	req := &api.Settle{Topic: s.queue, Group: shuttleGroup, Verb: wire.Extend, Lease: api.Duration(timeout), Visibility: true, RequestID: s.requestID(0)}
+	for i := range messages {
+		req.Receipts = append(req.Receipts, messages[i].Receipt)
+	}
+	s.persist(req)
 }
 
 // moveBack runs a transfer to its end, perhaps after one that it cancels. By then all must have arrived, since users delete the source next.

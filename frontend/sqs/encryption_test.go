@@ -47,6 +47,7 @@ func TestAMovedMessageIsNeverOnDiskInTheClear(t *testing.T) {
 				MessageAttributes: map[string]types.MessageAttributeValue{"private-name": {DataType: new("String"), StringValue: new("private-value")}},
 			}))
 			r.check(r.show(jobs, r.expect(jobs, "private-body")[0]))
+			r.expect(jobs, "")
 			r.eventually("the dead letter", func() bool { return r.attributes(dead)["ApproximateNumberOfMessages"] == "1" })
 			ok(r.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("dead.fifo"))}))
 			same(r, *r.awaitTask("dead.fifo").Status, "COMPLETED")

@@ -152,12 +152,12 @@ func TestFIFOHoldsAGroupUntilAllItsMessagesAreBack(t *testing.T) {
 	r.expect(q, "")
 	r.send(q, "other", "x")
 	r.expect(q, "x")
-	r.check(r.show(q, got[0]))
+	r.check(r.show(q, got[1]))
 	r.expect(q, "")
-	r.fails("InvalidParameterValue", r.remove(q, got[0]))
-	r.check(r.remove(q, got[1]))
-	r.check(r.remove(q, got[1]))
-	r.expect(q, "a c")
+	r.fails("InvalidParameterValue", r.remove(q, got[1]))
+	r.check(r.remove(q, got[0]))
+	r.check(r.remove(q, got[0]))
+	r.expect(q, "b c")
 }
 
 func TestFIFOGivesAGroupToOneOfSeveralReceives(t *testing.T) {

@@ -17,7 +17,7 @@ const maxWaitSeconds, maxVisibilitySeconds = 20, 12 * 60 * 60
 
 // leaseOf returns the lease for a visibility timeout. One of zero would mean the group's, so it gets the shortest there is.
 func leaseOf(seconds int) api.Duration {
-	return max(api.Duration(seconds)*api.Duration(time.Second), 1)
+	return max(api.Duration(seconds)*api.Duration(time.Second), api.Duration(wire.ShortestLease))
 }
 
 func (c *call) receive() (*result, *failure) {
@@ -32,7 +32,7 @@ func (c *call) receive() (*result, *failure) {
 	wait := *cmp.Or(c.WaitTimeSeconds, new(q.number("ReceiveMessageWaitTimeSeconds")))
 	fetch := &api.Fetch{
 		Topic: q.Name, Group: group, Max: c.MaxNumberOfMessages, Wait: api.Duration(wait) * api.Duration(time.Second),
-		Consumer: strings.TrimSpace("SQS " + string(c.user)), RequestID: c.requestID(),
+		Consumer: strings.TrimSpace("SQS " + string(c.user)), RequestID: c.requestID(), Visibility: true,
 	}
 	if c.VisibilityTimeout != nil {
 		fetch.Lease = leaseOf(*c.VisibilityTimeout)
@@ -181,7 +181,7 @@ func (c *call) settle(verb wire.Verb, entries []entry) ([]outcome, *failure) {
 		o := &outcomes[i]
 		req := &api.Settle{
 			Topic: q.Name, Group: group, Verb: verb, Receipts: []api.Receipt{api.Receipt(e.ReceiptHandle)},
-			Strict: q.fifo() && verb == wire.Ack, RequestID: c.requestID(),
+			Strict: q.fifo() && verb == wire.Ack, Visibility: verb == wire.Extend, RequestID: c.requestID(),
 		}
 		if o.err = required("ReceiptHandle", e.ReceiptHandle != ""); verb == wire.Extend {
 			o.err = cmp.Or(o.err, required("VisibilityTimeout", e.VisibilityTimeout != nil), within("VisibilityTimeout", e.VisibilityTimeout, 0, maxVisibilitySeconds))

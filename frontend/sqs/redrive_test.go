@@ -3,6 +3,7 @@ package sqs_test
 import (
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -42,15 +43,17 @@ func TestDeadLettersGoBackToTheirQueues(t *testing.T) {
 			for range 2 {
 				r.check(r.show(one, r.expect(one, "a")[0]))
 			}
+			r.expect(one, "")
 			letter := r.expect(dead, "a")[0]
 			same(r, [2]string{*letter.MessageId, letter.Attributes["DeadLetterQueueSourceArn"]}, [2]string{*sent.MessageId, arnOf("one" + suffix)})
 			same(r, len(letter.MessageAttributes), 0)
 			same(r, letter.Attributes["ApproximateReceiveCount"], "3")
 			r.check(r.show(dead, letter))
 			r.send(two, "g", "b", "c")
-			for _, m := range r.expect(two, "b c") {
+			for _, m := range slices.Backward(r.expect(two, "b c")) {
 				r.check(r.show(two, m))
 			}
+			r.expect(two, "")
 			r.eventually("the dead letters", func() bool { return r.attributes(dead)["ApproximateNumberOfMessages"] == "3" })
 
 			ok(r.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("dead" + suffix))}))
@@ -127,6 +130,7 @@ func TestADeadLetterQueueThatIsReplacedKeepsWhatDiedMeanwhile(t *testing.T) {
 	ok(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: dead}))
 	r.send(q, "g", "a")
 	r.check(r.show(q, r.expect(q, "a")[0]))
+	r.expect(q, "")
 	r.eventually("a plain topic", func() bool { return errOf(sdk.Topic(r.ctx, "dead.fifo")) == nil })
 	r.create("dead.fifo", "VisibilityTimeout", "77", "MaximumMessageSize", "2000")
 	has := r.attributes(dead)

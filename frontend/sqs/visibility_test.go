@@ -66,3 +66,47 @@ func TestTheVisibilityOfADeletedMessageCannotBeChanged(t *testing.T) {
 		same(r, *batch.Failed[0].Code, "InvalidParameterValue")
 	})
 }
+
+func TestTheVisibilityOfAPurgedMessageCannotBeChanged(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs")
+	r.send(q, "", "a")
+	a := r.expect(q, "a")[0]
+	ok(r.PurgeQueue(r.ctx, &sqs.PurgeQueueInput{QueueUrl: q}))
+	r.fails("InvalidParameterValue", r.hide(q, a))
+}
+
+func TestADeleteCountsUntilTheReceiveAfterTheLastTimeout(t *testing.T) {
+	r := start(t)
+	dead := r.create("dead")
+	q := r.create("jobs", "VisibilityTimeout", "0", "RedrivePolicy", policyFor("dead", 1))
+	r.send(q, "", "a", "b")
+	got := r.expect(q, "a b")
+	r.awaitInFlight(q, "0")
+	r.check(r.remove(q, got[0]))
+	same(r, r.attributes(q)["ApproximateNumberOfMessages"], "1")
+	r.expect(q, "")
+	r.expect(dead, "b")
+}
+
+func TestLaterMessagesGoBackBehindOneThatIsMadeVisible(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs.fifo", "VisibilityTimeout", "3600")
+	r.sendInGroups(q, "a1 a2")
+	got := r.expect(q, "a1 a2")
+	r.check(r.show(q, got[0]))
+	r.check(r.hide(q, got[1]))
+	r.fails("InvalidParameterValue", r.remove(q, got[1]))
+	got = r.expect(q, "a1 a2")
+	same(r, got[0].Attributes["ApproximateReceiveCount"]+got[1].Attributes["ApproximateReceiveCount"], "21")
+}
+
+func TestAMessageCannotBeHiddenAgainBehindOneThatIsVisible(t *testing.T) {
+	r := start(t)
+	q := r.create("jobs.fifo", "VisibilityTimeout", "0")
+	r.sendInGroups(q, "a1 a2")
+	got := r.expect(q, "a1 a2")
+	r.awaitInFlight(q, "0")
+	r.check(r.hide(q, got[1]))
+	r.expect(q, "a1 a2")
+}

@@ -67,6 +67,8 @@ type Settle struct {
 	Lease     Duration  `json:"lease,omitempty"`
 	Reason    string    `json:"reason,omitempty"`
 	RequestID string    `json:"request_id,omitempty"`
+	// Visibility says that the verb changes a visibility timeout of SQS. See [wire.Settle].
+	Visibility bool `json:"-"`
 }
 
 // Forward acks one message and publishes others, as one.

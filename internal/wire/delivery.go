@@ -1,6 +1,10 @@
 package wire
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // Fetch leases up to Max messages. With Max 0 it only asks whether it could. It
 // never waits: after an empty answer the leader sends a [Wake] when that changes.
@@ -15,7 +19,16 @@ type Fetch struct {
 	Term Term
 	// Certain asks the leader to prove that it still leads before it says "empty".
 	Certain bool
+	// Visibility makes the lease behave as a visibility timeout of SQS does, from cluster version 2 on:
+	//   - After its last attempt, a message becomes a dead letter only at the next fetch. Until then its receipt counts.
+	//   - When it ends for one message, later ones of the key that are still leased go back too, at no cost to their attempts.
+	//   - Once it has ended, it can be extended only while all earlier messages of the key are leased with it.
+	//   - A new key goes before a returned one, and the answer is in the order of choice, not of offsets.
+	Visibility bool
 }
+
+// ShortestLease stands for a visibility timeout of zero, since a lease of zero means the group's.
+const ShortestLease time.Duration = 1
 
 // Code implements [Coder].
 func (m *Fetch) Code(c *Codec) {
@@ -26,6 +39,9 @@ func (m *Fetch) Code(c *Codec) {
 	String(c, &m.Consumer)
 	Uint(c, &m.Term)
 	Bool(c, &m.Certain)
+	if c.Since(Version2) {
+		Bool(c, &m.Visibility)
+	}
 }
 
 // Wake tells a front end that a group has messages ready in a partition.
@@ -74,6 +90,16 @@ func AppendRun(runs []Run, first Delivery, count int) []Run {
 		return runs
 	}
 	return append(runs, Run{first, count})
+}
+
+// SortRuns sorts runs by offset in place, and joins those that then adjoin.
+func SortRuns(runs []Run) []Run {
+	slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.Offset, b.Offset) })
+	joined := runs[:0]
+	for _, run := range runs {
+		joined = AppendRun(joined, run.Delivery, run.Count)
+	}
+	return joined
 }
 
 // A Lease is the terms on which one fetch got its messages.
@@ -190,6 +216,8 @@ type Settle struct {
 	Reason  string
 	Holds   []Hold
 	Strict  bool // A hold counts only until its lease ends.
+	// Visibility says that the verb changes a visibility timeout. A message that a purge or a seek has passed over then counts as settled.
+	Visibility bool
 }
 
 // Code implements [Coder].
@@ -201,6 +229,9 @@ func (m *Settle) Code(c *Codec) {
 	String(c, &m.Reason)
 	Structs(c, &m.Holds)
 	Bool(c, &m.Strict)
+	if c.Since(Version2) {
+		Bool(c, &m.Visibility)
+	}
 	if c.reading && (m.Verb < Ack || m.Verb > Reject) {
 		c.Fail("unknown verb %d", m.Verb)
 	}

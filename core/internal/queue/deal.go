@@ -16,6 +16,7 @@ type Deal struct {
 	Budget int // Of one reply.
 	Hands  []Hand
 	Facts  []Fact // By offset.
+	Window int    // How far past a key's first message a fetch looks for more of that key. See [Queue.Lookahead].
 }
 
 // A Round is random, and lets a leader know its own deal again.
@@ -28,6 +29,9 @@ func (m *Deal) Code(c *wire.Codec) {
 	wire.Count(c, &m.Budget)
 	wire.Structs(c, &m.Hands)
 	codeFacts(c, &m.Facts)
+	if c.Since(wire.Version2) {
+		wire.Count(c, &m.Window)
+	}
 }
 
 // A Hand is one fetch in a deal.
@@ -36,6 +40,8 @@ type Hand struct {
 	Max      int
 	Lease    time.Duration // Zero means the group's.
 	Consumer string
+	// Visibility makes the lease a visibility timeout. See [wire.Fetch].
+	Visibility bool
 }
 
 // Code implements [wire.Coder].
@@ -44,6 +50,9 @@ func (m *Hand) Code(c *wire.Codec) {
 	wire.Count(c, &m.Max)
 	wire.Int(c, &m.Lease)
 	wire.String(c, &m.Consumer)
+	if c.Since(wire.Version2) {
+		wire.Bool(c, &m.Visibility)
+	}
 }
 
 // Dealt is the outcome of a [Deal].
@@ -51,7 +60,7 @@ type Dealt struct {
 	Round  Round
 	Group  wire.GroupID
 	Hands  []*wire.Leased // Nil for one that got nothing, which changes nothing, and may try again.
-	Passed int            // Messages that were parked, put to wait or dropped.
+	Passed int            // Messages that could not go out, and were parked, put to wait, dropped or made dead letters.
 	Hungry bool           // The facts ran out before the hands were full.
 }
 
@@ -73,11 +82,11 @@ func (q *Queue) deal(cmd *Deal) Dealt {
 		return d.result
 	}
 	d.nextHand()
-	looked := 0
-	for looked < len(cmd.Facts) && d.look(&cmd.Facts[looked]) {
-		looked++
+	if q.atVersion1() {
+		d.shareByOffset()
+	} else {
+		d.share()
 	}
-	d.result.Hungry = looked == len(cmd.Facts) && d.hasHand()
 	for d.hand < len(cmd.Hands) {
 		d.nextHand()
 	}
@@ -92,7 +101,11 @@ func (d *dealer) hasHand() bool {
 func (d *dealer) nextHand() {
 	q := d.queue
 	if d.count > 0 {
-		q.remember(&q.answers, d.Hands[d.hand].Request, d.result.Hands[d.hand])
+		got := d.result.Hands[d.hand]
+		if !d.Hands[d.hand].Visibility {
+			got.Runs = wire.SortRuns(got.Runs)
+		}
+		q.remember(&q.answers, d.Hands[d.hand].Request, got)
 	}
 	d.lease, d.count, d.cost = wire.Lease{}, 0, 0
 	for d.hand++; d.hand < len(d.Hands); d.hand++ {
@@ -130,43 +143,9 @@ func (g *group) locate(f *Fact) (place, item) {
 	return elsewhere, item{}
 }
 
-// look decides what becomes of one message, and reports whether to go on.
-func (d *dealer) look(f *Fact) bool {
-	now := d.queue.now
-	at, it := d.locate(f)
-	switch {
-	case at == elsewhere:
-		return true
-	case f.Foreign || f.expired(now):
-		d.drop(at, f, it)
-		return true
-	case at == atCursor && d.room() <= 0:
-		return false
-	}
-	// A last attempt goes alone if the message may be what kills its consumers.
-	alone := it.suspect && d.config.MaxAttempts > 0 && it.attempt+1 >= d.config.MaxAttempts
-	if d.count > 0 && f.Due <= now && (alone || d.cost+f.Cost > d.Budget) {
-		d.nextHand()
-	}
-	switch turn := d.isTurnOf(f.Offset, it.key); {
-	case f.Due <= now && !d.hasHand():
-		return false
-	case !turn && at != atCursor:
-	case !turn && d.config.Order == ByPartition:
-		return false
-	case !turn:
-		d.park(it.key)
-		d.result.Passed++
-	case f.Due > now:
-		d.delay(at, f, it)
-	default:
-		d.give(at, f, it)
-		d.queue.Marks.ReachIf(alone, mark.LastAttemptAlone)
-		if alone || d.count >= d.Hands[d.hand].Max {
-			d.nextHand()
-		}
-	}
-	return true
+// goesAlone reports whether a message's next attempt is its last, and it may be what kills its consumers.
+func (g *group) goesAlone(it item) bool {
+	return it.suspect && g.config.MaxAttempts > 0 && it.attempt+1 >= g.config.MaxAttempts
 }
 
 // isTurnOf reports whether all earlier messages of a key are settled, or in the hand being filled.
@@ -249,5 +228,6 @@ func (d *dealer) give(at place, f *Fact, it item) {
 		return
 	}
 	it.phase, it.lease, it.attempt, it.due = leased, d.lease.ID, it.attempt+1, q.now.Add(d.lease.For)
+	it.visibility = hand.Visibility && !q.atVersion1()
 	d.lift(at, f.Offset, it)
 }

@@ -25,6 +25,7 @@ type progress struct {
 	start, cursor wire.Offset
 	fence         wire.LeaseID // Leases up to this one are from before the last seek.
 	settled       uint64
+	turn          turn
 
 	open    btree.Map[wire.Offset, item]
 	lanes   btree.Map[KeyHash, *lane]
@@ -34,7 +35,8 @@ type progress struct {
 
 	// The rest follows from the above.
 	parking        btree.Map[KeyHash, offsets]     // What the lanes have parked, in a form that a snapshot can share.
-	ready          btree.Map[wire.Offset, KeyHash] // Open items without a key that may go out, and heads of such lanes.
+	ready          btree.Map[wire.Offset, KeyHash] // What may go out, and has no attempt yet. See [listing].
+	returned       *btree.BTreeG[timer]            // What may go out again.
 	timers         *btree.BTreeG[timer]            // The open items that are leased or waiting.
 	opened, parked int                             // Messages.
 	tally
@@ -63,24 +65,27 @@ const (
 	waiting              // Nacked or delayed, until due.
 	lapsed               // Ready, since its lease ran out.
 	rested               // Ready, for any other reason.
+	spent                // Its last visibility timeout has run out. The next fetch makes it a dead letter.
 )
 
 func (p phase) timed() bool { return p <= waiting }
 
 // held reports whether the last consumer has yet to say anything of the message.
-func (p phase) held() bool { return p == leased || p == lapsed }
+func (p phase) held() bool { return p == leased || p == lapsed || p == spent }
 
 // An item is an open message.
 type item struct {
 	key     KeyHash
 	lease   wire.LeaseID // Whose receipt counts; zero if none does.
-	due     wire.Stamp
+	due     wire.Stamp   // When its lease or wait ends. For one that is ready, its place among the returned.
 	attempt wire.Attempt // How many count so far.
 	// more makes the item stand for that many further messages, so that a large
 	// batch with one delay costs one item. Only those with no key and no attempt have it.
 	more    uint32
 	phase   phase
 	suspect bool // A lease on it has run out, so it may be what kills its consumers.
+	// visibility says that its newest lease is a visibility timeout.
+	visibility bool
 }
 
 func (it item) count() int { return int(it.more) + 1 }
@@ -107,7 +112,7 @@ func newTimers() *btree.BTreeG[timer] {
 func (g *group) reset(start wire.Offset) {
 	q := g.queue
 	start = min(max(start, q.first), q.next)
-	g.progress = progress{start: start, cursor: start, fence: q.lastLease, timers: newTimers()}
+	g.progress = progress{start: start, cursor: start, fence: q.lastLease, timers: newTimers(), returned: newTimers()}
 }
 
 // set puts an item among the open ones, or changes it. A new one goes to the end of its lane's.
@@ -127,7 +132,7 @@ func (g *group) set(offset wire.Offset, it item) {
 	case it.phase.timed():
 		g.timers.Load(timer{it.due, offset})
 	case l == nil:
-		g.ready.Set(offset, noKey)
+		g.enlist(g.listingOf(offset, it), noKey)
 	}
 	g.review(it.key, l)
 }
@@ -151,7 +156,7 @@ func (g *group) unlist(offset wire.Offset, it item, l *lane) {
 	case it.phase.timed():
 		g.dropTimer(timer{it.due, offset})
 	case l == nil:
-		g.ready.Delete(offset)
+		g.delist(g.listingOf(offset, it))
 	}
 	if it.phase != leased {
 		return

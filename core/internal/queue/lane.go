@@ -36,8 +36,8 @@ type lane struct {
 	parked  offsets
 	parking bool // It is in the group's.
 	tally
-	stuck  int         // Its share of the group's.
-	listed wire.Offset // Its entry among the group's ready ones, or zero.
+	stuck  int     // Its share of the group's.
+	listed listing // Zero unless it may go to a consumer.
 }
 
 // lane returns a key's lane, which it makes if need be. Without a key there is none.
@@ -64,7 +64,7 @@ func (g *group) review(key KeyHash, l *lane) {
 		g.parking.Delete(key)
 	}
 	l.parking = l.parked.count > 0
-	var head wire.Offset
+	var head listing
 	g.stuck, l.stuck = g.stuck-l.stuck, 0
 	switch {
 	case len(l.open) > 0 && l.waiting > 0 && g.waits(l.open[0]):
@@ -72,19 +72,19 @@ func (g *group) review(key KeyHash, l *lane) {
 		g.stuck += l.stuck
 	case l.leased > 0:
 	case len(l.open) > 0:
-		head = l.open[0]
+		it, _ := g.open.Get(l.open[0])
+		head = g.listingOf(l.open[0], it)
 	case l.parked.count > 0:
-		head = l.parked.first
+		head.offset = l.parked.first
 	default:
 		g.lanes.Delete(key)
 	}
 	if head == l.listed {
 		return
 	}
-	g.ready.Delete(l.listed)
-	if l.listed = head; head != 0 {
-		g.ready.Set(head, key)
-	}
+	g.delist(l.listed)
+	l.listed = head
+	g.enlist(head, key)
 }
 
 func (g *group) waits(offset wire.Offset) bool {

@@ -50,7 +50,7 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 		}
 	})
 	for _, what := range []string{
-		"version 1", "version 2", "parked", "alone", "dead", "stale deal", "held full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
+		"version 1", "version 2", "parked", "alone", "spent", "contested", "dead", "stale deal", "held full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
 	} {
 		if seen[what] == 0 {
 			t.Errorf("no run had the case %q: %v", what, seen)
@@ -117,23 +117,72 @@ func (m *model) wait(t *rapid.T) {
 }
 
 func (m *model) newHand(t *rapid.T) Hand {
-	return Hand{Request: m.newRequest(), Max: oneOf(t, 3, 1, 10), Lease: oneOf(t, 0, 0, 10*time.Second)}
+	return Hand{Request: m.newRequest(), Max: oneOf(t, 3, 1, 10), Lease: oneOf(t, 0, 0, 10*time.Second), Visibility: oneOf(t, false, false, true)}
 }
 
-// fetchOne must get the best that there is, or with a small look or budget the start of it.
+// fetchOne must get something if there is any. With a full look and budget, it must get the best that there is.
 func (m *model) fetchOne(t *rapid.T) {
 	ref, hand, most := oneOf(t, m.refs...), m.newHand(t), oneOf(t, 1000, 1, 4)
-	want := ref.best(hand.Max, m.clock)
 	leased, full := m.fetch(ref.ID, most, hand)
-	got := deliveriesOf(leased)
+	m.followSpent(ref)
+	got, lowest := deliveriesOf(leased), ref.lowest(hand.Max, m.clock)
 	roomy := most == 1000 && m.build == machine.DefaultLimits()
-	if full == wire.HeldFull {
+	switch {
+	case full == wire.HeldFull:
 		m.seen["held full"]++
-	} else if len(got) > len(want) || !slices.Equal(got, want[:len(got)]) || len(got) < len(want) && (roomy || len(got) == 0) {
-		t.Fatalf("group %d got %v, and should have got %v", ref.ID, got, want)
+	case len(got) == 0 && len(lowest) > 0, roomy && m.atVersion1() && !slices.Equal(got, lowest):
+		t.Fatalf("group %d got %v, and could have got %v", ref.ID, got, lowest)
+	case roomy && !m.atVersion1():
+		m.checkShare(t, ref, hand, got)
 	}
-	if m.take(t, ref, hand, leased); leased != nil && !reflect.DeepEqual(m.Answer(hand.Request), leased) {
+	if !roomy {
+		ref.waited = nil
+	}
+	m.take(t, ref, hand, leased)
+	if leased != nil && !reflect.DeepEqual(m.Answer(hand.Request), leased) {
 		t.Fatalf("a retry would get %+v, not %+v", m.Answer(hand.Request), leased)
+	}
+}
+
+// checkShare requires that a fetch is as full as it can be, locks no more keys than it must, and starves no kind of message.
+func (m *model) checkShare(t *rapid.T, ref *reference, hand Hand, got []wire.Delivery) {
+	taken := map[*slot]bool{}
+	for _, d := range got {
+		taken[ref.slots[d.Offset-1]] = true
+	}
+	cutShort := slices.ContainsFunc(ref.slots, ref.goesAlone) // Such a message may end a fetch early.
+	unfinished := map[string]bool{} // The keys of which it got some, and could have got more.
+	for _, s := range ref.slots {
+		if taken[s] || cutShort || !ref.mayJoin(s, taken, m.clock) {
+			continue
+		}
+		if len(got) < hand.Max {
+			t.Fatalf("group %d got %v, and had room for offset %d", ref.ID, got, s.offset)
+		}
+		if !ref.AtMostOnce && !ref.mayJoin(s, nil, m.clock) {
+			unfinished[s.Key] = true
+		}
+	}
+	if ref.Order == ByKey && len(unfinished) > 1 {
+		t.Fatalf("group %d got %v, and could have locked fewer keys", ref.ID, got)
+	}
+	waiting := ref.passedOver(taken, m.clock)
+	for _, s := range waiting {
+		m.seen["contested"]++
+		if slices.Contains(ref.waited, s) {
+			t.Fatalf("group %d got %v, and has passed over the kind of offset %d twice", ref.ID, got, s.offset)
+		}
+	}
+	ref.waited = waiting
+}
+
+// followSpent takes over which of the spent messages have become dead letters, since a fetch need not come to them all.
+func (m *model) followSpent(ref *reference) {
+	for _, s := range ref.slots {
+		if _, open := m.group(ref.ID).open.Get(s.offset); s.spent && !s.settled && !open {
+			m.seen["spent"]++
+			ref.kill(s)
+		}
 	}
 }
 
@@ -149,8 +198,11 @@ func (m *model) applyDeal(t *rapid.T) {
 		m.seen["stale deal"]++
 	}
 	if deal := m.stale; deal != nil {
-		for i, leased := range m.step(deal)[0].(Dealt).Hands {
-			m.take(t, m.refs[deal.Group-1], deal.Hands[i], leased)
+		ref, outcome := m.refs[deal.Group-1], m.step(deal)[0].(Dealt)
+		m.followSpent(ref)
+		ref.waited = nil
+		for i, leased := range outcome.Hands {
+			m.take(t, ref, deal.Hands[i], leased)
 		}
 	}
 	m.stale = nil
@@ -167,7 +219,7 @@ func (m *model) take(t *rapid.T, ref *reference, hand Hand, leased *wire.Leased)
 			!ref.AtMostOnce && leased.Lease.For != cmp.Or(hand.Lease, ref.Lease) {
 			t.Fatalf("group %d must not have got %+v in %+v: %+v", ref.ID, d, leased, s)
 		}
-		ref.deliver(s, leased.Lease, m.clock)
+		ref.deliver(s, leased.Lease, hand.Visibility && !m.atVersion1(), m.clock)
 		taken[s], m.receipts = true, append(m.receipts, receipt{ref: ref, Hold: wire.Hold{Offset: d.Offset, Lease: leased.Lease.ID}})
 	}
 }
@@ -206,6 +258,9 @@ func (m *model) settle(t *rapid.T) {
 	r, verb := m.pickReceipt(t), oneOf(t, wire.Nack, wire.Ack, wire.Ack, wire.Extend, wire.Release, wire.Reject)
 	cmd := &wire.Settle{
 		Request: m.newRequest(), Group: r.ref.ID, Verb: verb, For: oneOf(t, wire.GroupDefault, 0, 5*time.Second), Reason: oneOf(t, "", "why"), Holds: []wire.Hold{r.Hold},
+	}
+	if verb == wire.Extend && r.ref.slots[r.Offset-1].visibility && oneOf(t, false, true) {
+		cmd.For = wire.ShortestLease
 	}
 	result := m.ask(cmd)
 	m.judge(t, r, verb, cmd.For, result.(*wire.Settled).Verdicts[0])

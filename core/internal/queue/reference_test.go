@@ -13,6 +13,7 @@ type reference struct {
 	topicTTL time.Duration
 	slots    []*slot // By offset, from 1.
 	dead     []wire.Delivery
+	waited   []*slot // Those of a kind that the last fetch has passed over.
 }
 
 type slot struct {
@@ -27,6 +28,9 @@ type slot struct {
 	leasedTo  wire.Stamp   // Zero if it is not leased.
 	waitsTo   wire.Stamp
 	hasLapsed bool
+
+	visibility bool // Its newest lease is a visibility timeout.
+	spent      bool // Its last one has ended.
 }
 
 func (r *reference) laneOf(s *slot) string {
@@ -56,21 +60,58 @@ func (r *reference) kill(s *slot) {
 }
 
 func (r *reference) pass(now wire.Stamp) {
+	for s := r.firstToLapse(now); s != nil; s = r.firstToLapse(now) {
+		r.lapse(s)
+	}
 	for _, s := range r.slots {
-		if s.leasedTo != 0 && s.leasedTo <= now {
-			if s.leasedTo, s.hasLapsed = 0, true; r.isLast(s, s.attempt) {
-				r.kill(s)
-			}
-		}
-		if r.topicTTL > 0 && s.stamp.Add(r.topicTTL) <= now && s.leasedTo == 0 {
+		switch {
+		case r.topicTTL == 0 || s.stamp.Add(r.topicTTL) > now || s.leasedTo != 0 || s.settled:
+		case s.spent:
+			r.kill(s)
+		default:
 			s.settled = true
 		}
 	}
 }
 
+func (r *reference) firstToLapse(now wire.Stamp) (first *slot) {
+	for _, s := range r.slots {
+		if s.leasedTo != 0 && s.leasedTo <= now && (first == nil || s.leasedTo < first.leasedTo) {
+			first = s
+		}
+	}
+	return first
+}
+
+func (r *reference) lapse(s *slot) {
+	for _, later := range r.slots[s.offset:] {
+		if s.visibility && r.together(s, later) && later.lease == s.lease && later.leasedTo > s.leasedTo {
+			later.lease, later.leasedTo, later.attempt = 0, 0, later.attempt-1
+		}
+	}
+	s.leasedTo, s.hasLapsed, s.spent = 0, true, r.isLast(s, s.attempt)
+	if s.spent && !s.visibility {
+		r.kill(s)
+	}
+}
+
+// passedOver returns the messages that a fetch could have begun with, if it got only the other kind: new or returned.
+func (r *reference) passedOver(taken map[*slot]bool, now wire.Stamp) (waiting []*slot) {
+	served := map[bool]bool{}
+	for s := range taken {
+		served[s.attempt > 0] = true
+	}
+	for _, s := range r.slots {
+		if r.mayJoin(s, nil, now) && !served[s.attempt > 0] {
+			waiting = append(waiting, s)
+		}
+	}
+	return waiting
+}
+
 // mayJoin reports whether a message may be added to what a fetch has got so far.
 func (r *reference) mayJoin(s *slot, hand map[*slot]bool, now wire.Stamp) bool {
-	if r.Paused || s.settled || s.leasedTo != 0 || s.waitsTo > now || s.stamp.Add(s.Delay) > now || r.void(s, now) {
+	if r.Paused || s.settled || s.spent || s.leasedTo != 0 || s.waitsTo > now || s.stamp.Add(s.Delay) > now || r.void(s, now) {
 		return false
 	}
 	for _, other := range r.slots {
@@ -84,8 +125,8 @@ func (r *reference) mayJoin(s *slot, hand map[*slot]bool, now wire.Stamp) bool {
 
 func (r *reference) goesAlone(s *slot) bool { return s.hasLapsed && r.isLast(s, s.attempt+1) }
 
-// best returns all that a fetch could get now.
-func (r *reference) best(most int, now wire.Stamp) (got []wire.Delivery) {
+// lowest returns what a fetch could get now, lowest offset first, as version 1 gives it.
+func (r *reference) lowest(most int, now wire.Stamp) (got []wire.Delivery) {
 	hand := map[*slot]bool{}
 	for _, s := range r.slots {
 		if !r.mayJoin(s, hand, now) {
@@ -101,8 +142,9 @@ func (r *reference) best(most int, now wire.Stamp) (got []wire.Delivery) {
 	return got
 }
 
-func (r *reference) deliver(s *slot, lease wire.Lease, now wire.Stamp) {
+func (r *reference) deliver(s *slot, lease wire.Lease, visibility bool, now wire.Stamp) {
 	s.attempt++
+	s.visibility = visibility
 	if s.lease, s.returned, s.settled = lease.ID, false, r.AtMostOnce; !s.settled {
 		s.leasedTo = now.Add(lease.For)
 	}
@@ -117,21 +159,27 @@ func (r *reference) verdict(s *slot, lease wire.LeaseID, verb wire.Verb, now wir
 	}
 	for _, earlier := range r.slots[:s.offset-1] {
 		if verb == wire.Extend && s.leasedTo == 0 && r.together(s, earlier) && !earlier.settled && !r.void(earlier, now) {
-			if earlier.lease != lease {
+			if earlier.lease != lease || s.visibility && earlier.leasedTo == 0 {
 				return wire.LeaseLost
 			}
-			break
+			if !s.visibility {
+				break
+			}
 		}
 	}
 	return wire.OK
 }
 
 func (r *reference) settle(s *slot, verb wire.Verb, d time.Duration, now wire.Stamp) {
+	s.spent = false
 	switch {
 	case verb == wire.Ack:
 		s.settled, s.leasedTo = true, 0
 	case verb == wire.Reject:
 		r.kill(s)
+	case verb == wire.Extend && d == wire.ShortestLease:
+		s.leasedTo = now
+		r.lapse(s)
 	case verb == wire.Extend && d > 0:
 		s.leasedTo = now.Add(d)
 	case verb == wire.Extend:
@@ -144,7 +192,7 @@ func (r *reference) settle(s *slot, verb wire.Verb, d time.Duration, now wire.St
 func (r *reference) giveBack(s *slot, verb wire.Verb, d time.Duration, now wire.Stamp) {
 	for _, later := range r.slots[s.offset:] {
 		if r.together(s, later) && later.lease == s.lease && !later.returned && !later.settled {
-			later.lease, later.leasedTo, later.attempt = 0, 0, later.attempt-1
+			later.lease, later.leasedTo, later.attempt, later.spent = 0, 0, later.attempt-1, false
 		}
 	}
 	switch s.returned, s.leasedTo = true, 0; {

@@ -190,10 +190,12 @@ func (q *Queue) shed() {
 
 // dropExpired settles what the partition's first offset has passed, except what is leased.
 func (g *group) dropExpired() {
-	first, before := g.queue.first, g.settled
+	first := g.queue.first
 	if g.floor() >= first {
 		return
 	}
+	g.deadLetterSpentBefore(first)
+	before := g.settled
 	g.split(first)
 	var doomed []wire.Offset
 	g.open.Scan(func(offset wire.Offset, it item) bool {

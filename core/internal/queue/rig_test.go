@@ -115,13 +115,17 @@ func (r *rig) age(oldest wire.Offset, known time.Duration) time.Duration {
 	return max(known, time.Duration(r.clock-stored.Stamp))
 }
 
-// plan reads up to most candidates for some hands. It returns nil if there are none.
+// plan reads the candidates for some hands as a leader would, as if they wanted most in all. It returns nil if there are none.
 func (r *rig) plan(group wire.GroupID, most int, hands ...Hand) (*Deal, wire.Cause) {
-	runs, full := r.Candidates(group, most)
-	if len(runs) == 0 {
+	if available, full := r.Available(group); !available {
 		return nil, full
 	}
-	return &Deal{Group: group, Budget: r.build.ReplyBytes, Hands: hands, Facts: r.Facts(group, r.read(runs))}, 0
+	runs := wire.SortRuns(slices.Concat(r.Candidates(group, []int{most})...))
+	deal := &Deal{Group: group, Budget: r.build.ReplyBytes, Hands: hands, Facts: r.Facts(group, r.read(runs))}
+	for more := r.Lookahead(deal); more.Count > 0; more = r.Lookahead(deal) {
+		deal.Facts = append(deal.Facts, r.Facts(group, r.read([]wire.Run{more}))...)
+	}
+	return deal, 0
 }
 
 // fetch deals round after round, until the hand has something or there are no candidates.

@@ -75,6 +75,7 @@ func (c command) run() string {
 	case verb > 0:
 		return describe(c.ask(&wire.Settle{
 			Request: c.newRequest(), Group: 1, Verb: wire.Verb(verb), For: c.duration("for", wire.GroupDefault), Reason: c.text("reason"), Holds: []wire.Hold{hold},
+			Strict: c.HasArg("strict"), Visibility: c.HasArg("sqs"),
 		}))
 	case c.Cmd == "forward":
 		return describe(c.ask(&wire.Forward{Request: c.newRequest(), Group: 1, Hold: hold, Parcels: []wire.Parcel{{To: 7, Record: wire.RawRecord("r")}}}))
@@ -175,7 +176,8 @@ func (c command) sendBatches() string {
 }
 
 func (c command) fetchOnce() string {
-	leased, full := c.fetch(1, 1000, Hand{Request: c.newRequest(), Max: c.number("max", 10), Consumer: c.text("as")})
+	hand := Hand{Request: c.newRequest(), Max: c.number("max", 10), Lease: c.duration("for", 0), Consumer: c.text("as"), Visibility: c.HasArg("sqs")}
+	leased, full := c.fetch(1, hand.Max, hand)
 	if full != 0 {
 		return "refused: " + causes[full]
 	} else if leased == nil {

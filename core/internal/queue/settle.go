@@ -53,7 +53,10 @@ func (g *group) settle(cmd *wire.Settle, hold wire.Hold) wire.Verdict {
 	if verdict == wire.OK && cmd.Strict && (it.phase != leased || it.due <= g.queue.now) {
 		return wire.LeaseLost
 	}
-	g.queue.Marks.ReachIf(verdict == wire.OK && it.phase == lapsed, mark.LateSettle)
+	if cmd.Visibility && hold.Offset < g.start && !g.queue.atVersion1() {
+		return wire.AlreadySettled
+	}
+	g.queue.Marks.ReachIf(verdict == wire.OK && (it.phase == lapsed || it.phase == spent), mark.LateSettle)
 	switch {
 	case verdict != wire.OK:
 	case cmd.Verb == wire.Ack:
@@ -78,11 +81,16 @@ func (g *group) prolong(offset wire.Offset, it item, lease time.Duration) wire.V
 	if !it.phase.held() {
 		return wire.LeaseLost
 	}
-	if l, found := g.lanes.Get(it.key); found && it.phase == lapsed {
-		if head, _ := g.open.Get(l.open[0]); head.lease != it.lease {
+	if l, found := g.lanes.Get(it.key); found && it.phase != leased {
+		if head, _ := g.open.Get(l.open[0]); head.lease != it.lease || it.visibility && g.earlierIsBack(offset, it) {
 			g.queue.Marks.Reach(mark.KeyMovedOn)
 			return wire.LeaseLost
 		}
+	}
+	if it.visibility && lease == wire.ShortestLease { // At once, so that the next command of the same entry finds it visible.
+		it.due = g.queue.now
+		g.endVisibility(offset, it)
+		return wire.OK
 	}
 	if lease <= 0 {
 		lease = g.config.Lease
@@ -118,17 +126,24 @@ func (g *group) exhausted(it item) bool {
 
 // sendBackAfter returns the later messages of a key that the same fetch holds, at no cost to their attempts.
 func (g *group) sendBackAfter(offset wire.Offset, returned item) {
+	g.sendBackIf(offset, returned, func(later item) bool { return later.phase.held() })
+}
+
+// sendBackIf is [group.sendBackAfter] for only some of those messages. It reports whether there were any.
+func (g *group) sendBackIf(offset wire.Offset, returned item, goes func(later item) bool) (sent bool) {
 	l, found := g.lanes.Get(returned.key)
 	if !found {
-		return
+		return false
 	}
 	i, _ := slices.BinarySearch(l.open, offset)
 	for _, later := range slices.Clone(l.open[i+1:]) {
-		if it, _ := g.open.Get(later); it.lease == returned.lease && it.phase.held() {
+		if it, _ := g.open.Get(later); it.lease == returned.lease && goes(it) {
 			it.lease, it.attempt = 0, it.attempt-1
 			g.putBack(later, it, rested, 0)
+			sent = true
 		}
 	}
+	return sent
 }
 
 // putBack ends a lease. If the topic's TTL has passed over the message meanwhile, that drops it.
@@ -141,6 +156,9 @@ func (g *group) putBack(offset wire.Offset, it item, to phase, due wire.Stamp) {
 	}
 	if h, held := g.holders.Get(it.lease); held && it.attempt == 1 && h.since != 0 && g.firsts.Len() < maxFirsts {
 		g.firsts.Set(offset, h.since)
+	}
+	if (to == lapsed || to == rested) && g.hasReturned(it) {
+		due = min(it.due, g.queue.now) // It queues behind those that came back earlier, and behind the spent ones, which have no time.
 	}
 	it.phase, it.due = to, due
 	g.set(offset, it)
@@ -164,6 +182,8 @@ func (g *group) expire() {
 		switch it, _ := g.open.Get(first.offset); {
 		case it.phase == waiting:
 			g.putBack(first.offset, it, rested, 0)
+		case it.visibility:
+			g.endVisibility(first.offset, it)
 		case g.exhausted(it):
 			g.deadLetter(first.offset, it, lapseReason)
 		default:

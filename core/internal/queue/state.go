@@ -73,7 +73,7 @@ func (q *Queue) code(c *wire.Codec) {
 	q.outbox.code(c)
 	wire.List(c, &q.groups, func(c *wire.Codec, g **group) {
 		if c.Reading() {
-			*g = &group{queue: q, progress: progress{timers: newTimers()}}
+			*g = &group{queue: q, progress: progress{timers: newTimers(), returned: newTimers()}}
 		}
 		(*g).code(c)
 	})
@@ -104,6 +104,9 @@ func (g *group) code(c *wire.Codec) {
 	wire.Uint(c, &g.cursor)
 	wire.Uint(c, &g.fence)
 	wire.Uint(c, &g.settled)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &g.turn)
+	}
 	codeMap(c, &g.reasons, wire.String, func(offset wire.Offset, reason string) { g.reasons.Set(offset, reason) })
 	codeMap(c, &g.firsts, wire.Int, func(offset wire.Offset, stamp wire.Stamp) { g.firsts.Set(offset, stamp) })
 	codeMap(c, &g.holders, func(c *wire.Codec, h **holder) {
@@ -144,6 +147,9 @@ func itemCoder() func(*wire.Codec, *item) {
 		wire.Uint(c, &it.more)
 		wire.Uint(c, &it.phase)
 		wire.Bool(c, &it.suspect)
+		if c.Since(wire.Version2) {
+			wire.Bool(c, &it.visibility)
+		}
 		it.due, it.lease = last.due+later, last.lease+wire.LeaseID(newer)
 		last = *it
 	}

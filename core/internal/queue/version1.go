@@ -2,7 +2,7 @@ package queue
 
 import "github.com/detq/detq/internal/wire"
 
-// This file has all that a queue of version 1 decides otherwise than a later one. Such a queue may
+// This file and version1_deal.go have all that a queue of version 1 decides otherwise than a later one. Such a queue may
 // have replicas of release 95f6df8, which must reach the same state from the same entries. So these
 // rules are frozen, defects included.
 
@@ -34,5 +34,8 @@ func (q *Queue) leaveVersion1() {
 	// Version 1 promised to keep these messages, so the upgrade itself must drop none of them.
 	if len(q.groups) == 0 {
 		q.ttlFrom = q.now
+	}
+	for _, g := range q.groups {
+		g.listReturned()
 	}
 }

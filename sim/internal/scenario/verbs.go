@@ -65,11 +65,11 @@ var usages = map[Class][]string{
 	Operation: {
 		"publish" + record + " id=no tries=COUNT reply=lost" + sent,
 		"send" + record + " via=NODE",
-		"fetch" + inGroup + " max=COUNT wait=DURATION lease=DURATION id=TEXT tries=COUNT" + sent,
+		"fetch" + inGroup + " max=COUNT wait=DURATION lease=DURATION id=TEXT visibility=yes tries=COUNT" + sent,
 		"consume COUNT" + inGroup + " via=NODE",
 		"ack" + settles,
 		"nack" + settles + " delay=DURATION",
-		"extend" + settles,
+		"extend" + settles + " lease=DURATION",
 		"release" + settles,
 		"reject" + settles,
 		"crowd COUNT topic=TOPIC close=yes via=NODE",
