@@ -267,6 +267,9 @@ func weight(cmd queue.Command) (size int) {
 	switch cmd := cmd.(type) {
 	case *wire.Publish:
 		size = len(cmd.Records)
+		for _, alias := range cmd.Aliases {
+			size += len(alias)
+		}
 	case *wire.Ship:
 		size = len(cmd.Records)
 	case *wire.Settle:

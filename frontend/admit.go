@@ -55,6 +55,9 @@ func cost(request api.Request) int {
 		for i := range r.Records {
 			size += messageBytes + api.RecordBytes(&r.Records[i])
 		}
+		for _, alias := range r.Aliases {
+			size += len(alias)
+		}
 	case *api.Settle:
 		size += receiptBytes * len(r.Receipts)
 	case *api.Forward:

@@ -30,6 +30,7 @@ type producer struct {
 type batch struct {
 	requests []request
 	records  wire.Records
+	aliases  []string // Up to the last record that has one.
 	sequence wire.Sequence
 	over     bool
 }
@@ -39,13 +40,18 @@ func (b *batch) takes(r request, fullBytes int) bool {
 		len(b.records) < fullBytes && r.deadline.Sub(b.requests[0].deadline) <= batchSpan
 }
 
-func (p *producer) add(r request, record wire.RawRecord) {
+func (p *producer) add(r request, record wire.RawRecord, alias string) {
 	n := len(p.queued)
 	if n == 0 || !p.queued[n-1].takes(r, p.f.limits.BatchBytes) {
 		p.queued = append(p.queued, &batch{requests: make([]request, 0, p.usual.count), records: make(wire.Records, 0, p.usual.bytes)})
 	}
 	b := p.queued[len(p.queued)-1]
-	if b.requests, b.records = append(b.requests, r), b.records.Append(record); p.maySend() {
+	if alias != "" {
+		b.aliases = append(b.aliases, make([]string, len(b.requests)-len(b.aliases))...)
+		b.aliases = append(b.aliases, alias)
+	}
+	b.requests, b.records = append(b.requests, r), b.records.Append(record)
+	if p.maySend() {
 		p.f.unsent.Add(p)
 	}
 }
@@ -86,7 +92,7 @@ func (p *producer) send() {
 				// The floor is read at each send: giving up on a batch must unblock those after it.
 				return &wire.Publish{
 					Producer: f.producer, Sequence: b.sequence, Floor: p.floor(),
-					Count: len(b.requests), Records: b.records,
+					Count: len(b.requests), Records: b.records, Aliases: b.aliases,
 				}
 			},
 			done: func(result wire.Result, err *api.Error) { p.landed(b, result, err) },
@@ -113,7 +119,7 @@ func (p *producer) landed(b *batch, result wire.Result, err *api.Error) {
 		if i := fate.Position; fate.Cause != 0 {
 			p.f.finish(b.requests[i], refusals[fate.Cause])
 		} else {
-			responses[i] = api.Published{Topic: topic.Name, Partition: p.partition, Offset: fate.Offset, Duplicate: !stored}
+			responses[i] = api.Published{Topic: topic.Name, Partition: p.partition, Offset: fate.Offset, Duplicate: !stored, ByAlias: fate.ByAlias}
 			p.f.confirmed(b.requests[i], 1)
 			p.f.finish(b.requests[i], &responses[i])
 		}

@@ -111,7 +111,7 @@ func (f *Frontend) enqueue(r request, req *api.Publish, topic *catalog.Topic) {
 		o.producers[p] = &producer{f: f, outlet: o, partition: p}
 	}
 	f.scratch = f.crypt.vault.Append(f.scratch[:0], &req.Record)
-	o.producers[p].add(r, f.scratch)
+	o.producers[p].add(r, f.scratch, f.crypt.vault.IDTag(req.Alias))
 }
 
 func (f *Frontend) choosePartition(o *outlet, req *api.Publish) (wire.Partition, *api.Error) {

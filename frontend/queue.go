@@ -64,6 +64,10 @@ func (f *Frontend) bundle(r request, req *api.Bundle) {
 				f.finish(r, response)
 			}
 		}
-		f.publish(part, &api.Publish{Topic: req.Topic, Record: record})
+		publish := &api.Publish{Topic: req.Topic, Record: record}
+		if i < len(req.Aliases) {
+			publish.Alias = req.Aliases[i]
+		}
+		f.publish(part, publish)
 	}
 }

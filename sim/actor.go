@@ -142,7 +142,7 @@ func (p *plan) messageOf(s *step, name string) *api.Publish {
 	}
 	req := &api.Publish{Topic: p.topicOf(&s.Line), Record: wire.Record{Key: s.Text("key"), Delay: s.Duration("delay", 0), TTL: s.Duration("ttl", 0), Body: body}}
 	if s.Verb == "publish" && !s.Has("id") {
-		req.ID = name
+		req.ID, req.Alias = name, s.Text("alias")
 	}
 	if s.Has("partition") {
 		req.Partition = new(s.Int("partition", 0))

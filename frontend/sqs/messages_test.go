@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/detq/detq/client"
+	"github.com/detq/detq/server"
 )
 
 // The SDK checks the digest of each body by itself.
@@ -189,6 +190,25 @@ func TestFIFODeduplication(t *testing.T) {
 	r.send(q, "other", "d")
 	got = r.expect(q, "d d")[1]
 	same(r, got.Attributes["MessageGroupId"]+" "+got.Attributes["MessageDeduplicationId"], "other d")
+}
+
+func TestAnIDKeepsTheScopeThatItWasSentIn(t *testing.T) {
+	t.Parallel()
+	for name, cfg := range map[string]server.Config{"plain": {}, "encrypted": {EncryptionKeyFile: writeKeyFile(t)}} {
+		t.Run(name, func(t *testing.T) {
+			r := startWith(t, cfg)
+			q := r.create("jobs.fifo")
+			first := r.send(q, "g", "d")
+			r.check(r.set(q, "DeduplicationScope", "messageGroup"))
+			same(r, r.send(q, "g", "d").MessageId, first.MessageId)
+			same(r, r.send(q, "other", "d").MessageId, first.MessageId)
+			second := r.send(q, "g", "e")
+			r.check(r.set(q, "DeduplicationScope", "queue"))
+			same(r, r.send(q, "g", "e").MessageId, second.MessageId)
+			r.send(q, "other", "e")
+			r.expect(q, "d e e")
+		})
+	}
 }
 
 func TestFIFOReceiveAttemptGetsItsFirstAnswer(t *testing.T) {

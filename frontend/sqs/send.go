@@ -104,7 +104,9 @@ func (c *call) send(q queue, entries []entry) ([]outcome, *failure) {
 	for i := range entries {
 		o := &outcomes[i]
 		if o.err = q.checkEntry(&entries[i]); o.err == nil {
-			bundle.Records, sending = append(bundle.Records, c.recordOf(q, &entries[i], &o.sent)), append(sending, o)
+			record, alias := c.recordOf(q, &entries[i], &o.sent)
+			bundle.Records, bundle.Aliases = append(bundle.Records, record), append(bundle.Aliases, alias)
+			sending = append(sending, o)
 		}
 	}
 	if len(sending) == 0 {
@@ -116,9 +118,15 @@ func (c *call) send(q queue, entries []entry) ([]outcome, *failure) {
 	}
 	for i, o := range sending {
 		var stored *api.Published
-		if stored, o.err = expect[*api.Published](got.Results[i]); o.err == nil && q.fifo() {
-			o.MessageID, o.SequenceNumber = derivedID(q.Name, stored.Partition, stored.Offset, bundle.Records[i].ID), sequenceNumber(stored.Offset)
+		stored, o.err = expect[*api.Published](got.Results[i])
+		if o.err != nil || !q.fifo() {
+			continue
 		}
+		id := bundle.Records[i].ID
+		if stored.ByAlias {
+			id = bundle.Aliases[i]
+		}
+		o.MessageID, o.SequenceNumber = derivedID(q.Name, stored.Partition, stored.Offset, id), sequenceNumber(stored.Offset)
 	}
 	return outcomes, nil
 }
@@ -184,8 +192,10 @@ func traceOf(r *http.Request) string {
 }
 
 // recordOf also fills in what is known of the answer before the message is stored.
-func (c *call) recordOf(q queue, e *entry, s *sent) wire.Record {
-	r := wire.Record{Key: *cmp.Or(e.MessageGroupID, new("")), Headers: e.MessageAttributes.headers(), Body: []byte(e.MessageBody)}
+// The alias is the id that the message would have in the other DeduplicationScope. So a
+// message that was sent before a change of the scope still has its duplicates recognised.
+func (c *call) recordOf(q queue, e *entry, s *sent) (r wire.Record, alias string) {
+	r = wire.Record{Key: *cmp.Or(e.MessageGroupID, new("")), Headers: e.MessageAttributes.headers(), Body: []byte(e.MessageBody)}
 	*s = sent{MD5OfMessageBody: md5Of(r.Body), MD5OfMessageAttributes: e.MessageAttributes.digest(), MD5OfMessageSystemAttributes: e.MessageSystemAttributes.digest()}
 	if trace := cmp.Or(string(e.MessageSystemAttributes[traceAttribute].StringValue), c.trace); trace != "" {
 		r.Headers = append(r.Headers, wire.Header{Name: traceHeader, Value: trace})
@@ -195,13 +205,14 @@ func (c *call) recordOf(q queue, e *entry, s *sent) wire.Record {
 		if r.ID = *cmp.Or(e.MessageDeduplicationID, new("")); r.ID == "" {
 			r.ID = hexSum(r.Body)
 		}
+		alias = r.Key + " " + r.ID // Neither can have a space.
 		if q.attribute("DeduplicationScope") == "messageGroup" {
-			r.ID = r.Key + " " + r.ID // Neither can have a space.
+			r.ID, alias = alias, r.ID
 		}
 	} else {
 		s.MessageID, delay = newUUID(), *cmp.Or(e.DelaySeconds, &delay)
 		r.Headers = append(r.Headers, wire.Header{Name: idHeader, Value: s.MessageID})
 	}
 	r.Delay = time.Duration(delay) * time.Second
-	return r
+	return r, alias
 }

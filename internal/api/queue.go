@@ -44,6 +44,7 @@ type Define struct {
 type Bundle struct {
 	Topic   string
 	Records []wire.Record
+	Aliases []string // As in [Publish], for each record. It may end early.
 }
 
 // MaxBundledHeaderBytes takes the place of [MaxHeaderBytes] in a bundle, so that attributes of 1 MiB fit as base64.

@@ -38,6 +38,8 @@ type Publish struct {
 	Partition *int // Overrides the choice by key or id.
 	// NeverExpires has the message refused by a topic that has a TTL.
 	NeverExpires bool
+	// Alias is a second id, under which it is a duplicate too. See [wire.Publish].
+	Alias string
 	wire.Record
 }
 

@@ -31,6 +31,7 @@ type Published struct {
 	Offset    wire.Offset    `json:"seq"`
 	Partition wire.Partition `json:"partition"`
 	Duplicate bool           `json:"duplicate"`
+	ByAlias   bool           `json:"-"` // The first copy has this one's alias as its id.
 }
 
 // Messages answers a fetch or a read.

@@ -19,6 +19,9 @@ func IsHidden(text string) bool { return strings.HasPrefix(text, hidden) }
 // KeyTag returns what brokers compare in place of a key. It outlasts rotations.
 func (v *Vault) KeyTag(key string) string { return v.tag('k', key) }
 
+// IDTag is [Vault.KeyTag] for a message's id.
+func (v *Vault) IDTag(id string) string { return v.tag('i', id) }
+
 func (v *Vault) tag(kind byte, text string) string {
 	if v == nil || text == "" {
 		return text
@@ -54,7 +57,7 @@ func (v *Vault) Append(buf []byte, r *wire.Record) wire.RawRecord {
 		return r.Append(buf)
 	}
 	inner := wire.Record{ID: r.ID, Key: r.Key, Headers: r.Headers, Body: r.Body}
-	outer := wire.Record{ID: v.tag('i', r.ID), Key: v.KeyTag(r.Key), Delay: r.Delay, TTL: r.TTL, Only: r.Only, Sealed: true}
+	outer := wire.Record{ID: v.IDTag(r.ID), Key: v.KeyTag(r.Key), Delay: r.Delay, TTL: r.TTL, Only: r.Only, Sealed: true}
 	for _, h := range r.Headers {
 		if api.IsDeadLetterHeader(h.Name) {
 			if h.Name != api.OriginHeader || !api.IsOrigin(h.Value) { // A redrive reads that, and it only names a place.

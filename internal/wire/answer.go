@@ -115,6 +115,7 @@ type Exception struct {
 	Position int    `json:"position"`
 	Offset   Offset `json:"offset,omitempty"` // Where its id was already stored, if it is a duplicate.
 	Cause    Cause  `json:"cause,omitempty"`  // Why it was refused, if it is not.
+	ByAlias  bool   `json:"-"`                // It is its alias that was already stored.
 }
 
 // Code implements [Coder].
@@ -122,6 +123,9 @@ func (m *Exception) Code(c *Codec) {
 	Count(c, &m.Position)
 	Uint(c, &m.Offset)
 	Uint(c, &m.Cause)
+	if c.Since(Version2) {
+		Bool(c, &m.ByAlias)
+	}
 }
 
 // Fates yields what became of each of a batch's records. For a stored one it has only the offset.

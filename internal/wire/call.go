@@ -65,6 +65,9 @@ type Publish struct {
 	Floor   Sequence
 	Count   int
 	Records Records
+	// Aliases has a second id for each record, or "", and may end early. A record is a duplicate
+	// if its alias is in the dedup window too, but only its own id is remembered.
+	Aliases []string
 }
 
 // Code implements [Coder].
@@ -73,6 +76,9 @@ func (m *Publish) Code(c *Codec) {
 	Uint(c, &m.Sequence)
 	Uint(c, &m.Floor)
 	codeRecords(c, &m.Count, &m.Records)
+	if c.Since(Version2) {
+		List(c, &m.Aliases, String)
+	}
 }
 
 // CloseProducer says that a producer will send the partition nothing more. It needs [Version2].

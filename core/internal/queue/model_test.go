@@ -151,7 +151,7 @@ func (m *model) checkShare(t *rapid.T, ref *reference, hand Hand, got []wire.Del
 		taken[ref.slots[d.Offset-1]] = true
 	}
 	cutShort := slices.ContainsFunc(ref.slots, ref.goesAlone) // Such a message may end a fetch early.
-	unfinished := map[string]bool{} // The keys of which it got some, and could have got more.
+	unfinished := map[string]bool{}                           // The keys of which it got some, and could have got more.
 	for _, s := range ref.slots {
 		if taken[s] || cutShort || !ref.mayJoin(s, taken, m.clock) {
 			continue

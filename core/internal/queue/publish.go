@@ -88,7 +88,11 @@ func (q *Queue) accept(batch *wire.Publish, out []Effect) (wire.Result, []Effect
 	for position := range batch.Count {
 		record, after, _ := rest.Cut()
 		runBytes := len(run.Records) - len(rest)
-		if exception, found := q.consider(record.Head(), runBytes); found {
+		var alias string
+		if position < len(batch.Aliases) && !q.atVersion1() {
+			alias = batch.Aliases[position]
+		}
+		if exception, found := q.consider(record.Head(), alias, runBytes); found {
 			exception.Position, run.Records = position, run.Records[:runBytes]
 			result.Exceptions, out = append(result.Exceptions, exception), q.store(run, out)
 			run = wire.Batch{First: q.next, Stamp: q.now, Records: after}
@@ -101,15 +105,14 @@ func (q *Queue) accept(batch *wire.Publish, out []Effect) (wire.Result, []Effect
 }
 
 // consider admits a record that follows some bytes which are not yet stored, or says why not.
-func (q *Queue) consider(head wire.Head, after int) (wire.Exception, bool) {
+func (q *Queue) consider(head wire.Head, alias string, after int) (wire.Exception, bool) {
 	var key memoKey
 	named := len(head.ID) > 0 && q.settings.DedupWindow > 0
 	if named {
 		key = keyOfID(head.ID)
-		if value, found := q.ids.get(key, q.now.Add(-q.settings.DedupWindow)); found {
+		if duplicate, found := q.duplicateOf(key, alias); found {
 			q.Marks.Reach(mark.DuplicateID)
-			offset, _ := binary.Uvarint(value)
-			return wire.Exception{Offset: wire.Offset(offset)}, true
+			return duplicate, true
 		}
 		if q.ids.count >= q.limits.DedupIDs {
 			q.Marks.Reach(mark.DedupFull)
@@ -128,6 +131,18 @@ func (q *Queue) consider(head wire.Head, after int) (wire.Exception, bool) {
 	}
 	q.admit(head)
 	return wire.Exception{}, false
+}
+
+// duplicateOf looks for a record's id in the dedup window, and then for its alias, if it has one.
+func (q *Queue) duplicateOf(id memoKey, alias string) (wire.Exception, bool) {
+	cutoff := q.now.Add(-q.settings.DedupWindow)
+	value, found := q.ids.get(id, cutoff)
+	byAlias := !found && alias != ""
+	if byAlias {
+		value, found = q.ids.get(keyOfID([]byte(alias)), cutoff)
+	}
+	offset, _ := binary.Uvarint(value)
+	return wire.Exception{Offset: wire.Offset(offset), ByAlias: byAlias}, found
 }
 
 func (q *Queue) refusal(head wire.Head, after int) wire.Cause {

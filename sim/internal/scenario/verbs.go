@@ -63,7 +63,7 @@ var usages = map[Class][]string{
 		"join roles=ROLES",
 	},
 	Operation: {
-		"publish" + record + " id=no tries=COUNT reply=lost" + sent,
+		"publish" + record + " id=no alias=NAME tries=COUNT reply=lost" + sent,
 		"send" + record + " via=NODE",
 		"fetch" + inGroup + " max=COUNT wait=DURATION lease=DURATION id=TEXT visibility=yes tries=COUNT" + sent,
 		"consume COUNT" + inGroup + " via=NODE",
