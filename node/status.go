@@ -1,6 +1,9 @@
 package node
 
 import (
+	"fmt"
+
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/wire"
 )
@@ -18,6 +21,7 @@ func (n *Node) Status() inspect.Node {
 			s.NotReady = "this node is starting"
 		}
 	case running:
+		s.NotReady = n.whyCutOff()
 	default:
 		s.NotReady = "this node is stopping"
 	}
@@ -28,15 +32,40 @@ func (n *Node) Status() inspect.Node {
 	s.Ring, s.ManagerLed, s.Staleness = n.Catalog().Ring, manager != 0, n.meta.Staleness()
 	s.Revision, s.Self, s.Leads = n.Catalog().Revision, n.env.Self, n.pulse.Load(n.env.Self)
 	s.DiskFull, s.DiskStalled, s.DamagedSegments = n.store.Room() >= wire.Short, n.shape.stalled, len(n.store.Damages())
-	for _, m := range n.Catalog().Members {
-		if m.Present() {
-			s.Members++
-		}
-		if n.pulse.Alive(m.ID) {
-			s.MembersAlive++
-		}
-	}
+	s.Members, s.MembersAlive = n.countMembers()
 	s.Replicas, s.ReplicasBehind = n.host.Census()
 	s.PendingRequests, s.PendingBytes = n.frontend.Pending()
 	return s
+}
+
+// whyCutOff says why clients are better served by another node, or by none, or returns "".
+//
+// A node manager without a majority is not enough. If that failed every node's readiness,
+// a load balancer would also take away the partitions that still work.
+func (n *Node) whyCutOff() string {
+	cat := n.Catalog()
+	if n.pulse.MajorityAlive(cat.Managers.Replicas) {
+		return ""
+	}
+	members, alive := n.countMembers()
+	if alive >= catalog.Majority(members) {
+		for _, layout := range cat.Layouts() {
+			if n.pulse.MajorityAlive(layout.Replicas) {
+				return ""
+			}
+		}
+	}
+	return fmt.Sprintf("this node hears from %d of the cluster's %d nodes, itself included, which is too few to serve; see: detq cluster status", alive, members)
+}
+
+func (n *Node) countMembers() (present, alive int) {
+	for _, m := range n.Catalog().Members {
+		if m.Present() {
+			present++
+		}
+		if n.pulse.Alive(m.ID) {
+			alive++
+		}
+	}
+	return present, alive
 }

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestReadinessFailsWhileBothPeersAreFrozen(t *testing.T) {
+	c := startCluster(t)
+	for _, p := range c.nodes[1:] {
+		must(t, p.cmd.Process.Signal(syscall.SIGSTOP))
+	}
+	c.eventually(func() error {
+		if page, _ := fetchPage(c.nodes[0], "/readyz"); !strings.Contains(page, "1 of the cluster's 3 nodes") {
+			return fmt.Errorf("/readyz says %s", page)
+		}
+		return nil
+	})
+	must(t, c.nodes[1].cmd.Process.Signal(syscall.SIGCONT))
+	c.get(c.nodes[0], "/readyz")
+}
