@@ -110,7 +110,11 @@ func (s *Server) checkPrefixFree() error {
 	if own == nil {
 		return nil // It joins the one that it finds.
 	}
-	if other := s.edge.Incumbent(); other != nil && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
+	other, err := s.edge.Incumbent()
+	if err != nil {
+		return err
+	}
+	if other != nil && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
 		return fmt.Errorf("another cluster already serves %s.> on that NATS; give this one another --prefix, "+
 			"or to join that one, empty --data and add --join with the name of one of its nodes", s.cfg.Prefix)
 	}

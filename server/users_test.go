@@ -220,12 +220,7 @@ func TestAReplyCannotBeSteeredToAnotherUser(t *testing.T) {
 
 // There the node's own NATS user may publish what the client's may not.
 func TestAReplyCannotBeSteeredOnAnExternalNATS(t *testing.T) {
-	external, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: -1, NoSigs: true})
-	check(t, err)
-	if external.Start(); !external.ReadyForConnections(patience) {
-		t.Fatal("NATS did not start")
-	}
-	t.Cleanup(external.Shutdown)
+	external := startNATS(t, &natsserver.Options{})
 	r := launch(t, server.Config{NATS: external.ClientURL()})
 	conn := r.as("", nats.NoEcho())
 	expect(t, conn, "admin.topic.create", `{"topic":"orders"}`, `"leader"`)

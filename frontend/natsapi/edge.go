@@ -5,8 +5,8 @@
 package natsapi
 
 import (
-	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -104,33 +104,32 @@ func (e *Edge) AwaitInit(queue string) error {
 		if e.steered(m) {
 			return
 		}
-		if other := e.Incumbent(); other != nil {
+		other, err := e.Incumbent()
+		switch {
+		case err != nil:
+			e.Reply(machine.Reply{Caller: machine.Caller{Name: m.Reply}, Response: api.Unavailable.Errorf("%v", err)})
+		case other != nil:
 			other.Existed = true
 			e.Reply(machine.Reply{Caller: machine.Caller{Name: m.Reply}, Response: other})
-		} else {
+		default:
 			e.handle(m)
 		}
 	})
 }
 
-// Incumbent describes the cluster that serves the prefix, or returns nil. The edge must not be open.
-func (e *Edge) Incumbent() *api.ClusterInfo {
-	var info api.ClusterInfo
-	reply, err := e.conn.Request(e.prefix+".admin."+string(api.ClusterStatus), nil, time.Second)
-	if err != nil || json.Unmarshal(reply.Data, &info) != nil || info.ID == "" {
-		return nil
-	}
-	return &info
-}
-
 func (e *Edge) subscribe(subject, queue string, handle nats.MsgHandler) error {
+	before := e.conn.LastError()
 	sub, err := e.conn.QueueSubscribe(subject, queue, handle)
 	if err != nil {
 		return err
 	}
 	e.Shut()
 	e.sub.Store(sub)
-	return errors.Join(sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), e.conn.Flush())
+	err = errors.Join(sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), e.conn.Flush())
+	if refusal := e.refusalSince(before); refusal != nil && strings.Contains(refusal.Error(), "Subscription") {
+		return fmt.Errorf("%w; let the NATS user subscribe to %s.>", refusal, e.prefix)
+	}
+	return err
 }
 
 // Shut leaves further requests to the other edges. Those that have arrived are still served.
