@@ -19,10 +19,10 @@ func connectionOptions(node string, logger *slog.Logger) []nats.Option {
 			trouble.warn("trouble on a connection to NATS", "event", "nats_trouble", "error", err)
 		}),
 		// That leaves the errors after which nats.go gives up, such as a max_payload
-		// that was lowered under a live connection.
+		// that was lowered under a live connection. The connection's owner then makes another.
 		nats.NoCallbacksAfterClientClose(),
 		nats.ClosedHandler(func(conn *nats.Conn) {
-			logger.Error("NATS closed a connection for good; restart this node", "event", "nats_closed", "error", conn.LastError())
+			logger.Warn("NATS has closed one of this node's connections; making another", "event", "nats_closed", "error", conn.LastError())
 		}),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,8 +33,8 @@ type carrier struct {
 type endpoint struct {
 	carrier
 	receiver   transport.Receiver
-	inbound    *nats.Conn
-	beats      *nats.Conn
+	inbound    atomic.Pointer[nats.Conn]
+	beats      atomic.Pointer[nats.Conn]
 	outBeats   *chute.Chute[beat]
 	lostToken  string // Makes the subject of hints one that nobody can guess.
 	assemblers []*assembler
@@ -61,7 +62,7 @@ func newEndpoint(c carrier, receiver transport.Receiver) (transport.Endpoint, er
 		return nil, err
 	}
 	e.workers.Go(func() { e.outBeats.Drain(e.sendBeat) })
-	e.workers.Go(e.keepSweeping)
+	e.workers.Go(e.maintain)
 	return e, nil
 }
 
@@ -90,9 +91,10 @@ func (e *endpoint) sendBeat(b beat) {
 	if b.to != transport.Everyone {
 		to, reply = b.to, e.roots.lost.subject(b.to, e.lostToken, e.name)
 	}
-	split(b.frame, e.roomBytes(e.beats), func(kind string, data []byte) {
+	conn := e.beats.Load()
+	split(b.frame, e.roomBytes(conn), func(kind string, data []byte) {
 		subject := e.roots.beat.subject(to, kind, e.name)
-		_ = e.beats.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: e.sealer.seal(subject, data)})
+		_ = conn.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: e.sealer.seal(subject, data)})
 		reply = "" // One hint for a beat is enough.
 	})
 }
@@ -120,11 +122,16 @@ func (e *endpoint) findLink(to string) *link {
 	return e.links[to]
 }
 
-func (e *endpoint) keepSweeping() {
-	for {
+// maintain sweeps, and replaces the connections on which the endpoint receives if the server has closed one for good.
+func (e *endpoint) maintain() {
+	for sweeps, checks := time.Tick(sweepInterval), time.Tick(dialAgain); ; {
 		select {
-		case <-time.After(sweepInterval):
+		case <-sweeps:
 			e.sweep()
+		case <-checks:
+			if e.inbound.Load().IsClosed() || e.beats.Load().IsClosed() {
+				e.resubscribe()
+			}
 		case <-e.closing:
 			return
 		}
@@ -161,8 +168,8 @@ func (e *endpoint) Close() {
 		l.close()
 	}
 	e.workers.Wait()
-	flushAndClose(e.beats)
-	flushAndClose(e.inbound)
+	flushAndClose(e.beats.Load())
+	flushAndClose(e.inbound.Load())
 }
 
 func flushAndClose(conn *nats.Conn) {

@@ -20,7 +20,7 @@ const (
 	reconnectWait = 250 * time.Millisecond
 	// A server that has vanished without closing is left after three of these, or after
 	// a write has taken writeTime. The defaults of nats.go come to minutes.
-	pingInterval = 5 * time.Second
+	pingInterval = 3 * time.Second
 	writeTime    = 10 * time.Second
 	// minPayloadBytes keeps a part from being mostly header and seal.
 	minPayloadBytes = 1 << 10

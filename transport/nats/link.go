@@ -59,10 +59,13 @@ func (l *link) close() {
 }
 
 func (l *link) send(frame []byte) {
-	if l.conn != nil || l.dial() {
+	if l.connected() {
 		split(frame, l.endpoint.roomBytes(l.conn), l.publish)
 	}
 }
+
+// connected makes a connection if there is none, or if the server has closed it for good.
+func (l *link) connected() bool { return l.conn != nil && !l.conn.IsClosed() || l.dial() }
 
 // dial pauses after a failure, or each queued frame would wait out a timeout of its own.
 func (l *link) dial() bool {
@@ -116,7 +119,9 @@ func (l *link) awaitWindow() bool {
 		case <-l.closing:
 			return false
 		case <-time.After(probeAgain):
-			l.probe()
+			if l.connected() {
+				l.probe()
+			}
 		}
 	}
 	return true

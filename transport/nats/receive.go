@@ -16,25 +16,40 @@ const (
 	maxPendingMessages = 4 << 20
 )
 
-func (e *endpoint) subscribe() (err error) {
-	if e.inbound, err = e.connect(transport.Data); err != nil {
+func (e *endpoint) subscribe() error {
+	inbound, err := e.connect(transport.Data)
+	if err != nil {
 		return err
 	}
-	if e.beats, err = e.connect(transport.Beat); err != nil {
+	e.inbound.Store(inbound)
+	beats, err := e.connect(transport.Beat)
+	if err != nil {
 		return err
 	}
-	_, err = e.beats.Subscribe(e.roots.lost.subject("*", e.lostToken, e.name), e.receiveHint)
+	e.beats.Store(beats)
+	_, err = beats.Subscribe(e.roots.lost.subject("*", e.lostToken, e.name), e.receiveHint)
 	err = errors.Join(err,
-		e.listen(e.inbound, e.roots.data, e.name), e.listen(e.beats, e.roots.beat, e.name), e.listen(e.beats, e.roots.beat, everyone),
-		e.inbound.Flush(), e.beats.Flush())
+		e.listen(inbound, e.roots.data, e.name), e.listen(beats, e.roots.beat, e.name), e.listen(beats, e.roots.beat, everyone),
+		inbound.Flush(), beats.Flush())
 	if err != nil {
 		return err
 	}
 	// A server refuses a subscription in a message of its own, which has come by now.
-	if refusal := errors.Join(e.inbound.LastError(), e.beats.LastError()); refusal != nil {
+	if refusal := errors.Join(inbound.LastError(), beats.LastError()); refusal != nil {
 		return fmt.Errorf("%w; let the NATS user publish and subscribe to %s>, %s> and %s>", refusal, e.roots.data, e.roots.beat, e.roots.lost)
 	}
 	return nil
+}
+
+// resubscribe replaces both connections. If that fails it leaves one closed, so that it is tried again.
+func (e *endpoint) resubscribe() {
+	e.inbound.Load().Close()
+	e.beats.Load().Close()
+	e.assemblers = nil
+	if err := e.subscribe(); err != nil {
+		e.inbound.Load().Close()
+		e.cannotDial.warn("cannot subscribe to the peers again; check that the NATS server is up", "event", "nats_trouble", "error", err)
+	}
 }
 
 func (e *endpoint) listen(conn *nats.Conn, r root, to string) error {
@@ -63,7 +78,7 @@ func (e *endpoint) receive(m *nats.Msg, r root, parts *assembler) {
 			e.receiver.Frame(frame)
 		}
 	case probeKind:
-		e.publishData(e.inbound, from, ackKind, data)
+		e.publishData(e.inbound.Load(), from, ackKind, data)
 	case ackKind:
 		if l := e.findLink(from); l != nil {
 			l.acknowledge(data)
