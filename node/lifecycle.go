@@ -12,6 +12,7 @@ import (
 // Each phase of a stop ends when its work is done, or after this long.
 const (
 	handOverTime = 3 * time.Second
+	lingerTime   = 3 * time.Second
 	closeTime    = 2 * time.Second
 )
 
@@ -21,6 +22,7 @@ const (
 	starting    phase = iota // Serving, but its replicas have not yet all caught up.
 	running                  //
 	handingOver              // Still serving clients, while other nodes take the lead.
+	lingering                // Still serving clients, while they move to other nodes.
 	draining                 // Finishing the requests that it has.
 	closing                  // Waiting for the disk.
 	gone
@@ -45,6 +47,18 @@ func (n *Node) beginStop() {
 	}
 }
 
+func (n *Node) endLingering() {
+	if n.life.phase == lingering {
+		n.beginDrain()
+		n.tickAt = 0 // Waiting fetches end at a tick, and no client is served until they have.
+	}
+}
+
+func (n *Node) beginDrain() {
+	n.enter(draining, n.limits.Patience+2*machine.TickInterval)
+	n.frontend.Drain()
+}
+
 func (n *Node) tickLifecycle() {
 	late := n.env.Now >= n.life.until
 	switch n.life.phase {
@@ -59,9 +73,16 @@ func (n *Node) tickLifecycle() {
 			n.beginStop()
 		}
 	case handingOver:
-		if late || n.host.HandedOver() {
-			n.enter(draining, n.limits.Patience+2*machine.TickInterval)
-			n.frontend.Drain()
+		switch {
+		case !late && !n.host.HandedOver():
+		case n.lingers:
+			n.enter(lingering, lingerTime)
+		default:
+			n.beginDrain()
+		}
+	case lingering:
+		if late {
+			n.beginDrain()
 		}
 	case draining:
 		if open, _ := n.frontend.Pending(); late || open == 0 {

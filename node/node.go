@@ -42,6 +42,9 @@ type Config struct {
 
 	Release     string // The name of this build, for the cluster's status.
 	HoldVersion bool   // Keeps the cluster's version from rising.
+
+	// Lingers keeps a stopping node serving after it has handed over, until [machine.IntakeClosed].
+	Lingers bool
 }
 
 // A Node is one member of a cluster, or one that waits to be.
@@ -58,6 +61,7 @@ type Node struct {
 	parser  wire.Parser
 	out     outbox
 	life    lifecycle
+	lingers bool
 	shape   shape
 	build   wire.VersionInfo // What it tells its peers, but for what only the store knows.
 	fresh   bool             // The effects are still those of recovery, which the first step passes on.
@@ -94,6 +98,7 @@ func New(cfg Config, disk machine.Disk, now machine.Time) (*Node, error) {
 func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
 	n := &Node{env: env, limits: cfg.Limits, users: cfg.Users, keys: cfg.Keys, fresh: true}
 	n.build = wire.VersionInfo{Release: cfg.Release, Latest: wire.LatestVersion, Holds: cfg.HoldVersion}
+	n.lingers = cfg.Lingers
 	env.Version = wire.Version1
 	var err error
 	if n.store, err = store.Open(env, disk, cfg.Limits, cfg.Name); err != nil {
@@ -210,6 +215,8 @@ func (n *Node) take(in machine.Input) {
 		n.reload(in)
 	case machine.Stop:
 		n.beginStop()
+	case machine.IntakeClosed:
+		n.endLingering()
 	default:
 		panic(fmt.Sprintf("node: unknown input %T", in))
 	}

@@ -68,10 +68,11 @@ type Config struct {
 // settings are a checked Config.
 type settings struct {
 	Config
-	roles  wire.Roles
-	key    []byte
-	hosts  hostNames
-	limits machine.Limits
+	roles   wire.Roles
+	key     []byte
+	hosts   hostNames
+	limits  machine.Limits
+	sockets sockets
 }
 
 type listener struct{ flag, address string }
@@ -212,6 +213,7 @@ func (c Config) settle() (cfg settings, cr *credentials, err error) {
 	if err != nil {
 		return cfg, nil, fmt.Errorf("%w: %w", ErrConfig, err)
 	}
+	cfg.shareDescriptors(descriptorLimit())
 	if c.NATS != "" && cr.grants != nil {
 		cfg.Logger.Warn("with --nats, users guard only HTTP; that server's own permissions must guard the subjects", "event", "users_external")
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	gonats "github.com/nats-io/nats.go"
 
@@ -22,7 +23,6 @@ const httpDoor machine.Door = 0
 type doors struct {
 	mu      sync.RWMutex
 	edges   map[machine.Door]userEdge
-	last    machine.Door
 	dropped uint64 // By edges that have closed.
 
 	askers  map[string]asker
@@ -32,6 +32,8 @@ type doors struct {
 type userEdge struct {
 	*natsapi.Edge
 	user access.User
+	conn *gonats.Conn
+	cut  *atomic.Bool // The connection is down. Asking the connection itself would wait while it dials.
 }
 
 type asker struct {
@@ -39,15 +41,33 @@ type asker struct {
 	response chan api.Response
 }
 
+func (s *Server) connectEdge(user access.User) (*gonats.Conn, error) {
+	if s.hub == nil {
+		return s.external.ConnectAsFrontend()
+	}
+	return s.hub.ConnectAsFrontend(string(user))
+}
+
+// openEdge gives a connection a new door.
 func (s *Server) openEdge(conn *gonats.Conn, user access.User) *natsapi.Edge {
+	s.lastDoor++
+	return s.openEdgeAt(s.lastDoor, conn, user).Edge
+}
+
+func (s *Server) openEdgeAt(door machine.Door, conn *gonats.Conn, user access.User) userEdge {
+	cut := new(atomic.Bool)
+	conn.SetDisconnectErrHandler(func(*gonats.Conn, error) { cut.Store(true) })
+	conn.SetReconnectHandler(func(*gonats.Conn) { cut.Store(false) })
+	edge := natsapi.New(conn, natsapi.Config{Prefix: s.cfg.Prefix, Door: door, User: user, Logger: s.cfg.Logger,
+		Submit: func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) }})
 	d := &s.doors
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.last++
-	edge := natsapi.New(conn, natsapi.Config{Prefix: s.cfg.Prefix, Door: d.last, User: user, Logger: s.cfg.Logger,
-		Submit: func(r machine.Request, bytes int) { s.clients.Put(r, bytes+128) }})
-	d.edges[d.last] = userEdge{edge, user}
-	return edge
+	if old, found := d.edges[door]; found {
+		d.dropped += old.Dropped()
+	}
+	d.edges[door] = userEdge{edge, user, conn, cut}
+	return d.edges[door]
 }
 
 // openEdges gives each user of the hub that has none an edge.
@@ -63,7 +83,7 @@ func (s *Server) openEdges(cr *credentials) error {
 		if !lacks {
 			continue
 		}
-		conn, err := s.hub.ConnectAsFrontend(string(user))
+		conn, err := s.connectEdge(user)
 		if err == nil {
 			err = s.openEdge(conn, user).Open("")
 		}

@@ -84,7 +84,7 @@ func (s *Server) openExternal() error {
 	if err != nil {
 		return err
 	}
-	s.closers = append(s.closers, external.Shutdown)
+	s.external, s.closers = external, append(s.closers, external.Shutdown)
 	conn, err := external.ConnectAsFrontend()
 	if err != nil {
 		return err
@@ -141,8 +141,19 @@ func (s *Server) wantedStance() stance {
 	}
 }
 
-func (s *Server) setStance(d stance) error {
-	switch d {
+func (s *Server) setStance(wanted stance) error {
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	if s.intakeClosed {
+		return nil
+	}
+	s.edgeStance = wanted
+	return s.applyStance()
+}
+
+// applyStance needs wiring held.
+func (s *Server) applyStance() error {
+	switch s.edgeStance {
 	case wideOpen:
 		return s.edge.Open(frontendQueue)
 	case ajar:

@@ -37,7 +37,7 @@ func (s *Server) openHTTP() error {
 		Handler: s.routes(), ReadTimeout: httpTime, WriteTimeout: 2 * httpTime, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug), // Any stranger's failed handshake is there.
 	}
-	limitConnections(s.http, s.cfg.MaxConnections)
+	limitConnections(s.http, s.cfg.httpConnections(), s.cfg.sockets.http)
 	go func() { _ = s.http.Serve(socket) }() // It ends when the server is closed.
 	s.closers = append(s.closers, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -80,13 +80,13 @@ func (s *Server) routes() http.Handler {
 	return s.refuseForeign(mux)
 }
 
-// limitConnections refuses the requests of those past the limit, and hangs up at once on those past twice that.
-func limitConnections(server *http.Server, most int) {
+// limitConnections refuses the requests of those past one limit, and hangs up at once on those past the other.
+func limitConnections(server *http.Server, most, mostSockets int) {
 	type excess struct{}
 	var open atomic.Int64
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		n := int(open.Add(1))
-		if n > 2*most {
+		if n > mostSockets {
 			_ = conn.SetDeadline(time.Now()) // Or closing would wait for a TLS client.
 			_ = conn.Close()
 		}
@@ -104,7 +104,7 @@ func limitConnections(server *http.Server, most int) {
 			return
 		}
 		w.Header().Set("Connection", "close")
-		writeText(w, http.StatusServiceUnavailable, fmt.Sprintf("this node already has %d HTTP connections; close some, or raise --max-connections", most))
+		writeText(w, http.StatusServiceUnavailable, fmt.Sprintf("this node already has %d HTTP connections; close some, or raise --max-connections and ulimit -n", most))
 	})
 }
 
@@ -133,7 +133,11 @@ func (s *Server) status(ctx context.Context) (inspect.Node, bool) {
 	reply := make(chan inspect.Node, 1)
 	select {
 	case s.statuses <- reply:
-		return <-reply, true
+		status := <-reply
+		if status.NotReady == "" && s.doors.cutOff() {
+			status.NotReady = "this node has lost its connection to NATS, and is making it again"
+		}
+		return status, true
 	case <-ctx.Done():
 	case <-s.ended:
 	}

@@ -52,6 +52,9 @@ func (s *Server) carryOut(out *machine.Effects) {
 		s.lanes[job.Lane()].Put(job, 0)
 	}
 	s.doors.reply(out.Replies)
+	if out.Fatal == nil {
+		s.followStop() // After the replies, since the last stage closes the edges.
+	}
 	for _, caller := range out.Probes {
 		s.others.Put(machine.Presence{Caller: caller, Present: s.listens(caller)}, 0)
 	}

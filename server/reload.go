@@ -38,6 +38,11 @@ func (s *Server) reload() error {
 	if s.hub == nil {
 		return nil
 	}
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	if s.intakeClosed {
+		return errors.New("the node is stopping")
+	}
 	s.doors.closeEdges(func(user access.User) bool { return cr.grants.Of(user) == nil })
 	if err := s.hub.SetAccess(cr.hub); err != nil {
 		return err

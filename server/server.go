@@ -55,13 +55,23 @@ type Server struct {
 	node     *node.Node // Only the loop touches it.
 	disk     *osdisk.Disk
 	hub      *nats.Hub            // Nil on an external NATS.
-	stance   stance               // On an external NATS.
+	external *nats.External       // Nil with a hub.
+	stance   stance               // The last one that the loop has asked for, on an external NATS.
 	errands  *chute.Chute[func()] // What the loop must not wait for. The node makes few.
-	edge     *natsapi.Edge        // The only one, on an external NATS.
 	doors    doors
 	endpoint transport.Endpoint
 	http     *http.Server
 	httpURL  string
+
+	// wiring is held to open, close or subscribe an edge, once the node runs.
+	wiring       sync.Mutex
+	lastDoor     machine.Door
+	edge         *natsapi.Edge // The only one, on an external NATS.
+	edgeStance   stance        // The one that it is to have now.
+	intakeClosed bool          // The node stops, and no edge may open again.
+
+	stage  node.StopStage // Only the loop touches it.
+	stages chan node.StopStage
 
 	clients  *chute.Chute[machine.Input]
 	others   *chute.Chute[machine.Input] // Frames, finished jobs, and the stop. Clients cannot crowd them out.
@@ -94,7 +104,8 @@ func Start(config Config) (*Server, error) {
 		doors: doors{edges: map[machine.Door]userEdge{}, askers: map[string]asker{}},
 	}
 	s.credentials.Store(cr)
-	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.openHTTP} {
+	s.cfg.logFewDescriptors(descriptorLimit())
+	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.openHTTP, s.watchEdges, s.watchStop} {
 		if err := open(); err != nil {
 			s.close()
 			return nil, err
@@ -133,6 +144,7 @@ func (s *Server) openNode() (err error) {
 	}
 	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles, Limits: s.cfg.limits}
 	cfg.Release, cfg.HoldVersion = version.Release(), s.cfg.HoldVersion
+	cfg.Lingers = true
 	cfg.Users, cfg.Keys = s.credentials.Load().grants, s.credentials.Load().keys
 	_, _ = rand.Read(cfg.Seed[:]) // It never fails.
 	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {
@@ -164,7 +176,7 @@ func (s *Server) openNATS() (err error) {
 	s.hub, err = nats.StartHub(nats.HubConfig{
 		Name: s.name, Listen: cfg.Listen, Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join, Logger: cfg.Logger,
 		Key: cfg.key, Unlisted: !cfg.roles.Has(wire.FrontendRole), Access: s.credentials.Load().hub, Prefix: cfg.Prefix, MaxConnections: cfg.MaxConnections,
-		ClientAdvertise: cfg.ClientAdvertise,
+		ClientAdvertise: cfg.ClientAdvertise, MaxSockets: cfg.sockets.nats,
 	})
 	if err != nil {
 		return err
@@ -178,7 +190,11 @@ func (s *Server) openNATS() (err error) {
 	return s.attach(s.hub.Endpoint)
 }
 
-func (s *Server) closeEdges() { s.doors.closeEdges(func(access.User) bool { return true }) }
+func (s *Server) closeEdges() {
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	s.doors.closeEdges(func(access.User) bool { return true })
+}
 
 // attach connects the node to its peers.
 func (s *Server) attach(endpoint func(transport.Receiver) (transport.Endpoint, error)) (err error) {
@@ -215,8 +231,8 @@ func (s *Server) HTTPURL() string { return s.httpURL }
 // NeedsInit reports whether the node started outside any cluster.
 func (s *Server) NeedsInit() bool { return !s.member }
 
-// Stop hands the node's leaderships to others, finishes the requests that it has,
-// and waits for it to end. If ctx ends first, the stop goes on without the caller.
+// Stop hands the node's leaderships to others, moves its clients away, finishes the
+// requests that it has, and waits for it to end. If ctx ends first, the stop goes on without the caller.
 func (s *Server) Stop(ctx context.Context) error {
 	s.others.Put(machine.Stop{}, 0)
 	select {

@@ -28,6 +28,9 @@ const (
 	// Past this bound replies are dropped, so that no client can hold up the node.
 	maxWaitingReplyBytes = 256 << 20
 
+	// maxReplySubjectBytes leaves room for two lengths in a line of 4 KiB. A server hangs up on a longer line.
+	maxReplySubjectBytes = 4<<10 - 32
+
 	closeTime = time.Second
 )
 
@@ -83,9 +86,11 @@ func New(conn *nats.Conn, cfg Config) *Edge {
 
 // steered drops a request whose reply would go where nodes or the server listen. On a server that they
 // share, the reply would count as the node's own word, whatever the client itself may publish.
+// It also drops one whose reply subject is too long to publish to.
 func (e *Edge) steered(m *nats.Msg) bool {
 	rest, prefixed := strings.CutPrefix(m.Reply, e.prefix)
-	if (!prefixed || !strings.HasPrefix(rest, ".")) && !strings.HasPrefix(m.Reply, "_DETQ.") && !strings.HasPrefix(m.Reply, "$") {
+	reserved := prefixed && strings.HasPrefix(rest, ".") || strings.HasPrefix(m.Reply, "_DETQ.") || strings.HasPrefix(m.Reply, "$")
+	if !reserved && len(m.Reply) <= maxReplySubjectBytes {
 		return false
 	}
 	e.dropped.Add(1)

@@ -85,6 +85,11 @@ type Reload struct {
 // Stop asks the node to hand over its work and finish.
 type Stop struct{}
 
+// IntakeClosed tells a stopping node that it has been given the last request of its NATS clients.
+type IntakeClosed struct{}
+
+func (IntakeClosed) input() {}
+
 func (Frame) input()    {}
 func (PeerLost) input() {}
 func (JobDone) input()  {}

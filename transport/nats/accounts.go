@@ -80,7 +80,7 @@ func (h *Hub) SetAccess(access Access) error {
 
 // reload needs mu held.
 func (h *Hub) reload(routes []string, access Access) error {
-	if !h.server.Running() {
+	if !h.server.Running() || h.spares != nil { // A server in lame duck mode is about to stop.
 		return nil
 	}
 	opts, err := h.options(routes, access) // Afresh, because the server keeps and alters what it is given.

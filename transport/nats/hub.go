@@ -35,6 +35,9 @@ const (
 	maxSubscriptions = 10_000          // Of one connection.
 	greetTime        = 5 * time.Second // For a TLS handshake.
 	startTime        = 20 * time.Second
+	shutdownTime     = 2 * time.Second
+	// endpointConnections are those on which the node receives from its peers.
+	endpointConnections = 2
 )
 
 // HubConfig describes a [Hub]. Addresses are HOST:PORT.
@@ -56,6 +59,7 @@ type HubConfig struct {
 	Access
 	Prefix         string // Of the clients' subjects.
 	MaxConnections int    // Of each user. Zero is as many as the server takes.
+	MaxSockets     int    // Of all clients, logged in or not. Zero is the server's default.
 }
 
 // A Hub is an embedded NATS server.
@@ -67,12 +71,15 @@ type Hub struct {
 	serverName string
 	// They must differ: the server fills in the second for anyone who gives none, and keeps it if they then name another user.
 	ownPassword, anyonePassword string
+	// maxClients is the server's limit, in which the node's own connections count too.
+	maxClients int
 
 	// A reload authorises every connection again, and would take one of ours that has
 	// yet to give its name for a client. So connecting holds mu too, for reading.
 	mu     sync.RWMutex
 	routes []string
 	access Access
+	spares chan *nats.Conn // Nil until [Hub.BeginLameDuck].
 }
 
 // StartHub starts a server, and returns when it listens.
@@ -85,6 +92,7 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 	h := &Hub{
 		cfg: cfg, routePassword: hex.EncodeToString(routeKey), serverName: cfg.Name + "-" + rand.Text()[:6],
 		ownPassword: rand.Text(), anyonePassword: rand.Text(), access: cfg.Access,
+		maxClients: cmp.Or(cfg.MaxSockets, server.DEFAULT_MAX_CONNECTIONS) + max(len(cfg.Users), 1) + endpointConnections,
 	}
 	h.routes = h.routesWith(nil)
 	opts, err := h.options(h.routes, h.access)
@@ -124,7 +132,9 @@ func (h *Hub) options(routes []string, access Access) (*server.Options, error) {
 		NoSublistCache: true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
 		MaxSubs:        maxSubscriptions, TLSConfig: access.TLS.Clone(), TLSTimeout: greetTime.Seconds(), AuthTimeout: 2 * greetTime.Seconds(),
 	}
-	opts.ClientAdvertise = h.cfg.ClientAdvertise
+	opts.ClientAdvertise, opts.MaxConn = h.cfg.ClientAdvertise, h.maxClients
+	// After its grace period the server would close the node's own connections along with the clients'.
+	opts.LameDuckGracePeriod, opts.LameDuckDuration = time.Hour, 2*time.Hour
 	err := h.addAccounts(opts, access)
 	if err != nil {
 		return nil, err
@@ -160,21 +170,36 @@ func (h *Hub) connectAsPeer(class transport.Class) (*nats.Conn, error) {
 	if class == transport.Beat {
 		return h.connect(beatAccount)
 	}
+	if spare := h.takeSpare(); spare != nil {
+		return spare, nil
+	}
 	return h.connect(dataAccount)
 }
 
-func (h *Hub) connect(account string) (*nats.Conn, error) {
+func (h *Hub) connect(account string, more ...nats.Option) (*nats.Conn, error) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	return nats.Connect("", append(connectionOptions(h.cfg.Name, h.cfg.Logger.With("account", account)),
-		nats.InProcessServer(h.server), nats.UserInfo(ownUser(account), h.ownPassword),
-		nats.IgnoreDiscoveredServers(), nats.Timeout(startTime), nats.ReconnectWait(50*time.Millisecond))...)
+	opts := append(connectionOptions(h.cfg.Name, h.cfg.Logger.With("account", account)),
+		nats.InProcessServer(ownDialer{h, account}), nats.UserInfo(ownUser(account), h.ownPassword),
+		nats.IgnoreDiscoveredServers(), nats.Timeout(startTime), nats.ReconnectWait(50*time.Millisecond))
+	return nats.Connect("", append(opts, more...)...)
 }
 
 // Shutdown closes all connections and stops the server.
 func (h *Hub) Shutdown() {
+	for spare := h.takeSpare(); spare != nil; spare = h.takeSpare() {
+		spare.Close()
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.server.Shutdown()
-	h.server.WaitForShutdown()
+	done := make(chan struct{})
+	go func() {
+		h.server.Shutdown()
+		h.server.WaitForShutdown()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(shutdownTime): // The server closes its listeners first, and then waits for writes to clients that do not read.
+	}
 }
