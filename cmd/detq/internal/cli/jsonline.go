@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -52,7 +53,7 @@ func (f *lineFormat) parse(text []byte, into *api.Publish) (omission, error) {
 	}
 	var j jsonLine
 	if err := api.UnmarshalObject("it", text, &j); err != nil {
-		return "", err
+		return "", explainLine(text, err)
 	}
 	if (j.Body == nil) == (j.BodyBase64 == nil) {
 		return "", errors.New(`it must have one of "body" and "body_base64"; write a message such as {"key":"k","body":"text"}`)
@@ -68,6 +69,15 @@ func (f *lineFormat) parse(text []byte, into *api.Publish) (omission, error) {
 		return omittedExpired, nil
 	}
 	return "", j.takeContent(into)
+}
+
+// explainLine replaces the refusal of a line that is no object at all. Mostly it is a piece of an array, or of indented JSON.
+func explainLine(text []byte, refusal error) error {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return fmt.Errorf("it is not a valid JSON object (%s); write one whole object on each line, as jq -c does", api.DescribeJSONError(err))
+	}
+	return refusal
 }
 
 // takeTimes sets the delay and the TTL. The line's own come first, then the flags', and then what remains of a copied message's.
