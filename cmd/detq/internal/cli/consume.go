@@ -95,13 +95,16 @@ func (c *consumer) run(l *link.Link) error {
 	c.pipe = asPipe(os.Stdout)
 	handle := c.print
 	if c.script == "" {
-		defer c.pipe.narrow()()
+		restore := c.pipe.narrow()
+		defer restore()
+		go c.stopWithReader()
 	} else {
 		handle = c.exec
 		hurried, hurry := context.WithCancel(context.Background())
 		defer hurry()
 		c.hurried = hurried
-		defer c.watchSignals(hurry)()
+		stopWatching := c.watchSignals(hurry)
+		defer stopWatching()
 	}
 	err := l.Consume(c.ctx, c.cfg, func(ctx context.Context, job *session.Job) session.Outcome {
 		if job.Settled() {
@@ -115,6 +118,14 @@ func (c *consumer) run(l *link.Link) error {
 		return errors.Join(cause, err)
 	}
 	return err
+}
+
+// stopWithReader stops the consumer when the reader of its pipe ends. Otherwise it would
+// learn of that only from the next message, which an at-most-once group would lose.
+func (c *consumer) stopWithReader() {
+	if c.pipe.awaitReaderEnd(c.ctx) {
+		c.stop(syscall.EPIPE)
+	}
 }
 
 func (c *consumer) notef(format string, args ...any) {

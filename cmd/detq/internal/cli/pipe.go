@@ -15,6 +15,8 @@ import (
 const (
 	// pollTimeout bounds how long a wait in the kernel can overlook that its context has ended.
 	pollTimeout = 50 * time.Millisecond
+	// idlePollTimeout is the same for a wait whose end nobody waits for.
+	idlePollTimeout = time.Second
 	// Where the kernel cannot report that a pipe has become empty, the pauses between looks double within these bounds.
 	shortestPause = 50 * time.Microsecond
 	longestPause  = 20 * time.Millisecond
@@ -42,7 +44,7 @@ func (p *pipe) awaitEmpty(ctx context.Context) error {
 	for {
 		// The state comes before the count. In the other order, a reader that took the rest
 		// and ended between the two would seem to have left it.
-		events, err := p.poll(pollTimeout)
+		events, err := p.poll(unix.POLLOUT, pollTimeout)
 		if err != nil {
 			return err
 		}
@@ -63,12 +65,23 @@ func (p *pipe) awaitEmpty(ctx context.Context) error {
 	}
 }
 
+// awaitReaderEnd waits until the pipe has no reader, and reports whether that came before ctx ended.
+func (p *pipe) awaitReaderEnd(ctx context.Context) bool {
+	for p != nil && ctx.Err() == nil {
+		events, err := p.poll(0, idlePollTimeout)
+		if err != nil || events != 0 {
+			return events&readerGone != 0
+		}
+	}
+	return false
+}
+
 // readerGone is how poll reports a pipe without a reader: Linux uses the first, and macOS the second.
 const readerGone = unix.POLLERR | unix.POLLHUP
 
-// poll waits until the pipe has room or no reader, and returns which. After the timeout it returns neither.
-func (p *pipe) poll(timeout time.Duration) (events int16, err error) {
-	fds := []unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLOUT}}
+// poll waits for one of the wanted events or for the reader's end, and returns which. After the timeout it returns none.
+func (p *pipe) poll(wanted int16, timeout time.Duration) (events int16, err error) {
+	fds := []unix.PollFd{{Fd: int32(p.fd), Events: wanted}}
 	for {
 		_, err = unix.Poll(fds, int(timeout.Milliseconds()))
 		if !errors.Is(err, unix.EINTR) {

@@ -14,7 +14,7 @@ func (p *pipe) unread() (int, error) {
 	if err := unix.Fstat(p.fd, &stat); err != nil {
 		return 0, os.NewSyscallError("fstat", err)
 	}
-	events, err := p.poll(0)
+	events, err := p.poll(unix.POLLOUT, 0)
 	if err == nil && events&readerGone != 0 {
 		return 0, syscall.EPIPE
 	}

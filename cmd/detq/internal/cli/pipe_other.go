@@ -14,4 +14,6 @@ func asPipe(*os.File) *pipe { return nil }
 
 func (*pipe) awaitEmpty(context.Context) error { return nil }
 
+func (*pipe) awaitReaderEnd(context.Context) bool { return false }
+
 func (*pipe) narrow() (restore func()) { return func() {} }
