@@ -3,6 +3,7 @@ package node
 import (
 	"log/slog"
 
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -19,6 +20,7 @@ import (
 func (n *Node) tickVersion() {
 	// A node whose catalogue is behind may not know of a member that runs the old release.
 	if n.store.Format() < wire.LatestVersion && n.pulse.AllWilling(wire.LatestVersion) && !n.meta.Behind() {
+		n.env.Reach(mark.FormatRaised)
 		n.store.RaiseFormat(wire.LatestVersion)
 	}
 }
@@ -54,6 +56,7 @@ func (n *Node) adopt(version wire.ClusterVersion) bool {
 	}
 	n.env.Version = version
 	if n.member() { // Otherwise it has only read its own catalogue, or is about to join.
+		n.env.Reach(mark.VersionAdopted)
 		n.env.Notef(slog.LevelInfo, "cluster_version", "the cluster has risen to version %d", version)
 	}
 	if n.build.Holds {

@@ -58,6 +58,7 @@ func (m *Manager) doRound() {
 func (m *Manager) nextReshape() catalog.Reshape {
 	l := m.leading
 	if m.canRaise() {
+		m.env.Reach(mark.VersionProposed)
 		return catalog.Reshape{RaiseTo: wire.LatestVersion}
 	}
 	for len(l.applicants) > 0 {

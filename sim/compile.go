@@ -67,6 +67,7 @@ func (p *plan) addSetting(l *scenario.Line) (err error) {
 		p.nodes, p.zones, p.founders = l.Int("nodes", p.nodes), l.Int("zones", p.zones), l.Int("founders", p.founders)
 		p.latency, p.syncs = l.Duration("latency", p.latency), l.Duration("sync", p.syncs)
 		p.encrypted = p.encrypted || l.Has("encryption")
+		p.oldRelease = p.oldRelease || l.Has("version")
 		p.compareEvery = wire.Index(l.Int("compare-every", int(p.compareEvery)))
 	case "node":
 		return p.setRoles(l)

@@ -19,6 +19,9 @@ func (w *world) awaitShape(p *proc) {
 	if !p.until(func() bool { return w.reshaping == 0 && w.whyUnsettled() == "" }) {
 		p.abort("shaped", "with every fault ended, %s", w.whyUnsettled())
 	}
+	if !p.until(func() bool { return w.whyNotRisen() == "" }) {
+		p.abort("upgraded", "with every node upgraded and every fault ended, %s", w.whyNotRisen())
+	}
 }
 
 // recover requires that the reachable hosts agree on the catalogue, and that every

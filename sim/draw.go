@@ -61,7 +61,8 @@ func (t *draft) drawKinds(d dice) {
 	if t.sturdy = !d.oneIn(3); t.kinds == nil { // Or there would hardly be a run with fewer than three replicas.
 		share := pick(d, 1, 2, 2, 3) // In quarters. A few kinds alone reach states that a crowd of them never lets arise.
 		t.kinds = slices.DeleteFunc(slices.Clone(defaultFaults), func(kind Fault) bool {
-			return d.IntN(4) >= share || !t.sturdy && slices.Contains(harms, kind)
+			rarer := kind == Upgrade && t.seed.dice("upgrade").oneIn(2) // Such a run spends much of its time on the old rules.
+			return d.IntN(4) >= share || rarer || !t.sturdy && slices.Contains(harms, kind)
 		})
 	}
 	t.sturdy = t.sturdy || slices.ContainsFunc(harms, t.may)
@@ -95,6 +96,9 @@ func (t *draft) drawCluster(d dice, cfg Config, service *Service) {
 	l.span("sync", pick(d, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond))
 	if cfg.Seed.dice("encryption").oneIn(5) {
 		l.text("encryption", "on")
+	}
+	if t.may(Upgrade) {
+		l.text("version", "1")
 	}
 	t.set(l.number("founders", pick(d, 1, 1, 2)).number("compare-every", pick(d, 4, 32, 32, 64, 64, 64)).Line)
 	layouts := apart[t.nodes]

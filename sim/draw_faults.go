@@ -18,6 +18,8 @@ func (t *draft) drawFaults() {
 	for _, kind := range slices.Compact(slices.Sorted(slices.Values(t.kinds))) {
 		switch d := t.seed.dice("strikes %s", kind); kind {
 		case Membership, Catalogue:
+		case Upgrade:
+			t.drawUpgrade(d)
 		case Consumer:
 			t.drawWorkerFaults(d)
 		default:

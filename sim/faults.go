@@ -91,6 +91,8 @@ func (w *world) strike(s *step, hosts []*host) {
 		for _, h := range hosts {
 			h.restart()
 		}
+	case "upgrade", "downgrade":
+		w.swapRelease(s, hosts)
 	case "loss", "duplicate", "delay", "clog", "partition":
 		w.sustain(s, first, hosts, w.disturb(s, hosts))
 	default: // Each host can be healed by itself.
@@ -186,6 +188,7 @@ var (
 		"crash": "a crash ends NODES", "restart": "NODES is restarted", "power-cut": "the power fails on NODES", "pause": "NODES is frozen",
 		"sync-error": "syncs fail on NODES", "disk-stall": "the disk stalls on NODES", "disk-full": "the disk fills on NODES",
 		"lying-fsync": "syncs on NODES begin to succeed without writing anything", "clock": "the clock goes wrong on NODES",
+		"upgrade": "NODES is restarted as the new release", "downgrade": "NODES is restarted as the old release",
 	}
 	endings = map[string]string{
 		"loss": "frames are no longer lost", "duplicate": "frames no longer come twice", "delay": "frames come in time again",

@@ -37,6 +37,8 @@ type host struct {
 	stalls     int      // Faults that keep its disk from finishing a job.
 	hit        []*step  // Faults aimed at marks that its present step has reached.
 
+	oldRelease bool // That is the one which is installed. Its process may still be of the other.
+
 	departing, doubted bool // It may have been drained or removed; a request about it has an unknown outcome.
 	removable, retired bool // An operator has asked for its removal; that has happened.
 }
@@ -55,6 +57,7 @@ func (w *world) newHost(roles wire.Roles) *host {
 	w.made++
 	name := nodeName(w.made)
 	h := &host{world: w, name: name, roles: roles, disk: simdisk.New(w.plan.limits.SectorBytes), dice: w.plan.seed.dice("host %s", name)}
+	h.oldRelease = w.plan.oldRelease && (w.made <= w.plan.nodes || slices.ContainsFunc(w.hosts, func(o *host) bool { return o.oldRelease }))
 	if w.plan.zones > 0 {
 		h.zone = fmt.Sprint("zone-", w.made%w.plan.zones)
 	}
@@ -70,10 +73,14 @@ func (h *host) boot() {
 	w := h.world
 	h.boots++
 	h.disk.CloseFiles()
-	p := &process{host: h, origin: h.clock.read(w.clock.now) - h.dice.between(1, time.Hour)}
+	p := &process{host: h, origin: h.clock.read(w.clock.now) - h.dice.between(1, time.Hour), oldRelease: h.startsOld()}
 	cfg := node.Config{
 		Name: h.name, Address: h.name, Join: h.join, Zone: h.zone, Roles: h.roles, Keys: w.masters(),
 		Limits: w.plan.limits, Seed: w.plan.seed.key("boot %s %d", h.name, h.boots), Observer: h.observer(),
+		Release: "new", HoldVersion: p.oldRelease,
+	}
+	if p.oldRelease {
+		cfg.Release = "old"
 	}
 	var disk machine.Disk = h.disk
 	cut := w.takeAim(h, aimedAtBoot)
@@ -100,7 +107,10 @@ func (h *host) boot() {
 func (h *host) observer() machine.Observer {
 	w := h.world
 	return machine.Observer{
-		Applied: func(a machine.Applied) { w.audit.applied(h, a) },
+		Applied: func(a machine.Applied) {
+			w.audit.applied(h, a)
+			w.noteEntryVersion(h, a)
+		},
 		Stamped: func(stamp wire.Stamp) { w.checkStamp(h, stamp) },
 		Watcher: h.reach,
 		Claimed: func(c wire.Claim) {

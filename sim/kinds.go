@@ -32,13 +32,15 @@ const (
 	Consumer   Fault = "consumer"
 	Membership Fault = "membership"
 	Catalogue  Fault = "catalogue"
+	// Upgrade starts the cluster on the old release, and swaps its nodes' releases, so that it rises from version 1.
+	Upgrade Fault = "upgrade"
 	// LyingFsync is outside what detq can survive, and comes only on request. It shows what a failure looks like.
 	LyingFsync Fault = "lying-fsync"
 )
 
 var defaultFaults = []Fault{
 	Loss, Duplicate, Delay, Clog, Partition, Crash, PowerCut, Pause,
-	BitFlip, Truncate, Misdirect, Wipe, SyncError, DiskStall, DiskFull, Clock, Consumer, Membership, Catalogue,
+	BitFlip, Truncate, Misdirect, Wipe, SyncError, DiskStall, DiskFull, Clock, Consumer, Membership, Catalogue, Upgrade,
 }
 
 // harms are the faults that destroy what a disk has synced.
@@ -76,6 +78,8 @@ func kindOf(verb string) Fault {
 		return Consumer
 	case string(badSector):
 		return BitFlip
+	case "downgrade":
+		return Upgrade
 	case "join":
 		return Membership
 	default:

@@ -27,6 +27,7 @@ type plan struct {
 	roles        []wire.Roles // Of the first hosts. The rest have all.
 	founders     int          // Operators who run "cluster init" at once. With none, there is no set-up.
 	encrypted    bool
+	oldRelease   bool // The first hosts start as the old release, so the cluster begins at version 1.
 	limits       machine.Limits
 	latency      time.Duration // Of the network.
 	syncs        time.Duration // What a disk job takes, about.

@@ -24,6 +24,9 @@ type process struct {
 	endpoint *simnet.Endpoint
 	origin   time.Duration // Of its monotonic clock, which starts anywhere.
 
+	oldRelease     bool
+	checkedVersion wire.ClusterVersion // The highest that it has been seen to write.
+
 	inbox      []machine.Input
 	stepping   bool
 	step, wake func() // Bound once, since they are scheduled so often.
@@ -71,8 +74,13 @@ func (p *process) time() machine.Time {
 	return machine.Time{Now: machine.Instant(c.read(now) - p.origin), Wall: c.wall(now).Add(p.host.world.skipped)}
 }
 
-func (p *process) Frame(frame []byte) { p.give(machine.Frame(frame)) }
-func (p *process) Lost(name string)   { p.give(machine.PeerLost{Name: name}) }
+func (p *process) Frame(frame []byte) {
+	if !p.oldRelease || wire.ClusterVersion(frame[0]) <= wire.Version1 {
+		p.give(machine.Frame(frame))
+	}
+}
+
+func (p *process) Lost(name string) { p.give(machine.PeerLost{Name: name}) }
 
 func (p *process) give(in machine.Input) {
 	p.inbox = append(p.inbox, in)
@@ -151,6 +159,7 @@ func (p *process) send(s machine.Send) {
 			e.Peer = "*"
 		}
 	}
+	p.checkWritten(wire.ClusterVersion(s.Frame[0]), "sent a frame")
 	if s.Class == transport.Data {
 		w.audit.sent(h, s.Frame)
 	}
@@ -178,6 +187,7 @@ func (p *process) observe() {
 		w.newest = cat
 	}
 	w.noteLayouts()
+	p.checkRise()
 }
 
 // startJob runs a lane's first job when its time is up: as late as can be, so that

@@ -25,6 +25,7 @@ type world struct {
 	conductor
 	injuries
 	secrecy
+	upgrades
 
 	idle    []*proc
 	current *proc // Nil between them.
@@ -66,6 +67,7 @@ type traffic struct {
 func newWorld(p *plan) *world {
 	w := &world{plan: p, leaders: map[wire.Shard]*host{}, topicNames: map[wire.TopicID]string{}, conductor: newConductor()}
 	w.audit, w.injected = newAudit(w), map[Fault]int{}
+	w.partitionVersions = map[wire.Shard]wire.ClusterVersion{}
 	w.net = simnet.New(&w.clock, p.seed.dice("network").Rand, p.latency)
 	for i := range p.nodes {
 		var roles wire.Roles

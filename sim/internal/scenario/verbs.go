@@ -28,7 +28,7 @@ const (
 // at the end takes any option. Traces are written in these, so nothing may be taken away.
 var usages = map[Class][]string{
 	Setting: {
-		"cluster nodes=COUNT zones=N latency=DURATION sync=DURATION founders=N compare-every=COUNT encryption=on",
+		"cluster nodes=COUNT zones=N latency=DURATION sync=DURATION founders=N compare-every=COUNT encryption=on version=1",
 		"node NAME roles=ROLES",
 		"limits ...",
 		"topic TOPIC ...",
@@ -61,6 +61,8 @@ var usages = map[Class][]string{
 		"kill-worker NAME when=busy",
 		"stop-worker NAME when=busy",
 		"join roles=ROLES",
+		"upgrade NODES how=crash|power-cut",
+		"downgrade NODES how=crash|power-cut at=MARK",
 	},
 	Operation: {
 		"publish" + record + " id=no alias=NAME tries=COUNT reply=lost" + sent,

@@ -12,7 +12,7 @@ import (
 )
 
 // Version is the version of the format. It covers the language of the configuration and the schedule.
-const Version = 1
+const Version = 2
 
 // A Trace is one run.
 type Trace struct {
