@@ -67,6 +67,8 @@ func (c *courier) target() (*catalog.Topic, wire.Shard) {
 		if topic := cat.TopicByID(c.route.To.Topic()); topic != nil && !topic.Deleted {
 			return topic, c.route.To
 		}
+	} else if own := c.leader.topic; own.Deleted && own.Name == c.route.DLQ {
+		return nil, 0 // It kept its own dead letters, and they go with it.
 	} else if topic := cat.Topic(c.route.DLQ); topic != nil {
 		return topic, wire.ShardOf(topic.ID, c.leader.shard.Partition()%wire.Partition(len(topic.Placement)))
 	}
@@ -82,7 +84,7 @@ func (c *courier) setOut(letters []queue.Letter) {
 		c.readDeadLetters(letters)
 	case topic != nil:
 		c.send(letters, func(e queue.Letter) wire.RawRecord { return e.Record })
-	case c.route.DLQ != "":
+	case c.route.DLQ != "" && c.route.DLQ != l.topic.Name:
 		l.broker.env.Reach(mark.DLQRequested)
 		settings, _ := api.TopicSchema.Parse(nil) // The defaults are sound.
 		settings.Replicas = l.topic.Settings.Replicas
@@ -90,7 +92,7 @@ func (c *courier) setOut(letters []queue.Letter) {
 			Request: wire.RequestID{Origin: l.broker.env.Rand.Uint64()},
 			Command: api.MustMarshal(catalog.Command{Action: catalog.EnsureTopic, Topic: c.route.DLQ, TopicSettings: settings}),
 		}})
-	case l.broker.catalog.Tombstones.Has(c.route.To.Topic()):
+	case c.route.DLQ != "" || l.broker.catalog.IsDeleted(c.route.To.Topic()):
 		l.broker.env.Notef(slog.LevelWarn, "outbox_abandoned", "dropping %d messages from topic %s, since the topic that they were sent on to has been deleted",
 			len(letters), l.topic.Name)
 		c.clear(letters[len(letters)-1].Serial, true)

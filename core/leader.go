@@ -44,6 +44,7 @@ type leader struct {
 	states   []savedState
 	oldest   map[wire.GroupID]sighting
 	ageReads int // Under way.
+	closure  closure
 }
 
 type parkedCall struct {
@@ -85,6 +86,10 @@ func (l *leader) serve(c caller, call *wire.Call) {
 		l.broker.answer(c, &wire.Retry{})
 		return
 	}
+	if l.closing() {
+		l.serveClosing(c, call)
+		return
+	}
 	if l.queue.Version() < max(call.Version, 1) {
 		l.broker.env.Reach(mark.CallParked)
 		l.parked = append(l.parked, parkedCall{c, call})
@@ -112,9 +117,9 @@ func (l *leader) serve(c caller, call *wire.Call) {
 	case *wire.Fetch:
 		l.fetch(&fetch{c, op, l.broker.env.Now})
 	case *wire.Read:
-		l.afterBarrier(func() { l.read(c, op) })
+		l.whileOpen(c, func() { l.read(c, op) })
 	case *wire.Stat:
-		l.afterBarrier(func() { l.stat(c, op) })
+		l.whileOpen(c, func() { l.stat(c, op) })
 	}
 }
 
@@ -187,7 +192,7 @@ func (l *leader) flush() {
 		return
 	}
 	l.upgrade()
-	if l.version < l.topic.Version {
+	if l.version < l.topic.Version && !l.closing() {
 		l.version = l.topic.Version
 		l.configure(l.topic, configuration(l.topic), 0)
 	}
@@ -196,6 +201,7 @@ func (l *leader) flush() {
 	deadline := l.queue.Deadline()
 	overdue := deadline <= now
 	deadline = min(deadline, l.dispatchAll(now, overdue))
+	deadline = min(deadline, l.close(now))
 	l.ship()
 	l.forgetStates()
 	if len(l.commands) > 0 || overdue && l.proposed <= l.queue.Now() {

@@ -40,10 +40,12 @@ func (l *leader) statePart(op *wire.Save) *wire.Saved {
 	}
 	i := slices.IndexFunc(l.states, func(s savedState) bool { return s.backup == op.Backup && s.Since == op.Since })
 	if i < 0 {
-		i, l.states = len(l.states), append(l.states, savedState{
-			Saved:  wire.Saved{Since: op.Since, Index: l.replica.Applied(), First: max(l.queue.Kept(), l.broker.cfg.Store.First(l.shard)), Next: l.queue.Next()},
-			backup: op.Backup, whole: slices.Concat(l.queue.Freeze()()...),
-		})
+		head := wire.Saved{
+			Since: op.Since, Index: l.replica.Applied(), Sending: len(l.queue.Outbox()) > 0,
+			First: max(l.queue.Kept(), l.broker.cfg.Store.First(l.shard)), Next: l.queue.Next(),
+		}
+		i = len(l.states)
+		l.states = append(l.states, savedState{Saved: head, backup: op.Backup, whole: slices.Concat(l.queue.Freeze()()...)})
 	}
 	return wire.PartOf(l.states[i].Saved, l.states[i].whole, op.At, l.broker.cfg.Limits.ReplyBytes)
 }

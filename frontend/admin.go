@@ -27,6 +27,8 @@ func (f *Frontend) admin(r request, req *api.Admin) {
 		f.show(r, req)
 	case api.TopicPurge:
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.purge(r, req, t) })
+	case api.TopicAbandon:
+		f.abandonClosing(r, req)
 	case api.GroupSeek:
 		f.resolve(r, req.Topic, req.Group, func(t *catalog.Topic) { f.seek(r, req, t) })
 	case api.GroupRedrive:
@@ -80,7 +82,7 @@ func (f *Frontend) commit(r request, id wire.RequestID, cmd catalog.Command, the
 		f.await(done.Revision, r.deadline, func(reached bool) {
 			topic := f.meta.Catalog().TopicByID(done.Topic)
 			switch {
-			case cmd.Action == api.TopicDelete:
+			case cmd.Action == api.TopicDelete || cmd.Action == api.TopicAbandon:
 				f.finish(r, &api.Deleted{Name: cmd.Topic})
 			case !reached:
 				f.finish(r, api.OutcomeUnknown.Errorf("the change is committed, but has not reached this node; run the same command again"))

@@ -44,6 +44,11 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 	for shard, layout := range cat.Layouts() {
 		f.addShard(info, shard, layout)
 	}
+	for _, t := range cat.Topics() {
+		if t.Closing && len(info.Closing) < api.MaxListed {
+			info.Closing = append(info.Closing, t.Name)
+		}
+	}
 	return info
 }
 
@@ -51,6 +56,7 @@ func (f *Frontend) clusterInfo() *api.ClusterInfo {
 func hideShards(info *api.ClusterInfo, grants *access.Grants) {
 	info.Moves = slices.DeleteFunc(info.Moves, func(m api.MoveInfo) bool { return m.Topic != "" && !grants.Sees(m.Topic) })
 	info.Stopped = slices.DeleteFunc(info.Stopped, func(o api.Outage) bool { return o.Topic != "" && !grants.Sees(o.Topic) })
+	info.Closing = slices.DeleteFunc(info.Closing, func(topic string) bool { return !grants.Sees(topic) })
 }
 
 func (f *Frontend) addShard(info *api.ClusterInfo, shard wire.Shard, layout catalog.Layout) {

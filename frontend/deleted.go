@@ -1,6 +1,8 @@
 package frontend
 
 import (
+	"slices"
+
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -34,7 +36,7 @@ func (f *Frontend) abandonDeleted() {
 		inUse.Add(c.topic)
 	}
 	for _, topic := range inUse.Take() {
-		if topic == nil || !f.meta.Catalog().Tombstones.Has(topic.ID) {
+		if topic == nil || !f.meta.Catalog().IsDeleted(topic.ID) {
 			continue
 		}
 		f.explainLoss(topic.Name, "", func(err *api.Error) { f.abandon(topic.ID, err) })
@@ -58,6 +60,9 @@ func (f *Frontend) abandon(id wire.TopicID, err *api.Error) {
 		if c.topic == nil || c.topic.ID != id {
 			continue
 		}
+		if _, backup := c.op().(*wire.Save); backup && !f.meta.Catalog().Tombstones.Has(id) {
+			continue // It copies the outboxes of a closing topic.
+		}
 		_, forward := c.op().(*wire.Forward)
 		if _, publish := c.op().(*wire.Publish); (publish || forward) && c.sends > 0 {
 			f.env.Reach(mark.DeletedInFlight)
@@ -66,4 +71,21 @@ func (f *Frontend) abandon(id wire.TopicID, err *api.Error) {
 			f.end(c, nil, err)
 		}
 	}
+}
+
+// abandonClosing drops what the oldest deleted topic of a name still has on its way to other topics.
+// It never touches a topic that has the name now.
+func (f *Frontend) abandonClosing(r request, req *api.Admin) {
+	f.sync(r.deadline, func(fresh bool) {
+		topics := f.meta.Catalog().Topics()
+		i := slices.IndexFunc(topics, func(t *catalog.Topic) bool { return t.Closing && t.Name == req.Topic })
+		switch {
+		case !fresh:
+			f.finish(r, f.unavailable(nil, 0))
+		case i < 0:
+			f.finish(r, api.TopicNotFound.Errorf("no deleted topic %q has messages on their way; see those that have with: detq cluster status", req.Topic))
+		default:
+			f.commit(r, f.adminID(req), catalog.Command{Action: api.TopicAbandon, Topic: req.Topic, Closing: topics[i].ID}, nil)
+		}
+	})
 }

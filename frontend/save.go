@@ -50,7 +50,7 @@ func (f *Frontend) saveCatalog(r request, at int) {
 
 func (f *Frontend) savePartition(r request, req *api.Save) {
 	topic := f.meta.Catalog().TopicByID(req.Shard.Topic())
-	if topic == nil || topic.Deleted || int(req.Shard.Partition()) >= len(topic.Placement) {
+	if topic == nil || !topic.HasReplicas() || int(req.Shard.Partition()) >= len(topic.Placement) {
 		f.finish(r, api.TopicNotFound.Errorf("the topic of shard %s has been deleted; leave it out of the backup", req.Shard))
 		return
 	}

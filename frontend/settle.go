@@ -89,7 +89,7 @@ func (f *Frontend) readReceipt(receipt api.Receipt, topic *catalog.Topic, group 
 		err = api.BadRequest.Errorf("%s is not a receipt; send the receipt of a fetched message, unchanged", api.Quote(string(receipt)))
 	case ours && (from > cat.LastTopic || fields.Group > cat.LastGroup):
 		err = api.Unavailable.Errorf("the receipt %s is from a group of which this node has not heard yet; try again", api.Quote(string(receipt)))
-	case ours && (cat.Tombstones.Has(from) || from == topic.ID && topic.GroupByID(fields.Group) == nil):
+	case ours && (cat.IsDeleted(from) || from == topic.ID && topic.GroupByID(fields.Group) == nil):
 	case !ours || from != topic.ID || fields.Group != group.ID || int(fields.Shard.Partition()) >= len(topic.Placement):
 		err = api.BadRequest.Errorf("the receipt %s is not from %s in this cluster; send it where it was fetched",
 			api.Quote(string(receipt)), nameOf(topic.Name, group.Name))

@@ -138,6 +138,7 @@ var adminFields = map[api.Action]struct{ needs, takes string }{
 	api.TopicList:        {},
 	api.TopicPurge:       {"topic", ""},
 	api.TopicDelete:      {"topic", ""},
+	api.TopicAbandon:     {"topic", ""},
 	api.GroupCreate:      {"topic group", "settings"},
 	api.GroupUpdate:      {"topic group settings", ""},
 	api.GroupShow:        {"topic group", ""},

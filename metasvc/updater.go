@@ -96,7 +96,10 @@ func (s *Service) apply(data []byte) {
 	s.news.Topics = append(s.news.Topics, s.catalog.Apply(change)...)
 	s.saved(s.cfg.Store.Save(wire.MetadataShard, store.Hard{}, []*pb.Entry{{Index: new(uint64(change.Revision)), Data: data}}))
 	s.recent = append(s.recent[max(len(s.recent)+1-s.cfg.Limits.RecentChanges, 0):], data)
-	s.news.Changed, s.news.Deletions = true, s.news.Deletions || change.Put != nil && change.Put.Deleted
+	s.news.Changed = true
+	if change.Put != nil && change.Put.Deleted || change.Forget != 0 {
+		s.news.Deletions = true
+	}
 	if !change.Empty() {
 		s.news.Reshaped = true
 		s.cfg.Pulse.SetMembers(s.catalog.Members)

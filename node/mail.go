@@ -81,7 +81,7 @@ func (n *Node) deliver(from wire.NodeID, msg wire.Message) {
 		n.host.Step(from, m)
 	case *wire.Hello:
 		n.deliverByName(m, n.env.Version)
-	case *wire.Arrived, *wire.Standing:
+	case *wire.Arrived, *wire.Standing, *wire.Closed:
 		if n.manager != nil {
 			n.manager.Report(m)
 		}

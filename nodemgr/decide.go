@@ -43,9 +43,9 @@ func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) 
 	case cmd.Action == api.GroupCreate:
 		return s.createGroup(t, e)
 	case cmd.Action == api.TopicDelete:
-		deleted := *t
-		deleted.Deleted = true
-		return &deleted, nil
+		return s.deleteTopic(t), nil
+	case cmd.Action == api.TopicAbandon:
+		return abandon(t), nil
 	default:
 		return nil, api.BadRequest.Errorf("the node manager does not know the action %s; upgrade all nodes", api.Quote(string(cmd.Action)))
 	}

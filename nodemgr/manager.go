@@ -14,7 +14,6 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
-	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/pulse"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
@@ -46,12 +45,11 @@ type Manager struct {
 }
 
 type leading struct {
-	since      machine.Instant
-	waiting    map[wire.RequestID]caller
-	forgetting map[wire.TopicID]bool
-	vacancies  map[wire.Shard]vacancy
-	review     bool // Something has happened that may have left a partition without a leader.
-	deleting   bool // A deleted topic may still hold its name.
+	since     machine.Instant
+	waiting   map[wire.RequestID]caller
+	vacancies map[wire.Shard]vacancy
+	review    bool // Something has happened that may have left a partition without a leader.
+	deletions
 	rounds
 }
 
@@ -98,9 +96,9 @@ func (m *Manager) answer(to caller, result wire.Result) {
 }
 
 // conclude passes on a command's outcome. A deletion is not done until its topic
-// is forgotten, for until then a stale front end could still publish to it.
+// has given up its name, for until then a stale front end could still publish to it.
 func (m *Manager) conclude(to caller, o *outcome) {
-	if o == nil || o.Deletion && m.state.catalog.TopicByID(o.Topic) != nil {
+	if o == nil || o.Deletion && m.state.holdsName(o.Topic) {
 		m.answer(to, &wire.Retry{})
 		return
 	}
@@ -160,40 +158,9 @@ func (m *Manager) Tick() {
 		m.nominate()
 	}
 	if m.leading.deleting {
-		m.forgetDeleted()
+		m.advanceDeletions()
 	}
 	m.doRound()
-}
-
-func (m *Manager) forgetDeleted() {
-	l := m.leading
-	l.deleting = false
-	for _, t := range m.state.catalog.Topics() {
-		if !t.Deleted {
-			continue
-		}
-		l.deleting = true
-		if !l.forgetting[t.ID] && m.fenced(t) {
-			m.env.Reach(mark.TopicForgotten)
-			l.forgetting[t.ID] = m.replica.Propose(api.MustMarshal(entry{Forget: t.ID}))
-		}
-	}
-}
-
-// fenced reports whether no partition of a deleted topic can still have a majority.
-func (m *Manager) fenced(t *catalog.Topic) bool {
-	for _, layout := range t.Placement {
-		unaware := 0
-		for _, r := range layout.All() {
-			if m.state.catalog.Member(r.Node()).Present() && m.pulse.Revision(r.Node()) < t.Version {
-				unaware++
-			}
-		}
-		if unaware >= catalog.Majority(layout.Fewest()) {
-			return false
-		}
-	}
-	return true
 }
 
 // stateMachine is the side of a Manager that its replica sees.
@@ -218,7 +185,7 @@ func (s stateMachine) Apply(data []byte) error {
 		if change != nil && change.RaiseTo != 0 {
 			l.applicants = nil // Nothing says that they can run the new version. Those that can will apply again.
 		}
-		delete(l.forgetting, e.Forget)
+		l.applied(&e)
 		if c, found := l.waiting[e.Request]; found {
 			delete(l.waiting, e.Request)
 			m.conclude(c, o)
@@ -260,8 +227,8 @@ func (s stateMachine) Serve(serving bool) {
 	if s.m.leading = nil; serving {
 		s.m.leading = &leading{
 			since:   s.m.env.Now,
-			waiting: map[wire.RequestID]caller{}, forgetting: map[wire.TopicID]bool{},
-			review: true, deleting: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}, dismissed: s.m.state.catalog.Revision},
+			waiting: map[wire.RequestID]caller{}, deletions: newDeletions(),
+			review: true, rounds: rounds{arrivals: map[wire.Shard]wire.Revision{}, dismissed: s.m.state.catalog.Revision},
 		}
 	}
 }

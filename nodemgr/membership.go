@@ -69,7 +69,13 @@ func (s *state) checkDeparture(m catalog.Member, e *entry) *api.Error {
 	for shard, layout := range cat.Layouts() {
 		name, need, live := cat.NameOf(shard), catalog.ManagerVoters(managers), liveManagers
 		if shard != wire.ManagerShard {
-			if need, live = copies(cat.TopicByID(shard.Topic()).Settings, layout.Most(), brokers), liveBrokers; need > brokers && m.Roles.Has(wire.BrokerRole) {
+			topic := cat.TopicByID(shard.Topic())
+			need, live = copies(topic.Settings, layout.Most(), brokers), liveBrokers
+			switch tooFew := need > brokers && m.Roles.Has(wire.BrokerRole); {
+			case tooFew && topic.Closing:
+				return api.ChangeRefused.Errorf("the deleted topic %q still has messages on their way to others, and needs node %s until they arrive; "+
+					"wait, or drop them with: detq topic abandon %s", name.Topic, m.Name, name.Topic)
+			case tooFew:
 				return api.ChangeRefused.Errorf("topic %q has %d replicas, and without node %s there would be %d brokers; "+
 					"join another first, or lower them with: detq topic update %s --replicas N", name.Topic, need, m.Name, brokers, name.Topic)
 			}

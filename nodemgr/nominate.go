@@ -29,7 +29,7 @@ func (m *Manager) nominate() {
 	for _, t := range m.state.catalog.Topics() {
 		for p, layout := range t.Placement {
 			shard, replicas := wire.ShardOf(t.ID, wire.Partition(p)), layout.Replicas
-			if leader, _ := m.pulse.Leader(shard); leader != 0 || t.Deleted || !m.pulse.MajorityAlive(replicas) {
+			if leader, _ := m.pulse.Leader(shard); leader != 0 || !t.HasReplicas() || !m.pulse.MajorityAlive(replicas) {
 				continue
 			}
 			v := before[shard]

@@ -37,6 +37,8 @@ func (m *Manager) Report(msg wire.Message) {
 	switch msg := msg.(type) {
 	case *wire.Arrived:
 		l.arrivals[msg.Shard], l.replan = max(l.arrivals[msg.Shard], msg.Epoch), true
+	case *wire.Closed:
+		m.noteClosed(msg)
 	case *wire.Standing:
 		if q := l.inquests[msg.Shard]; q != nil {
 			q.standings[msg.Replica], l.replan = msg, true

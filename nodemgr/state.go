@@ -14,7 +14,7 @@ import (
 const maxOutcomes = 4096
 
 // An entry is the content of one entry of the node manager's log: a command, with
-// what the leader knew when it came; the end of a deletion; or the result of a round.
+// what the leader knew when it came; a step of a deletion; or the result of a round.
 type entry struct {
 	Request wire.RequestID   `json:"request,omitzero"`
 	Command *catalog.Command `json:"command,omitempty"`
@@ -22,6 +22,7 @@ type entry struct {
 	Live    []wire.NodeID    `json:"live,omitempty"`
 	Full    []wire.NodeID    `json:"full,omitempty"`
 	Forget  wire.TopicID     `json:"forget,omitempty"`
+	Unname  wire.TopicID     `json:"unname,omitempty"` // A closing topic that can give up its name.
 	Reshape *catalog.Reshape `json:"reshape,omitempty"`
 	Shape   wire.Revision    `json:"shape,omitempty"` // The reshape counts only if the catalogue's is still this.
 }
@@ -95,6 +96,8 @@ func (s *state) apply(e *entry) (*outcome, *catalog.Change) {
 	switch {
 	case e.Reshape != nil:
 		return nil, s.reshape(*e.Reshape, e.Shape)
+	case e.Unname != 0:
+		return nil, s.unname(e.Unname)
 	case e.Command == nil && s.catalog.TopicByID(e.Forget) == nil:
 		return nil, nil
 	case e.Command == nil:
@@ -119,6 +122,9 @@ func (s *state) command(e *entry, o *outcome) *catalog.Change {
 		return s.reshape(reshape, s.catalog.Shape)
 	}
 	before := s.catalog.Topic(e.Command.Topic)
+	if e.Command.Action == api.TopicAbandon {
+		before = s.catalog.TopicByID(e.Command.Closing)
+	}
 	var after *catalog.Topic
 	if after, o.Refusal = s.decide(before, e); o.Refusal != nil {
 		return nil

@@ -24,6 +24,8 @@ type ClusterInfo struct {
 	Moves       []MoveInfo `json:"moves"`    // The first MaxListed of them.
 	Stopped     []Outage   `json:"stopped"`  // The first MaxListed shards that have no live majority.
 	Degraded    int        `json:"degraded"` // Shards that have a majority, and a replica down.
+	// Closing names the first MaxListed deleted topics whose forwards or dead letters may still be on their way.
+	Closing []string `json:"closing,omitempty"`
 }
 
 // MaxListed bounds the lists in a description.

@@ -107,6 +107,7 @@ const (
 	TopicList        Action = "topic.list"
 	TopicPurge       Action = "topic.purge"
 	TopicDelete      Action = "topic.delete"
+	TopicAbandon     Action = "topic.abandon"
 	GroupCreate      Action = "group.create"
 	GroupUpdate      Action = "group.update"
 	GroupShow        Action = "group.show"

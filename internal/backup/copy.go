@@ -67,6 +67,7 @@ func (t *taker) copyStates() error {
 			return lapsed(p)
 		}
 		p.first, p.next = got.First, got.Next
+		p.sending = got.Sending
 		return t.file.block(stateKind, wire.Encode(nil, &stateBlock{p.shard, p.first, p.next, got.Part}))
 	})
 }

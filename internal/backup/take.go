@@ -66,6 +66,7 @@ type part struct {
 	since       wire.Stamp
 	first, next wire.Offset
 	copied      bool
+	sending     bool // Its state has messages for other topics, so its topic must last until the catalogue is copied.
 	over        bool // It has been let go, or its topic deleted.
 }
 
@@ -107,7 +108,10 @@ func Take(cluster Cluster, id wire.BackupID, to io.Writer, progress func(done, t
 		return s, ErrVersionRose
 	}
 	for _, p := range t.parts {
-		if !cat.Tombstones.Has(p.shard.Topic()) {
+		switch gone := cat.Tombstones.Has(p.shard.Topic()); {
+		case gone && p.sending:
+			return s, fmt.Errorf("%w: %s went with its topic, while it had messages on their way to others; take the backup again", ErrLapsed, p.name)
+		case !gone:
 			s.Messages += uint64(p.next - p.first)
 		}
 	}
@@ -206,7 +210,7 @@ func (t *taker) renew() error {
 	defer func() { t.renewAt = now.Add(wire.BackupLease / 4) }()
 	var copied, wanted []*part
 	for _, p := range t.parts {
-		if p.copied {
+		if p.copied && !p.sending {
 			copied = append(copied, p)
 		} else if p.since != 0 {
 			wanted = append(wanted, p)

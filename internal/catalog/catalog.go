@@ -29,10 +29,18 @@ type Topic struct {
 	Modified  wire.Stamp        `json:"modified,omitempty"` // When it was last defined.
 	Labels    api.Labels        `json:"labels,omitempty"`
 	Transfers []api.Transfer    `json:"transfers,omitempty"` // The newest last.
-	// Deleted topics are gone for users, but hold their name until too few of their
-	// replicas remain to confirm a publish from a front end that has not heard.
+
+	// A Deleted topic is gone for users. It holds its name until none of its
+	// partitions can confirm a publish from a front end that has not heard.
 	Deleted bool `json:"deleted,omitempty"`
+	// A deleted topic is Closing while its replicas stay to ship what their outboxes hold. It has no tombstone yet.
+	Closing bool `json:"closing,omitempty"`
+	// A Nameless topic has given up its name while it was closing, so another may have that.
+	Nameless bool `json:"nameless,omitempty"`
 }
+
+// HasReplicas reports whether the topic's partitions still run.
+func (t *Topic) HasReplicas() bool { return !t.Deleted || t.Closing }
 
 // A Group is a consumer group of a topic.
 type Group struct {
@@ -83,7 +91,7 @@ func (t *Topic) Running() *api.Transfer {
 type Change struct {
 	Revision wire.Revision `json:"revision"`
 	Put      *Topic        `json:"put,omitempty"`
-	Forget   wire.TopicID  `json:"forget,omitempty"` // A deleted topic whose name is free again.
+	Forget   wire.TopicID  `json:"forget,omitempty"` // A deleted topic of which nothing is left to keep.
 	Reshape
 }
 
@@ -162,7 +170,7 @@ func Decode(data []byte) (*Catalog, error) {
 	c := New(doc.Charter)
 	c.header = doc.header
 	for _, t := range doc.Topics {
-		c.byID[t.ID], c.byName[t.Name] = t, t
+		c.put(t)
 	}
 	return c, nil
 }
@@ -204,23 +212,40 @@ func (c *Catalog) Apply(change Change) (changed []*Topic) {
 	}
 	c.Revision = change.Revision
 	if t := change.Put; t != nil {
-		c.byID[t.ID], c.byName[t.Name], changed = t, t, []*Topic{t}
+		c.put(t)
+		changed = []*Topic{t}
 		c.LastTopic = max(c.LastTopic, t.ID)
 		for _, g := range t.Groups {
 			c.LastGroup = max(c.LastGroup, g.ID)
 		}
-		if t.Deleted {
+		if !t.HasReplicas() {
 			c.Tombstones = c.Tombstones.with(t.ID)
 		}
 	}
 	if t := c.byID[change.Forget]; t != nil {
-		delete(c.byID, t.ID)
-		delete(c.byName, t.Name)
+		c.remove(t)
+		c.Tombstones = c.Tombstones.with(t.ID)
 	}
 	if !change.Empty() {
 		changed = append(changed, c.reshape(&change.Reshape)...)
 	}
 	return changed
+}
+
+func (c *Catalog) put(t *Topic) {
+	c.remove(t)
+	c.byID[t.ID] = t
+	if !t.Nameless {
+		c.byName[t.Name] = t
+	}
+}
+
+// remove leaves the topic's name alone if a later topic has it.
+func (c *Catalog) remove(t *Topic) {
+	delete(c.byID, t.ID)
+	if holder := c.byName[t.Name]; holder != nil && holder.ID == t.ID {
+		delete(c.byName, t.Name)
+	}
 }
 
 func (c *Catalog) reshape(r *Reshape) (changed []*Topic) {
@@ -245,7 +270,8 @@ func (c *Catalog) reshape(r *Reshape) (changed []*Topic) {
 		if !slices.Contains(changed, t) {
 			t = new(*t)
 			t.Placement = slices.Clone(t.Placement)
-			c.byID[t.ID], c.byName[t.Name], changed = t, t, append(changed, t)
+			c.put(t)
+			changed = append(changed, t)
 		}
 		t.Placement[l.Shard.Partition()] = l.Layout
 	}
@@ -266,17 +292,23 @@ func (c *Catalog) Holder(name string) *Topic { return c.byName[name] }
 // TopicByID returns a topic, even if it is deleted, or nil.
 func (c *Catalog) TopicByID(id wire.TopicID) *Topic { return c.byID[id] }
 
+// IsDeleted reports whether a topic has been deleted, even if it is still closing.
+func (c *Catalog) IsDeleted(id wire.TopicID) bool {
+	t := c.byID[id]
+	return t != nil && t.Deleted || c.Tombstones.Has(id)
+}
+
 // Topics returns all topics in order of creation, with the deleted ones that are not yet forgotten.
 func (c *Catalog) Topics() []*Topic {
 	return slices.SortedFunc(maps.Values(c.byID), func(a, b *Topic) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// Tombstones are the ids of deleted topics, as sorted, inclusive ranges. There is
+// Tombstones are the ids of deleted topics that are not closing, as sorted, inclusive ranges. There is
 // at most one range more than there are topics. Data is deleted only on a
 // tombstone, never because a catalogue lacks its topic.
 type Tombstones [][2]wire.TopicID
 
-// Has reports whether a topic was deleted.
+// Has reports whether a topic has a tombstone.
 func (ts Tombstones) Has(id wire.TopicID) bool {
 	i := ts.search(id)
 	return i < len(ts) && ts[i][0] <= id

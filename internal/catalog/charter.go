@@ -150,9 +150,10 @@ func (c *Catalog) Refound(node Member) wire.ReplicaID {
 	for _, t := range c.Topics() {
 		t = new(*t)
 		t.Placement = slices.Repeat([]Layout{c.Managers}, len(t.Placement))
-		if c.byID[t.ID], c.byName[t.Name] = t, t; t.Deleted {
-			delete(c.byID, t.ID)
-			delete(c.byName, t.Name)
+		if t.HasReplicas() {
+			c.put(t)
+		} else {
+			c.remove(t)
 		}
 	}
 	return c.Managers.Replicas[0]

@@ -25,6 +25,8 @@ type Command struct {
 	Labels       api.Labels    `json:"labels,omitempty"`
 
 	Transfer api.Transfer `json:"transfer,omitzero"`
+
+	Closing wire.TopicID `json:"closing,omitempty"` // The deleted topic that is to be abandoned. Its name may have passed on.
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.

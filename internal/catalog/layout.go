@@ -69,14 +69,14 @@ func (l Layout) Fewest() int {
 	return len(l.Replicas)
 }
 
-// Layouts yields the layout of the node manager, then of each partition that is not deleted.
+// Layouts yields the layout of the node manager, then of each partition that runs.
 func (c *Catalog) Layouts() iter.Seq2[wire.Shard, Layout] {
 	return func(yield func(wire.Shard, Layout) bool) {
 		if !yield(wire.ManagerShard, c.Managers) {
 			return
 		}
 		for _, t := range c.Topics() {
-			for p := 0; p < len(t.Placement) && !t.Deleted; p++ {
+			for p := 0; p < len(t.Placement) && t.HasReplicas(); p++ {
 				if !yield(wire.ShardOf(t.ID, wire.Partition(p)), t.Placement[p]) {
 					return
 				}

@@ -99,7 +99,7 @@ func adminResponse(action api.Action) api.Response {
 		return new(api.Recovery)
 	case noun == "cluster":
 		return new(api.ClusterInfo)
-	case verb == "delete":
+	case verb == "delete" || action == api.TopicAbandon:
 		return new(api.Deleted)
 	case action == api.TopicList:
 		return new(api.Topics)

@@ -41,6 +41,8 @@ var (
 	CatalogueReplaced = define("catalogue-replaced", "a node that is far behind takes the whole catalogue")
 	Renominated       = define("renominated", "the node manager asks a second replica to lead")
 	ClockSetBack      = define("clock-set-back", "a node notices that a peer's clock has jumped back")
+	ClosedWithOutbox  = define("closed-with-outbox", "a partition of a deleted topic closes with messages still to ship")
+	NameFreedEarly    = define("name-freed-early", "a deleted topic gives up its name while it is still closing")
 	FormatRaised      = define("format-raised", "a node begins to mark its data directory for the next cluster version")
 	VersionProposed   = define("version-proposed", "the node manager proposes that the cluster's version rise")
 	VersionAdopted    = define("version-adopted", "a running node learns that the cluster's version has risen")

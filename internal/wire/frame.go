@@ -52,6 +52,7 @@ var newMessage = []func() Message{
 	15: func() Message { return new(Standing) },
 	16: func() Message { return new(MendPull) },
 	17: func() Message { return new(MendChunk) },
+	18: func() Message { return new(Closed) },
 }
 
 func (*Hello) messageKind() kind         { return 1 }
@@ -71,6 +72,7 @@ func (*Inquiry) messageKind() kind       { return 14 }
 func (*Standing) messageKind() kind      { return 15 }
 func (*MendPull) messageKind() kind      { return 16 }
 func (*MendChunk) messageKind() kind     { return 17 }
+func (*Closed) messageKind() kind        { return 18 }
 
 // codeVariant codes one of several types behind the number of its kind.
 func codeVariant[T Coder](c *Codec, v *T, kindOf func(T) kind, makers []func() T) {

@@ -51,6 +51,8 @@ type Saved struct {
 	First, Next Offset // The messages that the state needs.
 	Bytes       int    // Of the whole.
 	Part        []byte
+
+	Sending bool // The state's outbox has messages.
 }
 
 // Code implements [Coder].
@@ -61,6 +63,9 @@ func (m *Saved) Code(c *Codec) {
 	Uint(c, &m.Next)
 	Count(c, &m.Bytes)
 	Bytes(c, &m.Part)
+	if c.Since(Version2) {
+		Bool(c, &m.Sending)
+	}
 }
 
 // PartOf returns the answer that has up to most bytes of a whole, from a place in it.

@@ -43,6 +43,7 @@ var newCommand = []func() Command{
 	13: func() Command { return new(wire.Save) },
 	14: func() Command { return new(Upgrade) },
 	15: func() Command { return new(wire.CloseProducer) },
+	16: func() Command { return new(Close) },
 }
 
 var commandKinds = func() map[reflect.Type]uint8 {

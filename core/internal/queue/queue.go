@@ -56,6 +56,7 @@ type Queue struct {
 	lastLease         wire.LeaseID
 	version           wire.Revision
 	settings          Settings
+	deleted           bool       // A [Close] has been applied.
 	ttlFrom           wire.Stamp // The topic's TTL counts from no earlier than this. See [Queue.leaveVersion1].
 
 	ids       memo // Hash of a message id to its offset.
@@ -95,7 +96,13 @@ func (q *Queue) Step(entry *Entry, out []Effect) []Effect {
 }
 
 func (q *Queue) apply(cmd Command, out []Effect) []Effect {
+	if q.deleted && !outlivesClose(cmd) {
+		return out
+	}
 	switch cmd := cmd.(type) {
+	case *Close:
+		q.close()
+		return out
 	case *Configure:
 		q.configure(cmd)
 		return out

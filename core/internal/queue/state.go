@@ -56,6 +56,7 @@ func (q *Queue) code(c *wire.Codec) {
 	wire.Int(c, &q.now)
 	if c.Since(wire.Version2) {
 		q.limits.Code(c)
+		wire.Bool(c, &q.deleted)
 		wire.Int(c, &q.ttlFrom)
 	}
 	for _, offset := range [...]*wire.Offset{&q.kept, &q.first, &q.next, &q.special} {

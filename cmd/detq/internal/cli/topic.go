@@ -30,7 +30,20 @@ func topicCommand() *cobra.Command {
 			func(t *table, p *api.Purged) { t.linef("Purged %s from %s.", plural(p.Count, "message"), p.Topic) }),
 		adminCommand(remove, api.TopicDelete,
 			askFirst(remove, func(r *api.Admin) string { return "Delete topic " + r.Topic + " with all its messages and groups" }),
-			func(t *table, d *api.Deleted) { t.linef("Deleted topic %s.", d.Name) }))
+			func(t *table, d *api.Deleted) { t.linef("Deleted topic %s.", d.Name) }),
+		abandonCommand())
+}
+
+func abandonCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "abandon TOPIC", Short: "Drop what a deleted topic still has on its way to others",
+		Long: `Drop the forwards and dead letters that a deleted topic has yet to deliver. That is for one
+that cannot, because its replicas are lost; "detq cluster status" lists those that are
+still at it. A new topic of the same name is not touched.`,
+	}
+	question := func(r *api.Admin) string { return "Drop what the deleted topic " + r.Topic + " has yet to deliver," }
+	return adminCommand(cmd, api.TopicAbandon, askFirst(cmd, question),
+		func(t *table, d *api.Deleted) { t.linef("Abandoned the deleted topic %s.", d.Name) })
 }
 
 func noteStale(stale bool) {

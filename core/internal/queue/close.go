@@ -1,0 +1,42 @@
+package queue
+
+import (
+	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/wire"
+)
+
+// Close ends the life of a deleted topic's partition. Its messages and groups go, and its outbox stays
+// until it has been shipped. No later command is answered, so whoever sent one is told that the topic is gone.
+type Close struct{}
+
+// Code implements [wire.Coder].
+func (*Close) Code(c *wire.Codec) {
+	if c.Reading() && !c.Since(wire.Version2) {
+		c.Fail("an entry of version 1 closes its partition")
+	}
+}
+
+func (q *Queue) close() {
+	q.Marks.ReachIf(q.outbox.count > 0, mark.ClosedWithOutbox)
+	q.deleted = true
+	q.groups = nil
+	q.first = q.next
+	q.timeline = timeline{}
+	q.delays = delays{}
+}
+
+// outlivesClose reports whether a closed queue still obeys a command.
+func outlivesClose(cmd Command) bool {
+	switch cmd.(type) {
+	case *Clear, *wire.Save, *Upgrade:
+		return true
+	default:
+		return false
+	}
+}
+
+// Closed reports whether a [Close] has been applied.
+func (q *Queue) Closed() bool { return q.deleted }
+
+// Needed reports whether the outbox still has messages, or a backup still holds the partition.
+func (q *Queue) Needed() bool { return q.outbox.count > 0 || q.grips.before(wire.Unpin) }
