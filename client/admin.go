@@ -36,7 +36,7 @@ func (c *Client) Cluster(ctx context.Context) (*ClusterInfo, error) {
 	return do[*ClusterInfo](ctx, c, &api.Admin{Action: api.ClusterStatus})
 }
 
-// CreateTopic creates a topic. It succeeds if one exists with equal settings.
+// CreateTopic creates a topic. It succeeds if one exists that has the given settings, whatever its others are.
 func (c *Client) CreateTopic(ctx context.Context, topic string, settings Settings) error {
 	_, err := do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicCreate, Topic: topic, Settings: settings.given()})
 	return err
@@ -71,7 +71,7 @@ func (c *Client) PurgeTopic(ctx context.Context, topic string) (uint64, error) {
 	return purged.Count, nil
 }
 
-// DeleteTopic deletes a topic with its messages and groups.
+// DeleteTopic deletes a topic with its messages and groups. Forwards and dead letters that are on their way from it still arrive.
 func (c *Client) DeleteTopic(ctx context.Context, topic string) error {
 	_, err := do[*api.Deleted](ctx, c, &api.Admin{Action: api.TopicDelete, Topic: topic})
 	return err
@@ -82,7 +82,7 @@ func (c *Client) changeGroup(ctx context.Context, request api.Admin) error {
 	return err
 }
 
-// CreateGroup creates a group. It succeeds if one exists with equal settings.
+// CreateGroup creates a group. It succeeds if one exists that has the given settings, whatever its others are.
 func (c *Client) CreateGroup(ctx context.Context, topic, group string, settings Settings) error {
 	return c.changeGroup(ctx, api.Admin{Action: api.GroupCreate, Topic: topic, Group: group, Settings: settings.given()})
 }
@@ -132,17 +132,19 @@ func (c *Client) DeleteGroup(ctx context.Context, topic, group string) error {
 	return err
 }
 
-// RedriveOptions choose among dead letters. The zero value takes all.
+// RedriveOptions choose among dead letters. The zero value takes all that the topic has made.
 type RedriveOptions struct {
 	Key   string  // If set, only those with this key.
 	Count int     // If set, at most so many.
 	Rate  float64 // If set, about so many a second.
+	// IncludeEarlier also takes the dead letters of deleted topics that had the same name.
+	IncludeEarlier bool
 }
 
 // Redrive sends a group's dead letters back to that group alone, each once, with fresh
 // attempts. It returns how many are known to be on their way, also with an error.
 func (c *Client) Redrive(ctx context.Context, topic, group string, opts RedriveOptions) (uint64, error) {
-	r := link.Redrive{Topic: topic, Group: group, Count: opts.Count, Rate: opts.Rate}
+	r := link.Redrive{Topic: topic, Group: group, Count: opts.Count, Rate: opts.Rate, IncludeEarlier: opts.IncludeEarlier}
 	if opts.Key != "" {
 		r.Key = &opts.Key
 	}

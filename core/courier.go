@@ -126,7 +126,11 @@ func (c *courier) readDeadLetters(letters []queue.Letter) {
 			if wire.Decode(messages[i].Record, &record) != nil {
 				record = wire.Record{Body: messages[i].Record} // Keep what there is.
 			}
-			return wire.Encode(nil, new(api.DeadLetter(record, origin, l.shard.Partition(), e.Delivery, e.Reason)))
+			letter := api.DeadLetter(record, origin, l.shard.Partition(), e.Delivery, e.Reason)
+			if l.broker.env.Version >= wire.Version2 {
+				letter.Source = l.topic.ID
+			}
+			return wire.Encode(nil, &letter)
 		})
 	})
 }

@@ -79,7 +79,10 @@ func (l *leader) redrive(c caller, op *wire.Redrive) {
 			if len(cmd.Returns) >= op.Max {
 				break
 			}
-			if parcel, meant := revive(m.Record, op); meant {
+			switch parcel, source, meant := revive(m.Record, op); {
+			case meant && op.OwnOnly && source != op.Topic && (source != 0 || m.Stamp < op.Since):
+				cmd.Earlier++
+			case meant:
 				cmd.Returns = append(cmd.Returns, queue.Return{Offset: m.Offset, Parcel: parcel})
 			}
 			cmd.Next = m.Offset + 1
@@ -88,15 +91,18 @@ func (l *leader) redrive(c caller, op *wire.Redrive) {
 	})
 }
 
-func revive(raw wire.RawRecord, op *wire.Redrive) (wire.Parcel, bool) {
+// revive returns a dead letter as it goes back, and the topic that made it if it says so.
+// It is meant if it has the redrive's key, and names the redrive's topic and group.
+func revive(raw wire.RawRecord, op *wire.Redrive) (parcel wire.Parcel, source wire.TopicID, meant bool) {
 	var record wire.Record
 	if wire.Decode(raw, &record) != nil || op.ByKey && record.Key != op.Key {
-		return wire.Parcel{}, false
+		return wire.Parcel{}, 0, false
 	}
+	source = record.Source
 	record, p, _, ours := api.Revive(record, op.Origin)
 	if int(p) >= op.Partitions { // The name has had a topic of another size.
 		p = api.PartitionOf(record.Key, max(op.Partitions, 1))
 	}
 	record.Only = op.Only
-	return wire.Parcel{To: wire.ShardOf(op.Topic, p), Record: wire.Encode(nil, &record)}, ours
+	return wire.Parcel{To: wire.ShardOf(op.Topic, p), Record: wire.Encode(nil, &record)}, source, ours
 }

@@ -22,6 +22,7 @@ type redrive struct {
 	partition wire.Partition
 	op        wire.Redrive
 	left      int
+	created   wire.Stamp // When the topic was.
 	reply     api.Redriven
 }
 
@@ -36,6 +37,7 @@ func (f *Frontend) redrive(r request, req *api.Admin) {
 	if req.Count != nil {
 		d.left = *req.Count
 	}
+	d.op.OwnOnly = !req.IncludeEarlier
 	if req.Key != nil {
 		d.op.Key, d.op.ByKey = f.crypt.vault.KeyTag(*req.Key), true
 	}
@@ -53,6 +55,7 @@ func (f *Frontend) redrive(r request, req *api.Admin) {
 		}
 		group := topic.Group(req.Group)
 		d.op.Origin, d.op.Topic, d.op.Partitions, d.op.Only = api.OriginOf(topic.Name, group.Name), topic.ID, len(topic.Placement), group.ID
+		d.created = topic.Created
 		d.reply.DLQ = group.Settings.DLQ
 		d.open(f.meta.Catalog().Topic(group.Settings.DLQ))
 	})
@@ -75,6 +78,9 @@ func (d *redrive) open(dlq *catalog.Topic) {
 			nameOf(dlq.Name, group.Name)))
 	default:
 		d.dlq, d.op.Group = dlq, group.ID
+		if dlq.ID < d.op.Topic { // Otherwise all that it holds came after the topic, whatever the clocks said.
+			d.op.Since = d.created
+		}
 		d.step()
 	}
 }
@@ -96,6 +102,7 @@ func (d *redrive) stepped(result wire.Result, err *api.Error) {
 	moved, err := expect[*wire.Moved](result, err)
 	if err == nil {
 		d.reply.Count, d.left, d.op.From, d.op.Until = d.reply.Count+moved.Count, d.left-int(moved.Count), moved.Next, moved.Until
+		d.reply.Earlier += moved.Earlier
 		if moved.Next >= moved.Until {
 			d.partition, d.op.From, d.op.Until = d.partition+1, 0, 0
 		}

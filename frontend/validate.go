@@ -76,6 +76,9 @@ func validateBatch(r *api.Batch) *api.Error {
 		if err := codec.Decode(raw, &record); err != nil {
 			return api.BadRequest.Errorf("a message of the batch cannot be read (%v); use an SDK of this release or an earlier one", err)
 		}
+		if record.Source != 0 {
+			return api.BadRequest.Errorf("a message of the batch has bytes after its body; use an SDK of this release or an earlier one")
+		}
 		if err := api.CheckRecord(&record); err != nil {
 			return err
 		}
@@ -146,7 +149,7 @@ var adminFields = map[api.Action]struct{ needs, takes string }{
 	api.GroupPause:       {"topic group", ""},
 	api.GroupResume:      {"topic group", ""},
 	api.GroupSeek:        {"topic group to", "partition"},
-	api.GroupRedrive:     {"topic group", "key count cursor"},
+	api.GroupRedrive:     {"topic group", "key count cursor include_earlier"},
 	api.GroupDelete:      {"topic group", ""},
 }
 
@@ -161,7 +164,7 @@ func validateAdmin(r *api.Admin) *api.Error {
 	}{
 		{"topic", r.Topic != ""}, {"group", r.Group != ""}, {"settings", len(r.Settings) > 0}, {"to", r.To != nil},
 		{"partition", r.Partition != nil}, {"key", r.Key != nil}, {"count", r.Count != nil}, {"cursor", r.Cursor != ""},
-		{"node", r.Node != ""}, {"lost", len(r.Lost) > 0}, {"accept_loss", r.AcceptLoss},
+		{"node", r.Node != ""}, {"lost", len(r.Lost) > 0}, {"accept_loss", r.AcceptLoss}, {"include_earlier", r.IncludeEarlier},
 	} {
 		needed := slices.Contains(strings.Fields(fields.needs), field.name)
 		if needed && !field.given {

@@ -101,7 +101,7 @@ func (a *actor) operate(p *proc, s *step) (answer scenario.Answer) {
 }
 
 func (a *actor) operateSilently(p *proc, s *step) {
-	if (s.Verb == "tend" || s.Verb == "shuttle") && !s.Timed && len(p.open) > 0 {
+	if (s.Verb == "tend" || s.Verb == "shuttle" || s.Verb == "forward-and-delete") && !s.Timed && len(p.open) > 0 {
 		p.object(s, "it sees each request through, which a fault may prevent; heal first, or give the step a time")
 	}
 	switch s.Verb {
@@ -123,6 +123,8 @@ func (a *actor) operateSilently(p *proc, s *step) {
 		p.steward.tend(p, s)
 	case "shuttle":
 		a.shuttle(p, s)
+	case "forward-and-delete":
+		a.forwardAndDelete(p, s)
 	case "jobs":
 		count, _ := strconv.Atoi(s.Word(0))
 		p.pipeline.submit(p, count)

@@ -122,6 +122,9 @@ func (in inspection) run(final map[string][][]lin.Message) {
 	if pl := in.origin.pipeline; pl != nil {
 		in.checkPipeline(pl)
 	}
+	for _, d := range in.origin.deletions {
+		in.checkDeletion(d)
+	}
 }
 
 type place struct {

@@ -154,9 +154,9 @@ func (p *plan) addStep(l *scenario.Line) {
 	}
 }
 
-// reserves reports whether a topic belongs to the pipeline, the steward or a shuttle.
+// reserves reports whether a topic belongs to a workload.
 func (p *plan) reserves(topic string) bool {
-	return p.pipeline != nil && slices.Contains(stages, topic) || p.steward != nil && topic == managedTopic || strings.HasPrefix(topic, shuttlePrefix)
+	return p.pipeline != nil && slices.Contains(stages, topic) || p.steward != nil && topic == managedTopic || strings.HasPrefix(topic, shuttlePrefix) || strings.HasPrefix(topic, deletionPrefix)
 }
 
 // keepers counts the first nodes that have a role.

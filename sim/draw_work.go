@@ -248,6 +248,9 @@ func (t *draft) drawCatalogue() (operations int) {
 		t.add(t.amid(d), "recycle").by("recycler")
 		operations++
 	}
+	if d.oneIn(2) {
+		t.add(t.amid(d), "forward-and-delete", strconv.Itoa(1+d.IntN(20))).by("deleter")
+	}
 	return operations
 }
 

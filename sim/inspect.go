@@ -1,6 +1,11 @@
 package sim
 
-import "github.com/detq/detq/internal/api"
+import (
+"slices"
+"time"
+
+"github.com/detq/detq/internal/api"
+)
 
 // insist repeats a request that is safe to repeat until it is done. It is not recorded.
 func (c *client) insist(p *proc, req api.Request) api.Response {
@@ -15,6 +20,22 @@ func (c *client) insist(p *proc, req api.Request) api.Response {
 		p.abort("live", "for %s, a client %s in vain: %s", liveBound, text, describeResponse(response))
 	}
 	return response
+}
+
+// seeThrough repeats a request until it is done, or has one of some errors, for as long as the faults last.
+// Any other error that no retry could cure fails a checker.
+func (c *client) seeThrough(p *proc, checker string, req api.Request, expected ...api.Kind) api.Response {
+	p.countOperations(1)
+	for {
+		response := c.send(p, req)
+		switch err, failed := response.(*api.Error); {
+		case response != nil && (!failed || slices.Contains(expected, err.Name)):
+			return response
+		case failed && !err.Retry:
+			p.abort(checker, "%+v got the error %v", req, err)
+		}
+		p.sleep(c.between(0, 200*time.Millisecond))
+	}
 }
 
 // scan reads a partition whole. It is not recorded.

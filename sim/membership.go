@@ -87,6 +87,11 @@ func (w *world) whyUnsettled() string {
 	if len(cat.Members) != len(w.hosts) || cat.Rebalancing {
 		return fmt.Sprintf("the cluster is rebalancing, or its %d members are not all of %v", len(cat.Members), w.names())
 	}
+	for _, t := range cat.Topics() {
+		if t.Deleted {
+			return fmt.Sprintf("the deletion of topic %s is not over", t.Name)
+		}
+	}
 	managers, brokers := cat.Keepers(wire.ManagerRole), cat.Keepers(wire.BrokerRole)
 	for shard, layout := range cat.Layouts() {
 		keepers, want := managers, catalog.ManagerVoters(len(managers))

@@ -54,17 +54,8 @@ func byKey(bodies []string) []string {
 
 func (s *shuttle) rest() { s.sleep(s.between(0, 200*time.Millisecond)) }
 
-// persist repeats a request until it is done, or has one of some errors, for as long as the faults last.
 func (s *shuttle) persist(req api.Request, expected ...api.Kind) api.Response {
-	for s.countOperations(1); ; s.rest() {
-		response := s.send(s.proc, req)
-		switch err, failed := response.(*api.Error); {
-		case response != nil && (!failed || slices.Contains(expected, err.Name)):
-			return response
-		case failed && !err.Retry:
-			s.abort("shuttled", "%+v got the error %v", req, err)
-		}
-	}
+	return s.seeThrough(s.proc, "shuttled", req, expected...)
 }
 
 func (s *shuttle) create(topic string, group api.Settings) {

@@ -48,6 +48,7 @@ type world struct {
 	pipeline    *pipeline
 	steward     *steward
 	shuttles    int
+	deletions   []*deletion
 	service     *Service
 	backups     []taken
 

@@ -149,6 +149,8 @@ type Admin struct {
 	Key    *string `json:"key,omitempty"`
 	Count  *int    `json:"count,omitempty"`
 	Cursor string  `json:"cursor,omitempty"` // From the reply to the step before.
+	// IncludeEarlier also takes the dead letters of deleted topics that had the same name.
+	IncludeEarlier bool `json:"include_earlier,omitempty"`
 }
 
 // TopicName implements [Request].

@@ -68,6 +68,8 @@ type Redriven struct {
 	Count  uint64 `json:"redriven"`
 	DLQ    string `json:"dlq"`
 	Cursor string `json:"cursor,omitempty"` // If there may be more: send the request again with it.
+	// Earlier counts those that were left, because a deleted topic of the same name made them.
+	Earlier uint64 `json:"earlier,omitempty"`
 }
 
 // TopicInfo describes a topic. In a list it has no partitions.

@@ -14,6 +14,8 @@ type Redrive struct {
 	Key          *string
 	Count        int     // Zero is all.
 	Rate         float64 // A second. Zero is no limit.
+
+	IncludeEarlier bool // Also those of deleted topics that had the same name.
 }
 
 // Run takes steps until it is done, and tells progress the total after each.
@@ -29,13 +31,15 @@ func (r Redrive) Run(ctx context.Context, d Driver, progress func(total uint64))
 		if r.Count > 0 {
 			step = min(step, r.Count-int(total.Count))
 		}
-		request := &api.Admin{Action: api.GroupRedrive, Topic: r.Topic, Group: r.Group, Key: r.Key, Count: new(step), Cursor: cursor}
+		request := &api.Admin{Action: api.GroupRedrive, Topic: r.Topic, Group: r.Group, Key: r.Key, Count: new(step), Cursor: cursor, IncludeEarlier: r.IncludeEarlier}
 		got, err := Do[*api.Redriven](ctx, d, request, d.Patience())
 		if err != nil {
 			return total, err
 		}
 		total.Count, total.DLQ, cursor = total.Count+got.Count, got.DLQ, got.Cursor
-		if progress(total.Count); cursor == "" || r.Count > 0 && total.Count >= uint64(r.Count) {
+		total.Earlier += got.Earlier
+		progress(total.Count)
+		if cursor == "" || r.Count > 0 && total.Count >= uint64(r.Count) {
 			return total, nil
 		}
 		if r.Rate > 0 {

@@ -151,6 +151,8 @@ type Moved struct {
 	Count uint64 // Messages purged or redriven.
 	Next  Offset // Where the group, the partition or the redrive goes on.
 	Until Offset // Where the redrive ends.
+	// Earlier counts the dead letters that a redrive has left, because an earlier topic of the name made them.
+	Earlier uint64
 }
 
 // Code implements [Coder].
@@ -158,6 +160,9 @@ func (m *Moved) Code(c *Codec) {
 	Uint(c, &m.Count)
 	Uint(c, &m.Next)
 	Uint(c, &m.Until)
+	if c.Since(Version2) {
+		Uint(c, &m.Earlier)
+	}
 }
 
 // AdminDone answers an [Admin].

@@ -77,6 +77,11 @@ type Redrive struct {
 	Topic      TopicID // Where they go back to.
 	Partitions int
 	Only       GroupID
+
+	// OwnOnly leaves the dead letters of earlier topics that had the same name.
+	// One that does not name its source counts as such if it was stored before Since.
+	OwnOnly bool
+	Since   Stamp
 }
 
 // Code implements [Coder].
@@ -92,4 +97,8 @@ func (m *Redrive) Code(c *Codec) {
 	Uint(c, &m.Topic)
 	Count(c, &m.Partitions)
 	Uint(c, &m.Only)
+	if c.Since(Version2) {
+		Bool(c, &m.OwnOnly)
+		Int(c, &m.Since)
+	}
 }

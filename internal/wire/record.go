@@ -17,6 +17,10 @@ type Record struct {
 	Sealed  bool          // The body holds the record itself, encrypted, and ID and Key are tags.
 	Headers []Header
 	Body    []byte
+
+	// Source is the topic of which this is a dead letter. A topic's name may be used again, and its id
+	// never is. Only brokers set it, from [Version2] on. It ends the encoding, and is left out if it is zero.
+	Source TopicID
 }
 
 // A Header is one name and value. A name may repeat.
@@ -38,9 +42,16 @@ func (r *Record) Code(c *Codec) {
 	Bool(c, &r.Sealed)
 	Structs(c, &r.Headers)
 	Bytes(c, &r.Body)
+	if c.Reading() && !c.More() || !c.Reading() && r.Source == 0 {
+		return
+	}
+	Uint(c, &r.Source)
+	if r.Source == 0 {
+		c.Fail("a record names the source 0")
+	}
 }
 
-// Append is [Encode] for the one type that is encoded for every message. It allocates nothing, and lets r stay on the stack.
+// Append is [Encode] for a publisher's record, which has no Source. It allocates nothing, and lets r stay on the stack.
 func (r *Record) Append(buf []byte) RawRecord {
 	c := Codec{buf: buf}
 	String(&c, &r.ID)

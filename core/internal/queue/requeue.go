@@ -12,6 +12,7 @@ type Requeue struct {
 	Request     wire.RequestID
 	Group       wire.GroupID
 	Next, Until wire.Offset // For the answer.
+	Earlier     uint64      // For the answer too.
 	Returns     []Return    // By offset.
 }
 
@@ -22,6 +23,9 @@ func (m *Requeue) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Next)
 	wire.Uint(c, &m.Until)
 	wire.Structs(c, &m.Returns)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &m.Earlier)
+	}
 }
 
 // A Return is a dead letter on its way back.
@@ -41,7 +45,7 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 		if q.outboxFull() {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}
-		moved := &wire.Moved{Next: cmd.Next, Until: cmd.Until}
+		moved := &wire.Moved{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
 		delayed := q.delays.index.all()
 		for _, r := range cmd.Returns {
 			if g.config.Order == Unordered && r.Offset < q.next && g.pick(r.Offset, delayed) {

@@ -100,7 +100,7 @@ var kinds = map[string]kind{
 
 var actions = []api.Action{
 	api.ClusterInit, api.ClusterStatus, api.ClusterDrain, api.ClusterResume, api.ClusterRemove, api.ClusterRebalance, api.ClusterRecover,
-	api.TopicCreate, api.TopicUpdate, api.TopicShow, api.TopicPurge, api.TopicDelete,
+	api.TopicCreate, api.TopicUpdate, api.TopicShow, api.TopicPurge, api.TopicDelete, api.TopicAbandon,
 	api.GroupCreate, api.GroupUpdate, api.GroupShow, api.GroupPause, api.GroupResume, api.GroupSeek, api.GroupRedrive, api.GroupDelete,
 }
 
@@ -164,7 +164,7 @@ func (l *Line) checkOptions(u usage) error {
 }
 
 // silent are the steps without an answer, besides the faults.
-var silent = []string{"forget", "stall", "recycle", "tend", "jobs", "call", "sleep", "wait", "heal", "cast", "elect", "worker"}
+var silent = []string{"forget", "stall", "recycle", "forward-and-delete", "tend", "jobs", "call", "sleep", "wait", "heal", "cast", "elect", "worker"}
 
 // checkFrame looks at what stands before and after the verb's own part.
 func (l *Line) checkFrame(u usage) error {

@@ -70,6 +70,9 @@ func describeCluster(t *table, info *api.ClusterInfo) {
 			t.linef("\nBlocked: %s.", m.Blocked)
 		}
 	}
+	if len(info.Closing) > 0 {
+		t.linef("\nDeleted, and still delivering forwards or dead letters: %s. If one never ends, see: detq topic abandon --help", list(info.Closing))
+	}
 	if info.Degraded > 0 {
 		t.linef("\nWith a replica down, and still serving: %s.", plural(info.Degraded, "shard"))
 	}

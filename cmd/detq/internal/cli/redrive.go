@@ -17,8 +17,9 @@ once, however often this is run. See them first with: detq read dlq.GROUP.TOPIC 
 	key := cmd.Flags().String("key", "", "only those with this key")
 	count := cmd.Flags().Int("count", 0, "at most this many")
 	rate := cmd.Flags().Float64("rate", 0, "about this many a second")
+	earlier := cmd.Flags().Bool("include-earlier", false, "also those of deleted topics that had the same name")
 	return clientCommand(cmd, func(cmd *cobra.Command, l *link.Link, args []string) error {
-		r := link.Redrive{Topic: args[0], Group: args[1], Count: *count, Rate: *rate}
+		r := link.Redrive{Topic: args[0], Group: args[1], Count: *count, Rate: *rate, IncludeEarlier: *earlier}
 		if cmd.Flags().Changed("key") {
 			r.Key = key
 		}
@@ -34,6 +35,9 @@ once, however often this is run. See them first with: detq read dlq.GROUP.TOPIC 
 		}
 		return show(cmd, total, func(t *table) {
 			t.linef("Sent %s from %s back to %s.", plural(total.Count, "dead letter"), total.DLQ, r.Group)
+			if total.Earlier > 0 {
+				t.linef("Left %s of a deleted topic that was also named %s; to send those too, add --include-earlier.", plural(total.Earlier, "dead letter"), r.Topic)
+			}
 		})
 	})
 }

@@ -1,0 +1,54 @@
+package nodemgr
+
+import (
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+)
+
+// A request is what a command says of the settings of a topic, or of a group.
+type request[T any] struct {
+	schema api.Schema[T]
+	parsed T
+	names  []string // Those that the caller gave.
+
+	// A command of version 1 does not say which were given, and an update has them as text.
+	version1 bool
+	text     api.Settings
+}
+
+func topicRequest(cmd *catalog.Command) request[api.TopicSettings] {
+	r := request[api.TopicSettings]{schema: api.TopicSchema, parsed: cmd.TopicSettings, version1: cmd.Given == nil, text: cmd.Changes}
+	if cmd.Given != nil {
+		r.names = cmd.Given.Topic
+	}
+	return r
+}
+
+func groupRequest(cmd *catalog.Command) request[api.GroupSettings] {
+	r := request[api.GroupSettings]{schema: api.GroupSchema, parsed: cmd.GroupSettings, version1: cmd.Given == nil, text: cmd.Changes}
+	if cmd.Action == catalog.Define {
+		r.text = cmd.GroupChanges
+	}
+	if cmd.Given != nil {
+		r.names = cmd.Given.Group
+	}
+	return r
+}
+
+// differences says how the settings that the caller gave differ from those that exist, or returns "".
+func (r request[T]) differences(have T) string {
+	wanted := r.parsed
+	if !r.version1 {
+		wanted = r.schema.Merge(have, r.parsed, r.names)
+	}
+	return r.schema.Differences(&have, &wanted)
+}
+
+// update returns the settings with those changed that the caller gave.
+func (r request[T]) update(have T) (T, *api.Error) {
+	if r.version1 {
+		return r.schema.Update(have, r.text)
+	}
+	updated := r.schema.Merge(have, r.parsed, r.names)
+	return updated, r.schema.CheckChange(&have, &updated)
+}

@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
+	lin "github.com/detq/detq/linearizability"
+)
+
+const (
+	deletionPrefix = "deletion-"
+	deletionGroup  = "workers"
+	// maxDeleted keeps a deletion's topic within the least room for ids that a seed draws.
+	maxDeleted = 50
+)
+
+// A deletion forwards or rejects each message of a topic of its own, and deletes that topic at once.
+// All must arrive once, and no dead letter may enter the next topic of the name unless it is asked for.
+type deletion struct {
+	source, sink, dlq   string
+	forwarded, rejected []string  // The bodies.
+	settled             lin.Event // When the last of them was confirmed. Zero until then.
+}
+
+func (c *client) forwardAndDelete(p *proc, s *step) {
+	if p.newest == nil || p.newest.ClusterVersion() < wire.Version2 { // At version 1 an outbox goes with its topic.
+		p.missing(s, "the cluster is not at version 2")
+		return
+	}
+	name := deletionPrefix + strconv.Itoa(len(p.deletions)+1)
+	d := &deletion{source: name, sink: name + "-sink", dlq: name + "-dead"}
+	p.deletions = append(p.deletions, d)
+	do := func(req api.Request, expected ...api.Kind) api.Response {
+		return c.seeThrough(p, "refused", req, expected...)
+	}
+	count, _ := strconv.Atoi(s.Word(0))
+	count = min(count, maxDeleted)
+
+	do(&api.Admin{Action: api.TopicCreate, Topic: d.sink})
+	d.create(do, c)
+	for n := range count {
+		body := fmt.Sprint("doomed-", n)
+		do(&api.Publish{Topic: d.source, Record: wire.Record{ID: body, Body: []byte(body)}})
+	}
+	for len(d.forwarded)+len(d.rejected) < count {
+		fetch := &api.Fetch{Topic: d.source, Group: deletionGroup, Max: new(5), Wait: api.Duration(time.Second)}
+		for _, m := range do(fetch).(*api.Messages).Messages {
+			d.settle(do, &m)
+		}
+	}
+	d.settled = lin.Event(p.events)
+
+	id := p.newest.Topic(d.source).ID
+	p.announce(s, Catalogue, nil, c.name, "")
+	do(&api.Admin{Action: api.TopicDelete, Topic: d.source, RequestID: c.requestID(2)})
+	d.create(do, c) // Dead letters may arrive after the new topic is made.
+	for !p.newest.Tombstones.Has(id) {
+		p.sleep(100 * time.Millisecond)
+	}
+	d.checkArrivals(p, do)
+	d.checkRedrives(p, do)
+}
+
+// A requester sees a request through, and returns its response: a success, or one of the expected errors.
+type requester func(req api.Request, expected ...api.Kind) api.Response
+
+// create names its requests, so that a late copy of one cannot make the topic again after its deletion.
+func (d *deletion) create(do requester, c *client) {
+	topic := api.Settings{"dedup-window": "1d"}
+	group := api.Settings{"order": "none", "max-attempts": "0", "lease": "2s", "dlq": api.SettingValue(d.dlq)}
+	do(&api.Admin{Action: api.TopicCreate, Topic: d.source, Settings: topic, RequestID: c.requestID(2)})
+	do(&api.Admin{Action: api.GroupCreate, Topic: d.source, Group: deletionGroup, Settings: group, RequestID: c.requestID(2)})
+}
+
+// settle rejects every third message, and forwards the others.
+func (d *deletion) settle(do requester, m *api.Message) {
+	body := string(m.Body)
+	var verdict string
+	list := &d.forwarded
+	if m.Offset%3 == 0 {
+		list = &d.rejected
+		reject := &api.Settle{Topic: d.source, Group: deletionGroup, Verb: wire.Reject, Receipts: []api.Receipt{m.Receipt}}
+		verdict = do(reject).(*api.Settled).Results[0]
+	} else {
+		forward := &api.Forward{Topic: d.source, Group: deletionGroup, Receipt: m.Receipt, Publish: []api.Outgoing{{Topic: d.sink, Body: body}}}
+		verdict = do(forward).(*api.Forwarded).Result
+	}
+	if verdict != wire.LeaseLost.String() && !slices.Contains(*list, body) {
+		*list = append(*list, body)
+	}
+}
+
+// sortedBodies returns the bodies of a topic's messages, or none if it does not exist.
+func sortedBodies(do requester, topic string) (bodies []string) {
+	for {
+		read := &api.Read{Topic: topic, From: api.Position{Offset: wire.Offset(len(bodies) + 1)}, Max: new(api.MaxMessages)}
+		got, _ := do(read, api.TopicNotFound).(*api.Messages)
+		if got == nil || len(got.Messages) == 0 {
+			slices.Sort(bodies)
+			return bodies
+		}
+		for _, m := range got.Messages {
+			bodies = append(bodies, string(m.Body))
+		}
+	}
+}
+
+func sameBodies(sorted, wanted []string) bool {
+	return slices.Equal(sorted, slices.Sorted(slices.Values(wanted)))
+}
+
+func (d *deletion) checkArrivals(p *proc, do requester) {
+	if got := sortedBodies(do, d.sink); !sameBodies(got, d.forwarded) {
+		p.abort("exactly-once", "%q were forwarded before %s was deleted, and %q have arrived", d.forwarded, d.source, got)
+	}
+	if got := sortedBodies(do, d.dlq); !sameBodies(got, d.rejected) {
+		p.abort("exactly-once", "%q were rejected before %s was deleted, and its dead letters are %q", d.rejected, d.source, got)
+	}
+}
+
+func (d *deletion) checkRedrives(p *proc, do requester) {
+	redrive := func(includeEarlier bool) (count uint64) {
+		req := api.Admin{Action: api.GroupRedrive, Topic: d.source, Group: deletionGroup, IncludeEarlier: includeEarlier}
+		for more := true; more; more = req.Cursor != "" {
+			got := do(new(req)).(*api.Redriven)
+			count += got.Count
+			req.Cursor = got.Cursor
+		}
+		return count
+	}
+	if count := redrive(false); count > 0 {
+		p.abort("exactly-once", "%d dead letters of the deleted %s were redriven into the new one, unasked", count, d.source)
+	}
+	redrive(true)
+	for len(sortedBodies(do, d.source)) < len(d.rejected) { // If they never come, the step does not end.
+		p.sleep(100 * time.Millisecond)
+	}
+}
+
+// checkDeletion requires that what was promised before the backup began arrives in the restored cluster too.
+func (in inspection) checkDeletion(d *deletion) {
+	if d.settled == 0 || d.settled >= in.began {
+		return
+	}
+	do := func(req api.Request, expected ...api.Kind) api.Response {
+		return in.c.seeThrough(in.proc, "refused", req, expected...)
+	}
+	in.until(func() bool {
+		return len(sortedBodies(do, d.sink)) >= len(d.forwarded) && len(sortedBodies(do, d.dlq)) >= len(d.rejected)
+	})
+	d.checkArrivals(in.proc, do)
+}
