@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -38,34 +39,49 @@ func (f *Frontend) admin(r request, req *api.Admin) {
 	}
 }
 
-func (f *Frontend) adminID(req *api.Admin) wire.RequestID {
-	return f.requestID(req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Action...) })
+func (f *Frontend) adminID(r request, req *api.Admin) wire.RequestID {
+	return f.scopedID(r, "", req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Action...) })
 }
 
-func command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
+func (f *Frontend) command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
 	cmd = catalog.Command{Action: req.Action, Topic: req.Topic, Group: req.Group}
 	switch req.Action {
-	case api.TopicCreate:
-		if cmd.TopicSettings, err = api.TopicSchema.Parse(req.Settings); err == nil && req.Group != "" {
-			cmd.GroupSettings, err = api.GroupSchema.Parse(nil)
-		}
-	case api.GroupCreate:
-		cmd.GroupSettings, err = api.GroupSchema.Parse(req.Settings)
-	case api.TopicUpdate: // Parsing first keeps what cannot be right out of the log.
-		cmd.Changes, err = api.TopicSchema.Canonical(req.Settings)
-	case api.GroupUpdate:
-		cmd.Changes, err = api.GroupSchema.Canonical(req.Settings)
+	case api.TopicCreate, api.TopicUpdate:
+		err = f.putSettings(&cmd, req.Settings, nil)
+	case api.GroupCreate, api.GroupUpdate:
+		err = f.putSettings(&cmd, nil, req.Settings)
 	}
 	return cmd, err
 }
 
+// putSettings parses what a caller has given into a command. That keeps what cannot be right out of the log.
+func (f *Frontend) putSettings(cmd *catalog.Command, ofTopic, ofGroup api.Settings) *api.Error {
+	topic, errTopic := api.TopicSchema.Parse(ofTopic)
+	group, errGroup := api.GroupSchema.Parse(ofGroup)
+	if err := cmp.Or(errTopic, errGroup); err != nil {
+		return err
+	}
+	cmd.TopicSettings = topic
+	cmd.GroupSettings = group
+	switch {
+	case f.env.Version >= wire.Version2:
+		cmd.Given = &catalog.Given{Topic: ofTopic.Names(), Group: ofGroup.Names()}
+	case cmd.Action == api.GroupUpdate:
+		cmd.Changes, _ = api.GroupSchema.Canonical(ofGroup) // Both have just been parsed.
+	default:
+		cmd.Changes, _ = api.TopicSchema.Canonical(ofTopic)
+		cmd.GroupChanges, _ = api.GroupSchema.Canonical(ofGroup)
+	}
+	return nil
+}
+
 func (f *Frontend) change(r request, req *api.Admin) {
-	cmd, err := command(req)
+	cmd, err := f.command(req)
 	if err != nil {
 		f.finish(r, err)
 		return
 	}
-	f.commit(r, f.adminID(req), cmd, func(topic *catalog.Topic) { f.confirmChange(r, req, topic) })
+	f.commit(r, f.adminID(r, req), cmd, func(topic *catalog.Topic) { f.confirmChange(r, req, topic) })
 }
 
 // commit has the node manager commit a command, and waits until this node's own

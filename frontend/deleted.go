@@ -85,7 +85,7 @@ func (f *Frontend) abandonClosing(r request, req *api.Admin) {
 		case i < 0:
 			f.finish(r, api.TopicNotFound.Errorf("no deleted topic %q has messages on their way; see those that have with: detq cluster status", req.Topic))
 		default:
-			f.commit(r, f.adminID(req), catalog.Command{Action: api.TopicAbandon, Topic: req.Topic, Closing: topics[i].ID}, nil)
+			f.commit(r, f.adminID(r, req), catalog.Command{Action: api.TopicAbandon, Topic: req.Topic, Closing: topics[i].ID}, nil)
 		}
 	})
 }

@@ -40,17 +40,9 @@ func (f *Frontend) lookUp(r request, req *api.Lookup) {
 
 func (f *Frontend) define(r request, req *api.Define) {
 	cmd := catalog.Command{Action: catalog.Define, Topic: req.Topic, Group: req.Group, Version: req.Version, Labels: req.Labels}
-	topic, errTopic := api.TopicSchema.Parse(req.TopicSettings)
-	group, errGroup := api.GroupSchema.Parse(req.GroupSettings)
-	if err := cmp.Or(errTopic, errGroup); err != nil {
+	if err := f.putSettings(&cmd, req.TopicSettings, req.GroupSettings); err != nil {
 		f.finish(r, err)
 		return
-	}
-	if req.Version == 0 {
-		cmd.TopicSettings, cmd.GroupSettings = topic, group
-	} else {
-		cmd.Changes, _ = api.TopicSchema.Canonical(req.TopicSettings) // Both have just been parsed.
-		cmd.GroupChanges, _ = api.GroupSchema.Canonical(req.GroupSettings)
 	}
 	f.commit(r, f.requestID("", nil), cmd, func(t *catalog.Topic) { f.confirmChange(r, &api.Admin{Action: api.TopicUpdate}, t) })
 }

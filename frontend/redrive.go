@@ -29,7 +29,7 @@ type redrive struct {
 const cursorFormat = "%d:%d:%d"
 
 func (f *Frontend) redrive(r request, req *api.Admin) {
-	d := &redrive{f: f, request: r, id: f.adminID(req), left: math.MaxInt}
+	d := &redrive{f: f, request: r, id: f.adminID(r, req), left: math.MaxInt}
 	if _, err := fmt.Sscanf(req.Cursor, cursorFormat, &d.partition, &d.op.From, &d.op.Until); req.Cursor != "" && err != nil {
 		f.finish(r, api.BadRequest.Errorf("%s is not a cursor; send the one from the last reply, or none", api.Quote(req.Cursor)))
 		return

@@ -7,13 +7,13 @@ import (
 )
 
 func (f *Frontend) purge(r request, req *api.Admin, topic *catalog.Topic) {
-	f.steer(r, req, topic, &wire.Purge{Request: f.adminID(req)}, func(count uint64) {
+	f.steer(r, req, topic, &wire.Purge{Request: f.adminID(r, req)}, func(count uint64) {
 		f.finish(r, &api.Purged{Topic: topic.Name, Count: count})
 	})
 }
 
 func (f *Frontend) seek(r request, req *api.Admin, topic *catalog.Topic) {
-	op := &wire.Seek{Request: f.adminID(req), Group: topic.Group(req.Group).ID, To: req.To.Offset, Since: req.To.Since}
+	op := &wire.Seek{Request: f.adminID(r, req), Group: topic.Group(req.Group).ID, To: req.To.Offset, Since: req.To.Since}
 	f.steer(r, req, topic, op, func(uint64) {
 		f.survey(topic, req.Group, r.deadline, func(stats []*wire.Stats) { f.finishGroup(r, topic, groupInfo(topic, req.Group, stats)) })
 	})

@@ -54,7 +54,7 @@ func (s *state) decide(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) 
 func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
 	name, settings := e.Command.Topic, e.Command.TopicSettings
 	if existing != nil {
-		if diff := api.TopicSchema.Differences(&existing.Settings, &settings); diff != "" {
+		if diff := topicRequest(e.Command).differences(existing.Settings); diff != "" {
 			return nil, api.TopicExists.Errorf("topic %q exists with other settings: %s; use those, or change them with: detq topic update %s", name, diff, name)
 		}
 		return existing, nil
@@ -62,10 +62,15 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 	if settings.Partitions < 1 || settings.Partitions > api.MaxPartitions { // The front end has checked, but a panic here would stop every voter.
 		return nil, api.BadRequest.Errorf("a topic cannot have %d partitions; give 1 to %d", settings.Partitions, api.MaxPartitions)
 	}
-	if e.Command.Action == catalog.EnsureTopic { // Nobody is there to ask for fewer.
-		settings.Replicas = min(settings.Replicas, api.Replicas(len(s.catalog.Keepers(wire.BrokerRole))))
+	// Nobody is there to ask a dead-letter topic for fewer replicas. It starts with as many as there can be, and gets the rest when brokers join.
+	atFirst := settings
+	if e.Command.Action == catalog.EnsureTopic {
+		atFirst.Replicas = min(settings.Replicas, api.Replicas(len(s.catalog.Keepers(wire.BrokerRole))))
 	}
-	if refusal := s.checkReplicas(nil, settings.Replicas, e); refusal != nil {
+	if s.catalog.ClusterVersion() == wire.Version1 {
+		settings = atFirst
+	}
+	if refusal := s.checkReplicas(nil, atFirst.Replicas, e); refusal != nil {
 		return nil, refusal
 	}
 	if partitions, _ := s.usage(); partitions+settings.Partitions > maxPartitions {
@@ -74,17 +79,17 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 	}
 	return &catalog.Topic{
 		ID: s.catalog.LastTopic + 1, Name: name, Created: e.Stamp, Settings: settings,
-		Placement: place(s.catalog, settings, slices.DeleteFunc(slices.Clone(e.Live), func(id wire.NodeID) bool { return slices.Contains(e.Full, id) })),
+		Placement: place(s.catalog, atFirst, slices.DeleteFunc(slices.Clone(e.Live), func(id wire.NodeID) bool { return slices.Contains(e.Full, id) })),
 	}, nil
 }
 
 func (s *state) createGroup(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
-	name, settings := e.Command.Group, e.Command.GroupSettings
-	if refusal := completeDLQ(&settings, t.Name, name); refusal != nil {
+	name, wanted := e.Command.Group, groupRequest(e.Command)
+	if refusal := completeDLQ(&wanted.parsed, t.Name, name); refusal != nil {
 		return nil, refusal
 	}
 	if existing := t.Group(name); existing != nil {
-		if diff := api.GroupSchema.Differences(&existing.Settings, &settings); diff != "" {
+		if diff := wanted.differences(existing.Settings); diff != "" {
 			return nil, api.GroupExists.Errorf("group %q of topic %q exists with other settings: %s; use those, or change them with: detq group update %s %s",
 				name, t.Name, diff, t.Name, name)
 		}
@@ -96,7 +101,7 @@ func (s *state) createGroup(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Er
 	}
 	with := *t
 	with.Groups = append(slices.Clip(t.Groups), catalog.Group{
-		ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: settings, Passive: e.Command.Passive,
+		ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: wanted.parsed, Passive: e.Command.Passive,
 	})
 	return &with, nil
 }
@@ -111,7 +116,7 @@ func completeDLQ(settings *api.GroupSettings, topic, group string) *api.Error {
 }
 
 func (s *state) updateTopic(t *catalog.Topic, e *entry) (*catalog.Topic, *api.Error) {
-	settings, refusal := api.TopicSchema.Update(t.Settings, e.Command.Changes)
+	settings, refusal := topicRequest(e.Command).update(t.Settings)
 	if refusal == nil && settings.Replicas != t.Settings.Replicas {
 		refusal = s.checkReplicas(t, settings.Replicas, e)
 	}
@@ -133,8 +138,9 @@ func changeGroup(t *catalog.Topic, cmd *catalog.Command) (*catalog.Topic, *api.E
 		refusal = api.NoGroup(t.Name, cmd.Group)
 	case cmd.Action == api.GroupDelete:
 		changed.Groups = slices.DeleteFunc(changed.Groups, func(other catalog.Group) bool { return other.Name == cmd.Group })
-	case cmd.Action == api.GroupUpdate:
-		if g.Settings, refusal = api.GroupSchema.Update(g.Settings, cmd.Changes); refusal == nil {
+	case cmd.Action == api.GroupUpdate || cmd.Action == catalog.Define:
+		g.Settings, refusal = groupRequest(cmd).update(g.Settings)
+		if refusal == nil {
 			refusal = completeDLQ(&g.Settings, t.Name, g.Name)
 		}
 	default:

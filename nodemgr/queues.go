@@ -31,7 +31,7 @@ func (s *state) define(t *catalog.Topic, e *entry) (defined *catalog.Topic, refu
 		return nil, api.ChangeRefused.Errorf("topic %q has been changed meanwhile; look at it again", t.Name)
 	default:
 		if defined, refusal = s.updateTopic(t, e); refusal == nil {
-			defined, refusal = changeGroup(defined, &catalog.Command{Action: api.GroupUpdate, Group: cmd.Group, Changes: cmd.GroupChanges})
+			defined, refusal = changeGroup(defined, cmd)
 		}
 	}
 	if refusal != nil {

@@ -41,6 +41,10 @@ func (c *client) forwardAndDelete(p *proc, s *step) {
 	count = min(count, maxDeleted)
 
 	do(&api.Admin{Action: api.TopicCreate, Topic: d.sink})
+	if s.Has("full-for") {
+		do(&api.Admin{Action: api.TopicCreate, Topic: d.dlq})
+		d.limitTargets(do, "1")
+	}
 	d.create(do, c)
 	for n := range count {
 		body := fmt.Sprint("doomed-", n)
@@ -58,6 +62,10 @@ func (c *client) forwardAndDelete(p *proc, s *step) {
 	p.announce(s, Catalogue, nil, c.name, "")
 	do(&api.Admin{Action: api.TopicDelete, Topic: d.source, RequestID: c.requestID(2)})
 	d.create(do, c) // Dead letters may arrive after the new topic is made.
+	if s.Has("full-for") {
+		p.sleep(s.Duration("full-for", 0))
+		d.limitTargets(do, "none")
+	}
 	for !p.newest.Tombstones.Has(id) {
 		p.sleep(100 * time.Millisecond)
 	}
@@ -74,6 +82,13 @@ func (d *deletion) create(do requester, c *client) {
 	group := api.Settings{"order": "none", "max-attempts": "0", "lease": "2s", "dlq": api.SettingValue(d.dlq)}
 	do(&api.Admin{Action: api.TopicCreate, Topic: d.source, Settings: topic, RequestID: c.requestID(2)})
 	do(&api.Admin{Action: api.GroupCreate, Topic: d.source, Group: deletionGroup, Settings: group, RequestID: c.requestID(2)})
+}
+
+// limitTargets sets the size of the sink and of the dead-letter topic. While they are full, messages stay in the source's outbox.
+func (d *deletion) limitTargets(do requester, size api.SettingValue) {
+	for _, topic := range []string{d.sink, d.dlq} {
+		do(&api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: api.Settings{"max-bytes": size}, RequestID: string(size)})
+	}
 }
 
 // settle rejects every third message, and forwards the others.
@@ -148,6 +163,9 @@ func (in inspection) checkDeletion(d *deletion) {
 	}
 	do := func(req api.Request, expected ...api.Kind) api.Response {
 		return in.c.seeThrough(in.proc, "refused", req, expected...)
+	}
+	for _, topic := range []string{d.sink, d.dlq} { // The backup may have caught them full.
+		do(&api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: api.Settings{"max-bytes": "none"}}, api.TopicNotFound)
 	}
 	in.until(func() bool {
 		return len(sortedBodies(do, d.sink)) >= len(d.forwarded) && len(sortedBodies(do, d.dlq)) >= len(d.rejected)

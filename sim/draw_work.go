@@ -249,7 +249,10 @@ func (t *draft) drawCatalogue() (operations int) {
 		operations++
 	}
 	if d.oneIn(2) {
-		t.add(t.amid(d), "forward-and-delete", strconv.Itoa(1+d.IntN(20))).by("deleter")
+		l := t.add(t.amid(d), "forward-and-delete", strconv.Itoa(1+d.IntN(20))).by("deleter")
+		if !d.oneIn(3) {
+			l.text("full-for", pick(d, "100ms", "2s", "10s"))
+		}
 	}
 	return operations
 }

@@ -1,10 +1,10 @@
 package sim
 
 import (
-"slices"
-"time"
+	"slices"
+	"time"
 
-"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/api"
 )
 
 // insist repeats a request that is safe to repeat until it is done. It is not recorded.

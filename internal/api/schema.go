@@ -141,12 +141,10 @@ func (schema Schema[T]) Canonical(given Settings) (Settings, *Error) {
 // Update returns settings with the given ones changed.
 func (schema Schema[T]) Update(have T, given Settings) (T, *Error) {
 	updated, err := schema.overlay(have, given)
-	for _, s := range schema {
-		if err == nil && s.Fixed && s.Show(&updated) != s.Show(&have) {
-			err = BadRequest.Errorf("the setting %s is %s, and is fixed at creation; to have another, create a new one", s.Name, s.Show(&have))
-		}
+	if err != nil {
+		return updated, err
 	}
-	return updated, err
+	return updated, schema.CheckChange(&have, &updated)
 }
 
 func (schema Schema[T]) overlay(settings T, given Settings) (T, *Error) {

@@ -13,7 +13,8 @@ type Command struct {
 	TopicSettings api.TopicSettings `json:"topic_settings,omitzero"`
 	Group         string            `json:"group,omitempty"` // With a topic's creation, it is made in the same step.
 	GroupSettings api.GroupSettings `json:"group_settings,omitzero"`
-	Changes       api.Settings      `json:"changes,omitempty"` // For an update.
+	Changes       api.Settings      `json:"changes,omitempty"` // For an update at version 1.
+	Given         *Given            `json:"given,omitempty"`   // From version 2 on.
 	Passive       bool              `json:"passive,omitempty"` // For a new group.
 	Node          string            `json:"node,omitempty"`
 	Lost          []wire.NodeID     `json:"lost,omitempty"`
@@ -21,12 +22,19 @@ type Command struct {
 
 	// For a definition.
 	Version      wire.Revision `json:"version,omitempty"`
-	GroupChanges api.Settings  `json:"group_changes,omitempty"`
+	GroupChanges api.Settings  `json:"group_changes,omitempty"` // At version 1.
 	Labels       api.Labels    `json:"labels,omitempty"`
 
 	Transfer api.Transfer `json:"transfer,omitzero"`
 
 	Closing wire.TopicID `json:"closing,omitempty"` // The deleted topic that is to be abandoned. Its name may have passed on.
+}
+
+// Given names the settings that a command's caller gave. The rest of its TopicSettings and GroupSettings are defaults,
+// which count only for something new. So the log holds settings already parsed, and no replica's parser has a say.
+type Given struct {
+	Topic []string `json:"topic,omitempty"`
+	Group []string `json:"group,omitempty"`
 }
 
 // EnsureTopic is the action that creates a topic unless one has its name, whatever its settings.

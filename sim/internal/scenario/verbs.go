@@ -86,7 +86,7 @@ var usages = map[Class][]string{
 		"rotate-key",
 		"recycle",
 		"tend publish|drain|nibble|seek|pause|purge|expire|replace count=COUNT",
-		"forward-and-delete COUNT",
+		"forward-and-delete COUNT full-for=DURATION",
 		"shuttle COUNT rate=COUNT cancel=yes",
 		"jobs COUNT",
 		"call NAME N",

@@ -12,7 +12,7 @@ func groupCommand() *cobra.Command {
 	verb := func(name, short string) *cobra.Command {
 		return &cobra.Command{Use: name + " TOPIC GROUP", Short: short}
 	}
-	create := verb("create", "Create a group; again with equal settings, it succeeds")
+	create := verb("create", "Create a group; it succeeds if one exists with the settings given")
 	update := verb("update", "Change the given settings of a group")
 	remove := verb("delete", "Delete a group; its dead letters stay")
 	return noun("group", "Create, inspect, steer and delete consumer groups",

@@ -12,7 +12,7 @@ import (
 )
 
 func topicCommand() *cobra.Command {
-	create := &cobra.Command{Use: "create TOPIC", Short: "Create a topic; again with equal settings, it succeeds"}
+	create := &cobra.Command{Use: "create TOPIC", Short: "Create a topic; it succeeds if one exists with the settings given"}
 	settings, group := settingFlags(create, api.TopicSchema), create.Flags().String("group", "", "also create this group, with default settings")
 	update := &cobra.Command{Use: "update TOPIC", Short: "Change the given settings of a topic"}
 	purge := &cobra.Command{Use: "purge TOPIC", Short: "Drop all messages of a topic, and keep its groups"}
