@@ -24,7 +24,9 @@ func (r *reading) survey() {
 			r.made[[2]string{topic, r.groupOf(&s.Line)}] = true
 		}
 		if s.Verb == "admin" && strings.HasPrefix(s.Word(0), "group.") {
-			r.made[[2]string{cmp.Or(s.Text("dlq"), api.DefaultDLQ(topic, r.groupOf(&s.Line)))}] = true
+			dlq := cmp.Or(s.Text("dlq"), api.DefaultDLQ(topic, r.groupOf(&s.Line)))
+			r.made[[2]string{dlq}] = true
+			r.unjudged[dlq] = true // Nobody publishes what it holds.
 		}
 	}
 	for _, t := range r.topics {

@@ -25,7 +25,7 @@ type ClusterInfo struct {
 	Stopped     []Outage   `json:"stopped"`  // The first MaxListed shards that have no live majority.
 	Degraded    int        `json:"degraded"` // Shards that have a majority, and a replica down.
 	// Closing names the first MaxListed deleted topics whose forwards or dead letters may still be on their way.
-	Closing []string `json:"closing,omitempty"`
+	Closing []string `json:"closing"`
 }
 
 // MaxListed bounds the lists in a description.

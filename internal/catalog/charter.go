@@ -126,6 +126,7 @@ func (c *Charter) Hosts(replicas []wire.ReplicaID) []string {
 func (c *Charter) Describe(live func(Member) bool) *api.ClusterInfo {
 	info := &api.ClusterInfo{
 		ID: fmt.Sprintf("%016x", uint64(c.Cluster)), ManagerVoters: c.Hosts(c.Managers.Replicas), Moves: []api.MoveInfo{}, Stopped: []api.Outage{},
+		Closing: []string{},
 	}
 	for _, m := range c.Members {
 		if m.Present() {
