@@ -43,7 +43,7 @@ func (c *client) forwardAndDelete(p *proc, s *step) {
 	do(&api.Admin{Action: api.TopicCreate, Topic: d.sink})
 	if s.Has("full-for") {
 		do(&api.Admin{Action: api.TopicCreate, Topic: d.dlq})
-		d.limitTargets(do, "1")
+		d.limitTargets(p, do, "1")
 	}
 	d.create(do, c)
 	for n := range count {
@@ -64,7 +64,7 @@ func (c *client) forwardAndDelete(p *proc, s *step) {
 	d.create(do, c) // Dead letters may arrive after the new topic is made.
 	if s.Has("full-for") {
 		p.sleep(s.Duration("full-for", 0))
-		d.limitTargets(do, "none")
+		d.limitTargets(p, do, "none")
 	}
 	for !p.newest.Tombstones.Has(id) {
 		p.sleep(100 * time.Millisecond)
@@ -85,9 +85,14 @@ func (d *deletion) create(do requester, c *client) {
 }
 
 // limitTargets sets the size of the sink and of the dead-letter topic. While they are full, messages stay in the source's outbox.
-func (d *deletion) limitTargets(do requester, size api.SettingValue) {
-	for _, topic := range []string{d.sink, d.dlq} {
-		do(&api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: api.Settings{"max-bytes": size}, RequestID: string(size)})
+func (d *deletion) limitTargets(p *proc, do requester, size api.SettingValue) {
+	const roomForAllForwards = 16 << 10
+	targets := []string{d.dlq}
+	if p.plan.limits.OutboxBytes >= roomForAllForwards { // Otherwise the last of them would be refused for ever.
+		targets = append(targets, d.sink)
+	}
+	for _, topic := range targets {
+		do(&api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: api.Settings{"max-bytes": size}, RequestID: "to-" + string(size)})
 	}
 }
 
@@ -101,7 +106,7 @@ func (d *deletion) settle(do requester, m *api.Message) {
 		reject := &api.Settle{Topic: d.source, Group: deletionGroup, Verb: wire.Reject, Receipts: []api.Receipt{m.Receipt}}
 		verdict = do(reject).(*api.Settled).Results[0]
 	} else {
-		forward := &api.Forward{Topic: d.source, Group: deletionGroup, Receipt: m.Receipt, Publish: []api.Outgoing{{Topic: d.sink, Body: body}}}
+		forward := &api.Forward{Topic: d.source, Group: deletionGroup, Receipt: m.Receipt, Publish: []api.Outgoing{{Topic: d.sink, BodyBase64: m.Body}}}
 		verdict = do(forward).(*api.Forwarded).Result
 	}
 	if verdict != wire.LeaseLost.String() && !slices.Contains(*list, body) {
