@@ -125,6 +125,8 @@ func (b *Broker) Step(from wire.NodeID, call *wire.Call) {
 		b.answer(c, &wire.Retry{}) // One of us has yet to hear of a change to the catalogue.
 	case p.leader == nil:
 		b.answer(c, p.replica.Redirect())
+	case b.missedEncryption(from, call.Op):
+		b.answer(c, &wire.Retry{})
 	default:
 		p.leader.serve(c, call)
 	}

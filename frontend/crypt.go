@@ -2,6 +2,7 @@ package frontend
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -12,11 +13,16 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// laggardWarning is how often it is logged that the front ends' keys differ.
-const laggardWarning = time.Minute
+const (
+	// laggardWarning is how often it is logged that the front ends' keys differ.
+	laggardWarning = time.Minute
+	// absentAfter is how long a front end must be silent before encryption begins without it.
+	absentAfter = 2 * time.Second
+)
 
-// crypt follows the catalogue's ring. Encryption begins, and a key is rotated, when every front end
-// wants the same key: sooner would lock some of them out. A cluster that has had no topic does not wait to begin.
+// crypt follows the catalogue's ring. A key is rotated when every front end wants the same one: sooner would lock
+// some of them out. The start of encryption waits only for those that run, since messages are stored in the clear meanwhile,
+// and for none in a cluster that has had no topic. A front end that was down is locked out until it has the key.
 type crypt struct {
 	keys   vault.Masters
 	ring   *vault.Ring
@@ -60,7 +66,11 @@ func (f *Frontend) followRing() {
 			f.env.Notef(slog.LevelError, "key_missing", "%v", err)
 		}
 	}
-	if len(c.held) > 0 && !f.aboutToEncrypt() {
+	f.releaseHeld()
+}
+
+func (f *Frontend) releaseHeld() {
+	if c := &f.crypt; len(c.held) > 0 && !f.aboutToEncrypt() {
 		held := c.held
 		c.held = nil
 		for _, h := range held {
@@ -72,17 +82,58 @@ func (f *Frontend) followRing() {
 }
 
 // laggards returns the other front ends that do not want this node's key.
-func (f *Frontend) laggards() (names []string) {
+func (f *Frontend) laggards() (members []catalog.Member) {
 	for _, m := range f.meta.Catalog().Members {
 		if m.Present() && m.ID != f.env.Self && m.Roles.Has(wire.FrontendRole) && m.Key != f.crypt.keys.Wanted() {
-			names = append(names, m.Name)
+			members = append(members, m)
 		}
+	}
+	return members
+}
+
+func (f *Frontend) laggardNames() (names []string) {
+	for _, m := range f.laggards() {
+		names = append(names, m.Name)
 	}
 	return names
 }
 
+// aboutToEncrypt reports whether this node has a key, and no good reason to store messages in the clear.
+// A catalogue that is behind gives no such reason: it may lack the ring, and the keys that the others have been given.
 func (f *Frontend) aboutToEncrypt() bool {
-	return f.crypt.ring == nil && len(f.crypt.keys) > 0 && (f.meta.Catalog().LastTopic == 0 || len(f.laggards()) == 0)
+	if f.crypt.ring != nil || len(f.crypt.keys) == 0 {
+		return false
+	}
+	running := func(m catalog.Member) bool { return f.pulse.Alive(m.ID) }
+	return f.meta.Catalog().LastTopic == 0 || f.meta.Behind() || !slices.ContainsFunc(f.laggards(), running)
+}
+
+// mayTakeKeyIntoUse reports whether no front end is left to wait for.
+func (f *Frontend) mayTakeKeyIntoUse() bool {
+	laggards := f.laggards()
+	switch {
+	case len(laggards) == 0:
+		return true
+	case f.crypt.ring != nil:
+		return false
+	case f.meta.Catalog().LastTopic == 0:
+		return true
+	}
+	heardLately := func(m catalog.Member) bool { return f.pulse.Silence(m.ID) < absentAfter }
+	return f.inTouch() && !slices.ContainsFunc(laggards, heardLately)
+}
+
+// inTouch reports whether this node has heard most of the node manager's voters for absentAfter, and has their
+// catalogue. Only then is a peer's silence evidence that the peer is down, and not that this node was cut off.
+func (f *Frontend) inTouch() bool {
+	voters := f.meta.Catalog().Managers.Replicas
+	heard := 0
+	for _, voter := range voters {
+		if f.pulse.Steady(voter.Node()) >= absentAfter {
+			heard++
+		}
+	}
+	return heard >= catalog.Majority(len(voters)) && !f.meta.Behind()
 }
 
 // holdForKeys keeps or refuses a request that needs a key which this node lacks, and reports whether it did.
@@ -108,6 +159,7 @@ func (f *Frontend) holdForKeys(r request, what api.Request) bool {
 
 func (f *Frontend) tickCrypt() {
 	c := &f.crypt
+	f.releaseHeld()
 	for ; len(c.held) > 0 && f.env.Now >= c.held[0].deadline; c.held = c.held[1:] {
 		f.finish(c.held[0].request, api.Unavailable.Errorf("encryption cannot begin without the node manager (%s); nothing was changed. "+
 			"Start any node that is down", f.health(nil, 0)))
@@ -116,13 +168,13 @@ func (f *Frontend) tickCrypt() {
 	if !serves || len(c.keys) == 0 || c.locked != nil || c.proposing || c.ring != nil && c.ring.Master == c.keys.Wanted() {
 		return
 	}
-	switch laggards := f.laggards(); {
-	case (len(laggards) == 0 || f.aboutToEncrypt()) && c.ring.Rotations() < vault.MaxRotations:
+	switch {
+	case f.mayTakeKeyIntoUse() && c.ring.Rotations() < vault.MaxRotations:
 		f.proposeRing()
 	case f.env.Now >= c.warnAt:
 		c.warnAt = f.env.Now.Add(laggardWarning)
 		f.env.Notef(slog.LevelWarn, "key_not_in_use", "the encryption key %s is not in use yet; make it the first in the key files of the nodes %q, "+
-			"or remove them. A cluster can have %d keys in its life", c.keys.Wanted(), laggards, vault.MaxRotations)
+			"or remove them. A cluster can have %d keys in its life", c.keys.Wanted(), f.laggardNames(), vault.MaxRotations)
 	}
 }
 
