@@ -150,12 +150,12 @@ func (n *Node) startRoles() {
 	}
 	env.Version = wire.Version1 // What it has heard while it was no member may have been another cluster's.
 	n.followVersion()
-	n.greeter = founding.NewGreeter(env, n.meta, n.self)
+	n.greeter = n.founder.NewGreeter(n.meta, n.self)
 	n.followShape()
 	n.broker = core.New(core.Config{Env: env, Limits: n.limits, Store: n.store, Pulse: n.pulse, Host: n.host}, n.meta.Catalog())
 	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Pulse: n.pulse, Metadata: n.meta, Keys: n.keys})
 	n.founder.TakeInits(func(caller machine.Caller, deadline machine.Instant) {
-		n.frontend.Founded(caller, deadline, n.founder.Joining())
+		n.frontend.Founded(caller, deadline, n.founder.Existed())
 	})
 }
 
@@ -213,6 +213,8 @@ func (n *Node) take(in machine.Input) {
 		n.frontend.Presence(in)
 	case machine.Reload:
 		n.reload(in)
+	case machine.Listing:
+		n.relist(in)
 	case machine.Stop:
 		n.beginStop()
 	case machine.IntakeClosed:

@@ -106,15 +106,15 @@ func (s *Server) openExternal() error {
 
 // checkPrefixFree refuses to share the subjects with another cluster: each would get some of the other's messages.
 func (s *Server) checkPrefixFree() error {
-	own := s.node.Catalog()
-	if own == nil {
+	own := s.node.Cluster()
+	if own == 0 {
 		return nil // It joins the one that it finds.
 	}
 	other, err := s.edge.Incumbent()
 	if err != nil {
 		return err
 	}
-	if other != nil && other.ID != fmt.Sprintf("%016x", uint64(own.Cluster)) {
+	if other != nil && other.ID != fmt.Sprintf("%016x", uint64(own)) {
 		return fmt.Errorf("another cluster already serves %s.> on that NATS; give this one another --prefix, "+
 			"or to join that one, empty --data and add --join with the name of one of its nodes", s.cfg.Prefix)
 	}

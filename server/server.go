@@ -150,7 +150,7 @@ func (s *Server) openNode() (err error) {
 	if s.node, err = node.New(cfg, s.disk, s.now()); err != nil {
 		return s.folderError(err)
 	}
-	if s.name, s.member = s.node.Name(), s.node.Status().Members > 0; s.cfg.Node != "" && s.cfg.Node != s.name {
+	if s.name, s.member = s.node.Name(), s.node.Cluster() != 0; s.cfg.Node != "" && s.cfg.Node != s.name {
 		return s.folderError(fmt.Errorf("it belongs to node %q, not %q; correct --node or --data", s.name, s.cfg.Node))
 	}
 	s.cfg.Logger = s.cfg.Logger.With("node", s.name)

@@ -48,10 +48,12 @@ type FounderConfig struct {
 // and a node that has lost its folder cannot found a second one with members of the first.
 //
 // An empty node that hears from a cluster joins it instead: see joiner.go.
+// A cluster of one that is started with others in --join first asks what they are: see rollcall.go.
 type Founder struct {
 	cfg  FounderConfig
 	env  *machine.Env
 	self catalog.Member
+	list *joinList
 
 	pledge  pledge
 	ticket  store.Ticket // Of the pledge.
@@ -60,6 +62,7 @@ type Founder struct {
 	inits   []pendingInit
 	life    wire.Life
 	joiner
+	rollCall *rollCall // Nil on most nodes.
 }
 
 // A pledge is what a Founder stores.
@@ -81,7 +84,7 @@ type pendingInit struct {
 
 // NewFounder returns a Founder that goes on from what the store holds.
 func NewFounder(cfg FounderConfig) (*Founder, error) {
-	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self, life: wire.Life(cfg.Env.Rand.Uint64())}
+	f := &Founder{cfg: cfg, env: cfg.Env, self: cfg.Self, list: newJoinList(cfg.Self.Address, cfg.Join), life: wire.Life(cfg.Env.Rand.Uint64())}
 	if image, found := cfg.Store.Adopt(wire.CharterShard, pledgeOwner{f}); found {
 		if err := json.Unmarshal(image.Base.State[0], &f.pledge); err != nil {
 			return nil, store.Undecodable("the charter", err)
@@ -90,7 +93,9 @@ func NewFounder(cfg FounderConfig) (*Founder, error) {
 		f.store(pledge{})
 	}
 	switch {
-	case len(cfg.Join) > 0 || f.pledge.Founded:
+	case f.pledge.Founded:
+		f.rollCall = f.newRollCall()
+	case len(cfg.Join) > 0:
 	case cfg.Store.Heir():
 		return nil, errors.New("it has set its damaged files aside to rejoin a cluster; start it with --cluster and --join, as before. " + loneAdvice)
 	case f.pledge.Charter != nil:
@@ -118,7 +123,21 @@ func (f *Founder) store(p pledge) {
 }
 
 // Self returns this node's id once it is a member, and until then 0.
-func (f *Founder) Self() wire.NodeID { return f.pledge.Self }
+func (f *Founder) Self() wire.NodeID {
+	if f.callingRoll() {
+		return 0
+	}
+	return f.pledge.Self
+}
+
+// done reports whether the node is a member, or becomes one in this step.
+func (f *Founder) done() bool { return f.pledge.Founded && !f.callingRoll() }
+
+// Relist takes what the names in --join resolve to.
+func (f *Founder) Relist(listing machine.Listing) {
+	f.list.listing = listing
+	f.self.Address = listing.Self
+}
 
 // Charter returns the charter if this node is one of the founders, and otherwise nil.
 func (f *Founder) Charter() *catalog.Charter { return f.pledge.Charter }
@@ -142,8 +161,11 @@ func (f *Founder) TakeInits(take func(machine.Caller, machine.Instant)) {
 // Request answers a client of a node that is not yet a member.
 func (f *Founder) Request(r machine.Request) {
 	admin, _ := r.Request.(*api.Admin)
+	isInit := admin != nil && admin.Action == api.ClusterInit
 	switch {
-	case admin == nil || admin.Action != api.ClusterInit:
+	case !isInit && f.callingRoll():
+		f.env.Reply(r.Caller, api.Unavailable.Errorf("%s", f.Why()))
+	case !isInit:
 		f.env.Reply(r.Caller, api.NoCluster.Errorf("%s", f.Why()))
 	case len(f.inits) >= maxInits:
 		f.env.Reply(r.Caller, api.TooManyRequests.Errorf("the cluster is already being founded; wait for that"))
@@ -155,6 +177,11 @@ func (f *Founder) Request(r machine.Request) {
 // Why says why this node is not a member, and what to do.
 func (f *Founder) Why() string {
 	switch {
+	case f.callingRoll():
+		return f.whyHeldBack()
+	case f.lacksAddress():
+		return "this node listens for peers on all addresses, and no name in --join resolves to one of them yet; " +
+			"wait for that, or give --advertise the address at which peers reach it"
 	case f.joining != 0:
 		return "this node has found its cluster, and waits to be let in; that needs the node manager to have a majority, " +
 			"and no running node to have its name. See: detq cluster status"
@@ -167,8 +194,14 @@ func (f *Founder) Why() string {
 	}
 }
 
+// lacksAddress reports whether the node has yet to learn where peers reach it.
+func (f *Founder) lacksAddress() bool { return f.self.Address == "" && f.list.listing.Guessed }
+
 // Step takes a hello.
 func (f *Founder) Step(hello *wire.Hello) {
+	if f.callingRoll() && hello.Address != f.self.Address {
+		f.hear(hello)
+	}
 	if hello.Folder == f.self.Folder || f.pledge.Founded {
 		return
 	}
@@ -176,19 +209,36 @@ func (f *Founder) Step(hello *wire.Hello) {
 		f.env.Fail(fmt.Errorf("a running member is already named %q; empty this folder, and start the node with another --node", hello.Name))
 		return
 	}
-	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return g.Folder == hello.Folder || g.Address == hello.Address })
-	if len(f.heard) < maxStrangers {
-		f.heard = append(f.heard, greeting{hello, f.env.Now})
-	}
+	f.hear(hello)
 	if c := charterOf(hello); f.pledge.Charter == nil && c != nil && c.Named(f.self.Name).Folder == f.self.Folder {
 		f.env.Reach(mark.Pledged)
 		f.store(pledge{Charter: c})
 	}
 }
 
+func (f *Founder) hear(hello *wire.Hello) {
+	f.heard = slices.DeleteFunc(f.heard, func(g greeting) bool { return g.Folder == hello.Folder || g.Address == hello.Address })
+	if len(f.heard) < maxStrangers {
+		f.heard = append(f.heard, greeting{hello, f.env.Now})
+	}
+}
+
+// heardFrom returns the hello of the node at an address, or nil.
+func (f *Founder) heardFrom(address string) *wire.Hello {
+	if i := slices.IndexFunc(f.heard, func(g greeting) bool { return g.Address == address }); i >= 0 {
+		return f.heard[i].Hello
+	}
+	return nil
+}
+
+func (f *Founder) answers(address string) bool { return f.heardFrom(address) != nil }
+
+// silent returns the addresses of the listed nodes that have not answered.
+func (f *Founder) silent() []string { return slices.DeleteFunc(f.list.others(f.answers), f.answers) }
+
 func charterOf(hello *wire.Hello) *catalog.Charter {
 	var c catalog.Charter
-	if json.Unmarshal(hello.Charter, &c) != nil || c.Cluster != catalog.NewCharter(c.Members).Cluster {
+	if hello.Charter == nil || json.Unmarshal(hello.Charter, &c) != nil || c.Cluster != catalog.NewCharter(c.Members).Cluster {
 		return nil
 	}
 	return &c
@@ -197,6 +247,10 @@ func charterOf(hello *wire.Hello) *catalog.Charter {
 func (f *Founder) hello() *wire.Hello {
 	hello := helloOf(f.self)
 	hello.Life = f.life
+	if f.callingRoll() {
+		hello.Charter = f.rollCall.charter
+		return hello
+	}
 	for _, g := range f.heard {
 		if g.Cluster == f.joining {
 			hello.Seen = max(hello.Seen, g.Revision)
@@ -219,7 +273,11 @@ func MemberOf(h *wire.Hello) catalog.Member {
 
 // Flush moves the founding on as far as it can go.
 func (f *Founder) Flush() {
-	if f.pledge.Founded {
+	if f.done() {
+		return
+	}
+	if f.lacksAddress() { // Others would note a member that they cannot reach.
+		f.refuseLateInits(api.Unavailable.Errorf("%s", f.Why()))
 		return
 	}
 	now := f.env.Now
@@ -228,12 +286,22 @@ func (f *Founder) Flush() {
 		f.helloAt = now.Add(helloInterval)
 		f.env.SendByName(transport.Everyone, transport.Beat, f.hello())
 	}
+	if f.callingRoll() {
+		f.advanceRollCall()
+		return
+	}
 	if other := f.otherCluster(); other != nil {
 		f.join(other)
 		return
 	}
-	obstacle := f.advance()
-	for obstacle != nil && len(f.inits) > 0 && now >= f.inits[0].deadline {
+	if obstacle := f.advance(); obstacle != nil {
+		f.refuseLateInits(obstacle)
+	}
+}
+
+// refuseLateInits answers each "cluster init" whose time is up.
+func (f *Founder) refuseLateInits(obstacle *api.Error) {
+	for len(f.inits) > 0 && f.env.Now >= f.inits[0].deadline {
 		f.env.Reply(f.inits[0].caller, obstacle)
 		f.inits = f.inits[1:]
 	}
@@ -272,28 +340,29 @@ func (f *Founder) advance() *api.Error {
 // roll returns the listed nodes, if all have answered and can be members together.
 func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 	members := []catalog.Member{f.self}
-	var silent, answered []string
+	var answered []string
 	for _, g := range f.heard {
+		if isCallingRoll(g.Hello) {
+			return nil, api.Unavailable.Errorf("node %s already holds a cluster, which this node joins as soon as that one serves; "+
+				"its log and its /readyz say what it waits for", describeSender(g.Hello))
+		}
 		answered = append(answered, g.Address)
 	}
-	for _, address := range f.cfg.Join {
-		i := slices.Index(answered, address)
-		switch {
-		case slices.ContainsFunc(members, func(m catalog.Member) bool { return m.Address == address }):
-		case i < 0:
-			silent = append(silent, address)
-		case slices.ContainsFunc(members, func(m catalog.Member) bool { return m.Name == f.heard[i].Name }):
-			return nil, api.InitRefused.Errorf("two nodes are named %s; empty one's data folder and give it another --node", api.Quote(f.heard[i].Name))
+	for _, address := range f.list.others(f.answers) {
+		switch hello := f.heardFrom(address); {
+		case hello == nil:
+		case slices.ContainsFunc(members, func(m catalog.Member) bool { return m.Name == hello.Name }):
+			return nil, api.InitRefused.Errorf("two nodes are named %s; empty one's data folder and give it another --node", api.Quote(hello.Name))
 		default:
-			members = append(members, MemberOf(f.heard[i].Hello))
+			members = append(members, MemberOf(hello))
 		}
 	}
-	if len(silent) > 0 {
+	if silent := f.silent(); len(silent) > 0 {
 		slices.Sort(answered)
 		return nil, api.Unavailable.Errorf("founding needs every node in --join, and %s did not answer (heard from: %q); "+
 			"start it under a name of its own, with the same --cluster-key-file, and with that address as its --advertise if it has one", strings.Join(silent, ", "), answered)
 	}
-	if f.cfg.Store.Heir() || slices.ContainsFunc(f.heard, func(g greeting) bool { return g.Heir && slices.Contains(f.cfg.Join, g.Address) }) {
+	if f.cfg.Store.Heir() || slices.ContainsFunc(f.heard, func(g greeting) bool { return g.Heir && f.list.has(g.Address) }) {
 		return nil, api.InitRefused.Errorf("a node keeps the damaged files of an earlier cluster; start that cluster's other nodes, " +
 			"or to begin again without its messages, empty the data folders")
 	}
@@ -303,7 +372,7 @@ func (f *Founder) roll() ([]catalog.Member, *api.Error) {
 	}
 	charter := api.MustMarshal(drawn)
 	for _, g := range f.heard {
-		if g.Charter != nil && !bytes.Equal(g.Charter, charter) && slices.Contains(f.cfg.Join, g.Address) {
+		if g.Charter != nil && !bytes.Equal(g.Charter, charter) && f.list.has(g.Address) {
 			return nil, api.InitRefused.Errorf("node %s is pledged to a founding with other members; give all nodes the same --join. "+
 				"If a data folder was emptied since, empty all of them: they hold no messages yet", api.Quote(g.Name))
 		}

@@ -25,20 +25,29 @@ type Greeter struct {
 	env      *machine.Env
 	meta     *metasvc.Service
 	self     catalog.Member
+	list     *joinList
 	life     wire.Life
 	started  machine.Instant
 	stranger bool
 	greetAt  machine.Instant
 	askAt    machine.Instant
+	warnAt   machine.Instant
 }
 
-// NewGreeter returns a Greeter for a node, which is described as it was started.
-func NewGreeter(env *machine.Env, meta *metasvc.Service, self catalog.Member) *Greeter {
-	return &Greeter{env: env, meta: meta, self: self, life: wire.Life(env.Rand.Uint64()), started: env.Now}
+// NewGreeter returns the Greeter that takes over once the node is a member. The node is described as it was started.
+func (f *Founder) NewGreeter(meta *metasvc.Service, self catalog.Member) *Greeter {
+	return &Greeter{env: f.env, meta: meta, self: self, list: f.list, life: wire.Life(f.env.Rand.Uint64()), started: f.env.Now}
+}
+
+// wanted returns this node as the catalogue should describe it.
+func (g *Greeter) wanted() catalog.Member {
+	self := g.self
+	self.Address = g.list.ownAddress(g.meta.Catalog().Member(g.env.Self).Address)
+	return self
 }
 
 func (g *Greeter) hello(asks bool) *wire.Hello {
-	cat, hello := g.meta.Catalog(), helloOf(g.self)
+	cat, hello := g.meta.Catalog(), helloOf(g.wanted())
 	hello.Cluster, hello.Revision, hello.Asks = cat.Cluster, cat.Revision, asks
 	hello.Life, hello.Uptime = g.life, g.env.Now.Sub(g.started)
 	return hello
@@ -49,7 +58,9 @@ func (g *Greeter) Step(hello *wire.Hello) {
 	switch cat := g.meta.Catalog(); {
 	case hello.Folder == g.self.Folder:
 		g.meetTwin(hello)
-	case api.CheckName("node", hello.Name) != nil || hello.Cluster != 0 && hello.Cluster != cat.Cluster:
+	case api.CheckName("node", hello.Name) != nil:
+	case g.isForeign(hello):
+		g.meetForeigner(hello)
 	case hello.Revision > cat.Revision && g.env.Now >= g.askAt:
 		g.askAt = g.env.Now.Add(askInterval)
 		g.env.SendByName(hello.Name, transport.Beat, g.hello(true))
@@ -95,7 +106,8 @@ func (g *Greeter) Tick() {
 	}
 	known := g.meta.Catalog().Member(g.env.Self)
 	manager, _ := g.meta.Leader(wire.ManagerShard)
-	if g.stranger || g.env.Now.Sub(g.started) < twinWatch || manager == 0 || known.Replaced || !SameSettings(known, g.self) {
+	seeks := g.stranger || g.env.Now.Sub(g.started) < twinWatch || manager == 0 || g.awaitsOthers()
+	if seeks || known.Replaced || !SameSettings(known, g.wanted()) {
 		g.stranger, g.greetAt = false, g.env.Now.Add(greetInterval)
 		g.env.SendByName(transport.Everyone, transport.Beat, g.hello(false))
 		g.env.Send(g.env.Self, g.hello(false))

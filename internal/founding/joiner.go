@@ -22,6 +22,9 @@ type joiner struct {
 // Joining reports whether this node has found a cluster, and waits to be let in.
 func (f *Founder) Joining() bool { return f.joining != 0 }
 
+// Existed reports whether the cluster of a node that has just become a member was there before.
+func (f *Founder) Existed() bool { return f.joining != 0 || f.rollCall != nil }
+
 // otherCluster returns the members heard from, of a cluster that this node has had no part in founding.
 func (f *Founder) otherCluster() (members []greeting) {
 	for _, g := range f.heard {
