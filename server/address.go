@@ -3,6 +3,8 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/server/internal/join"
 )
 
 func (c *settings) completePeers() error {
@@ -23,38 +26,41 @@ func (c *settings) completePeers() error {
 			return err
 		}
 	}
+	c.peers.list = join.New(join.Config{
+		Cluster: c.Cluster, Advertise: c.Advertise, Join: c.Join, Resolver: net.DefaultResolver, Interfaces: join.Interfaces,
+	})
 	if c.Advertise == "" {
-		c.Advertise = c.ownEntry()
+		c.peers.names = c.peers.list.Names()
 	}
-	host, err := checkAddress("--advertise", c.Advertise, false)
+	c.peers.first = c.peers.list.Resolve(context.Background())
+	c.Advertise = c.peers.first.Self
+	if c.Advertise == "" && c.peers.first.Guessed {
+		return nil // A name may yet resolve to this machine.
+	}
+	address := cmp.Or(c.Advertise, c.Cluster)
+	host, err := checkAddress("--advertise", address, false)
 	if ip := net.ParseIP(host); err == nil && (host == "" || ip != nil && ip.IsUnspecified()) {
-		return fmt.Errorf("peers cannot reach this node at %s; give --advertise its address as it stands in --join", c.Advertise)
+		return fmt.Errorf("peers cannot reach this node at %s; give --advertise its address as it stands in --join", address)
 	}
 	return err
 }
 
-// ownEntry returns the entry of Join that means this node, or else Cluster.
-func (c *settings) ownEntry() string {
-	if slices.Contains(c.Join, c.Cluster) {
-		return c.Cluster
+// peerHost returns the host for which peers check this node's certificate. If the node is known by an
+// address, that can also be a name in --join: one that it shares with others, or that does not resolve yet.
+func (c *settings) peerHost(cert *x509.Certificate) string {
+	candidates := []string{c.Advertise}
+	if c.Advertise == "" {
+		candidates = c.peers.names
+	} else if !slices.Contains(c.Join, c.Advertise) {
+		candidates = append(candidates, c.peers.names...)
 	}
-	host, port, _ := net.SplitHostPort(c.Cluster)
-	own := lookup(host)
-	if host == "" || len(own) > 0 && own[0].IsUnspecified() {
-		addresses, _ := net.InterfaceAddrs() // Without them, --advertise is asked for.
-		for _, a := range addresses {
-			if network, ok := a.(*net.IPNet); ok {
-				own = append(own, network.IP)
-			}
-		}
+	var hosts []string
+	for _, address := range candidates {
+		host, _, _ := net.SplitHostPort(address) // It has been checked.
+		hosts = append(hosts, host)
 	}
-	for _, entry := range c.Join {
-		entryHost, entryPort, _ := net.SplitHostPort(entry)
-		if entryPort == port && slices.ContainsFunc(lookup(entryHost), func(ip net.IP) bool { return slices.ContainsFunc(own, ip.Equal) }) {
-			return entry
-		}
-	}
-	return c.Cluster
+	named := slices.IndexFunc(hosts, func(host string) bool { return cert.VerifyHostname(host) == nil })
+	return hosts[max(named, 0)]
 }
 
 // lookup returns a host's addresses, or none if it has none for now.
@@ -107,6 +113,9 @@ func listen(l listener) (net.Listener, error) {
 func (c *settings) newName() string {
 	if c.Node != "" || c.Cluster == "" {
 		return cmp.Or(c.Node, "node1")
+	}
+	if c.Advertise == "" {
+		return "node-" + strings.ToLower(rand.Text()[:8])
 	}
 	words := strings.FieldsFunc(c.Advertise, func(r rune) bool { return api.CheckName("node", string(r)) != nil })
 	name := strings.Join(words, "-")

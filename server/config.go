@@ -73,6 +73,7 @@ type settings struct {
 	hosts   hostNames
 	limits  machine.Limits
 	sockets sockets
+	peers   peers
 }
 
 type listener struct{ flag, address string }

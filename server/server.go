@@ -105,7 +105,7 @@ func Start(config Config) (*Server, error) {
 	}
 	s.credentials.Store(cr)
 	s.cfg.logFewDescriptors(descriptorLimit())
-	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.openHTTP, s.watchEdges, s.watchStop} {
+	for _, open := range []func() error{s.measureExternal, s.openNode, s.openNATS, s.watchJoin, s.openHTTP, s.watchEdges, s.watchStop} {
 		if err := open(); err != nil {
 			s.close()
 			return nil, err

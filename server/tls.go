@@ -45,7 +45,7 @@ func (c *settings) checkAsPeer(pair tls.Certificate, roots *x509.CertPool) error
 	if c.Cluster == "" {
 		return nil
 	}
-	host, _ := checkAddress("--advertise", c.Advertise, false) // It has been checked.
+	host := c.peerHost(pair.Leaf)
 	opts := x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: x509.NewCertPool()}
 	for _, der := range pair.Certificate[1:] {
 		if cert, err := x509.ParseCertificate(der); err == nil {

@@ -76,10 +76,11 @@ type Hub struct {
 
 	// A reload authorises every connection again, and would take one of ours that has
 	// yet to give its name for a client. So connecting holds mu too, for reading.
-	mu     sync.RWMutex
-	routes []string
-	access Access
-	spares chan *nats.Conn // Nil until [Hub.BeginLameDuck].
+	mu      sync.RWMutex
+	routes  []string
+	routing routing
+	access  Access
+	spares  chan *nats.Conn // Nil until [Hub.BeginLameDuck].
 }
 
 // StartHub starts a server, and returns when it listens.
@@ -94,7 +95,8 @@ func StartHub(cfg HubConfig) (*Hub, error) {
 		ownPassword: rand.Text(), anyonePassword: rand.Text(), access: cfg.Access,
 		maxClients: cmp.Or(cfg.MaxSockets, server.DEFAULT_MAX_CONNECTIONS) + max(len(cfg.Users), 1) + endpointConnections,
 	}
-	h.routes = h.routesWith(nil)
+	h.routing.self = cfg.Advertise
+	h.routes = h.wantedRoutes()
 	opts, err := h.options(h.routes, h.access)
 	if err != nil {
 		return nil, err

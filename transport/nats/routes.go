@@ -12,6 +12,13 @@ import (
 
 const routeUser = "detq"
 
+// routing is what a hub has been told of its peers since it started.
+type routing struct {
+	self    string   // This node's own address, which is not dialled.
+	members []string // See [Hub.SetPeers].
+	listed  []string // See [Hub.SetListed].
+}
+
 // SetPeers keeps a route to each of these addresses, besides those in Join, and
 // closes and stops retrying those that it was given before and is not now. Clients
 // and other routes are left alone. A malformed address is reported, and the rest
@@ -31,12 +38,23 @@ func (h *Hub) SetPeers(addresses []string) error {
 		}
 		return err != nil
 	})
-	return errors.Join(malformed, h.setRoutes(h.routesWith(addresses)))
-}
-
-func (h *Hub) setRoutes(routes []string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.routing.members = addresses
+	return errors.Join(malformed, h.updateRoutes())
+}
+
+// SetListed says what the names in Join have resolved to: this node's own address, and further ones to keep a route to.
+func (h *Hub) SetListed(self string, addresses []string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.routing.self, h.routing.listed = self, addresses
+	return h.updateRoutes()
+}
+
+// updateRoutes needs mu held.
+func (h *Hub) updateRoutes() error {
+	routes := h.wantedRoutes()
 	if slices.Equal(routes, h.routes) {
 		return nil
 	}
@@ -46,11 +64,11 @@ func (h *Hub) setRoutes(routes []string) error {
 	return nil
 }
 
-// routesWith returns the addresses to dial. They are sorted, or a reload would sort
+// wantedRoutes returns the addresses to dial. They are sorted, or a reload would sort
 // them in place while the server's dialers read them.
-func (h *Hub) routesWith(peers []string) []string {
-	routes := slices.DeleteFunc(slices.Concat(h.cfg.Join, peers), func(address string) bool {
-		return address == "" || address == h.cfg.Advertise
+func (h *Hub) wantedRoutes() []string {
+	routes := slices.DeleteFunc(slices.Concat(h.cfg.Join, h.routing.members, h.routing.listed), func(address string) bool {
+		return address == "" || address == h.routing.self
 	})
 	slices.Sort(routes)
 	return slices.Compact(routes)
