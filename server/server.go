@@ -21,6 +21,7 @@ import (
 	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/asynclog"
+	"github.com/detq/detq/internal/backup"
 	"github.com/detq/detq/internal/chute"
 	"github.com/detq/detq/internal/inspect"
 	"github.com/detq/detq/internal/machine"
@@ -141,6 +142,11 @@ func (s *Server) openNode() (err error) {
 	s.closers = append(s.closers, func() { s.err = errors.Join(s.err, s.disk.Close()) })
 	if err := s.cfg.checkPorts(); err != nil {
 		return err
+	}
+	if s.cfg.Node != "" {
+		if err := backup.Name(s.disk, s.cfg.limits, s.cfg.Node); err != nil {
+			return s.folderError(err)
+		}
 	}
 	cfg := node.Config{Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles, Limits: s.cfg.limits}
 	cfg.Release, cfg.HoldVersion = version.Release(), s.cfg.HoldVersion

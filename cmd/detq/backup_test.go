@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/detq/detq/client"
+	"github.com/detq/detq/server"
 )
 
 // Publishers number their messages, and consumers reject every third while the backup is taken.
@@ -121,5 +122,25 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestARestoredFolderTakesItsNameAtItsFirstStart(t *testing.T) {
+	data := t.TempDir()
+	offline(t, "restore", filepath.Join("testdata", "formats", "1", "backup"), "--data", data)
+	key := filepath.Join(t.TempDir(), "key")
+	must(t, os.WriteFile(key, []byte(strings.ReplaceAll(fixtureKey, " ", "-")), 0o600))
+	first, err := server.Start(server.Config{Data: data, Node: "n1", EncryptionKeyFile: key})
+	must(t, err)
+	node := lone{t, first}
+	node.expect("pub orders new --partition 0 --json", `"seq":4`)
+	node.expect("topic show orders --json", `"leader":"n1"`)
+	must(t, first.Stop(t.Context()))
+	if out := offline(t, "verify", "--data", data); !strings.Contains(out, "Node n1:") {
+		t.Errorf("verify says: %s", out)
+	}
+	_, err = server.Start(server.Config{Data: data, Node: "n2", EncryptionKeyFile: key})
+	if err == nil || !strings.Contains(err.Error(), `it belongs to node "n1"`) {
+		t.Errorf("a start under a third name gets %v", err)
 	}
 }

@@ -61,11 +61,10 @@ func (f *Founder) newRollCall() *rollCall {
 
 // storedCatalog returns nil if there is none that can be read. The metadata service reports that when it starts.
 func storedCatalog(s *store.Store) *catalog.Catalog {
-	if !slices.Contains(s.Shards(), wire.MetadataShard) {
+	image := s.Peek(wire.MetadataShard)
+	if image == nil {
 		return nil
 	}
-	image := new(store.Image) // It owns the shard until the metadata service does.
-	*image, _ = s.Adopt(wire.MetadataShard, image)
 	cat, err := catalog.Restore(image.Base.State[0], image.Data())
 	if err != nil {
 		return nil
