@@ -191,6 +191,10 @@ func (l *leader) flush() {
 		l.wakeIn(0)
 		return
 	}
+	if l.awaitsRise() {
+		l.wakeIn(0)
+		return
+	}
 	l.upgrade()
 	if l.version < l.topic.Version && !l.closing() {
 		l.version = l.topic.Version
@@ -200,7 +204,9 @@ func (l *leader) flush() {
 	// Timers only propose: what is due happens when an entry with a late enough stamp is applied.
 	deadline := l.queue.Deadline()
 	overdue := deadline <= now
-	deadline = min(deadline, l.dispatchAll(now, overdue))
+	if !l.queue.Suspended() { // Until its next entry is applied, it would take restored messages for expired.
+		deadline = min(deadline, l.dispatchAll(now, overdue))
+	}
 	deadline = min(deadline, l.close(now))
 	l.ship()
 	l.forgetStates()

@@ -68,7 +68,7 @@ func Revive(limits machine.Limits, state []byte, epoch wire.Revision, first, nex
 	if q.Next() != next {
 		return nil, fmt.Errorf("%w: a state ends at offset %d, and its messages at %d", wire.ErrMalformed, q.Next(), next)
 	}
-	q.Ungrip()
 	q.Recover(epoch, first, next)
+	q.Suspend()
 	return q.Freeze()(), nil
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/wire"
 )
 
 // followVersion wakes every leader when the cluster's version has risen, so that partitions at rest rise too.
@@ -18,6 +20,16 @@ func (b *Broker) followVersion() {
 			b.busy.Add(l)
 		}
 	}
+}
+
+// awaitsRise reports whether a partition that was restored from a backup of version 1 should propose nothing yet.
+// An entry of that version would expire every message whose TTL has passed since the backup.
+func (l *leader) awaitsRise() bool {
+	b := l.broker
+	if b.env.Version >= wire.Version2 || !l.queue.Suspended() {
+		return false
+	}
+	return !slices.ContainsFunc(b.catalog.Members, func(m catalog.Member) bool { return b.cfg.Pulse.Objects(m.ID, wire.Version2) })
 }
 
 // upgrade proposes that the partition rise to the cluster's version. That goes ahead of

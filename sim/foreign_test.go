@@ -17,10 +17,10 @@ import (
 )
 
 // backupAfter returns a backup of a lone node, on which a story has made the topic aside.
-func backupAfter(t *testing.T, story func(*script)) taken {
+func backupAfter(t *testing.T, adjust func(*plan), story func(*script)) taken {
 	t.Helper()
 	var b taken
-	v := playOnce(100, 1, nil, func(s *script) {
+	v := playOnce(100, 1, adjust, func(s *script) {
 		story(s)
 		s.backUp(s.proc)
 		s.require(len(s.backups) == 1, "the backup has failed: %v", s.last)
@@ -34,7 +34,7 @@ func backupAfter(t *testing.T, story func(*script)) taken {
 
 func backupOfOneMessage(t *testing.T) taken {
 	t.Helper()
-	return backupAfter(t, func(s *script) {
+	return backupAfter(t, nil, func(s *script) {
 		s.createAside(nil, nil)
 		s.insist(s.proc, &api.Publish{Topic: aside})
 	})

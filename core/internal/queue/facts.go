@@ -43,7 +43,7 @@ func (q *Queue) Facts(id wire.GroupID, messages []wire.Stored) []Fact {
 // messageExpiry returns when a message's own TTL or its topic's ends, whichever is first.
 func (q *Queue) messageExpiry(stored wire.Stamp, ownTTL time.Duration) wire.Stamp {
 	if ownTTL > 0 {
-		return min(stored.Add(ownTTL), q.topicExpiry(stored))
+		return min(q.downtime.after(stored, ownTTL), q.topicExpiry(stored))
 	}
 	return q.topicExpiry(stored)
 }

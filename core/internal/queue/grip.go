@@ -72,6 +72,3 @@ func (q *Queue) save(cmd *wire.Save) wire.Result {
 	}
 	return &wire.Saved{Since: g.since}
 }
-
-// Ungrip is for a queue that has been restored from a backup.
-func (q *Queue) Ungrip() { q.grips = nil }

@@ -71,6 +71,7 @@ type Queue struct {
 	outbox    outbox
 	inbox     inbox
 	grips     grips
+	downtime  downtime
 
 	published uint64 // Since [Queue.TakeActivity]. It is no part of the state.
 }
@@ -82,6 +83,7 @@ func New(limits machine.Limits) *Queue {
 
 // Step applies one committed entry and appends the effects it causes to out.
 func (q *Queue) Step(entry *Entry, out []Effect) []Effect {
+	q.resume(entry)
 	q.now = max(q.now, entry.Stamp) // A new leader's clock may trail the old one's.
 	q.expire()                      // First, so no outcome depends on when a timer fired.
 	for _, cmd := range entry.Commands {

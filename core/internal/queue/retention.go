@@ -128,10 +128,15 @@ func (q *Queue) retain() {
 		q.dropSpans(n)
 		q.markSettled()
 	}
-	for n = 0; n < t.settled && t.spans[n].settledAt.Add(q.settings.Retain) <= q.now; {
+	for n = 0; n < t.settled && q.retainedUntil(n) <= q.now; {
 		n++
 	}
 	q.dropSpans(n)
+}
+
+// retainedUntil returns when a settled span is dropped.
+func (q *Queue) retainedUntil(span int) wire.Stamp {
+	return q.downtime.after(q.timeline.spans[span].settledAt, q.settings.Retain)
 }
 
 func (q *Queue) expiry(span int) wire.Stamp {
@@ -146,13 +151,13 @@ func (q *Queue) topicExpiry(stored wire.Stamp) wire.Stamp {
 	if q.settings.TTL == 0 {
 		return Never
 	}
-	return max(stored, q.ttlFrom).Add(q.settings.TTL)
+	return q.downtime.after(max(stored, q.ttlFrom), q.settings.TTL)
 }
 
 func (q *Queue) retainDeadline() wire.Stamp {
 	t, deadline := &q.timeline, Never
 	if t.settled > 0 {
-		deadline = t.spans[0].settledAt.Add(q.settings.Retain)
+		deadline = q.retainedUntil(0)
 	}
 	if t.settled < len(t.spans) {
 		deadline = min(deadline, q.expiry(t.settled))

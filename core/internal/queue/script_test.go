@@ -90,6 +90,10 @@ func (c command) run() string {
 	case c.Cmd == "close":
 		c.step(&wire.CloseProducer{Producer: wire.ProducerID(c.number("producer", 0))})
 		return ""
+	case c.Cmd == "restore": // Of a backup that is taken now. It lasts until the next command.
+		c.step()
+		c.Suspend()
+		return ""
 	case c.Cmd == "upgrade":
 		c.upgrade()
 		return ""

@@ -58,6 +58,7 @@ func (q *Queue) code(c *wire.Codec) {
 		q.limits.Code(c)
 		wire.Bool(c, &q.deleted)
 		wire.Int(c, &q.ttlFrom)
+		wire.Structs(c, (*[]outage)(&q.downtime))
 	}
 	for _, offset := range [...]*wire.Offset{&q.kept, &q.first, &q.next, &q.special} {
 		wire.Uint(c, offset)
