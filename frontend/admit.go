@@ -92,6 +92,9 @@ func (f *Frontend) finish(r request, response api.Response) {
 	if info, ok := response.(*api.ClusterInfo); ok && r.grants != nil {
 		hideShards(info, r.grants)
 	}
+	if r.admin != nil {
+		response = f.fit(r.admin, response)
+	}
 	r.pool.open, r.pool.bytes = r.pool.open-1, r.pool.bytes-r.cost
 	f.env.Reply(r.caller, response)
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -18,7 +17,7 @@ import (
 func (f *Frontend) show(r request, req *api.Admin) {
 	f.syncIfAble(func(fresh bool) {
 		if req.Action == api.TopicList {
-			f.finish(r, f.topicList(r.grants, !fresh))
+			f.finish(r, f.topicList(req, r.grants, !fresh))
 			return
 		}
 		topic, err := f.find(req.Topic, req.Group, fresh)
@@ -95,17 +94,6 @@ func (f *Frontend) topicInfo(topic *catalog.Topic, stats []*wire.Stats) *api.Top
 		info.Partitions = append(info.Partitions, part)
 	}
 	return info
-}
-
-func (f *Frontend) topicList(grants *access.Grants, stale bool) *api.Topics {
-	list := &api.Topics{Topics: []api.TopicInfo{}, Stale: stale}
-	for _, topic := range f.meta.Catalog().Topics() {
-		if !topic.Deleted && grants.Sees(topic.Name) {
-			list.Topics = append(list.Topics, *f.topicInfo(topic, nil))
-		}
-	}
-	slices.SortFunc(list.Topics, func(a, b api.TopicInfo) int { return cmp.Compare(a.Name, b.Name) })
-	return list
 }
 
 func groupSummary(topic *catalog.Topic, g *catalog.Group) api.GroupSummary {

@@ -70,6 +70,7 @@ type request struct {
 	deadline machine.Instant
 	done     func(api.Response) // If set, it takes the response, and the request has no caller or pool of its own.
 	bundle   *api.Bundled       // The one that it is a part of, if any.
+	admin    *api.Admin         // The request itself, if it is administrative.
 }
 
 // New returns a Frontend. Its ids are random, so none from an earlier boot can be mistaken for them.
@@ -113,6 +114,7 @@ func (f *Frontend) serve(r request, request api.Request) {
 	case *api.Read:
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.read(r, req, t) })
 	case *api.Admin:
+		r.admin = req
 		f.admin(r, req)
 	case *api.Bundle:
 		f.bundle(r, req)

@@ -137,15 +137,15 @@ var adminFields = map[api.Action]struct{ needs, takes string }{
 	api.ClusterRecover:   {"", "lost accept_loss"},
 	api.TopicCreate:      {"topic", "group settings"},
 	api.TopicUpdate:      {"topic settings", ""},
-	api.TopicShow:        {"topic", ""},
-	api.TopicList:        {},
+	api.TopicShow:        {"topic", "max cursor"},
+	api.TopicList:        {"", "max cursor"},
 	api.TopicPurge:       {"topic", ""},
 	api.TopicDelete:      {"topic", ""},
 	api.TopicAbandon:     {"topic", ""},
 	api.GroupCreate:      {"topic group", "settings"},
 	api.GroupUpdate:      {"topic group settings", ""},
 	api.GroupShow:        {"topic group", ""},
-	api.GroupList:        {"topic", ""},
+	api.GroupList:        {"topic", "max cursor"},
 	api.GroupPause:       {"topic group", ""},
 	api.GroupResume:      {"topic group", ""},
 	api.GroupSeek:        {"topic group to", "partition"},
@@ -165,6 +165,7 @@ func validateAdmin(r *api.Admin) *api.Error {
 		{"topic", r.Topic != ""}, {"group", r.Group != ""}, {"settings", len(r.Settings) > 0}, {"to", r.To != nil},
 		{"partition", r.Partition != nil}, {"key", r.Key != nil}, {"count", r.Count != nil}, {"cursor", r.Cursor != ""},
 		{"node", r.Node != ""}, {"lost", len(r.Lost) > 0}, {"accept_loss", r.AcceptLoss}, {"include_earlier", r.IncludeEarlier},
+		{"max", r.Max != nil},
 	} {
 		needed := slices.Contains(strings.Fields(fields.needs), field.name)
 		if needed && !field.given {
@@ -175,6 +176,8 @@ func validateAdmin(r *api.Admin) *api.Error {
 		}
 	}
 	switch {
+	case r.Max != nil && *r.Max < 1:
+		return api.BadRequest.Errorf("max is %d; give 1 or more", *r.Max)
 	case r.Count != nil && *r.Count < 1:
 		return api.BadRequest.Errorf("count is %d; give 1 or more, or leave it out for all", *r.Count)
 	case r.Key != nil && api.CheckText("key", *r.Key, api.MaxKeyBytes) != nil:

@@ -20,10 +20,19 @@ func (e *Edge) send(r machine.Reply) {
 	}
 	if errors.Is(err, nats.ErrMaxPayload) {
 		err = e.conn.PublishMsg(errorMsg(r.Caller, api.TooLarge.Errorf(
-			"the reply is larger than the %d bytes that NATS can carry; ask for less at a time", e.conn.MaxPayload())))
+			"the reply is larger than the %d bytes that NATS can carry; %s", e.conn.MaxPayload(), remedyForSize(r.Response))))
 	}
 	if err != nil {
 		e.dropped.Add(1)
+	}
+}
+
+func remedyForSize(response api.Response) string {
+	switch response.(type) {
+	case *api.Topics, *api.Groups, *api.TopicInfo:
+		return `ask for pages with "max", or use an SDK or a detq of this release`
+	default:
+		return "raise the server's max_payload, and restart the nodes"
 	}
 }
 

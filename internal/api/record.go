@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"slices"
 	"time"
@@ -138,7 +139,13 @@ func (o *Outgoing) Publish() (*Publish, *Error) {
 
 // From is the reverse of [Outgoing.Publish].
 func (o *Outgoing) From(p *Publish) *Error {
-	*o = Outgoing{Topic: p.Topic, Key: p.Key, BodyBase64: slices.Clone(p.Body), Partition: p.Partition, Delay: Duration(p.Delay), TTL: Duration(p.TTL)}
+	*o = Outgoing{Topic: p.Topic, Key: p.Key, Partition: p.Partition, Delay: Duration(p.Delay), TTL: Duration(p.TTL)}
+	// The shorter spelling is no longer than a reply's, so NATS carries every message in a forward that it carries in a fetch.
+	if isText(p.Body) && len(MustMarshal(string(p.Body))) < base64.StdEncoding.EncodedLen(len(p.Body)) {
+		o.Body = TextBody(p.Body)
+	} else {
+		o.BodyBase64 = slices.Clone(p.Body)
+	}
 	o.Headers = map[string]HeaderValues{}
 	for _, h := range p.Headers {
 		o.Headers[h.Name] = append(o.Headers[h.Name], h.Value)

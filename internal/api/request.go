@@ -127,6 +127,12 @@ func (a Action) OnlyLooks() bool {
 	return a == ClusterStatus || a == TopicShow || a == TopicList || a == GroupShow || a == GroupList
 }
 
+// HasPages reports whether the action's reply has lists that can be asked for in pages.
+func (a Action) HasPages() bool { return a == TopicList || a == TopicShow || a == GroupList }
+
+// WantsPages reports whether the caller takes a page, and goes on from its cursor.
+func (r *Admin) WantsPages() bool { return r.Action.HasPages() && (r.Max != nil || r.Cursor != "") }
+
 // Admin inspects or changes the cluster, a topic or a group.
 type Admin struct {
 	Action    Action   `json:"-"`
@@ -148,9 +154,12 @@ type Admin struct {
 	// For a redrive.
 	Key    *string `json:"key,omitempty"`
 	Count  *int    `json:"count,omitempty"`
-	Cursor string  `json:"cursor,omitempty"` // From the reply to the step before.
+	Cursor string  `json:"cursor,omitempty"` // From the reply to the step before, or from the page before.
 	// IncludeEarlier also takes the dead letters of deleted topics that had the same name.
 	IncludeEarlier bool `json:"include_earlier,omitempty"`
+
+	// For an action that has pages: the most items in one. With it or a cursor, the reply is a page.
+	Max *int `json:"max,omitempty"`
 }
 
 // TopicName implements [Request].

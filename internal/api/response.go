@@ -82,6 +82,8 @@ type TopicInfo struct {
 	PinnedBy         string          `json:"pinned_by,omitempty"`          // The group with the oldest unsettled message.
 	PinnedAgeSeconds float64         `json:"pinned_age_seconds,omitempty"` // That message's.
 	Stale            bool            `json:"stale,omitempty"`              // The node manager could not vouch for this.
+	// Cursor is set if there are more groups or partitions: ask topic.show for them with it.
+	Cursor string `json:"cursor,omitempty"`
 }
 
 // PartitionInfo describes a partition. If no leader answered, only ID and Replicas are known.
@@ -102,6 +104,7 @@ type PartitionInfo struct {
 // Topics lists the topics by name.
 type Topics struct {
 	Topics []TopicInfo `json:"topics"`
+	Cursor string      `json:"cursor,omitempty"` // If there are more: send the request again with it.
 	Stale  bool        `json:"stale,omitempty"`
 }
 
@@ -159,5 +162,6 @@ type BlockedInfo struct {
 // Groups lists a topic's groups by name.
 type Groups struct {
 	Groups []GroupSummary `json:"groups"`
+	Cursor string         `json:"cursor,omitempty"` // If there are more: send the request again with it.
 	Stale  bool           `json:"stale,omitempty"`
 }

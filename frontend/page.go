@@ -1,0 +1,174 @@
+package frontend
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
+)
+
+// This file keeps administrative replies within what NATS carries.
+//
+// A list is cut into pages only for a caller that asks for them. Any other gets the whole
+// or an error, since it would take a page for the whole. A cursor names the last item of
+// its page, so any node can go on from it, and what exists throughout is listed once.
+
+const (
+	maxPageBytes = 1 << 20
+	// pageSlack is room for a page's cursor, and for the fields around its lists.
+	pageSlack = 2 << 10
+
+	// The cursor of a topic's description is one of these, and then a group's name or a partition's number.
+	afterGroup     = "group/"
+	afterPartition = "partition/"
+)
+
+// A page is the room that a reply has left.
+type page struct{ items, bytes int }
+
+// newPage returns the room for the reply to a request. It has no bounds unless the request asks for pages.
+func (f *Frontend) newPage(req *api.Admin) *page {
+	if !req.WantsPages() {
+		return &page{items: math.MaxInt, bytes: math.MaxInt}
+	}
+	p := &page{items: math.MaxInt, bytes: min(cmp.Or(f.limits.PayloadBytes, maxPageBytes), maxPageBytes) - pageSlack}
+	if req.Max != nil {
+		p.items = *req.Max
+	}
+	return p
+}
+
+func jsonBytes[T any](v T) int { return len(api.MustMarshal(v)) + len(",") }
+
+// fill returns the items from the front of a list that the page has room for, and takes that room.
+func fill[T any](p *page, items []T) []T {
+	if p.bytes == math.MaxInt {
+		return items
+	}
+	for i := range items {
+		size := jsonBytes(items[i])
+		if p.items == 0 || size > p.bytes {
+			return items[:i]
+		}
+		p.items--
+		p.bytes -= size
+	}
+	return items
+}
+
+// namesAfter returns the end of a sorted list of names.
+func namesAfter(names []string, last string) []string {
+	i, found := slices.BinarySearch(names, last)
+	if found {
+		i++
+	}
+	return names[i:]
+}
+
+// topicList lists topics by name. Its cursor is the last topic's name. If a page has no room for all the
+// groups of even one topic, the cursor goes on with a slash and a group, and the next page has that topic again.
+func (f *Frontend) topicList(req *api.Admin, grants *access.Grants, stale bool) *api.Topics {
+	lastTopic, lastGroup, split := strings.Cut(req.Cursor, "/")
+	topics := slices.DeleteFunc(f.meta.Catalog().Topics(), func(t *catalog.Topic) bool {
+		listed := t.Name < lastTopic || t.Name == lastTopic && !split
+		return listed || t.Deleted || !grants.Sees(t.Name)
+	})
+	slices.SortFunc(topics, func(a, b *catalog.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	list := &api.Topics{Topics: []api.TopicInfo{}, Stale: stale}
+	room := f.newPage(req)
+	for _, topic := range topics {
+		info := *f.topicInfo(topic, nil)
+		if topic.Name == lastTopic {
+			info.Groups = namesAfter(info.Groups, lastGroup)
+		}
+		if len(fill(room, []api.TopicInfo{info})) == 1 {
+			list.Topics = append(list.Topics, info)
+			continue
+		}
+		if n := len(list.Topics); n > 0 {
+			list.Cursor = list.Topics[n-1].Name
+			break
+		}
+		groups := info.Groups
+		info.Groups = nil
+		info.Groups = fill(&page{items: math.MaxInt, bytes: room.bytes - jsonBytes(info)}, groups)
+		list.Topics = append(list.Topics, info)
+		list.Cursor = topic.Name + "/" + info.Groups[len(info.Groups)-1]
+		break
+	}
+	return list
+}
+
+// fit returns the reply to an administrative request as its caller can receive it.
+func (f *Frontend) fit(req *api.Admin, response api.Response) api.Response {
+	switch r := response.(type) {
+	case *api.Groups:
+		r.Groups = slices.DeleteFunc(r.Groups, func(g api.GroupSummary) bool { return g.Name <= req.Cursor })
+		if some := fill(f.newPage(req), r.Groups); len(some) < len(r.Groups) {
+			r.Groups = some
+			r.Cursor = some[len(some)-1].Name
+		}
+	case *api.TopicInfo:
+		if req.WantsPages() {
+			return pageOfTopic(f.newPage(req), r, req.Cursor)
+		}
+		if req.Action != api.TopicShow && !f.carries(r) {
+			// The change has been made, so an error would be untrue. With no list at all, none can pass for the whole.
+			r.Groups, r.Partitions, r.Cursor = nil, nil, afterGroup
+		}
+	case *api.GroupInfo: // These lists are samples anyway.
+		for !f.carries(r) && len(r.Leases)+len(r.Blocked) > 0 {
+			r.Leases, r.Blocked = firstHalf(r.Leases), firstHalf(r.Blocked)
+		}
+	case *api.ClusterInfo:
+		for !f.carries(r) && len(r.Moves)+len(r.Stopped) > 0 {
+			r.Moves, r.Stopped = firstHalf(r.Moves), firstHalf(r.Stopped)
+		}
+	case *api.Recovery:
+		for !f.carries(r) && len(r.Shards) > 0 {
+			r.Shards = firstHalf(r.Shards)
+		}
+	}
+	return response
+}
+
+func (f *Frontend) carries(response api.Response) bool {
+	return f.limits.PayloadBytes == 0 || len(api.MustMarshal(response)) <= f.limits.PayloadBytes
+}
+
+func firstHalf[T any](list []T) []T { return list[:len(list)/2] }
+
+// pageOfTopic cuts a topic's description to a page. Its items are the groups, and then the partitions.
+func pageOfTopic(room *page, info *api.TopicInfo, cursor string) api.Response {
+	groups, partitions := info.Groups, info.Partitions
+	if name, found := strings.CutPrefix(cursor, afterGroup); found {
+		groups = namesAfter(groups, name)
+	} else if cursor != "" {
+		number, found := strings.CutPrefix(cursor, afterPartition)
+		last, err := strconv.ParseUint(number, 10, 16)
+		if !found || err != nil {
+			return api.BadRequest.Errorf("%s is not a cursor of topic.show; send the one from the page before, unchanged", api.Quote(cursor))
+		}
+		groups = []string{}
+		partitions = partitions[min(int(last)+1, len(partitions)):]
+	}
+	info.Groups, info.Partitions = nil, nil
+	room.bytes -= jsonBytes(info)
+	info.Groups = fill(room, groups)
+	if len(info.Groups) == len(groups) {
+		info.Partitions = fill(room, partitions)
+	}
+	switch n := len(info.Partitions); {
+	case len(info.Groups) == len(groups) && n == len(partitions):
+	case n > 0:
+		info.Cursor = afterPartition + strconv.Itoa(int(info.Partitions[n-1].ID))
+	default:
+		info.Cursor = afterGroup + info.Groups[len(info.Groups)-1]
+	}
+	return info
+}
