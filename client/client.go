@@ -34,8 +34,11 @@ type options struct {
 func WithPrefix(prefix string) Option { return func(o *options) { o.Prefix = prefix } }
 
 // WithRetryFor sets for how long a request is tried again. The default is 30 seconds.
-// The last try may take 6 seconds more.
-func WithRetryFor(d time.Duration) Option { return func(o *options) { o.Patience = d } }
+// The last try may take 6 seconds more, and time in which a slow connection carries bytes does not count.
+// A publish that may have been stored is tried for 30 minutes at most: later, it could be stored twice.
+func WithRetryFor(d time.Duration) Option {
+	return func(o *options) { o.Patience = min(d, api.MaxDelay) }
+}
 
 // WithBufferBytes sets how much may be published and not yet confirmed. Past it,
 // publishing waits. The default is 32 MiB.

@@ -231,4 +231,11 @@ func (*life) Logger() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
 func (l *life) Patience() time.Duration { return l.patience }
 
-func (l *life) Close() { l.with((*session.Session).Close) }
+func (l *life) Close() {
+	l.with(func(s *session.Session) {
+		s.Close()
+		for _, send := range s.Goodbyes() {
+			l.world.post(l.connected(l.world), send.Request, func(api.Response) {})
+		}
+	})
+}

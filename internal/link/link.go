@@ -13,9 +13,11 @@ import (
 	"math/rand/v2"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,6 +26,9 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/session"
 )
+
+// goodbyeTime bounds the wait, at a close, for the server to have read that this client's producers have ended.
+const goodbyeTime = 500 * time.Millisecond
 
 // Config describes a [Link].
 type Config struct {
@@ -43,21 +48,26 @@ type Link struct {
 	closed  chan struct{}
 	closing sync.Once
 
+	meter      *meter // Nil unless [Dial] has made the connection.
+	flow       flow
+	maxPayload atomic.Int64
+
 	mu      sync.Mutex
 	session *session.Session
 	buffer  buffer
 }
 
 // Dial connects to one of some URLs, with commas between. The connection learns of
-// the other nodes from it, and moves to one of them when its own fails or freezes.
+// the other nodes from it, and moves to one of them when its own fails or, as a [Link] on it notices, freezes.
 func Dial(urls string, options ...nats.Option) (*nats.Conn, error) {
 	if err := checkURLs(urls); err != nil {
 		return nil, err
 	}
-	conn, err := nats.Connect(urls, append([]nats.Option{
+	defaults := []nats.Option{
 		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(2 * time.Second), nats.MaxPingsOutstanding(2),
 		nats.ReconnectBufSize(-1), // The session sends again; a buffer would only put that in doubt.
-	}, options...)...)
+	}
+	conn, err := nats.Connect(urls, slices.Concat(defaults, options, []nats.Option{metered})...)
 	if err != nil {
 		kind, advice := adviceFor(err)
 		return nil, kind.Errorf("cannot connect to %s: %s; %s", hideSecrets(urls), hideSecrets(err.Error()), advice)
@@ -111,11 +121,17 @@ func Open(conn *nats.Conn, cfg Config) (*Link, error) {
 	l.session = session.New(session.Config{
 		Rand: rand.New(rand.NewChaCha8(seed)), Patience: cfg.Patience, BatchBytes: machine.DefaultLimits().BatchBytes,
 	}, l.Now())
+	l.meter, _ = conn.Opts.CustomDialer.(*meter)
+	l.maxPayload.Store(conn.MaxPayload())
+	l.session.SetMaxPayload(int(conn.MaxPayload()))
 	var err error
 	if l.sub, err = conn.Subscribe(l.inbox+"*", l.receive); err != nil {
 		return nil, fmt.Errorf("subscribe to replies: %w", err)
 	}
 	go l.run(conn.StatusChanged(nats.RECONNECTING, nats.CLOSED))
+	changes := conn.StatusChanged(nats.CONNECTED, nats.RECONNECTING)
+	go l.watch(changes, conn.IsConnected())
+	go l.ping()
 	return l, nil
 }
 
@@ -146,7 +162,7 @@ func (l *Link) run(changes chan nats.Status) {
 	defer l.conn.RemoveStatusListener(changes)
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	for {
+	for last := time.Now(); ; {
 		select {
 		case <-l.closed:
 			return
@@ -160,10 +176,33 @@ func (l *Link) run(changes chan nats.Status) {
 		l.mu.Lock()
 		now := l.Now()
 		l.session.Advance(now)
+		l.session.SetMaxPayload(int(l.maxPayload.Load()))
+		clock := time.Now()
+		if slept := clock.Round(0).Sub(last.Round(0)) - clock.Sub(last); slept > api.MaxBatchRetry {
+			l.session.Suspended()
+		}
+		last = clock
 		sends, wakeAt := l.session.Flush()
 		l.mu.Unlock()
 		timer.Reset(wakeAt.Sub(now))
-		for _, send := range sends {
+		l.sendAll(sends, now)
+	}
+}
+
+func (l *Link) sendAll(sends []session.Send, began machine.Instant) {
+	l.flow.writingSince.Store(int64(began))
+	defer l.flow.writingSince.Store(0)
+	for _, send := range sends {
+		if l.Now().Sub(began) < congestedAfter {
+			l.send(send)
+			continue
+		}
+		// A write has had to wait, so its end shows that bytes move. Meanwhile this try may have been given up.
+		l.flow.moves.Add(1)
+		l.mu.Lock()
+		wanted := l.session.Awaits(send.Try) != nil
+		l.mu.Unlock()
+		if _, batch := send.Request.(*api.Batch); wanted || !batch {
 			l.send(send)
 		}
 	}
@@ -177,7 +216,7 @@ func (l *Link) send(send session.Send) {
 	case err == nil:
 		return
 	case errors.Is(err, nats.ErrMaxPayload):
-		refusal = api.TooLarge.Errorf("the request has %d bytes, and NATS carries %d; send less at a time", len(body), l.conn.MaxPayload())
+		refusal = api.TooLarge.Errorf("the request has %d bytes, and NATS carries %d; send less at a time, or raise the server's max_payload", len(body), l.conn.MaxPayload())
 	case errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, nats.ErrConnectionClosed):
 		refusal = api.Unavailable.Errorf("the connection is lost, and no other node can be reached; start one")
 	default:
@@ -189,6 +228,7 @@ func (l *Link) send(send session.Send) {
 func (l *Link) receive(msg *nats.Msg) {
 	number, _ := strconv.ParseUint(msg.Subject[len(l.inbox):], 36, 64)
 	try := session.Try(number)
+	l.flow.moves.Add(1)
 	l.mu.Lock()
 	request := l.session.Awaits(try)
 	l.mu.Unlock()
@@ -203,7 +243,17 @@ func (l *Link) Close() {
 	l.closing.Do(func() {
 		close(l.closed)
 		_ = l.sub.Unsubscribe() // It fails only if the connection is closed.
-		l.with((*session.Session).Close)
+		var goodbyes []session.Send
+		l.with(func(s *session.Session) {
+			s.Close()
+			goodbyes = s.Goodbyes()
+		})
+		for _, send := range goodbyes {
+			l.send(send)
+		}
+		if len(goodbyes) > 0 && l.conn.IsConnected() {
+			_ = l.conn.FlushTimeout(goodbyeTime) // If they are lost, the partitions forget by themselves.
+		}
 	})
 }
 

@@ -35,6 +35,9 @@ func (t *lot) leave() {
 // done is called once, under the link's lock: it must not wait, or use the link.
 // If heeded is false, a failure is also reported by the next [Link.Flush].
 func (l *Link) Publish(ctx context.Context, m *session.Message, heeded bool, done func(api.Published, *api.Error)) error {
+	if err := m.CheckFits(int(l.maxPayload.Load())); err != nil {
+		return err // Now, so that the caller can stop before it has published what follows.
+	}
 	for ctx.Err() == nil {
 		var roomier chan struct{}
 		l.with(func(s *session.Session) {

@@ -26,13 +26,18 @@ type Call struct {
 	deadline       machine.Instant // No try starts after it.
 	done           func(api.Response)
 	retrying       func(*api.Error) // If set, it hears of the first failure that is not the last.
+	// collect, if set, sees each response first. It returns the call's own, or nil if the request has a further part.
+	collect func(api.Response) api.Response
+	batch   bool
 
-	try   Try
-	sent  api.Request     // Nil between tries.
-	dueAt machine.Instant // When the try is given up, or the next is made.
-	tries int
-	doubt bool
-	over  bool
+	try        Try
+	sent       api.Request     // Nil between tries.
+	dueAt      machine.Instant // When the try is given up, or the next is made.
+	sentAt     machine.Instant
+	tries      int
+	doubt      bool
+	doubtSince machine.Instant // When the first try that is in doubt was sent.
+	over       bool
 }
 
 // Do sends a request, and again for as long as patience lasts. It gives the request
@@ -44,17 +49,14 @@ func (s *Session) Do(request api.Request, patience time.Duration, done func(api.
 		r.RequestID, c.wait, c.fetch = s.newID(), time.Duration(r.Wait), true
 		c.deadline = c.deadline.Add(c.wait)
 	case *api.Settle:
-		r.RequestID = s.newID()
+		parts := s.splitSettle(r)
+		c.request, c.collect = parts.request, parts.collect
 	case *api.Read, *api.Save:
 		c.changes = false
 	case *api.Admin:
-		c.changes, c.request = !r.Action.OnlyLooks(), func() api.Request {
-			if !c.doubt { // A refusal may be remembered under the old id.
-				r = new(*r)
-				r.RequestID = s.newID()
-			}
-			return r
-		}
+		pages := &pagedAdmin{call: c, current: r}
+		c.changes = !r.Action.OnlyLooks()
+		c.request, c.collect = pages.request, pages.collect
 	}
 	return s.start(c)
 }
@@ -75,7 +77,25 @@ func (c *Call) send() {
 		return
 	}
 	c.sent, c.dueAt = c.request(), s.after(c.wait+replyTime)
+	c.sentAt = s.now
 	s.sends = append(s.sends, Send{c.try, c.sent})
+}
+
+// take acts on the response to the try that is on its way.
+func (c *Call) take(response api.Response) {
+	if c.collect != nil {
+		response = c.collect(response)
+	}
+	switch r := response.(type) {
+	case nil:
+		c.doubt = c.changes // A part has taken effect, so no failure from here on is a refusal of the whole.
+		c.tries = 0
+		c.send()
+	case *api.Error:
+		c.failed(r)
+	default:
+		c.end(r)
+	}
 }
 
 func (c *Call) tick() {
@@ -85,6 +105,8 @@ func (c *Call) tick() {
 		c.failed(api.OutcomeUnknown.Errorf("the node did not reply, so the request may or may not have taken effect; check with: detq cluster status"))
 	case c.s.closed:
 		c.Abandon(closedError())
+	case c.batch && c.doubt && c.s.now.Sub(c.doubtSince) > api.MaxBatchRetry:
+		c.Abandon(forgottenError())
 	default:
 		c.send()
 	}
@@ -92,7 +114,10 @@ func (c *Call) tick() {
 
 func (c *Call) failed(err *api.Error) {
 	s := c.s
-	c.sent, c.doubt = nil, c.doubt || err.Name == api.OutcomeUnknown
+	c.sent = nil
+	if err.Name == api.OutcomeUnknown && !c.doubt {
+		c.doubt, c.doubtSince = true, c.sentAt
+	}
 	backoff := firstBackoff << min(c.tries-1, 5)
 	if c.dueAt = s.after(backoff/2 + time.Duration(s.cfg.Rand.Int64N(int64(backoff/2)))); !err.Retry || c.dueAt > c.deadline {
 		c.Abandon(err)
@@ -124,7 +149,8 @@ func (c *Call) Cancel() {
 	}
 	c.deadline, c.dueAt = 0, min(c.dueAt, s.after(windDownTime))
 	s.lastTry++
-	s.sends = append(s.sends, Send{s.lastTry, &api.Fetch{Topic: fetch.Topic, Group: fetch.Group, RequestID: fetch.RequestID, Cancel: true}})
+	cancel := &api.Fetch{Topic: fetch.Topic, Group: fetch.Group, Consumer: fetch.Consumer, RequestID: fetch.RequestID, Cancel: true}
+	s.sends = append(s.sends, Send{s.lastTry, cancel})
 }
 
 func (c *Call) end(response api.Response) {

@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 
 	"github.com/detq/detq/internal/api"
@@ -22,7 +23,7 @@ type Message struct {
 	neverExpires bool
 
 	serial   uint64
-	deadline machine.Instant
+	deadline machine.Instant // By a clock that stops during congestion: see [Session.deadlineOf].
 	rerouted bool
 	done     func(api.Published, *api.Error)
 }
@@ -47,6 +48,16 @@ func (m *Message) Request() *api.Publish {
 	_ = wire.Decode(m.record, &p.Record) // It was encoded here.
 	return p
 }
+
+// CheckFits refuses a message that is too large for a NATS server which carries payloadBytes. Zero is any size.
+func (m *Message) CheckFits(payloadBytes int) *api.Error {
+	if payloadBytes == 0 || len(m.record) <= api.SurelyFits(payloadBytes) {
+		return nil
+	}
+	return api.CheckFits(&m.Request().Record, payloadBytes)
+}
+
+func (s *Session) deadlineOf(m *Message) machine.Instant { return m.deadline.Add(s.paused) }
 
 // Bytes returns about how much memory the message holds.
 func (m *Message) Bytes() int { return len(m.record) + 256 }
@@ -74,15 +85,17 @@ type topic struct {
 
 // A stream numbers the batches for one partition, so that they are stored in order and once each.
 type stream struct {
-	queued []*Message
-	bytes  int
-	flying []*batch // From the oldest without an answer on.
-	last   wire.Sequence
+	queued  []*Message
+	bytes   int
+	flying  []*batch // From the oldest without an answer on.
+	last    wire.Sequence
+	doubted bool // A try of some batch has had no certain answer.
 }
 
 type batch struct {
 	sequence wire.Sequence
 	messages []*Message
+	call     *Call
 	over     bool
 }
 
@@ -98,7 +111,7 @@ func (s *Session) Publish(m *Message, done func(api.Published, *api.Error)) {
 		s.topics.Set(m.topic, t)
 	}
 	s.lastMessage++
-	m.serial, m.deadline, m.done = s.lastMessage, s.now.Add(s.cfg.Patience), done
+	m.serial, m.deadline, m.done = s.lastMessage, s.now.Add(s.cfg.Patience-s.paused), done
 	if st := t.route(m); st == nil || t.maySend(st) {
 		s.unsent.Add(t)
 	}
@@ -162,7 +175,7 @@ func (t *topic) busyStreams() (n int) {
 }
 
 func (t *topic) maySend(st *stream) bool {
-	return len(st.queued) > 0 && (len(st.flying) < eagerBatches || len(st.flying) < fullBatches && st.bytes >= t.s.cfg.BatchBytes)
+	return len(st.queued) > 0 && (len(st.flying) < eagerBatches || len(st.flying) < fullBatches && st.bytes >= min(t.s.cfg.BatchBytes, t.s.requestRoom()))
 }
 
 func (t *topic) flush() {
@@ -189,7 +202,7 @@ func (t *topic) flush() {
 func (t *topic) describe() {
 	s := t.s
 	t.describing, t.describedAt = true, s.lastMessage
-	s.start(&Call{request: func() api.Request { return &api.Batch{Topic: t.name} }, deadline: t.waiting[0].deadline, done: func(response api.Response) {
+	s.start(&Call{request: func() api.Request { return &api.Batch{Topic: t.name} }, deadline: s.deadlineOf(t.waiting[0]), done: func(response api.Response) {
 		got, err := Expect[*api.Batched](response)
 		waiting := t.waiting
 		if t.describing, t.waiting = false, nil; err == nil {
@@ -231,8 +244,8 @@ func (t *topic) send(p wire.Partition, st *stream) {
 		}
 		st.last++
 		b.sequence, st.flying = st.last, append(st.flying, b)
-		s.start(&Call{
-			changes: true, deadline: b.messages[0].deadline, done: func(response api.Response) { t.landed(p, st, b, response) },
+		b.call = s.start(&Call{
+			changes: true, batch: true, deadline: s.deadlineOf(b.messages[0]), done: func(response api.Response) { t.landed(p, st, b, response) },
 			request: func() api.Request {
 				// The floor is read at each try: giving up on a batch must unblock those after it.
 				return &api.Batch{Topic: t.name, TopicID: t.id, Partition: p, Publish: wire.Publish{
@@ -249,20 +262,27 @@ func (t *topic) fill(st *stream) (*batch, wire.Records) {
 	records := make(wire.Records, 0, min(st.bytes+2*len(st.queued), s.cfg.BatchBytes+2*len(st.queued[0].record)))
 	for len(st.queued) > 0 && len(records) < s.cfg.BatchBytes && len(b.messages) < api.MaxMessages {
 		m := st.queued[0]
-		if len(records) > 0 && len(m.record) >= s.cfg.BatchBytes/2 {
-			break // It goes alone, so that if NATS cannot carry it, the others do not fail with it.
+		alone := s.goesAlone(m)
+		fits := len(records)+binary.MaxVarintLen32+len(m.record) <= s.requestRoom()
+		if len(records) > 0 && (alone || !fits) {
+			break
 		}
 		st.queued[0], st.queued, st.bytes = nil, st.queued[1:], st.bytes-len(m.record)
-		if m.deadline < s.now && t.lastErr != nil && m.serial <= t.failedAt {
+		if s.deadlineOf(m) < s.now && t.lastErr != nil && m.serial <= t.failedAt {
 			m.done(api.Published{}, api.Unavailable.Errorf("the message was not sent, because those before it took too long: %v", t.lastErr))
 		} else {
 			b.messages, records = append(b.messages, m), records.Append(m.record)
 		}
-		if len(m.record) >= s.cfg.BatchBytes/2 && len(b.messages) > 0 {
+		if alone && len(b.messages) > 0 {
 			break
 		}
 	}
 	return b, records
+}
+
+// goesAlone reports whether a message may prove too large. A node would then refuse the others of its batch too.
+func (s *Session) goesAlone(m *Message) bool {
+	return len(m.record) >= s.cfg.BatchBytes/2 || s.maxPayload > 0 && len(m.record) > api.SurelyFits(s.maxPayload)
 }
 
 func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Response) {
@@ -272,6 +292,7 @@ func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Resp
 	}
 	t.s.unsent.Add(t)
 	got, err := Expect[*api.Batched](response)
+	st.doubted = st.doubted || b.call.doubt || err != nil && err.Name == api.OutcomeUnknown
 	t.lastErr, t.failedAt, t.replaced = err, t.s.lastMessage, t.replaced || err != nil && err.Name == api.TopicNotFound
 	switch {
 	case err == nil:
@@ -284,7 +305,7 @@ func (t *topic) landed(p wire.Partition, st *stream, b *batch, response api.Resp
 				m.done(api.Published{Topic: t.name, Partition: p, Offset: fate.Offset, Duplicate: !stored}, nil)
 			}
 		}
-	case err.Name == api.TopicNotFound && (!b.messages[0].rerouted || b.messages[0].deadline > t.s.now):
+	case err.Name == api.TopicNotFound && (!b.messages[0].rerouted || t.s.deadlineOf(b.messages[0]) > t.s.now):
 		for _, m := range b.messages {
 			m.rerouted = true
 		}

@@ -46,6 +46,12 @@ type Session struct {
 	toldAt machine.Instant // The wakeAt that the driver knows of.
 	closed bool
 
+	maxPayload  int
+	paused      time.Duration   // For how long congestion has stopped the clock of calls, in all.
+	pausedUntil machine.Instant // The end of the last such time.
+	overdue     bool            // A large request has used up the time that a slow link would need.
+	slowdown    int             // How often that time has been doubled.
+
 	lastTry Try
 	calls   btree.Map[Try, *Call] // By their last try.
 	sends   []Send
@@ -123,15 +129,19 @@ func (s *Session) Reply(try Try, response api.Response) {
 	if !found || c.sent == nil {
 		return
 	}
-	if err, failed := response.(*api.Error); failed {
-		c.failed(err)
-	} else {
-		c.end(response)
+	s.overdue = false
+	if _, failed := response.(*api.Error); !failed {
+		s.noteSpeed(c)
 	}
+	c.take(response)
 }
 
 // Reconnected says that replies to what has been sent will not come.
 func (s *Session) Reconnected() {
+	if s.overdue {
+		s.overdue = false
+		s.slowdown = min(s.slowdown+1, maxSlowdown)
+	}
 	for _, c := range s.calls.Values() {
 		if c.sent != nil {
 			c.failed(api.OutcomeUnknown.Errorf("the connection broke before the reply came, so the request may or may not have taken effect"))
