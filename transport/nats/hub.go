@@ -34,6 +34,7 @@ const (
 	maxPayloadBytes  = 8 << 20
 	maxSubscriptions = 10_000          // Of one connection.
 	greetTime        = 5 * time.Second // For a TLS handshake.
+	clientWriteTime  = 30 * time.Second
 	startTime        = 20 * time.Second
 	shutdownTime     = 2 * time.Second
 	// endpointConnections are those on which the node receives from its peers.
@@ -137,6 +138,10 @@ func (h *Hub) options(routes []string, access Access) (*server.Options, error) {
 	opts.ClientAdvertise, opts.MaxConn = h.cfg.ClientAdvertise, h.maxClients
 	// After its grace period the server would close the node's own connections along with the clients'.
 	opts.LameDuckGracePeriod, opts.LameDuckDuration = time.Hour, 2*time.Hour
+	// By default, a client is cut off if all that is queued for it takes 10 seconds, as one large reply does on a
+	// slow link. Now it stays while it takes any bytes, except under TLS, whose stream does not survive a timeout.
+	opts.WriteDeadline = clientWriteTime
+	opts.WriteTimeout = server.WriteTimeoutPolicyRetry
 	err := h.addAccounts(opts, access)
 	if err != nil {
 		return nil, err

@@ -82,7 +82,8 @@ func (h *Hub) addRouteOptions(opts *server.Options, routes []string, config *tls
 		// one too, or it would take a route from any hub that has a key.
 		Username: routeUser, Password: h.routePassword,
 		PoolSize: 1, PinnedAccounts: []string{dataAccount, beatAccount},
-		Permissions: &server.RoutePermissions{Import: frames, Export: frames},
+		Permissions:   &server.RoutePermissions{Import: frames, Export: frames},
+		WriteDeadline: server.DEFAULT_FLUSH_DEADLINE, // Or routes would take the longer one of clients.
 	}
 	if config != nil {
 		peers := config.Clone()
