@@ -28,6 +28,8 @@ func (f *Frontend) admin(r request, req *api.Admin) {
 		f.show(r, req)
 	case api.TopicPurge:
 		f.resolve(r, req.Topic, "", func(t *catalog.Topic) { f.purge(r, req, t) })
+	case api.TopicDelete:
+		f.deleteTopic(r, req)
 	case api.TopicAbandon:
 		f.abandonClosing(r, req)
 	case api.GroupSeek:

@@ -1,7 +1,9 @@
 package frontend
 
 import (
+	"math"
 	"slices"
+	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
@@ -42,6 +44,12 @@ func (f *Frontend) syncIfAble(done func(fresh bool)) {
 func (f *Frontend) await(revision wire.Revision, deadline machine.Instant, done func(reached bool)) {
 	f.syncer.waiters = append(f.syncer.waiters, &syncWaiter{revision, deadline, done})
 	f.passSyncs()
+}
+
+// after calls done at the first tick after a pause.
+func (f *Frontend) after(pause time.Duration, done func()) {
+	const unreachable = wire.Revision(math.MaxUint64)
+	f.await(unreachable, f.env.Now.Add(pause), func(bool) { done() })
 }
 
 func (f *Frontend) askRevision() {

@@ -2,7 +2,9 @@ package frontend
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
@@ -34,4 +36,27 @@ func (f *Frontend) needVersion(version wire.ClusterVersion, feature string) *api
 	}
 	return api.ChangeRefused.Errorf("%s needs cluster version %d, and the cluster stays at %d while %s; "+
 		"run the new release on every node, without --hold-version", feature, version, f.env.Version, strings.Join(reasons, ", and "))
+}
+
+// deleteTopic waits at version 1 until the topic's outboxes are empty, since there they go with it.
+// A partition that does not answer is not waited for: the topic may be deleted because it is lost.
+func (f *Frontend) deleteTopic(r request, req *api.Admin) {
+	const pause = 100 * time.Millisecond
+	topic := f.meta.Catalog().Topic(req.Topic)
+	if topic == nil || f.env.Version > wire.Version1 {
+		f.change(r, req)
+		return
+	}
+	f.survey(topic, "", f.env.Now.Add(f.limits.Patience/4), func(stats []*wire.Stats) {
+		sending := slices.ContainsFunc(stats, func(s *wire.Stats) bool { return s != nil && s.Outbox > 0 })
+		refusal := f.needVersion(wire.Version2, fmt.Sprintf("topic %q has forwards or dead letters on their way; deleting it before they arrive", topic.Name))
+		switch {
+		case !sending || refusal == nil:
+			f.change(r, req)
+		case r.deadline.Sub(f.env.Now) < f.limits.Patience/2:
+			f.finish(r, refusal)
+		default:
+			f.after(pause, func() { f.deleteTopic(r, req) })
+		}
+	})
 }
