@@ -129,7 +129,10 @@ func TestARestoredNodeWaitsOnceForEveryListedNode(t *testing.T) {
 		start()
 		initialized()
 		s.awaitMembers(3)
-		s.awaitShape(s.proc)
+		s.await("three copies of all", func() bool {
+			status := s.status()
+			return len(status.ManagerVoters) == 3 && status.Moving == 0 && len(s.partitions(aside)[0].InSync) == 3
+		})
 
 		late.takeDown(true)
 		restored.takeDown(true)()
