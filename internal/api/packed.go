@@ -100,7 +100,7 @@ func (m *Message) code(c *wire.Codec) {
 	if wire.Int(c, &published); c.Reading() {
 		m.Published = time.Unix(0, published).UTC()
 	}
-	m.Code(c) // The record's.
+	m.CodeContent(c)
 }
 
 // Code implements [Packed].

@@ -32,8 +32,9 @@ func (h *Header) Code(c *Codec) {
 	String(c, &h.Value)
 }
 
-// Code implements [Coder]. What brokers read, the [Head], comes first.
-func (r *Record) Code(c *Codec) {
+// CodeContent codes all but the Source, for an encoding in which more follows the record.
+// What brokers read, the [Head], comes first.
+func (r *Record) CodeContent(c *Codec) {
 	String(c, &r.ID)
 	String(c, &r.Key)
 	Int(c, &r.Delay)
@@ -42,6 +43,11 @@ func (r *Record) Code(c *Codec) {
 	Bool(c, &r.Sealed)
 	Structs(c, &r.Headers)
 	Bytes(c, &r.Body)
+}
+
+// Code implements [Coder]. Nothing may follow the record, or it would be read as its Source.
+func (r *Record) Code(c *Codec) {
+	r.CodeContent(c)
 	if c.Reading() && !c.More() || !c.Reading() && r.Source == 0 {
 		return
 	}
