@@ -124,7 +124,7 @@ func (m *mover) fetch(topic *catalog.Topic, t *api.Transfer, most int) {
 	}), &api.Fetch{Topic: topic.Name, Group: t.Group, Max: &most, Lease: api.Duration(moverLease), Consumer: "move task"}, topic)
 }
 
-// conclude completes the transfer if no more is to be moved, and all has arrived. What is still in the outbox would go with its topic.
+// conclude completes the transfer if no more is to be moved, and all has arrived.
 func (m *mover) conclude(topic *catalog.Topic, t *api.Transfer, countReached bool) {
 	r := m.request(func(api.Response) {})
 	m.f.survey(topic, t.Group, r.deadline, func(stats []*wire.Stats) {

@@ -89,11 +89,9 @@ func (c *call) deleteQueue() (*result, *failure) {
 	request := &api.Admin{Action: api.TopicDelete, Topic: q.Name}
 	if q.Shared {
 		request.Action, request.Group = api.GroupDelete, group
-	} else if err = c.checkAllArrived(q); err != nil {
-		return nil, err
 	}
 	_, err = ask[api.Response](c, request)
-	return nil, err
+	return nil, err.as(api.ChangeRefused, unavailable) // At cluster version 1, until what is on its way has arrived.
 }
 
 func (c *call) purgeQueue() (*result, *failure) {

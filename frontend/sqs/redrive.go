@@ -189,15 +189,3 @@ func (c *call) listTasks() (*result, *failure) {
 	}
 	return r, nil
 }
-
-// checkAllArrived fails while messages that a task has counted as moved are still held by their source.
-func (c *call) checkAllArrived(source queue) *failure {
-	if len(source.Transfers) == 0 {
-		return nil
-	}
-	info, err := ask[*api.TopicInfo](c, &api.Admin{Action: api.TopicShow, Topic: source.Name})
-	if err == nil && slices.ContainsFunc(info.Partitions, func(p api.PartitionInfo) bool { return p.Leader == "" || p.Outbox > 0 }) {
-		return unavailable.f("messages that were moved out of %s may still be on their way; send this again, and see whether their destination is full or down", source.Name)
-	}
-	return err
-}

@@ -115,12 +115,10 @@ func TestNoMovedMessageIsLostWithItsSource(t *testing.T) {
 	ok(r.StartMessageMoveTask(r.ctx, &sqs.StartMessageMoveTaskInput{SourceArn: new(arnOf("from")), DestinationArn: new(arnOf("to"))}))
 	r.eventually("all to leave", func() bool { return r.lastTask("from").ApproximateNumberOfMessagesMoved == 6 })
 	same(r, *r.lastTask("from").Status, "RUNNING")
-	r.fails("ServiceUnavailable", errOf(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: from})))
+	ok(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: from}))
 
 	r.check(sdk.UpdateTopic(r.ctx, "to", client.Settings{"max-bytes": "none"}))
-	same(r, *r.awaitTask("from").Status, "COMPLETED")
-	ok(r.DeleteQueue(r.ctx, &sqs.DeleteQueueInput{QueueUrl: from}))
-	same(r, r.attributes(to)["ApproximateNumberOfMessages"], "6")
+	r.eventually("all to arrive", func() bool { return r.attributes(to)["ApproximateNumberOfMessages"] == "6" })
 }
 
 func TestADeadLetterQueueThatIsReplacedKeepsWhatDiedMeanwhile(t *testing.T) {
