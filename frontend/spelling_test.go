@@ -5,9 +5,11 @@ import (
 	"testing"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 )
 
-// An update is logged as text, and a replica of cluster version 1 that refused it would differ from the others for good.
+// At cluster version 1 an update is logged as text, and a replica that refused it would differ from the others for good.
 func TestAnUpdateIsLoggedAsEveryReleaseSpellsIt(t *testing.T) {
 	for action, c := range map[api.Action]struct{ given, logged api.Settings }{
 		api.TopicUpdate: {
@@ -19,7 +21,8 @@ func TestAnUpdateIsLoggedAsEveryReleaseSpellsIt(t *testing.T) {
 			api.Settings{"order": "key", "backoff": "1s,14d", "start": "2026-12-29T00:00:00Z", "dlq": ""},
 		},
 	} {
-		cmd, err := command(&api.Admin{Action: action, Settings: c.given})
+		f := &Frontend{env: &machine.Env{Version: wire.Version1}}
+		cmd, err := f.command(&api.Admin{Action: action, Settings: c.given})
 		if err != nil || !maps.Equal(cmd.Changes, c.logged) {
 			t.Errorf("%s: got %v, error %v; want %v", action, cmd.Changes, err, c.logged)
 		}

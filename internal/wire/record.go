@@ -57,7 +57,7 @@ func (r *Record) Code(c *Codec) {
 	}
 }
 
-// Append is [Encode] for a publisher's record, which has no Source. It allocates nothing, and lets r stay on the stack.
+// Append is [Encode] for the one type that is encoded for every message. It allocates nothing, and lets r stay on the stack.
 func (r *Record) Append(buf []byte) RawRecord {
 	c := Codec{buf: buf}
 	String(&c, &r.ID)
@@ -70,7 +70,11 @@ func (r *Record) Append(buf []byte) RawRecord {
 	for i := range r.Headers {
 		r.Headers[i].Code(&c)
 	}
-	return append(binary.AppendUvarint(c.buf, uint64(len(r.Body))), r.Body...)
+	c.buf = append(binary.AppendUvarint(c.buf, uint64(len(r.Body))), r.Body...)
+	if r.Source != 0 {
+		Uint(&c, &r.Source)
+	}
+	return c.buf
 }
 
 // RawRecord is one encoded [Record].
