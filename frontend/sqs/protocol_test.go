@@ -252,7 +252,8 @@ func TestQueryAnswersInJSONIfThatIsPreferred(t *testing.T) {
 		t.Helper()
 		text := r.answers(r.request(http.MethodGet, "/?QueueUrl=jobs&Action="+query, "", "Accept", "application/json, text/plain, */*"),
 			append(wanted, "Content-Type: application/json", `"RequestId":"`)...)
-		same(r, json.Valid([]byte(text[strings.Index(text, "\n{"):])), true)
+		_, body, _ := strings.Cut(text, "\n{")
+		same(r, json.Valid([]byte("{"+body)), true)
 	}
 	do("ListQueues", `{"ListQueuesResponse":{"ListQueuesResult":{"queueUrls":null},"ResponseMetadata":{`)
 	do("CreateQueue&QueueName=jobs&Tag.1.Key=a&Tag.1.Value=b", `"CreateQueueResult":{"QueueUrl":"http`)

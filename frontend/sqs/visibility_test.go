@@ -19,10 +19,10 @@ func (r *rig) hide(queue *string, m types.Message) error {
 	return errOf(r.ChangeMessageVisibility(r.ctx, &sqs.ChangeMessageVisibilityInput{QueueUrl: queue, ReceiptHandle: m.ReceiptHandle, VisibilityTimeout: 3600}))
 }
 
-// awaitInFlight waits until a queue has so many messages in flight.
-func (r *rig) awaitInFlight(queue *string, count string) {
+// awaitNoneInFlight waits until every visibility timeout of a queue has ended.
+func (r *rig) awaitNoneInFlight(queue *string) {
 	r.t.Helper()
-	r.eventually(count+" in flight", func() bool { return r.attributes(queue)["ApproximateNumberOfMessagesNotVisible"] == count })
+	r.eventually("none in flight", func() bool { return r.attributes(queue)["ApproximateNumberOfMessagesNotVisible"] == "0" })
 }
 
 func TestAChangeOfVisibilityAfterTheTimeoutHidesTheMessageAgain(t *testing.T) {
@@ -30,11 +30,11 @@ func TestAChangeOfVisibilityAfterTheTimeoutHidesTheMessageAgain(t *testing.T) {
 		q := r.create("jobs"+suffix, "VisibilityTimeout", "0")
 		r.send(q, "g", "a")
 		a := r.expect(q, "a")[0]
-		r.awaitInFlight(q, "0")
+		r.awaitNoneInFlight(q)
 		r.check(r.hide(q, a))
 		r.expect(q, "")
 		r.check(r.remove(q, a))
-		r.awaitInFlight(q, "0")
+		r.awaitNoneInFlight(q)
 	})
 }
 
@@ -82,7 +82,7 @@ func TestADeleteCountsUntilTheReceiveAfterTheLastTimeout(t *testing.T) {
 	q := r.create("jobs", "VisibilityTimeout", "0", "RedrivePolicy", policyFor("dead", 1))
 	r.send(q, "", "a", "b")
 	got := r.expect(q, "a b")
-	r.awaitInFlight(q, "0")
+	r.awaitNoneInFlight(q)
 	r.check(r.remove(q, got[0]))
 	same(r, r.attributes(q)["ApproximateNumberOfMessages"], "1")
 	r.expect(q, "")
@@ -106,7 +106,7 @@ func TestAMessageCannotBeHiddenAgainBehindOneThatIsVisible(t *testing.T) {
 	q := r.create("jobs.fifo", "VisibilityTimeout", "0")
 	r.sendInGroups(q, "a1 a2")
 	got := r.expect(q, "a1 a2")
-	r.awaitInFlight(q, "0")
+	r.awaitNoneInFlight(q)
 	r.check(r.hide(q, got[1]))
 	r.expect(q, "a1 a2")
 }

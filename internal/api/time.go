@@ -36,9 +36,9 @@ func ParseDuration(s string) (Duration, *Error) {
 		if number, after, found := strings.Cut(rest, unit.name); found {
 			// The number is read as hours, so that Go's rules for it hold.
 			hours, err := time.ParseDuration(number + "h")
-			factor := unit.length / time.Hour
-			ok = ok && strings.Trim(number, "0123456789.") == "" && hours <= math.MaxInt64/factor
-			add(hours*factor, err)
+			factor := int64(unit.length / time.Hour)
+			ok = ok && strings.Trim(number, "0123456789.") == "" && int64(hours) <= math.MaxInt64/factor
+			add(time.Duration(int64(hours)*factor), err)
 			rest = after
 		}
 	}

@@ -64,6 +64,7 @@ func TestLargeBodiesGetThroughASlowLinkAtTheFirstTry(t *testing.T) {
 		t.Run(name+" publishes", func(t *testing.T) {
 			node := &slowNode{rate: megabit}
 			onSlowLink(t, dial, node, api.MaxBodyBytes, func(t *testing.T, l *Link) {
+				t.Helper()
 				publishAll(t, l, 10, node.body)
 				node.expect(1, 10, 0)
 			})
@@ -77,6 +78,7 @@ func fetchAtFirstTry(t *testing.T, dial dialFunc, rate int) {
 	t.Helper()
 	node := &slowNode{rate: rate}
 	onSlowLink(t, dial, node, api.MaxBodyBytes, func(t *testing.T, l *Link) {
+		t.Helper()
 		got, err := Do[*api.Messages](t.Context(), l, &api.Fetch{Topic: "orders", Group: "billing"}, 0)
 		if err != nil || !bytes.Equal(got.Messages[0].Body, node.body) {
 			t.Fatalf("got the error %v, or another body", err)
@@ -88,6 +90,7 @@ func fetchAtFirstTry(t *testing.T, dial dialFunc, rate int) {
 func TestALargeBodyGetsThroughASlowerLinkAtALaterTry(t *testing.T) {
 	node := &slowNode{rate: megabit / 3}
 	onSlowLink(t, Dial, node, api.MaxBodyBytes, func(t *testing.T, l *Link) {
+		t.Helper()
 		publishAll(t, l, 1, node.body)
 		node.expect(2, 1, 0)
 	})
@@ -96,6 +99,7 @@ func TestALargeBodyGetsThroughASlowerLinkAtALaterTry(t *testing.T) {
 func TestAFrozenNodeIsLeftWithinThePatience(t *testing.T) {
 	node := &slowNode{rate: megabit, frozenDials: 1}
 	onSlowLink(t, Dial, node, 100, func(t *testing.T, l *Link) {
+		t.Helper()
 		publishAll(t, l, 1, node.body)
 		node.expect(2, 1, 0)
 	})
@@ -104,6 +108,7 @@ func TestAFrozenNodeIsLeftWithinThePatience(t *testing.T) {
 func TestALostRequestIsTriedAgainOnAClearConnection(t *testing.T) {
 	node := &slowNode{rate: megabit, ignoredBatches: 1}
 	onSlowLink(t, Dial, node, 100, func(t *testing.T, l *Link) {
+		t.Helper()
 		publishAll(t, l, 1, node.body)
 		node.expect(1, 2, 0)
 	})
@@ -112,6 +117,7 @@ func TestALostRequestIsTriedAgainOnAClearConnection(t *testing.T) {
 func TestClosingTellsThePartitionOnce(t *testing.T) {
 	node := &slowNode{rate: megabit}
 	onSlowLink(t, Dial, node, 100, func(t *testing.T, l *Link) {
+		t.Helper()
 		publishAll(t, l, 1, node.body)
 		l.Close()
 		node.expect(1, 1, 1)

@@ -28,6 +28,7 @@ type publisher struct {
 }
 
 func newPublisher(t *testing.T) *publisher {
+	t.Helper()
 	p := &publisher{Session: New(Config{Rand: rand.New(rand.NewPCG(1, 1)), Patience: 24 * time.Hour, BatchBytes: 1 << 20}, 1), t: t}
 	p.Reply(p.publish(0, 0).Try, batched)
 	p.Reply(onlySend(t, p.Session).Try, batched)
@@ -154,8 +155,8 @@ func TestALinkThatWasTooSlowGetsTwiceTheTimeUntilItIsQuickAgain(t *testing.T) {
 	}
 	p.publish(0, 5*slowRate)
 	var send Send
-	for _, want := range []time.Duration{5, 10, 20, 40, 40} {
-		if got := excused(); got != want*time.Second {
+	for _, want := range []int{5, 10, 20, 40, 40} {
+		if got := excused(); got != time.Duration(want)*time.Second {
 			t.Fatalf("it is excused for %s, want %ds", got, want)
 		}
 		p.Reconnected()

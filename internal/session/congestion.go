@@ -71,10 +71,8 @@ func requestBytes(request api.Request) (size int) {
 	case *api.Forward:
 		for _, o := range r.Publish {
 			size += len(o.Topic) + len(o.Key) + (len(o.Body)+len(o.BodyBase64))*4/3
-			for name, values := range o.Headers {
-				for _, value := range values {
-					size += len(name) + len(value)
-				}
+			for _, h := range api.HeaderList(o.Headers) {
+				size += len(h.Name) + len(h.Value)
 			}
 		}
 	}

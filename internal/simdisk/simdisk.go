@@ -57,9 +57,9 @@ func (c change) applyTo(entries map[string]*inode) {
 	}
 }
 
-func (dir *inode) change(c change) {
-	c.applyTo(dir.entries)
-	dir.changes = append(dir.changes, c)
+func (at *inode) change(c change) {
+	c.applyTo(at.entries)
+	at.changes = append(at.changes, c)
 }
 
 func (at *inode) isDir() bool { return at.entries != nil }

@@ -202,3 +202,22 @@ func TestWithoutAReserveTrimmedSegmentsGoBeforeTheCheckpoint(t *testing.T) {
 	r.settle()
 	must(t, open(t, r.disk).scan(1))
 }
+
+// A crash can come between the early removal and the checkpoint. The file is then missing until the trim is applied again.
+func TestASegmentThatWentEarlyIsForgottenAsSoonAsItIsTrimmedAgain(t *testing.T) {
+	r, _ := used(t)
+	r.publish(1, 60)
+	r.checkpoint(1)
+	must(t, r.disk.Remove(r.shards[1].log.segments[0].file(1)))
+
+	r = open(t, r.disk)
+	r.settle()
+	if len(r.Damages()) == 0 {
+		t.Fatal("the missing segment is not noticed")
+	}
+	r.Trim(1, r.Next(1)-1)
+	r.settle()
+	if damages := open(t, r.disk).Damages(); len(damages) > 0 {
+		t.Fatalf("a later start still reports %v", damages)
+	}
+}

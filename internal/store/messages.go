@@ -117,10 +117,16 @@ func (s *Store) Trim(id wire.Shard, first wire.Offset) {
 		panic(fmt.Sprintf("store: shard %s: cannot trim to %d, past the end at %d", id, first, l.next))
 	}
 	l.first = max(l.first, first)
-	if s.Touch(id); len(l.segments) == 0 || l.segments[0].Next > l.first {
+	s.Touch(id)
+	if len(l.segments) == 0 || l.segments[0].Next > l.first {
 		return
 	}
-	if s.wanted = s.wanted || s.Room() >= wire.Short; s.reclaimAt == 0 {
+	// A damaged segment is reported again at each start, for as long as a checkpoint names it.
+	damaged := slices.ContainsFunc(s.mends.wounds, func(w wound) bool { return w.shard == id && w.first < l.first })
+	if damaged || s.Room() >= wire.Short {
+		s.wanted = true
+	}
+	if s.reclaimAt == 0 {
 		s.reclaimAt = s.env.Now.Add(reclaimDelay)
 	}
 }

@@ -57,6 +57,7 @@ func (s *Store) measure() {
 	job := &spaceJob{reserve: s.reserve(), margin: s.reserve() + s.identity.WALBytes} // A WAL file may grow, too.
 	if len(sp.starved) > 0 {
 		job.release, job.trimmed = true, s.trimmedFiles()
+		s.wanted = s.wanted || len(job.trimmed) > 0 // So that no checkpoint goes on naming them.
 	}
 	s.env.Submit(job)
 }

@@ -64,7 +64,7 @@ func (c *cluster) checkRestored(events []journal.Event) {
 	c.t.Helper()
 	ctx := c.t.Context()
 	if c.nodes[0].release == newRelease {
-		c.awaitVersion(newVersion)
+		c.awaitNewVersion()
 	}
 	c.awaitDrained()
 	c.checkJournals(events)

@@ -38,7 +38,7 @@ func upgradeAllAtOnce(t *testing.T, v variant, names ...string) { //nolint:thelp
 		c.launch(n, newRelease)
 	}
 	c.awaitReady()
-	c.awaitVersion(newVersion)
+	c.awaitNewVersion()
 	c.exercise()
 
 	// A directory in which both releases have written must open again.

@@ -36,11 +36,11 @@ func rollingUpgrade(t *testing.T, v variant) { //nolint:thelper // It is the bod
 	c.exerciseUntil(newRelease, oldRelease)
 	c.awaitLead(third)
 	c.exercise()
-	c.wantVersion(oldVersion)
+	c.wantOldVersion()
 
 	c.restart(third, newRelease)
 	c.awaitReleasesShown()
-	c.awaitVersion(newVersion)
+	c.awaitNewVersion()
 	c.exercise()
 
 	c.stop(second)
@@ -74,13 +74,13 @@ func holdVersionAndGoBack(t *testing.T, v variant) { //nolint:thelper // It is t
 	c.forceCheckpoint()
 	c.awaitLead(third)
 	c.exercise()
-	c.wantVersion(oldVersion)
+	c.wantOldVersion()
 
 	// The hold must also last while its node is down.
 	c.stop(holder)
 	c.awaitOutbox()
 	c.awaitProgress()
-	c.wantVersion(oldVersion)
+	c.wantOldVersion()
 	c.start(holder, newRelease, "--hold-version")
 
 	goingBack := []*node{third}
@@ -94,10 +94,10 @@ func holdVersionAndGoBack(t *testing.T, v variant) { //nolint:thelper // It is t
 	}
 
 	for _, n := range c.nodes {
-		c.wantVersion(oldVersion)
+		c.wantOldVersion()
 		c.restart(n, newRelease)
 	}
-	c.awaitVersion(newVersion)
+	c.awaitNewVersion()
 	c.exercise()
 	c.checkJournals(c.finishLoads())
 	c.shutDown()

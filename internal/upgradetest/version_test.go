@@ -34,14 +34,14 @@ func (c *cluster) otherVersion(want int) error {
 	return nil
 }
 
-func (c *cluster) wantVersion(want int) {
+func (c *cluster) wantOldVersion() {
 	c.t.Helper()
-	must(c.t, c.otherVersion(want))
+	must(c.t, c.otherVersion(oldVersion))
 }
 
-func (c *cluster) awaitVersion(want int) {
+func (c *cluster) awaitNewVersion() {
 	c.t.Helper()
-	c.eventually(func() error { return c.otherVersion(want) })
+	c.eventually(func() error { return c.otherVersion(newVersion) })
 }
 
 // awaitReleasesShown waits until every node says that every node runs the new release.

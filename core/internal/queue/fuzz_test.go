@@ -49,6 +49,7 @@ func life(f *testing.F) (states, entries [][]byte) {
 	r.step(&wire.Seek{Request: r.newRequest(), Group: 1, To: 2}, &Shed{})
 	r.step(&wire.Save{Request: r.newRequest(), Backup: 1, Step: wire.Freeze})
 	r.step(&wire.Purge{Request: r.newRequest()})
+	r.step(&Close{})
 	if len(unseen) > 0 {
 		f.Fatalf("the seeds lack the commands %v; add them above", unseen)
 	}
