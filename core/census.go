@@ -60,7 +60,7 @@ func (b *Broker) Census() *wire.Tally {
 				p.leader.count(&t, topic)
 			}
 		}
-		if r := b.records[topic.ID]; r != nil && !topic.Deleted {
+		if r := b.records[topic.ID]; r != nil && topic.HasReplicas() {
 			for i, g := range topic.Groups {
 				t.Groups[i].Group, t.Groups[i].Activity = g.ID, r.groups[g.ID]
 			}

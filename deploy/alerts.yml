@@ -151,6 +151,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Forwards or dead letters are piling up in topic {{ $labels.topic }}. Check that their target topics have leaders and room.'
+      - alert: DetqDeletedTopicStuck
+        expr: sum by (job) (detq_deleted_topics_outbox) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'A deleted topic cannot deliver its forwards or dead letters. "detq cluster status" names it. Check that their target topics have leaders and room.'
 
   - name: detq-groups
     rules:

@@ -277,6 +277,16 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DetqOutboxBacklog", job="detq", topic="orders"}', value: 1}]
 
+  - name: DetqDeletedTopicStuck
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x30}
+      - {series: 'detq_deleted_topics_outbox{job="detq", instance="a"}', values: 1+0x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="DetqDeletedTopicStuck", job="detq"}', value: 1}]
+
   - name: DetqGroupBehind
     interval: 1m
     input_series:

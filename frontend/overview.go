@@ -39,6 +39,7 @@ func (f *Frontend) overview(r request, req *api.Survey) {
 			f.start(&call{node: m.ID, op: always(&wire.Census{}), deadline: f.env.Now.Add(censusWait), done: func(result wire.Result, err *api.Error) {
 				if tally, err := expect[*wire.Tally](result, err); err == nil {
 					addTally(view, topics, m.Name, tally)
+					view.DeletedOutbox += f.deletedOutbox(r, tally)
 				} else {
 					view.Silent = append(view.Silent, m.Name)
 				}
@@ -60,6 +61,16 @@ func (f *Frontend) blankFigures(t *catalog.Topic) api.TopicFigures {
 		figures.Groups[i] = api.GroupFigures{Name: g.Name, Paused: g.Paused, DLQ: g.Settings.DLQ}
 	}
 	return figures
+}
+
+// deletedOutbox counts what the closing topics in a node's figures have yet to deliver, as far as the user sees them.
+func (f *Frontend) deletedOutbox(r request, tally *wire.Tally) (count uint64) {
+	for _, t := range tally.Topics {
+		if topic := f.meta.Catalog().TopicByID(t.Topic); topic != nil && topic.Closing && r.grants.Sees(topic.Name) {
+			count += t.Outbox
+		}
+	}
+	return count
 }
 
 // addTally adds a node's figures to a view, whose topics and groups are still in the order of their ids.

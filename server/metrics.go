@@ -33,6 +33,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, grants *ac
 		metrics.WriteGaugeUint64(out, "detq_cluster_version", uint64(view.Cluster.ClusterVersion))
 		writeTopics(out, view.Topics)
 		writeDeadLetters(out, view.Topics)
+		metrics.WriteGaugeUint64(out, "detq_deleted_topics_outbox", view.DeletedOutbox)
 	}
 	metrics.WriteProcessMetrics(out)
 	_ = out.Flush() // A client that has gone needs no answer.

@@ -103,6 +103,31 @@ func TestDeadLettersCountUntilTheyAreDealtWith(t *testing.T) {
 	lacks(t, "the metrics", metrics, `detq_topic_dead_letters{topic="orders"}`)
 }
 
+func TestWhatADeletedTopicHasYetToDeliverIsCounted(t *testing.T) {
+	r := launch(t, server.Config{})
+	conn := r.as("")
+	awaitCount := func(want int) {
+		t.Helper()
+		eventually(t, fmt.Sprint("a count of ", want), func() bool {
+			_, metrics := r.get("", "/metrics")
+			return strings.Contains(metrics, fmt.Sprintf("\ndetq_deleted_topics_outbox %d\n", want))
+		})
+	}
+	expect(t, conn, "admin.topic.create", `{"topic":"full","settings":{"max-bytes":"1"}}`, `"leader"`)
+	expect(t, conn, "admin.topic.create", `{"topic":"orders","group":"billing"}`, `"leader"`)
+	ask(t, conn, "pub.full", "filler")
+	ask(t, conn, "pub.orders", "m")
+	receipt := receiptIn(t, ask(t, conn, "fetch.billing.orders", ""))
+	expect(t, conn, "forward.billing.orders", `{"receipt":"`+receipt+`","publish":[{"topic":"full","body":"forwarded"}]}`, `"ok"`)
+	awaitCount(0)
+
+	expect(t, conn, "admin.topic.delete", `{"topic":"orders"}`, `"orders"`)
+	awaitCount(1)
+	expect(t, conn, "admin.topic.update", `{"topic":"full","settings":{"max-bytes":"none"}}`, `"leader"`)
+	awaitCount(0)
+	expect(t, conn, "read.full", `{"from":2}`, `"forwarded"`)
+}
+
 func TestTheAlertsUseMetricsThatExist(t *testing.T) {
 	r, _ := withTopics(t, withTLS(t, server.Config{}))
 	expect(t, r.as("root"), "admin.topic.create", `{"topic":"dlq.billing.orders"}`, `"leader"`)

@@ -16,6 +16,8 @@ type Overview struct {
 	Cluster *ClusterInfo   `json:"cluster"`
 	Silent  []string       `json:"silent"` // Members that the figures lack.
 	Topics  []TopicFigures `json:"topics"`
+	// DeletedOutbox counts the messages that deleted topics have yet to deliver to others.
+	DeletedOutbox uint64 `json:"deleted_outbox"`
 }
 
 func (*Overview) response() {}
