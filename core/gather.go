@@ -68,6 +68,7 @@ func (l *leader) continueGathering(g *gathering) {
 			return
 		}
 	}
+	l.queue.NoteDowntime(g.messages)
 	g.done(g.messages, nil)
 }
 

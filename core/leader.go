@@ -95,6 +95,10 @@ func (l *leader) serve(c caller, call *wire.Call) {
 		l.parked = append(l.parked, parkedCall{c, call})
 		return
 	}
+	if call.Former != (wire.RequestID{}) && l.queue.Answer(call.Former) != nil {
+		l.confirm(c, l.queue.Answer(call.Former))
+		return
+	}
 	switch op := call.Op.(type) {
 	case *wire.Publish:
 		l.publish(c, op)

@@ -11,6 +11,7 @@ import (
 )
 
 func (f *Frontend) admin(r request, req *api.Admin) {
+	r.former = f.formerID(r, req.RequestID, adminContent(req))
 	if err := f.checkNotFuture(req); err != nil {
 		f.finish(r, err)
 		return
@@ -42,7 +43,11 @@ func (f *Frontend) admin(r request, req *api.Admin) {
 }
 
 func (f *Frontend) adminID(r request, req *api.Admin) wire.RequestID {
-	return f.scopedID(r, "", req.RequestID, func() []byte { return append(api.MustMarshal(req), req.Action...) })
+	return f.scopedID(r, "", req.RequestID, adminContent(req))
+}
+
+func adminContent(req *api.Admin) func() []byte {
+	return func() []byte { return append(api.MustMarshal(req), req.Action...) }
 }
 
 func (f *Frontend) command(req *api.Admin) (cmd catalog.Command, err *api.Error) {
@@ -91,7 +96,7 @@ func (f *Frontend) change(r request, req *api.Admin) {
 // It finishes the request if that fails, or if it was a topic's deletion.
 func (f *Frontend) commit(r request, id wire.RequestID, cmd catalog.Command, then func(*catalog.Topic)) {
 	op := &wire.Admin{Request: id, Command: api.MustMarshal(cmd)}
-	f.start(&call{op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
+	f.start(&call{op: always(op), former: r.former, changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
 		done, err := verdict(result, err)
 		if err != nil {
 			f.finish(r, f.explainWait(cmd.Topic, err))

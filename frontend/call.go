@@ -24,7 +24,8 @@ type call struct {
 	partition wire.Partition
 	group     string // The one that it concerns, if any.
 	op        func() wire.Op
-	changes   bool // It may change something, so silence does not mean refusal.
+	former    wire.RequestID // See [wire.Call].
+	changes   bool           // It may change something, so silence does not mean refusal.
 	deadline  machine.Instant
 	done      func(wire.Result, *api.Error)
 
@@ -79,7 +80,7 @@ func (f *Frontend) route(c *call) {
 }
 
 func (f *Frontend) send(c *call, to wire.NodeID, term wire.Term) {
-	msg := &wire.Call{ID: c.id, Shard: c.shard(), Op: c.op()}
+	msg := &wire.Call{ID: c.id, Shard: c.shard(), Op: c.op(), Former: c.former}
 	if c.topic != nil {
 		msg.Version = c.topic.Version
 	}
@@ -147,7 +148,7 @@ func (c *call) target() string {
 	if c.topic == nil {
 		return "the node manager"
 	}
-	return fmt.Sprintf("partition %d of topic %q", c.partition, c.topic.Name)
+	return api.ShardName{Topic: c.topic.Name, Partition: c.partition, Deleted: c.topic.Deleted}.String()
 }
 
 const retryAdvice = "it may or may not have taken effect, and is safe to send again under the same id"
@@ -183,6 +184,9 @@ func (f *Frontend) health(topic *catalog.Topic, p wire.Partition) string {
 	}
 	if !f.pulse.MajorityAlive(voters) {
 		text += "; if they are lost for good, see: detq cluster recover --help"
+	}
+	if topic != nil && topic.Closing {
+		text += "; to give up what it has yet to deliver, run: detq topic abandon " + topic.Name
 	}
 	return text
 }

@@ -92,7 +92,7 @@ func (f *Frontend) showCluster(r request) {
 	for i := range info.Moves {
 		move := &info.Moves[i]
 		topic := f.meta.Catalog().Topic(move.Topic)
-		if topic == nil {
+		if topic == nil || move.Deleted {
 			continue
 		}
 		open++
@@ -118,7 +118,7 @@ func (f *Frontend) showCluster(r request) {
 // order has the node manager, or else one node, commit a change to the members, and waits until this node's catalogue shows it.
 func (f *Frontend) order(r request, req *api.Admin, node wire.NodeID, cmd catalog.Command, then func()) {
 	op := &wire.Admin{Request: f.adminID(r, req), Command: api.MustMarshal(cmd)}
-	f.start(&call{node: node, op: always(op), changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
+	f.start(&call{node: node, op: always(op), former: r.former, changes: true, deadline: r.deadline, done: func(result wire.Result, err *api.Error) {
 		done, err := verdict(result, err)
 		if err != nil {
 			f.finish(r, err)

@@ -68,6 +68,7 @@ type request struct {
 	pool     *pool
 	cost     int
 	deadline machine.Instant
+	former   wire.RequestID     // Its id at version 1, if that was another.
 	done     func(api.Response) // If set, it takes the response, and the request has no caller or pool of its own.
 	bundle   *api.Bundled       // The one that it is a part of, if any.
 	admin    *api.Admin         // The request itself, if it is administrative.

@@ -75,6 +75,7 @@ func (f *Frontend) messages(topic *catalog.Topic, p wire.Partition, group *catal
 			return api.Unreadable.Errorf("offset %d in partition %d of topic %q: %v; check that all nodes run the same release",
 				stored.Offset, p, topic.Name, err)
 		}
+		m.TTL += stored.Downtime
 		if group != nil {
 			receipt.Offset = stored.Offset
 			m.Receipt, m.FirstDelivered = receipt.Receipt(), cmp.Or(stored.First, got.Lease.Since)

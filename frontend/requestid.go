@@ -21,3 +21,12 @@ func (f *Frontend) scopedID(r request, consumer, name string, content func() []b
 		return fmt.Appendf(nil, "scope %q %q %s", user, consumer, content())
 	})
 }
+
+// formerID returns the id that a user's named request had at version 1, or zero if it has no other now.
+// Where there are users, nothing is logged under such an id after the rise, so it finds only tries from before.
+func (f *Frontend) formerID(r request, name string, content func() []byte) wire.RequestID {
+	if name == "" || f.env.Version < wire.Version2 || r.grants.User == access.Unchecked {
+		return wire.RequestID{}
+	}
+	return f.requestID(name, content)
+}

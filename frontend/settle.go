@@ -37,7 +37,8 @@ func (f *Frontend) settle(r request, req *api.Settle, topic *catalog.Topic) {
 	parts.Scan(func(p wire.Partition, part *settlementPart) bool {
 		f.start(&call{
 			topic: topic, partition: p, group: req.Group, op: always(&part.op), changes: true, deadline: r.deadline,
-			done: func(result wire.Result, err *api.Error) { f.settled(s, part, result, err) },
+			former: s.former,
+			done:   func(result wire.Result, err *api.Error) { f.settled(s, part, result, err) },
 		})
 		return true
 	})
@@ -47,6 +48,7 @@ func (f *Frontend) split(s *settlement, req *api.Settle, topic *catalog.Topic) (
 	group := topic.Group(req.Group)
 	// A verb names no consumer. Its receipts are a part of its id, and tell consumers apart.
 	content := func() []byte { return append(wire.Encode(make([]byte, 0, cost(req)), req), req.Verb.String()...) }
+	s.former = f.formerID(s.request, req.RequestID, content)
 	op := wire.Settle{
 		Request: f.scopedID(s.request, "", req.RequestID, content),
 		Group:   group.ID, Verb: req.Verb, For: wire.GroupDefault, Strict: req.Strict, Visibility: req.Visibility,

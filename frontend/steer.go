@@ -48,7 +48,7 @@ func (f *Frontend) steer(r request, req *api.Admin, topic *catalog.Topic, op wir
 		}
 	}
 	for p := range wire.Partition(open) {
-		f.start(&call{topic: topic, partition: first + p, group: req.Group, op: always(op), changes: true, deadline: r.deadline, done: each})
+		f.start(&call{topic: topic, partition: first + p, group: req.Group, op: always(op), former: r.former, changes: true, deadline: r.deadline, done: each})
 	}
 }
 

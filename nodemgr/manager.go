@@ -79,7 +79,11 @@ func (m *Manager) Step(from wire.NodeID, call *wire.Call) {
 		return
 	}
 	c := caller{from, call.ID}
-	switch logged := m.state.answer(op.Request); {
+	logged := m.state.answer(op.Request)
+	if logged == nil && call.Former != (wire.RequestID{}) {
+		logged = m.state.answer(call.Former)
+	}
+	switch {
 	case m.leading == nil:
 		m.answer(c, m.replica.Redirect())
 	case op.Command == nil:

@@ -25,6 +25,8 @@ func requireTimeGivenBack(t *testing.T, b taken) {
 		s.sleep(50 * time.Second)
 		stored := s.scan(s.proc, aside, 0)
 		s.require(len(stored) == 3, "%d of 3 messages are left", len(stored))
+		left := stored[2].Published.Add(stored[2].TTL).Sub(s.hosts[0].process.time().Wall.Time())
+		s.require(left > 0 && left < 10*time.Second, "a message whose own TTL has a few seconds left is shown with %s", left)
 		ready := s.takeAside(3)
 		s.require(len(ready) == 2, "%d of 2 messages are delivered", len(ready))
 		s.settleAside(wire.Release, ready...)

@@ -62,11 +62,15 @@ type NodeInfo struct {
 type ShardName struct {
 	Topic     string         `json:"topic,omitempty"`
 	Partition wire.Partition `json:"partition"`
+	Deleted   bool           `json:"deleted,omitempty"` // Its topic is, and another may have the name.
 }
 
 func (n ShardName) String() string {
 	if n.Topic == "" {
 		return "the node manager"
+	}
+	if n.Deleted {
+		return fmt.Sprintf("partition %d of the deleted topic %q", n.Partition, n.Topic)
 	}
 	return fmt.Sprintf("partition %d of topic %q", n.Partition, n.Topic)
 }

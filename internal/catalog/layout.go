@@ -101,7 +101,8 @@ func (c *Catalog) NameOf(shard wire.Shard) api.ShardName {
 	if shard == wire.ManagerShard {
 		return api.ShardName{}
 	}
-	return api.ShardName{Topic: c.byID[shard.Topic()].Name, Partition: shard.Partition()}
+	t := c.byID[shard.Topic()]
+	return api.ShardName{Topic: t.Name, Partition: shard.Partition(), Deleted: t.Deleted}
 }
 
 // Outage describes a shard, and reports whether too few of its voters are there. In mid-move the

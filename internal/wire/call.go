@@ -6,6 +6,9 @@ type Call struct {
 	Shard   Shard
 	Version Revision // The partition must know its topic at least this well.
 	Op      Op
+	// Former is the id that the op's request had at version 1, if that was another. A first
+	// try may have been logged under it before the cluster rose, and its answer then stands.
+	Former RequestID
 }
 
 // Code implements [Coder].
@@ -14,6 +17,9 @@ func (m *Call) Code(c *Codec) {
 	Uint(c, &m.Shard)
 	Uint(c, &m.Version)
 	codeVariant(c, &m.Op, Op.opKind, newOp)
+	if c.Since(Version2) {
+		m.Former.Code(c)
+	}
 }
 
 // An Op is what a [Call] asks for.

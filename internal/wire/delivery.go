@@ -142,6 +142,8 @@ type Stored struct {
 	Stamp  Stamp
 	Record RawRecord
 	First  Stamp // When it was first delivered, if that was under an earlier lease and is still known.
+	// Downtime is how much later its own TTL ends, since its partition has spent that time in a backup.
+	Downtime time.Duration
 }
 
 // Code implements [Coder].
@@ -150,6 +152,9 @@ func (m *Stored) Code(c *Codec) {
 	Int(c, &m.Stamp)
 	Bytes(c, (*[]byte)(&m.Record))
 	Int(c, &m.First)
+	if c.Since(Version2) {
+		Int(c, &m.Downtime)
+	}
 }
 
 // Messages answers a [Fetch] or a [Read].

@@ -30,6 +30,18 @@ func (outages downtime) after(start wire.Stamp, d time.Duration) wire.Stamp {
 	return end
 }
 
+// NoteDowntime sets by how much the outages have put off the end of each message's own TTL.
+func (q *Queue) NoteDowntime(messages []wire.Stored) {
+	if len(q.downtime) == 0 {
+		return
+	}
+	for i := range messages {
+		m := &messages[i]
+		ttl := m.Record.Head().TTL
+		m.Downtime = time.Duration(q.downtime.after(m.Stamp, ttl) - m.Stamp.Add(ttl))
+	}
+}
+
 // Suspend is for a queue that has been restored from a backup. It lets go of all backups, and begins an outage.
 //
 // A backup of version 1 must restore to a state of version 1, which has no field for that. So the outage is
