@@ -120,7 +120,10 @@ func (w *world) whyNotRisen() string {
 
 // drawUpgrade is an operator who upgrades the nodes in any order and at any pace, and at times thinks better of it.
 func (t *draft) drawUpgrade(d dice) {
-	if d.oneIn(10) { // The whole run is at version 1.
+	if d.oneIn(10) { // The upgrade is called off after one node, so a cluster of several ends at version 1.
+		tried := d.between(0, stormTime/2)
+		t.add(tried, "upgrade", nodeName(1))
+		t.add(tried+d.between(time.Second, stormTime/4), "downgrade", nodeName(1))
 		return
 	}
 	done := d.between(time.Second, stormTime*3/4)

@@ -37,7 +37,7 @@ var (
 var (
 	Pledged           = define("pledged", "an empty node accepts another's charter")
 	Succeeded         = define("succeeded", "a new folder takes the place of a node's old one")
-	TopicForgotten    = define("topic-forgotten", "the node manager frees a deleted topic's name")
+	TopicForgotten    = define("topic-forgotten", "the node manager ends a topic's deletion")
 	CatalogueReplaced = define("catalogue-replaced", "a node that is far behind takes the whole catalogue")
 	Renominated       = define("renominated", "the node manager asks a second replica to lead")
 	ClockSetBack      = define("clock-set-back", "a node notices that a peer's clock has jumped back")
