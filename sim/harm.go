@@ -135,9 +135,12 @@ func (h *host) damage(kind Fault, file string, d dice) {
 }
 
 func (h *host) damageAt(kind Fault, file string, at int, d dice) {
+	size, _ := h.disk.Size(file)
+	if size == 0 { // The last job of a process that has just been killed has removed or emptied it.
+		return
+	}
 	if kind == badSector {
 		if at == anywhere {
-			size, _ := h.disk.Size(file) // It was just listed.
 			at = d.IntN(int(size))
 		}
 		h.disk.BreakSector(file, int64(at))

@@ -221,6 +221,15 @@ func TestABadSectorIsDamageAtStart(t *testing.T) {
 	must(t, err)
 }
 
+// No frame is there yet, but a start would fail once the log has grown up to it.
+func TestVerifyFindsABadSectorInTheUnusedPartOfTheWAL(t *testing.T) {
+	r, _ := used(t)
+	r.disk.BreakSector(r.head.file(), r.head.At+2*int64(tiny.SectorBytes))
+	if report := verify(t, r.disk); report.Promises != nil || len(report.Damaged) != 1 {
+		t.Fatalf("got %+v", report)
+	}
+}
+
 func TestABadSectorUnderARunningStoreHeals(t *testing.T) {
 	first, _ := used(t)
 	for _, name := range slices.Sorted(maps.Keys(contentOf(t, first.disk))) {

@@ -54,6 +54,17 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 	if r.flaw != nil {
 		report.Damaged = append(report.Damaged, r.flaw)
 	}
+	if report.Promises == nil {
+		for _, name := range walFiles {
+			err := inspectWAL(disk, r.identity, name)
+			if inconclusive(err) {
+				return Report{}, err
+			}
+			if err != nil {
+				report.Damaged = append(report.Damaged, err)
+			}
+		}
+	}
 	var jobs []readJob
 	var total int64
 	for _, id := range slices.Sorted(maps.Keys(r.shards)) {
