@@ -57,6 +57,12 @@ func (l *leader) overdue() bool {
 
 // empty answers a fetch that finds nothing. That costs the log no entry.
 func (l *leader) empty(d *dispatcher, f *fetch, full wire.Cause) {
+	// A deal that was proposed before this leader started afresh may have served the fetch while its copy waited.
+	if logged, served := l.queue.Answer(f.Request).(*wire.Leased); served && f.Max > 0 {
+		l.broker.env.Reach(mark.FetchRepeated)
+		l.answerLeased(f, logged, nil)
+		return
+	}
 	if f.Certain && full != wire.StillLooking {
 		proven := *f.Fetch
 		proven.Certain = false
