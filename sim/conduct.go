@@ -68,6 +68,7 @@ func (w *world) conduct(p *proc) {
 	w.calm, w.aimed = true, nil
 	p.sleep(w.healedAt - w.clock.now)
 	w.heal(func(*injury) bool { return true })
+	w.finishUpgrade()
 	w.awaitSteps(p)
 	if wait := w.longestHold() - liveBound/2; wait > 0 {
 		p.sleep(wait)

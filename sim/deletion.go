@@ -70,6 +70,9 @@ func (c *client) forwardAndDelete(p *proc, s *step) {
 		p.sleep(100 * time.Millisecond)
 	}
 	d.checkArrivals(p, do)
+	if len(d.rejected) > 0 { // A full disk would drop the dead letters that have gone back, and a backup is checked for them.
+		do(&api.Admin{Action: api.GroupCreate, Topic: d.dlq, Group: "archive"})
+	}
 	d.checkRedrives(p, do)
 }
 

@@ -22,7 +22,6 @@ func (w *world) direct(p *proc) {
 	w.enterPhase("schedule")
 	w.conduct(p)
 	w.enterPhase("drain")
-	w.finishUpgrade()
 	if w.plan.founders == 0 {
 		w.setUp(p, c)
 	}

@@ -132,6 +132,9 @@ func (w *world) finish(p *proc, c *client) {
 	if w.plan.encrypted {
 		w.checkSecrecy()
 	}
+	if w.plan.ruin != "" && len(first) > 0 && !w.lied {
+		w.awaitCopies(p, len(first))
+	}
 	if start := w.autopsy(); w.plan.ruin != "" && len(first) > 0 && w.violation == nil && !w.lied {
 		w.wreck(p, first, start)
 	}

@@ -22,6 +22,22 @@ type ruin struct {
 	hosts []*host       // Its replicas.
 }
 
+// awaitCopies waits until every replica of the partition that is to be wrecked has all its messages.
+// The last were confirmed by a majority only, and any replica may be the one that survives.
+func (w *world) awaitCopies(p *proc, count int) {
+	shard := w.shard(w.plan.judged()[0].name)
+	lags := func(h *host) bool {
+		if h.process == nil {
+			return true
+		}
+		stats := h.process.node.Stats(shard, 0)
+		return stats == nil || int(stats.Next) <= count
+	}
+	if !p.until(func() bool { return !slices.ContainsFunc(w.replicas(shard), lags) }) {
+		p.abort("live", "with every fault ended, a replica of %s does not catch up", w.newest.NameOf(shard))
+	}
+}
+
 // wreck takes a cluster that is down. start brings it up.
 func (w *world) wreck(p *proc, held []lin.Message, start func()) {
 	w.enterPhase("ruin")

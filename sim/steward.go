@@ -19,6 +19,7 @@ type steward struct {
 	*proc
 	*client
 	order     api.Order
+	inDoubt   bool // A try at a publish may still be on its way.
 	trimmed   bool // Settled messages go at once, and the topic is small.
 	requests  int
 	first     wire.Offset // The least that the topic's first offset can be.
@@ -71,6 +72,9 @@ func (s *steward) persist(req api.Request) api.Response {
 	s.countOperations(1)
 	for ; ; s.sleep(s.between(0, 200*time.Millisecond)) {
 		response := s.send(s.proc, req)
+		if _, publish := req.(*api.Publish); publish && (response == nil || outcomeName(response) == string(api.OutcomeUnknown)) {
+			s.inDoubt = true
+		}
 		switch err, failed := response.(*api.Error); {
 		case failed && !err.Retry:
 			s.abort("steered", "%+v got the error %v", req, err)
@@ -174,7 +178,19 @@ func (s *steward) pause() {
 	s.command(&api.Admin{Action: api.GroupResume})
 }
 
+// outwaitDoubts returns when no try at a publish can still arrive. After a purge, which forgets
+// ids, a late one would rightly be stored, and the steward could not know what its topic holds.
+func (s *steward) outwaitDoubts() {
+	for calmSince := s.clock.now; s.inDoubt; s.sleep(100 * time.Millisecond) {
+		if len(s.open) > 0 || s.clock.now < s.net.LateUntil() {
+			calmSince = s.clock.now
+		}
+		s.inDoubt = s.clock.now-calmSince <= s.plan.limits.Patience
+	}
+}
+
 func (s *steward) purge() {
+	s.outwaitDoubts()
 	s.command(&api.Admin{Action: api.TopicPurge})
 	s.first = s.next
 	clear(s.unsettled)

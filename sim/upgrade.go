@@ -45,7 +45,7 @@ func (h *host) startsOld() bool {
 }
 
 // finishUpgrade upgrades the hosts that still run the old release, unless all do.
-// Otherwise one that came too late to join a cluster of version 1 would wait for ever.
+// Otherwise one that came too late to join a cluster of version 1, or that has left it, would keep its clients waiting for ever.
 func (w *world) finishUpgrade() {
 	if w.allOld() {
 		return
