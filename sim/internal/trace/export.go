@@ -19,7 +19,7 @@ type traceLine struct {
 // All of it can be given to [linearizability.ReadHistory].
 func Export(w io.Writer, t *Trace) error {
 	lines := bufio.NewWriter(w)
-	err := newEncoder(lines).Encode(traceLine{"trace", identity{formatName, Version}, t})
+	err := newEncoder(lines).Encode(traceLine{"trace", t.identify(), t})
 	if err == nil {
 		err = writeEvents(lines, t.Events)
 	}

@@ -57,7 +57,7 @@ func Write(w io.Writer, t *Trace) error {
 	var file bytes.Buffer
 	encoder := newEncoder(&file)
 	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(document{identity{formatName, Version}, t, new(base64.StdEncoding.EncodeToString(packed))}); err != nil {
+	if err := encoder.Encode(document{t.identify(), t, new(base64.StdEncoding.EncodeToString(packed))}); err != nil {
 		return fmt.Errorf("encode the trace: %w", err)
 	}
 	if file.Len() > maxFileBytes {
@@ -107,6 +107,9 @@ func read(r io.Reader, fileBytes, recordingBytes int) (*Trace, error) {
 	}
 	if err := unpack(doc.Trace, *doc.Recording, recordingBytes); err != nil {
 		return nil, err
+	}
+	if doc.Version < Version {
+		doc.olderVersion = doc.Version
 	}
 	return doc.Trace, nil
 }

@@ -63,7 +63,9 @@ func TestVersion1OpensForEver(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Read(bytes.NewReader(file)); err != nil || !reflect.DeepEqual(got, sample()) {
+	want := sample()
+	want.olderVersion = 1
+	if got, err := Read(bytes.NewReader(file)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 }

@@ -6,6 +6,7 @@
 package trace
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/detq/detq/linearizability"
@@ -31,7 +32,11 @@ type Trace struct {
 	// The recording. It is empty if the run brought its process down.
 	Events  []Event                 `json:"-"`
 	History linearizability.History `json:"-"`
+
+	olderVersion int // That of the file which it was read from, unless that is the present one.
 }
+
+func (t *Trace) identify() identity { return identity{formatName, cmp.Or(t.olderVersion, Version)} }
 
 // A Violation is why a run failed.
 type Violation struct {
