@@ -135,6 +135,20 @@ func TestAFailureThatShowsNoDamageIsNeverTakenForIt(t *testing.T) {
 	}
 }
 
+func TestAShortageDuringTheFirstStartIsReportedAsOne(t *testing.T) {
+	for at, failed := 0, true; failed; at++ {
+		disk := simdisk.New(tiny.SectorBytes)
+		failing := &flaky{Disk: disk, at: at, err: machine.ErrShortage}
+		if _, err := tryOpen(failing); err != nil && !errors.Is(err, machine.ErrShortage) {
+			t.Errorf("a shortage at operation %d is reported as: %v", at, err)
+		}
+		if _, err := tryOpen(disk); err != nil {
+			t.Errorf("after a shortage at operation %d, the next start fails: %v", at, err)
+		}
+		failed = failing.hasFailed()
+	}
+}
+
 func TestARunningStoreWaitsOutAShortage(t *testing.T) {
 	for at, failed := 0, true; failed; at++ {
 		h, _ := populated(t)

@@ -28,14 +28,15 @@ func Open(env *machine.Env, disk machine.Disk, limits machine.Limits, node strin
 }
 
 func openDataDir(env *machine.Env, disk machine.Disk, limits machine.Limits, node string) (*Store, error) {
-	if _, _, err := findIdentity(disk); errors.Is(err, fs.ErrNotExist) {
+	_, _, err := findIdentity(disk)
+	if errors.Is(err, fs.ErrNotExist) {
 		err = create(disk, Identity{
 			Format: firstFormat, Node: node, DataDir: wire.DataDirID(env.Rand.Uint64()),
 			SectorBytes: limits.SectorBytes, WALBytes: int64(limits.WALBytes),
 		})
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	r, err := recoverDataDir(env, disk)
 	if err != nil {
