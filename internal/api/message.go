@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"time"
@@ -40,6 +41,14 @@ type messageJSON struct {
 	BodyBase64 []byte              `json:"body_base64,omitempty"`
 }
 
+// messagesJSON has the JSON of [Messages]. Its field Messages hides the one in the embedded type.
+type messagesJSON struct {
+	Messages []messageJSON `json:"messages"`
+	*messagesFields
+}
+
+type messagesFields Messages
+
 // MarshalJSON writes the body as "body" if it is text, and as "body_base64" if not.
 func (m Message) MarshalJSON() ([]byte, error) { return marshal(m.toJSON()) }
 
@@ -54,11 +63,7 @@ func MarshalResponse(response Response) []byte {
 	for i := range encoded {
 		encoded[i] = got.Messages[i].toJSON()
 	}
-	type rest Messages // The outer field Messages hides the one in this embedded type.
-	return MustMarshal(struct {
-		Messages []messageJSON `json:"messages"`
-		*rest
-	}{encoded, (*rest)(got)})
+	return MustMarshal(messagesJSON{encoded, (*messagesFields)(got)})
 }
 
 func (m *Message) toJSON() messageJSON {
@@ -90,6 +95,25 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 	if err != nil {
 		return err
 	}
+	return m.setFromJSON(&in)
+}
+
+// UnmarshalResponse is [json.Unmarshal], at less cost for messages: it spares encoding/json from parsing each of them twice.
+func UnmarshalResponse(data []byte, response Response) error {
+	into, ok := response.(*Messages)
+	if !ok {
+		return json.Unmarshal(data, response)
+	}
+	in := messagesJSON{messagesFields: (*messagesFields)(into)}
+	err := json.Unmarshal(data, &in)
+	into.Messages = make([]Message, len(in.Messages))
+	for i := range in.Messages {
+		err = cmp.Or(err, into.Messages[i].setFromJSON(&in.Messages[i]))
+	}
+	return err
+}
+
+func (m *Message) setFromJSON(in *messageJSON) error {
 	if (in.Body == nil) == (in.BodyBase64 == nil) {
 		return errors.New(`it must have one of "body" and "body_base64"`)
 	}

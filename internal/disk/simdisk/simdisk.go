@@ -154,12 +154,9 @@ func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
 		return nil, err
 	}
 	data := v.content(file)
-	if file.allocated > int64(len(data)) {
-		data = grow(slices.Clone(data), int(file.allocated))
-	}
-	data = data[min(at, int64(len(data))):]
-	data = data[:min(size, len(data))]
-	read := byteRange{at, at + int64(len(data))}
+	end := max(file.allocated, int64(len(data))) // What is allocated and not yet written reads as zeros.
+	read := byteRange{at, at + min(int64(size), max(end-at, 0))}
+	data = data[min(read.from, int64(len(data))):min(read.to, int64(len(data)))]
 	if slices.ContainsFunc(file.badSectors, read.overlaps) {
 		return nil, &fs.PathError{Op: "read", Path: name, Err: machine.ErrIO}
 	}
@@ -169,7 +166,9 @@ func (v view) ReadAt(name string, at int64, size int) ([]byte, error) {
 		file.readerHoldsData = true
 		return slices.Clip(data), nil
 	}
-	return slices.Clone(data), nil
+	copied := make([]byte, read.to-read.from)
+	copy(copied, data)
+	return copied, nil
 }
 
 // Size implements [machine.Disk].

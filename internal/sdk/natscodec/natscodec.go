@@ -51,7 +51,7 @@ func Decode(response api.Response, header map[string][]string, data []byte) api.
 	if packed, ok := response.(api.Packed); ok && api.IsPacked(data) {
 		err = wire.Decode(data, packed)
 	} else {
-		err = json.Unmarshal(data, response)
+		err = api.UnmarshalResponse(data, response)
 	}
 	if err != nil {
 		return api.OutcomeUnknown.Errorf("the reply is not detq's (%v); check the server's address and the prefix", err)
