@@ -24,8 +24,8 @@ const (
 	never = monotonic.Instant(math.MaxInt64)
 )
 
-// errPinExpired reports a backup whose pin in some partition has expired.
-var errPinExpired = errors.New("the backup's pin on the cluster has expired")
+// ErrPinExpired reports a backup that some partition has not heard of in time.
+var ErrPinExpired = errors.New("the backup's pin on the cluster has expired")
 
 // ErrVersionRose reports a backup whose first bytes name a format that no longer fits the cluster.
 var ErrVersionRose = errors.New("the cluster's version has risen during the backup; take it again")
@@ -125,8 +125,7 @@ func Take(cluster Cluster, id wire.BackupID, to io.Writer, progress func(done, t
 	for _, p := range t.partitions {
 		deleted := cat.Tombstones.Has(p.shard.Topic())
 		if deleted && p.sending {
-			return s, fmt.Errorf("%w: %s went with its topic, while it had messages on their way to others; take the backup again",
-				errPinExpired, p.name)
+			return s, fmt.Errorf("%s was deleted during the backup, while it had messages on their way to others; take the backup again", p.name)
 		}
 		if !deleted {
 			s.Messages += uint64(p.next - p.first)
@@ -179,7 +178,7 @@ func (t *taker) logStep(partitions []*partition, step wire.BackupStep) error {
 }
 
 func pinExpired(p *partition) error {
-	return fmt.Errorf("%w: %s did not hear of it for %s; take it again, onto a disk that keeps up", errPinExpired, p.name, wire.BackupLease)
+	return fmt.Errorf("%w: %s did not hear of it for %s; take it again, onto a disk that keeps up", ErrPinExpired, p.name, wire.BackupLease)
 }
 
 // askEach sends a request to those of the partitions that are not released, and passes on their replies.

@@ -3,7 +3,6 @@ package check
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -195,9 +194,14 @@ func (r restoreCheck) drain(topic string, g plan.Group) map[partitionOffset]bool
 func (r restoreCheck) checkPipeline(partitions int) {
 	p, c := r.Proc, r.client
 	p.Sleep(2 * plan.GroupLease)
-	for _, t := range c.MustSend(p, &api.Admin{Action: api.TopicList}).(*api.Topics).Topics {
-		if !slices.ContainsFunc(plan.Stages, func(stage string) bool { return strings.HasSuffix(t.Name, stage) }) {
-			continue // It is no stage, nor has it a stage's dead letters. It may forward to a topic that is full.
+	topics := c.MustSend(p, &api.Admin{Action: api.TopicList}).(*api.Topics).Topics
+	anyMayBeFull := slices.ContainsFunc(topics, func(t api.TopicInfo) bool { return t.Settings.MaxBytes > 0 })
+	for _, t := range topics {
+		ofPipeline := slices.ContainsFunc(plan.Stages, func(stage string) bool {
+			return t.Name == stage || t.Name == api.DefaultDLQ(stage, plan.StageGroup)
+		})
+		if anyMayBeFull && !ofPipeline { // Its forwards may wait for room.
+			continue
 		}
 		p.Await(func() bool {
 			return workload.OutboxesEmpty(c.MustSend(p, &api.Admin{Action: api.TopicShow, Topic: t.Name}).(*api.TopicInfo))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -107,8 +106,7 @@ func (d *backupDriver) take() (Backup, error) {
 	switch {
 	case err == nil && (done < b.Summary.Messages || total > b.Summary.Messages && !anyDeleted(p.Catalog)):
 		p.Fail(cluster.Restored, "a backup of %d messages ends with a progress of %d of %d", b.Summary.Messages, done, total)
-	case errors.Is(err, backup.ErrVersionRose) && !couldRise,
-		err != nil && strings.Contains(err.Error(), "did not hear of it") && !d.pinsCouldExpire():
+	case errors.Is(err, backup.ErrVersionRose) && !couldRise, errors.Is(err, backup.ErrPinExpired) && !d.pinsCouldExpire():
 		p.Fail(cluster.Restored, "a backup fails without a cause: %v", err)
 	}
 	return b, err
