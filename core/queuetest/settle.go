@@ -89,7 +89,12 @@ func (g *Group) settle(cmd *wire.Settle, receipt wire.LeaseRef) wire.Verdict {
 	case cmd.Verb == wire.Release:
 		g.returnLater(m, (*pending).awaitsVerb)
 		m.attempt--
+		firstDelivered := m.firstDelivered
 		g.putBack(m, ready)
+		m.firstDelivered = firstDelivered
+		if g.p.version == wire.Version1 { // It may take the released delivery for the first.
+			m.firstDelivered = 0
+		}
 	default:
 		g.nack(m, cmd.For, cmd.Reason)
 	}

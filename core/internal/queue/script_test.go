@@ -103,6 +103,8 @@ func (c command) run() string {
 		return ""
 	case "fetch":
 		return c.fetchOnce()
+	case "first-delivered":
+		return time.Duration(c.FirstDelivered(1, receipt.Offset) - epoch).String()
 	case "forward":
 		entries := []wire.OutboxEntry{{To: 7, Record: wire.RawRecord("r")}}
 		return describe(c.ask(&wire.Forward{Request: c.newRequest(), Group: 1, Lease: receipt, Entries: entries}))

@@ -78,8 +78,7 @@ func (g *group) settle(cmd *wire.Settle, receipt wire.LeaseRef) wire.Verdict {
 		// The consumer has nacked or released the message before. A repeat neither restarts the wait nor gives back another attempt.
 	case cmd.Verb == wire.Release:
 		g.returnLaterOfKey(receipt.Offset, msg)
-		msg.attempt--
-		g.putBack(receipt.Offset, msg, stateReady, 0)
+		g.undoDelivery(receipt.Offset, msg)
 	default:
 		g.nack(receipt.Offset, msg, cmd.For, cmd.Reason)
 	}
@@ -159,28 +158,45 @@ func (g *group) returnLaterOfKeyIf(offset wire.Offset, returned trackedMessage, 
 		msg, _ := g.tracked.Get(later)
 		if msg.lease == returned.lease && matches(msg) {
 			msg.lease = 0
-			msg.attempt--
-			g.putBack(later, msg, stateReady, 0)
+			g.undoDelivery(later, msg)
 			anyReturned = true
 		}
 	}
 	return anyReturned
 }
 
-// putBack ends a message's lease or wait, and gives it a new state. due is for stateWaiting, and zero otherwise.
-// If the topic's TTL has passed over the message while it was leased, the message is dropped instead.
-func (g *group) putBack(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
-	if offset < g.queue.first {
-		g.remove(offset)
-		g.noteExpired(1)
-		g.queue.Marks.Reach(mark.ExpiredWhileLeased)
-		return
+// undoDelivery makes a message ready, and gives back the attempt that its last delivery has cost.
+func (g *group) undoDelivery(offset wire.Offset, msg trackedMessage) {
+	msg.attempt--
+	if g.queue.atVersion1() { // There a second delivery that is undone takes the place of the first.
+		g.noteFirstDelivery(offset, msg)
 	}
+	g.changeState(offset, msg, stateReady, 0)
+}
+
+// putBack ends a message's lease or wait, and gives it a new state. due is for stateWaiting, and zero otherwise.
+func (g *group) putBack(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
+	g.noteFirstDelivery(offset, msg)
+	g.changeState(offset, msg, state, due)
+}
+
+// noteFirstDelivery remembers when a message was delivered, if it comes back from its first attempt.
+func (g *group) noteFirstDelivery(offset wire.Offset, msg trackedMessage) {
 	holder, hasHolder := g.holders.Get(msg.lease)
 	// A holder has no start time if an extension has revived its lease.
 	endsFirstDelivery := hasHolder && msg.attempt == 1 && holder.since != 0
 	if endsFirstDelivery && g.firstDeliveries.Len() < maxFirstDeliveries {
 		g.firstDeliveries.Set(offset, holder.since)
+	}
+}
+
+// changeState gives a message that has come back its state. If the topic's TTL has passed over it while it was leased, it is dropped instead.
+func (g *group) changeState(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
+	if offset < g.queue.first {
+		g.remove(offset)
+		g.noteExpired(1)
+		g.queue.Marks.Reach(mark.ExpiredWhileLeased)
+		return
 	}
 	if (state == stateLeaseExpired || state == stateReady) && g.hasReturned(msg) {
 		// The message queues behind those that came back earlier, and behind the exhausted ones, whose time is zero.
