@@ -20,11 +20,11 @@ func (p *Plan) fitToPayload() (err error) {
 // addAccessWorkloads adds the clients that try users and grants, messages written by hand, and encryption keys.
 func (g *generator) addAccessWorkloads() {
 	external := g.addExternalNATS(g.Seed.RNG("external nats"))
-	if rng := g.Seed.RNG("by hand"); rng.OneIn(7) || external && rng.OneIn(2) {
+	if rng := g.Seed.RNG("by hand"); g.gets(withByHand, rng.OneIn(7) || external && rng.OneIn(2)) {
 		g.addMessagesByHand(rng)
 	}
 	// Without users only the consumers' names keep request ids apart, which is less to try.
-	if rng := g.Seed.RNG("grants"); g.Users && (rng.OneIn(3) || g.OldRelease) || rng.OneIn(25) {
+	if rng := g.Seed.RNG("grants"); g.gets(withUsers, g.Users && (rng.OneIn(3) || g.OldRelease) || rng.OneIn(25)) {
 		g.addUsers(rng)
 	}
 	if g.Encrypted {
@@ -34,7 +34,7 @@ func (g *generator) addAccessWorkloads() {
 
 // addExternalNATS leaves out the clusters with users, whom only the embedded server knows.
 func (g *generator) addExternalNATS(rng RNG) (added bool) {
-	if g.Users || len(g.Roles) > 0 || !rng.OneIn(6) {
+	if g.Users || len(g.Roles) > 0 || !g.gets(withExternalNATS, rng.OneIn(6)) {
 		return false
 	}
 	g.set(newLine("external-nats").text("max-payload", Pick(rng, "64KiB", "64KiB", "1MiB")).Line)

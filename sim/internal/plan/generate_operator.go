@@ -15,15 +15,15 @@ func (g *generator) addOperatorWork() {
 			g.add(Pick(rng, afterWave, rng.Between(0, faultTime)), "inspect").by("overseer")
 		}
 	}
-	if rng.OneIn(8) {
+	if g.gets(withCatalogModel, rng.OneIn(8)) {
 		for range 5 {
 			g.add(g.duringWave(rng), "manage", strconv.Itoa(3+rng.IntN(5))).by("manager")
 		}
 	}
-	if rng.OneIn(6) {
+	if g.gets(withDrill, rng.OneIn(6)) {
 		g.add(0, "drill", g.chooseDrill(rng)).by("driller")
 	}
-	if rng.OneIn(20) {
+	if g.gets(withFounding, rng.OneIn(20)) {
 		g.add(0, "found", Pick(rng, "late-names", "no-manager", "lone-nodes", "stranger")).by("founder")
 	}
 }

@@ -16,14 +16,14 @@ func (g *generator) addSQSSteps() {
 			l.text("fifo", "yes")
 		}
 	}
-	if rng.OneIn(10) {
+	if g.gets(withSQSMove, rng.OneIn(10)) {
 		add(g.waves[rng.IntN(len(g.waves)*2/3)], "sqs-mover", "move", 2+rng.IntN(8), rng.OneIn(2))
 	}
 	share := 7
 	if g.Users { // Signatures and grants can be tried only in these seeds.
 		share = 4
 	}
-	if !rng.OneIn(share) {
+	if !g.gets(withSQSActions, rng.OneIn(share)) {
 		return
 	}
 	fifo := rng.OneIn(2)

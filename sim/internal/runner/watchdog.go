@@ -28,7 +28,8 @@ const (
 
 // Options say what is wanted of a run besides its verdict, and when to give it up.
 type Options struct {
-	Record bool
+	Record    bool
+	Sightings bool // Whether to note the combinations of marks and states that the run reaches.
 
 	// StopAt, if set, stops the run after the task that reaches this event. The history is then
 	// not checked, and Inspect, if set, is called with the cluster as it stands.
@@ -98,6 +99,9 @@ func (r *Run) playGuarded(opts Options, script func(*cluster.Proc), seen *progre
 	}()
 
 	c.Journal.Recording = opts.Record
+	if opts.Sightings {
+		r.watchCombinations()
+	}
 	ended := r.runTasks(opts, script, seen)
 	switch {
 	case opts.StopAt != 0 && opts.Inspect != nil:
