@@ -256,10 +256,14 @@ func (f *fetch) lease(p wire.Partition) {
 }
 
 func (f *fetch) leased(p wire.Partition, result wire.Result, err *api.Error) {
+	groupDeleted := f.leasing.GroupDeleted()
 	f.leasing = nil
 	view := &f.partitions[p]
 	answer, err := router.Expect[*wire.Messages](result, err)
 	switch {
+	case err != nil && groupDeleted:
+		f.end(err)
+		f.siblings.wake(p, 2) // The leader has woken only one fetch, and the others would wait on for a group that is gone.
 	case err != nil:
 		f.end(err)
 	case answer.Full == wire.StillLooking && f.waitIsOver():
