@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/plan"
@@ -31,6 +33,7 @@ func (c *Client) MustSend(p *cluster.Proc, req api.Request) api.Response {
 // Any other error that no retry could cure fails a checker.
 func (c *Client) SendUntilDone(p *cluster.Proc, checker cluster.Checker, req api.Request, expected ...api.Kind) api.Response {
 	c.CountOperations(p, 1)
+	inDoubt := false
 	for {
 		response := c.Send(p, req)
 		switch err, failed := response.(*api.Error); {
@@ -38,9 +41,24 @@ func (c *Client) SendUntilDone(p *cluster.Proc, checker cluster.Checker, req api
 			return response
 		case failed && !err.Retry:
 			p.Abort(checker, "%+v got the error %v", req, err)
+		case response == nil || err.Name == api.OutcomeUnknown:
+			inDoubt = true
+		case err.Name == api.TooManyRequests && !inDoubt:
+			req = withNewID(req)
 		}
 		p.Sleep(c.Between(0, 200*time.Millisecond))
 	}
+}
+
+// withNewID returns an admin request under another id, since a partition repeats its refusal for the old one.
+func withNewID(req api.Request) api.Request {
+	admin, _ := req.(*api.Admin)
+	if admin == nil || admin.RequestID == "" {
+		return req
+	}
+	again := *admin
+	again.RequestID = fmt.Sprintf("again-%x", xxhash.Sum64String(admin.RequestID))
+	return &again
 }
 
 // ReadAll reads a partition whole.
