@@ -104,7 +104,7 @@ func DescribeRequest(request api.Request) (verb, text string) {
 	case *api.Read:
 		return "read", fmt.Sprintf("reads %s/%d from offset %d", r.Topic, r.Partition, r.From.Offset)
 	case *api.BackupRequest:
-		return "backup", fmt.Sprintf("takes step %d of a backup in shard %s", r.Step, r.Shard)
+		return "backup", describeBackupStep(r)
 	case *api.Admin:
 		return string(r.Action), strings.Join(strings.Fields(fmt.Sprint("asks for ", r.Action, " ", r.Topic, " ", r.Group, " ", r.Node)), " ")
 	default:
@@ -189,4 +189,20 @@ func digestOf(response api.Response) uint64 {
 		sum = xxhash.Sum64String(r.Result)
 	}
 	return sum
+}
+
+var backupDeeds = map[wire.BackupStep]string{
+	wire.Freeze:       "freezes the outbox",
+	wire.Renew:        "renews its pin",
+	wire.Thaw:         "thaws the outbox",
+	wire.Unpin:        "ends its pin",
+	wire.CopyState:    "copies the state",
+	wire.CopyMessages: "copies messages",
+}
+
+func describeBackupStep(r *api.BackupRequest) string {
+	if r.Step == wire.CopyCatalog {
+		return "copies the catalog for a backup"
+	}
+	return fmt.Sprintf("%s in shard %s for a backup", cmp.Or(backupDeeds[r.Step], "takes an unknown step"), r.Shard)
 }

@@ -73,8 +73,8 @@ func (j *Journal) Emit(kind trace.Kind, who string, digest uint64) *trace.Event 
 	j.Recorded = append(j.Recorded, trace.Event{Number: j.count, At: j.clock.now, Kind: kind, Hash: uint32(j.hash >> 32)})
 	e := &j.Recorded[len(j.Recorded)-1]
 	j.attach(e)
-	if p := j.procs.current; p != nil && p.Step != nil && (kind == trace.Call || kind == trace.Note) {
-		e.Step = p.Step.Index
+	if s := j.procs.currentStep(); s != nil && (kind == trace.Call || kind == trace.Note) {
+		e.Step = s.Index
 	}
 	return e
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"iter"
 	"runtime"
 	"runtime/debug"
@@ -21,9 +22,10 @@ type Proc struct {
 	*Cluster
 	Step *plan.Step // The step of the schedule that it carries out, if any.
 
-	body   func(*Proc)
-	yield  func(struct{}) bool
-	resume func()
+	spawnedFor *plan.Step // The step for which the proc that has spawned it worked, if any.
+	body       func(*Proc)
+	yield      func(struct{}) bool
+	resume     func()
 }
 
 // A procPool holds a cluster's procs. Those that have finished are used again, with their grown stacks.
@@ -32,6 +34,14 @@ type procPool struct {
 	current *Proc // Nil while no proc runs.
 	stops   []func()
 	over    bool
+}
+
+// currentStep returns the step for which the running proc works, itself or as a helper of another, or nil.
+func (pool *procPool) currentStep() *plan.Step {
+	if pool.current == nil {
+		return nil
+	}
+	return cmp.Or(pool.current.Step, pool.current.spawnedFor)
 }
 
 // Spawn schedules a body to run in a proc of its own.
@@ -44,6 +54,7 @@ func (c *Cluster) Spawn(body func(*Proc)) {
 	pool.idle = pool.idle[:len(pool.idle)-1]
 	p.body = body
 	p.Step = nil
+	p.spawnedFor = pool.currentStep()
 	c.Clock.After(0, p.resume)
 }
 

@@ -30,6 +30,7 @@ type Process struct {
 
 	disk        *simdisk.Failing // The node's view of currentDisk.
 	currentDisk struct{ machine.Disk }
+	watched     watchedDisk // The view of disk that the present job has.
 
 	startedAt time.Duration
 	origin    time.Duration // The zero of its monotonic clock, which may be anywhere.
@@ -286,15 +287,19 @@ func (p *Process) finishJob(id machine.IOQueue) {
 		job := queue.jobs[0]
 		queue.jobs = slices.Delete(queue.jobs, 0, 1)
 		queue.beganAt = h.cluster.Now()
-		err := job.Run(p.disk)
+		p.watched = watchedDisk{Disk: p.disk}
+		err := job.Run(&p.watched)
 		if err != nil {
 			p.DiskRecord.FailedAt = h.cluster.Now()
 		}
 		if e := h.cluster.Journal.Emit(trace.Disk, h.Name, uint64(id)); e != nil {
 			e.Node = h.Name
 			e.Text = strings.TrimSuffix(typeName(job), "Job")
+			e.Source = p.watched.source
 			if err != nil {
 				e.Text += ": " + err.Error()
+			} else if p.watched.failure != "" {
+				e.Text += ", without an error, though " + p.watched.failure
 			}
 		}
 		p.Give(machine.JobDone{Job: job, Err: err})

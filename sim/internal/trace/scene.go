@@ -119,25 +119,29 @@ func (t *Trace) Aftermath(after Number) []string {
 	return append(outline(events[:cut], " ", landmarks), tell(events[cut:], " ")...)
 }
 
-// busy returns the events of a stretch without the heartbeats. Of the events that a fault has for each node, it keeps the first.
+// busy returns the events of a stretch without the heartbeats and the looks at free space.
+// Of the events that a fault has for each node, it keeps the first.
 func (t *Trace) busy(s Stretch) (busy []*Event) {
 	events := t.within(s)
 	for i := range events {
 		e := &events[i]
-		isBeat := e.Kind == Frame && e.Name == "beat"
+		isRoutine := e.Kind == Frame && e.Name == "beat" || e.Kind == Disk && e.Text == "space"
 		isRepeat := e.Kind == Fault && e.Number > 1 && t.Events[e.Number-2].Kind == Fault && t.Events[e.Number-2].Text == e.Text
-		if !isBeat && !isRepeat || e.Applied != "" || e.Moves != "" {
+		if !isRoutine && !isRepeat || e.Applied != "" || e.Moves != "" {
 			busy = append(busy, e)
 		}
 	}
 	return busy
 }
 
+// isFailedDiskCall reports whether the event ends a disk job in which a call has failed. Only then is its place in the source known.
+func (e *Event) isFailedDiskCall() bool { return e.Kind == Disk && e.Source != "" }
+
 // isLandmark reports whether an event is rare enough to be told even in a long stretch.
 func isLandmark(e *Event) bool {
 	switch e.Kind {
 	case Frame, Disk:
-		return false
+		return e.isFailedDiskCall()
 	case Call, Return:
 		return e.Step != 0 && e.Text != "ok"
 	case Fault:

@@ -10,22 +10,34 @@ import (
 	"unicode"
 )
 
-// maxStoryLines bounds a story. A longer one loses its middle.
+// maxStoryLines bounds a story. A longer one has its bursts folded, and then loses its middle.
 const maxStoryLines = 60
 
 // maxLeadersWidth is the length from which a line of new leaders takes no more of them.
 const maxLeadersWidth = 100
 
-// Story tells the run in a line for each fault, operation, new leader and move, and ends with its violation.
+// Story gives the run's settings, tells the run in a line for each fault, operation, new leader and move, and ends with its violation.
 func (t *Trace) Story() string {
 	lines := foldRepeats(t.storyLines())
+	if len(lines) > maxStoryLines {
+		lines = foldBursts(lines)
+	}
 	if cut := len(lines) - maxStoryLines; cut > 0 {
 		lines = slices.Replace(lines, maxStoryLines/2, maxStoryLines/2+cut, fmt.Sprintf("%9s  (%d more lines)", "...", cut))
 	}
+	lines = append(t.settingLines(), lines...)
 	if t.Violation != nil {
 		lines = append(lines, t.Objection())
 	}
 	return strings.Join(lines, "\n")
+}
+
+// settingLines returns the configuration. After shrinking, that has only what the failure needs, which says much about its cause.
+func (t *Trace) settingLines() (lines []string) {
+	for _, setting := range t.Configuration {
+		lines = append(lines, fmt.Sprintf("%9s  %s", "with", Printable(setting)))
+	}
+	return lines
 }
 
 // Objection tells of the trace's violation, in text that is safe to print.
@@ -39,20 +51,35 @@ func (t *Trace) Objection() string {
 }
 
 // foldRepeats replaces neighbouring lines that differ only in their time by the first of them, with a count.
-func foldRepeats(lines []string) (folded []string) {
+func foldRepeats(lines []string) []string {
 	text := func(line string) string {
 		_, text, _ := strings.Cut(line, "s  ")
 		return text
 	}
+	return fold(lines, text, func(n int) string { return fmt.Sprintf(" (%d times)", n) })
+}
+
+// foldBursts does the same for lines that begin alike, as when a client publishes many messages at one moment.
+func foldBursts(lines []string) []string {
+	const wordsAlike = 3 // The time, who does something, and what.
+	start := func(line string) string {
+		words := strings.Fields(line)
+		return strings.Join(words[:min(len(words), wordsAlike)], " ")
+	}
+	return fold(lines, start, func(n int) string { return fmt.Sprintf(" (and %d more like it)", n-1) })
+}
+
+// fold replaces neighbouring lines that have the same key by the first of them, with a remark on their number.
+func fold(lines []string, key func(line string) string, remark func(n int) string) (folded []string) {
 	for len(lines) > 0 {
 		n := 1
-		for n < len(lines) && text(lines[n]) == text(lines[0]) {
+		for n < len(lines) && key(lines[n]) == key(lines[0]) {
 			n++
 		}
 		folded = append(folded, lines[0])
 		lines = lines[n:]
 		if n > 1 {
-			folded[len(folded)-1] += fmt.Sprintf(" (%d times)", n)
+			folded[len(folded)-1] += remark(n)
 		}
 	}
 	return folded
@@ -92,7 +119,7 @@ func (s *teller) add(e *Event, text string) {
 	s.lines = append(s.lines, fmt.Sprintf("%9s  %s", Seconds(e.At), Printable(text)))
 }
 
-// tellCluster tells what the cluster does by itself: who leads, what moves, and the errors that nodes log.
+// tellCluster tells what the cluster does by itself: who leads, what moves, the errors that nodes log, and the calls to disks that fail.
 func (s *teller) tellCluster(e *Event) {
 	for move := range strings.SplitSeq(e.Moves, "; ") {
 		if move != "" {
@@ -110,6 +137,8 @@ func (s *teller) tellCluster(e *Event) {
 		s.add(e, leadText(e))
 	case e.Kind == Note && e.Name == "error":
 		s.add(e, noteText(e))
+	case e.isFailedDiskCall():
+		s.add(e, e.Sentence())
 	}
 }
 

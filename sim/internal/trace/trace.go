@@ -63,7 +63,7 @@ type Event struct {
 	Text   string        `json:"text,omitempty"`   // For people. It may hold any bytes that users have sent.
 	Hash   uint32        `json:"hash"`             // Of the run up to and with this event.
 
-	Source  string `json:"source,omitempty"`  // Mark, Note of a node: the file and line of the product that it comes from.
+	Source  string `json:"source,omitempty"`  // Mark, Note of a node, Disk with a failed call: the file and line of the product that it comes from.
 	Dropped string `json:"dropped,omitempty"` // Frame: the nodes that it did not get to, with commas between, or "*" for all.
 	// These tell people what has happened since the event before, and is no event itself.
 	Applied string `json:"applied,omitempty"` // The entries that replicas have applied.
