@@ -39,6 +39,8 @@ type batch struct {
 
 func (p *partitionWriter) hasInFlight() bool { return len(p.inFlight) > 0 }
 
+func (p *partitionWriter) hasHadDoubt() bool { return p.everInDoubt }
+
 // canSend reports whether another batch may leave now.
 func (p *partitionWriter) canSend() bool {
 	if len(p.queued) == 0 || len(p.inFlight) >= maxFullInFlight {

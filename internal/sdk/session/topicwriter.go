@@ -146,6 +146,8 @@ func (w *topicWriter) flush() {
 		}
 	case len(w.unrouted) > 0:
 		w.lookUp()
+	case slices.ContainsFunc(w.previous, (*partitionWriter).hasHadDoubt):
+		// A new writer would be a new producer, whose batches could be stored before a late copy of the one in doubt.
 	case !w.session.closed: // A closed session keeps the writer for [Session.CloseProducers].
 		w.session.writers.Delete(w.name)
 	}

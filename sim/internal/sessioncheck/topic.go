@@ -141,8 +141,12 @@ func (t *topic) isAtRest() bool {
 	return t.stale && t.lookup == nil && !slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.window() > 0 })
 }
 
-// isForgotten reports whether a flush lets the session forget all that it knows of the topic.
-func (t *topic) isForgotten() bool { return t.isAtRest() && len(t.unsent) == 0 }
+// isForgotten reports whether a flush lets the session forget all that it knows of the topic. After a
+// batch in doubt it must not: only the producer's numbering keeps a late copy from being stored behind later messages.
+func (t *topic) isForgotten() bool {
+	inDoubt := slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.everInDoubt })
+	return t.isAtRest() && len(t.unsent) == 0 && !inDoubt
+}
 
 func (t *topic) unsentInOrder() []*message {
 	return slices.SortedFunc(maps.Values(t.unsent), func(a, b *message) int { return cmp.Compare(a.serial, b.serial) })
