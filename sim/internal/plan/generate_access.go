@@ -19,7 +19,10 @@ func (p *Plan) fitToPayload() (err error) {
 
 // addAccessWorkloads adds the clients that try users and grants, messages written by hand, and encryption keys.
 func (g *generator) addAccessWorkloads() {
-	external := g.addExternalNATS(g.Seed.RNG("external nats"))
+	external := g.hasExternalNATS()
+	if external {
+		g.set(newLine("external-nats").text("max-payload", Pick(g.Seed.RNG("max payload"), "64KiB", "64KiB", "1MiB")).Line)
+	}
 	if rng := g.Seed.RNG("by hand"); g.gets(withByHand, rng.OneIn(7) || external && rng.OneIn(2)) {
 		g.addMessagesByHand(rng)
 	}
@@ -32,13 +35,9 @@ func (g *generator) addAccessWorkloads() {
 	}
 }
 
-// addExternalNATS leaves out the clusters with users, whom only the embedded server knows.
-func (g *generator) addExternalNATS(rng RNG) (added bool) {
-	if g.Users || len(g.Roles) > 0 || !g.gets(withExternalNATS, rng.OneIn(6)) {
-		return false
-	}
-	g.set(newLine("external-nats").text("max-payload", Pick(rng, "64KiB", "64KiB", "1MiB")).Line)
-	return true
+// hasExternalNATS leaves out the clusters with users, whom only the embedded server knows.
+func (g *generator) hasExternalNATS() bool {
+	return !g.Users && len(g.Roles) == 0 && g.gets(withExternalNATS, g.Seed.RNG("external nats").OneIn(6))
 }
 
 // addPicked adds a step that draws its details from an RNG of its own, so that they stay the same when a failure is shrunk.

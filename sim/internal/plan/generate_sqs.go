@@ -20,7 +20,7 @@ func (g *generator) addSQSSteps() {
 		add(g.waves[rng.IntN(len(g.waves)*2/3)], "sqs-mover", "move", 2+rng.IntN(8), rng.OneIn(2))
 	}
 	share := 7
-	if g.Users { // Signatures and grants can be tried only in these seeds.
+	if g.Users || g.hasExternalNATS() { // Signatures, grants and a small max_payload can be tried only in these seeds.
 		share = 4
 	}
 	if !g.gets(withSQSActions, rng.OneIn(share)) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
@@ -38,7 +39,7 @@ type sqsWorkload struct {
 func (w *Workloads) runSQS(p *cluster.Proc, c *Client, step *plan.Step) {
 	w.sqsQueues++
 	name := plan.SQSTopicPrefix + strconv.Itoa(w.sqsQueues)
-	s := &sqsWorkload{sqsClient: sqsClient{p, c}, queue: name + ".fifo", dead: name + "-dead.fifo"}
+	s := &sqsWorkload{sqsClient: sqsClient{Proc: p, Client: c}, queue: name + ".fifo", dead: name + "-dead.fifo"}
 	count, _ := strconv.Atoi(step.Word(0))
 	s.create(s.dead, "")
 	s.create(s.queue, fmt.Sprintf(`{"deadLetterTargetArn": %q, "maxReceiveCount": 1}`, sqsARN(s.dead)))
@@ -48,6 +49,7 @@ func (w *Workloads) runSQS(p *cluster.Proc, c *Client, step *plan.Step) {
 		s.Abort(cluster.SQSModel, "%s was sent %q, and holds %q", s.queue, s.sent, stored)
 	}
 	died := s.receiveUntilDead()
+	s.becomeMover()
 	s.moveBack(len(died), min(step.Int("rate", 0), maxSQSMoveRate), step.Has("cancel"))
 	if back := s.bodies(s.queue)[len(s.sent):]; !slices.Equal(byKey(back), byKey(died)) {
 		s.Abort(cluster.SQSModel, "%q were to be moved to %s, and %q have come", died, s.queue, back)
@@ -88,7 +90,7 @@ func (s *sqsWorkload) raceToTag() {
 	for _, key := range racers {
 		other := s.clients.New(s.queue + "-" + key)
 		s.Spawn(func(p *cluster.Proc) {
-			tag(sqsClient{p, other}, key)
+			tag(sqsClient{Proc: p, Client: other}, key)
 			finished++
 		})
 	}
@@ -211,6 +213,14 @@ func (s *sqsWorkload) changeVisibility(messages []sqsMessage, seconds int) bool 
 	}
 	batch := sqshttp.Params{"QueueUrl": sqsURL(s.queue), "Entries": entries}
 	return len(s.invoke("ChangeMessageVisibilityBatch", s.queue, batch).Failed) == 0
+}
+
+// becomeMover has further requests signed by a user with just the grants that docs/sqs.md asks of a move task.
+func (s *sqsWorkload) becomeMover() {
+	if s.Users != nil {
+		s.as = access.User("mover-of-" + s.queue)
+		s.SetGrants(access.Table{s.as: {User: s.as, Consume: access.Patterns{s.dead}, Publish: access.Patterns{s.queue}}})
+	}
 }
 
 // moveBack runs a message move task to its end, perhaps after one that it cancels.

@@ -1,12 +1,14 @@
 package workload
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/workload/sqshttp"
 )
@@ -15,6 +17,7 @@ import (
 type sqsClient struct {
 	*cluster.Proc
 	*Client
+	as access.User // Who signs the requests, if not the user who has every grant.
 }
 
 // An sqsOutput has the results of those actions.
@@ -52,7 +55,7 @@ func (c sqsClient) invoke(action, queue string, in sqshttp.Params, expected ...s
 		request.Header["amz-sdk-invocation-id"] = invocation
 		now := conn.NodeTime()
 		if c.Users != nil {
-			user := cluster.DefaultUser
+			user := cmp.Or(c.as, cluster.DefaultUser)
 			request.Sign(sqshttp.Signer{Key: string(user), Secret: cluster.SecretOf(user), Region: "us-east-1", At: now})
 		}
 		exchange := conn.CallSQS(c.Proc, cluster.SQSRequest{Action: action, Queue: queue, Data: request.Bytes()})

@@ -212,6 +212,16 @@ func (u *user) setEncryption(c *call, attributes map[string]string) {
 	c.on.set(attributes)
 }
 
+// switchEncryption goes from one type of encryption to the other and back. Each must turn the other off.
+func (u *user) switchEncryption() {
+	for _, attributes := range []map[string]string{{kmsKey: "alias/own"}, {managedEncryption: "true"}, {kmsKey: "alias/own"}} {
+		u.setEncryption(setting(u.source, attributes), attributes)
+		u.checkAttributes(u.source, []string{managedEncryption, kmsKey})
+	}
+	u.setSound(u.source, map[string]string{kmsKey: ""})
+	u.checkAttributes(u.source, []string{managedEncryption, kmsKey})
+}
+
 // createAgain creates a queue that exists. That succeeds if the attributes that are given are the queue's, and changes nothing.
 func (u *user) createAgain() {
 	q := u.source

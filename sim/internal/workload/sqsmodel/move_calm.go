@@ -28,7 +28,7 @@ func (u *user) moveCalmly(m *move) {
 // moveAtRate requires that a task keeps to its rate, counts exactly, and leaves a message that has come after its start.
 func (u *user) moveAtRate(m *move) {
 	const count = 5
-	rate := plan.Pick(u.RNG, 4, 8)
+	rate := plan.Pick(u.RNG, 2, 2, 8) // At a high rate, the time that any task takes would hide one that is too fast.
 	u.fill(m, count)
 	began := u.proc.Now()
 	t := u.startTask(m, u.source, rate)

@@ -98,6 +98,9 @@ func (u *user) usePair(fifo bool) {
 	u.newPair(fifo)
 	u.pairs = append(u.pairs, u.pair)
 	u.create(u.dead, map[string]string{}, nil)
+	if fifo && !u.proc.Plan.OldRelease { // At cluster version 1 a message has only one id.
+		u.changeScope(u.dead)
+	}
 	attributes := map[string]string{}
 	for range u.IntN(3) {
 		if c := u.pickAttributeCase(u.source); c.want == sqshttp.OK && !isAboutEncryption(c.name) {

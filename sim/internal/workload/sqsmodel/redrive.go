@@ -16,6 +16,7 @@ func (u *user) redriveOverNATS(m *move) {
 	dlq := api.DefaultDLQ(topic, group)
 	redrive := func() *api.Admin { return &api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group} }
 	u.expectRedriven(redrive(), 0)
+	u.share(u.source) // The rejected messages must stay in the topic, for its arrivals to be counted by their offsets.
 	u.rejectAll(topic)
 
 	malformed, elsewhere := redrive(), redrive()
@@ -52,12 +53,34 @@ func (u *user) redriveOverNATS(m *move) {
 	if !slices.Equal(got, slices.Sorted(slices.Values(m.bodies))) {
 		u.failf("%q were redriven to %s, and %q have come", m.bodies, topic, got)
 	}
+	if !u.proc.Plan.OldRelease { // At cluster version 1, only the clocks say which topic a dead letter is from.
+		u.redriveEarlier(topic, len(m.bodies))
+	}
+}
+
+// redriveEarlier has all of a topic's messages rejected, and replaces the topic.
+// A redrive must then leave the dead letters and count them, unless it is told to include them.
+func (u *user) redriveEarlier(topic string, count int) {
+	u.rejectAll(topic)
+	u.operate(&api.Admin{Action: api.TopicDelete, Topic: topic})
+	u.operate(&api.Admin{Action: api.TopicCreate, Topic: topic, Group: group})
+	left := 0
+	for cursor, more := "", true; more; more = cursor != "" {
+		reply := u.operate(&api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group, Cursor: cursor}).(*api.Redriven)
+		if reply.Count > 0 {
+			u.failf("a redrive has sent %d dead letters of a deleted topic to the new %s", reply.Count, topic)
+		}
+		left += int(reply.Earlier)
+		cursor = reply.Cursor
+	}
+	if left != count {
+		u.failf("a redrive to %s has left %d dead letters of a deleted topic, and counts %d", topic, count, left)
+	}
+	u.expectRedriven(&api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group, IncludeEarlier: true}, count)
 }
 
 // rejectAll returns when all of a queue's messages are in its dead-letter topic.
 func (u *user) rejectAll(topic string) {
-	// The rejected messages must stay in the topic, for its arrivals to be counted by their offsets.
-	u.share(u.source)
 	for ; ; u.rest() {
 		fetch := &api.Fetch{Topic: topic, Group: group, Max: new(maxEntries), Lease: api.Duration(2 * time.Second)}
 		reject := &api.Settle{Topic: topic, Group: group, Verb: wire.Reject}

@@ -233,3 +233,16 @@ func (u *user) sendHugeBatch() {
 	c.params = batchOf([]entry{{params: first}, {params: second}})
 	u.refuse(c, []code{sqshttp.NoQueue, sqshttp.BatchTooLong}[excess])
 }
+
+// exceedPayload sends a message that SQS allows, and that a small external NATS could not carry. Nothing of its batch may be stored.
+func (u *user) exceedPayload() {
+	const affordable = 64 << 10
+	limit := u.proc.Plan.Limits.PayloadBytes
+	if limit == 0 || limit > affordable {
+		return
+	}
+	large := u.newMessage(u.dead)
+	large["MessageBody"] = padded("", limit)
+	entries := []entry{{params: u.newMessage(u.dead)}, {params: large}}
+	u.refuse(&call{action: "SendMessageBatch", on: u.dead, protocol: sqshttp.JSON, params: batchOf(entries)}, sqshttp.InvalidValue)
+}

@@ -42,11 +42,15 @@ func (w *Workload) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
 	case "configure":
 		u.repeat(count, u.setAttributes, u.setAttributes, u.setAttributes, u.changeRedrive, u.changePermissions, u.changeTags,
 			u.readAttributes, u.createAgain, u.list)
+		if p.Plan.Encrypted && u.OneIn(2) {
+			u.switchEncryption()
+		}
 	case "messages":
 		u.letMessagesFlow()
 		u.repeat(count, u.send, u.sendBatch, u.publishOverNATS, u.receive, u.receive, u.receive, u.settle, u.settle)
 	case "errors":
 		u.repeat(count, u.sendBadParameters, u.sendBadParameters, u.sendBadHTTP, u.sendOddSignature, u.exceedGrants)
+		u.exceedPayload()
 		u.checkQueue(u.source)
 	case "delete":
 		u.retire()
