@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/plan"
 )
@@ -74,6 +75,10 @@ func (t *turn) randomMessage() *sent {
 	if t.rng.OneIn(2) {
 		m.headers["Trace-Id"] = plan.Pick(t.rng, []string{"a1"}, []string{"b", "a"}, []string{""})
 	}
+	if t.rng.OneIn(3) { // A client may copy a dead letter. Encryption treats these headers unlike the others.
+		m.headers["Detq-Origin"] = []string{plan.Pick(t.rng, "orders/billing/0/1", "somewhere")}
+		m.headers[plan.Pick(t.rng, "Detq-Reason", "Detq-Attempts")] = []string{plan.Pick(t.rng, "3", "")}
+	}
 	m.delay = plan.Pick(t.rng, 0, 0, 0, time.Millisecond)
 	m.ttl = plan.Pick(t.rng, 0, 1000*day)
 	return m
@@ -98,6 +103,9 @@ func (m *sent) publishing() sample {
 // forwarding returns a message as the JSON of a forward, in one of its spellings.
 func (m *sent) forwarding(rng plan.RNG) string {
 	text := func(v any) string { return string(api.MustMarshal(v)) }
+	if rng.OneIn(3) {
+		return text(m.outgoing())
+	}
 	body := `"body":` + text(m.body)
 	switch isJSON := m.body == "1.50" || m.body != "" && m.body[0] == '{'; {
 	case isJSON:
@@ -111,6 +119,15 @@ func (m *sent) forwarding(rng plan.RNG) string {
 	}
 	return fmt.Sprintf(`{"topic":%q,"partition":0,"key":%s,"headers":%s,"delay":%q,"ttl":%q,%s}`,
 		topic, text(m.key), headers, m.delay, m.ttl, body)
+}
+
+// outgoing returns a message as the SDK puts it in a forward.
+func (m *sent) outgoing() (out api.Outgoing) {
+	record := wire.Record{Key: m.key, Headers: api.HeaderList(m.headers), Body: []byte(m.body), Delay: m.delay, TTL: m.ttl}
+	if err := out.From(&api.Publish{Topic: topic, Partition: new(0), Record: record}); err != nil {
+		return api.Outgoing{} // The node refuses this, which fails the check.
+	}
+	return out
 }
 
 // exchangeMessages publishes some messages, and then fetches and forwards one.

@@ -60,6 +60,8 @@ func (t *turn) judge(user access.User, q question, result *cluster.NATSResult) {
 		t.fail("user %s %s may send %s, and gets %s", user, t.grants[user], q.NATSMessage, result)
 	case !forbidden && !q.permitted:
 		t.fail("user %s %s may not send %s, and gets %s", user, t.grants[user], q.NATSMessage, result)
+	case forbidden:
+		t.checkAdvice(user, q.NATSMessage, result)
 	case result.OK() && q.check != nil:
 		q.check(result)
 	}
