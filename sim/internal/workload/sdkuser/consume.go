@@ -3,6 +3,7 @@ package sdkuser
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -103,7 +104,12 @@ func (c *consumer) outcome() session.Outcome {
 
 // settleItself has a job ack its own message, or forward it to a topic that is not there, and then work on for a time.
 func (c *consumer) settleItself(job *sessioncheck.Job, takes time.Duration, finish func(session.Outcome)) {
-	var request api.Request = &api.Settle{Topic: c.topic, Group: c.group, Verb: wire.Ack, Receipts: []api.Receipt{job.Receipt}}
+	const affordable = 8 << 10
+	receipts := []api.Receipt{job.Receipt}
+	if c.topic == ownTopic && c.maxPayload <= affordable && c.OneIn(2) { // With enough repeats, the request must be cut.
+		receipts = slices.Repeat(receipts, 1+c.IntN(1+2*c.maxPayload/len(job.Receipt)))
+	}
+	var request api.Request = &api.Settle{Topic: c.topic, Group: c.group, Verb: wire.Ack, Receipts: receipts}
 	if c.topic == ownTopic && c.OneIn(2) {
 		message := api.Outgoing{Topic: "sdk-workload-missing", Key: job.Key, BodyBase64: job.Body}
 		message.Headers = map[string]api.HeaderValues{"Note": {"passed on"}}

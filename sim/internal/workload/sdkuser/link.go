@@ -1,6 +1,7 @@
 package sdkuser
 
 import (
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -98,6 +99,9 @@ func (pr *process) deliver(send session.Send, response api.Response) {
 	case pr.isTooLarge(send.Request, response):
 		response = api.TooLarge.Errorf("the reply is larger than this NATS carries")
 	}
+	if admin, ok := send.Request.(*api.Admin); ok && admin.WantsPages() {
+		pr.varyPage(response)
+	}
 	cross := func() { pr.link.pass(func() { pr.Receive(send.Try, response) }) }
 	if page, ok := response.(*api.TopicInfo); ok && page.Cursor != "" { // This gives the topic time to change before the next page.
 		pr.cluster.Clock.After(pr.Between(0, time.Second), cross)
@@ -123,6 +127,26 @@ func (pr *process) withSmallPages(request api.Request) api.Request {
 	small := *admin
 	small.Max = new(1 + pr.IntN(2))
 	return &small
+}
+
+// varyPage makes common what few runs would have: a page from a stale catalog, and a topic whose groups go on in the next page.
+func (pr *process) varyPage(response api.Response) {
+	stale := pr.OneIn(4)
+	switch page := response.(type) {
+	case *api.Groups:
+		page.Stale = page.Stale || stale
+	case *api.TopicInfo:
+		page.Stale = page.Stale || stale
+	case *api.Topics:
+		page.Stale = page.Stale || stale
+		if pr.lastListed != "" && pr.OneIn(3) {
+			page.Topics = slices.Insert(page.Topics, 0, api.TopicInfo{Name: pr.lastListed, Groups: []string{"overflow"}})
+		}
+		pr.lastListed = ""
+		if page.Cursor != "" && len(page.Topics) > 0 {
+			pr.lastListed = page.Topics[len(page.Topics)-1].Name
+		}
+	}
 }
 
 // refusalOfOldNode returns how a node of the old release, which has no pages, answers a request for one. Otherwise it returns nil.

@@ -38,6 +38,8 @@ type process struct {
 	// step is the proc of the step that has started the process. The history needs one, but only to reach the cluster.
 	step    *cluster.Proc
 	calling map[string]bool // The calls under way that the model could not tell from a second one.
+
+	lastListed string // The topic that has ended the last page of a list, unless that was the list's end.
 }
 
 func (w *Workload) start(p *cluster.Proc, c *workload.Client, name string, patience time.Duration, maxPayload int) *process {

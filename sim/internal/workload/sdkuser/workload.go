@@ -83,6 +83,7 @@ func (w *Workload) Finish(p *cluster.Proc, c *workload.Client) {
 		return
 	}
 	w.checkStored(p, c)
+	w.checkSpread(p, c)
 	if p.Plan.Encrypted {
 		checkSealed(w.cluster)
 	}
