@@ -82,7 +82,7 @@ func (w *Workload) Finish(p *cluster.Proc, c *workload.Client) {
 	if !w.created || t.dataMayBeLost() {
 		return
 	}
-	t.useStaleReceipt()
+	t.useDoomedGroup()
 	t.checkTopic()
 	t.awaitDropSummary()
 }
