@@ -131,7 +131,7 @@ func (pr *process) withSmallPages(request api.Request) api.Request {
 
 // varyPage makes common what few runs would have: a page from a stale catalog, and a topic whose groups go on in the next page.
 func (pr *process) varyPage(response api.Response) {
-	stale := pr.OneIn(4)
+	stale := pr.OneIn(2)
 	switch page := response.(type) {
 	case *api.Groups:
 		page.Stale = page.Stale || stale

@@ -116,12 +116,12 @@ var sevenActions = []string{
 	"SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility", "GetQueueAttributes", "GetQueueUrl", "PurgeQueue",
 }
 
-// changePermissions adds or removes a statement or two. A label can be added only if it is absent, and removed only if it is there.
+// changePermissions adds and removes a statement, up to three times. A label can be added only if it is absent, and removed only if it is there.
 func (u *user) changePermissions() {
 	q := u.source
-	for range 1 + u.IntN(2) {
+	label := plan.Pick(u.RNG, "single", "single", padded("long_-", maxName))
+	for range 1 + u.IntN(3) {
 		document, statements := q.policy()
-		label := plan.Pick(u.RNG, "single", "single", padded("long_-", maxName))
 		at := slices.IndexFunc(statements, func(s any) bool { return s.(map[string]any)["Sid"] == label })
 		accounts := []string{"111122223333", "444455556666"}[:1+u.IntN(2)]
 		actions := sevenActions[:plan.Pick(u.RNG, 1, 2, 7)]
