@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -11,7 +12,8 @@ import (
 )
 
 // An SDKHistory records the fetches and settlements that a session sends to checked topics.
-// All tries with one request id are one operation.
+// All tries with one request id are one operation, with one exception. A session may not get a fetch's answer, and try
+// again. If the topic has dropped those messages by then, the fetch gets others, so the further tries are another operation.
 type SDKHistory struct {
 	client     *Client
 	operations map[string]*triedOperation // By request id.
@@ -22,6 +24,20 @@ type triedOperation struct {
 	*lin.Op
 	unrefused int  // The tries that may have taken effect.
 	cancelled bool // A fetch has been told to stop waiting, so an empty reply says nothing of its group.
+
+	repeats  bool          // An earlier operation has had the same request id.
+	answered []api.Message // What all operations with that id have got.
+}
+
+// isOldNews reports whether a response to a repeated fetch shows that the try has leased nothing.
+func (op *triedOperation) isOldNews(response api.Response) bool {
+	got, ok := response.(*api.Messages)
+	isNew := func(m api.Message) bool {
+		return !slices.ContainsFunc(op.answered, func(old api.Message) bool {
+			return old.Partition == m.Partition && old.Offset == m.Offset && old.Receipt == m.Receipt
+		})
+	}
+	return ok && op.repeats && !slices.ContainsFunc(got.Messages, isNew)
 }
 
 // NewSDKHistory returns the history of a session that sends through a client.
@@ -66,8 +82,12 @@ func (h *SDKHistory) operationOf(p *cluster.Proc, request api.Request) *triedOpe
 	default:
 		return nil
 	}
-	if h.operations[id] == nil {
+	switch earlier := h.operations[id]; {
+	case earlier == nil:
 		h.operations[id] = &triedOperation{Op: op}
+		h.client.begin(p, op, request)
+	case earlier.Kind == lin.Fetch && earlier.Outcome == lin.Done:
+		h.operations[id] = &triedOperation{Op: op, cancelled: earlier.cancelled, answered: earlier.answered, repeats: true}
 		h.client.begin(p, op, request)
 	}
 	return h.operations[id]
@@ -92,6 +112,9 @@ func (h *SDKHistory) settleOp(p *cluster.Proc, r *api.Settle) *lin.Op {
 }
 
 func (h *SDKHistory) complete(p *cluster.Proc, op *triedOperation, request api.Request, response api.Response) {
+	if op.isOldNews(response) {
+		response = api.Unavailable.Errorf("the try has changed nothing")
+	}
 	err, failed := response.(*api.Error)
 	if failed && err.Name != api.OutcomeUnknown {
 		op.unrefused--
@@ -103,6 +126,7 @@ func (h *SDKHistory) complete(p *cluster.Proc, op *triedOperation, request api.R
 	switch got := response.(type) {
 	case *api.Messages:
 		op.Messages = HistoryMessages(got.Messages)
+		op.answered = slices.Concat(op.answered, got.Messages)
 		for _, m := range got.Messages {
 			h.delivered[m.Receipt] = m
 		}
