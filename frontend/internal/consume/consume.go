@@ -76,10 +76,18 @@ func (c *Consumer) Regrant(users access.Table) {
 	for _, g := range c.groups.Values() {
 		for _, f := range slices.Clone(g.fetches) {
 			if err := c.stillPermitted(f.Grants.User, g.topic); err != nil && !f.over {
-				f.end(err)
+				f.revoke(err)
 			}
 		}
 	}
+}
+
+// revoke ends a fetch that has lost its grant. A refusal would be untrue if the fetch may have leased messages.
+func (f *fetch) revoke(refusal *api.Error) {
+	if f.decoding || f.leasing != nil && f.leasing.Sent() {
+		refusal = api.OutcomeUnknown.Errorf("the fetch has lost its grant, and may have leased messages that nobody gets: %v", refusal)
+	}
+	f.end(refusal)
 }
 
 // stillPermitted returns an error if a reload has taken away a user's grant to consume from a topic.

@@ -36,7 +36,8 @@ type Submission struct {
 	At      time.Duration // When that was.
 	Event   trace.Number  // The last event before it.
 
-	locked bool // The node was sure to lack the cluster's encryption key when it got the request.
+	locked   bool         // The node was sure to lack the cluster's encryption key when it got the request.
+	response api.Response // Nil until the node has answered.
 }
 
 // Submit implements [edge.Host].
@@ -102,7 +103,9 @@ func (h *edgeHost) reply(reply machine.Reply) {
 		h.process.Host.cluster.observer.AnsweredTwice(h.process.Host, reply.Response)
 		return
 	}
+	h.open[i].response = reply.Response
 	h.checkErrorCodes(reply.Response)
+	h.checkWording(h.open[i], reply.Response)
 	h.checkAdmission(h.open[i], h.open[:i], reply.Response)
 	h.checkKeyUse(h.open[i], reply.Response)
 	h.process.Host.cluster.observer.Answered(h.open[i], reply.Response)

@@ -45,12 +45,17 @@ func (conn *Connection) post(req api.Request, preferJSON bool, done func(api.Res
 		return
 	}
 	arrive := func(x *exchange) { directEdge{conn.process}.receive(x, req) }
+	trip := &crossing{request: req}
 	if carriedByNATS(req) {
 		m := encode(req, preferJSON)
-		arrive = func(x *exchange) { conn.process.receiveNATS(x, m) }
+		arrive = func(x *exchange) { trip.arrive(x, m) }
 	}
 	name := func() string { return typeName(req) }
-	conn.send(name, c.replyTimeout(req), arrive, func(r *reply) { finish(decode(req, r)) })
+	conn.send(name, c.replyTimeout(req), arrive, func(r *reply) {
+		response := decode(req, r)
+		trip.checkResponse(response)
+		finish(response)
+	})
 }
 
 // encode returns the message that a client sends for a request, without its reply subject.

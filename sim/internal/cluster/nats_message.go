@@ -123,7 +123,7 @@ func (conn *Connection) PostNATS(m NATSMessage, done func(*NATSResult)) {
 	})
 	result := &NATSResult{}
 	finish := func(r *reply) {
-		if r != nil && r.data != nil {
+		if r != nil && (r.data != nil || len(r.header) > 0) {
 			c.readReply(m, r, result)
 		}
 		if e := c.Journal.emitReturn(call, xxhash.Sum64String(result.outcomeName())); e != nil {
