@@ -57,6 +57,7 @@ func New(c *cluster.Cluster, faults *fault.Injector, workloads *workload.Workloa
 		stored:    newStored(c),
 	}
 	k.reference = reference.New(c, k.Monitor.CalmFor)
+	k.Monitor.IdleSince = k.reference.IdleSince
 	return k
 }
 

@@ -16,9 +16,10 @@ import (
 // An account has what one process has logged and answered, which its counters and histograms must agree with.
 type account struct {
 	startedAt time.Duration
-	revision  changing[wire.Revision] // Of its catalog.
-	topology  changing[wire.Revision] // One more than the revision at which its catalog last changed the members or the replicas.
-	events    map[string]int          // The lines of its log, by their event.
+	revision  changing[wire.Revision]  // Of its catalog.
+	topology  changing[wire.Revision]  // One more than the revision at which its catalog last changed the members or the replicas.
+	events    map[string]int           // The lines of its log, by their event.
+	uncounted [len(markedCounters)]int // See [Monitor.uncounted].
 
 	lastStep  monotonic.Instant
 	unstepped []*cluster.Submission // The requests that the node has yet to take in.

@@ -29,10 +29,15 @@ const (
 	pollInterval = 100 * time.Millisecond
 	// pollsPerScrape says how many polls pass between two looks inside the nodes, which cost more.
 	pollsPerScrape = 5
+	// pollsPerRecount says how many pass between two counts of the nodes' marks, which cost more again.
+	pollsPerRecount = 10 * pollsPerScrape
 )
 
 // A Monitor holds the checkers "calm" and "reported" of one run.
 type Monitor struct {
+	// IdleSince returns since when a group has had a message that no fetch has asked for. It must be set before [Monitor.Begin].
+	IdleSince func(topic, group string) (since time.Duration, found bool)
+
 	cluster *cluster.Cluster
 	faults  *fault.Injector
 	begun   bool
@@ -80,6 +85,11 @@ func New(c *cluster.Cluster, faults *fault.Injector) *Monitor {
 func (m *Monitor) Begin() {
 	m.begun = true
 	m.changedAt = m.cluster.Now()
+	for _, h := range m.cluster.Hosts {
+		if h.Process != nil {
+			m.beginMarkCount(h.Process)
+		}
+	}
 	m.poll()
 }
 
@@ -95,17 +105,27 @@ func (m *Monitor) poll() {
 
 // scrape looks inside every node. It runs in a task of its own, so no node is between a step and its effects.
 func (m *Monitor) scrape() {
-	for _, h := range m.cluster.Hosts {
-		if p := h.Process; p != nil && p.Self != 0 && p.Awake() {
-			m.checkStatus(p)
-		}
-	}
+	m.checkStatuses(m.polls%pollsPerRecount == 0)
 	if m.calmSince == 0 {
 		m.noticeCalm()
 		return
 	}
 	m.checkLeaders()
 	m.checkHeartbeats()
+}
+
+// CheckNow checks all that the nodes report of themselves, for a script that is about to end.
+func (m *Monitor) CheckNow() {
+	m.refresh()
+	m.checkStatuses(true)
+}
+
+func (m *Monitor) checkStatuses(recount bool) {
+	for _, h := range m.cluster.Hosts {
+		if p := h.Process; p != nil && p.Self != 0 && p.Awake() {
+			m.checkStatus(p, recount)
+		}
+	}
 }
 
 // Entries returns how many entries replicas have applied. While that stays the same, no partition's state changes.
@@ -134,7 +154,10 @@ func (m *Monitor) CatalogKnownSince() (since time.Duration, known bool) {
 func (m *Monitor) Lines(p *cluster.Process, event string) int { return m.accounts[p].events[event] }
 
 // Started is called when a process has recovered.
-func (m *Monitor) Started(p *cluster.Process) { m.accounts[p] = newAccount(m.cluster.Now()) }
+func (m *Monitor) Started(p *cluster.Process) {
+	m.accounts[p] = newAccount(m.cluster.Now())
+	m.beginMarkCount(p)
+}
 
 // Stepped is called after each step of a member, before its effects are carried out.
 func (m *Monitor) Stepped(p *cluster.Process) {
@@ -168,6 +191,9 @@ func (m *Monitor) Submitted(s *cluster.Submission) {
 	}
 	if m.calmSince != 0 {
 		m.requests.add(s, m.cluster.Catalog.ClusterVersion())
+		if fetch, ok := s.Request.Request.(*api.Fetch); ok && fetch.RequestID != "" {
+			m.excuseCopies(s, fetch.RequestID)
+		}
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 //
 // How long a request takes depends on the load, so no bound on that is both safe and tight. But while a request
 // is open, some frame must be on its way or some disk at work. If none is, only a timer can get it on: a retry or a timeout.
+// A fetch may wait for messages, but only as long as its group has none.
 
 // requests has the open requests that were submitted in the present calm period.
 type requests struct {
@@ -34,6 +35,8 @@ type openRequest struct {
 	*cluster.Submission
 	dueAt  time.Duration // When it has no more reason to wait: at once, or at the end of a fetch's wait.
 	ticked bool          // Its work goes on at a node's ticks.
+	// awaitsWakeUp says that it is a fetch which must be woken as soon as its group has a message.
+	awaitsWakeUp bool
 }
 
 func (rs *requests) add(s *cluster.Submission, version wire.ClusterVersion) {
@@ -43,6 +46,7 @@ func (rs *requests) add(s *cluster.Submission, version wire.ClusterVersion) {
 	case *api.Fetch:
 		r.dueAt += min(max(time.Duration(req.Wait), 0), api.MaxWait)
 		r.ticked = req.Wait != 0
+		r.awaitsWakeUp = req.Wait > 0
 	case *api.Admin:
 		if req == nil || req.Action == api.GroupRedrive || req.Action == api.ClusterInit {
 			return
@@ -65,35 +69,79 @@ func (m *Monitor) checkWaiting() {
 	if c.Now() <= idleSince+hop {
 		return
 	}
-	rs := &m.requests
-	for _, r := range rs.open {
+	for _, r := range m.requests.open {
 		waited := c.Now() - max(idleSince, r.dueAt)
-		if waited <= hop || waited <= hop+m.timerAllowance(r) {
-			continue
-		}
-		if _, calm := m.CalmSince(); !calm {
+		if waited > hop && waited > hop+m.timerAllowance(r) {
+			m.notePause(r, idleSince, waited, waited > hop+longestRetry)
 			return
 		}
-		if idleSince != rs.lastPause {
-			rs.lastPause = idleSince
-			rs.pauses++
+		if since, due := m.wakeUpDueSince(r); due && c.Now() > max(idleSince, since)+hop {
+			m.notePause(r, since, c.Now()-max(idleSince, since), false)
+			return
 		}
-		if rs.pauses > maxPauses || waited > hop+longestRetry {
-			_, text := cluster.DescribeRequest(r.Request.Request)
-			m.failIfCalm("a request at %s has waited for %s with no frame on its way and no disk at work: a client %s",
-				r.Process.Host.Name, waited.Round(time.Microsecond), text)
-		}
+	}
+}
+
+// notePause counts a pause, which is known by when it began. It fails the run if that is one too many, or too long for any timer.
+func (m *Monitor) notePause(r openRequest, began, waited time.Duration, tooLong bool) {
+	if _, calm := m.CalmSince(); !calm {
 		return
 	}
+	rs := &m.requests
+	if began != rs.lastPause {
+		rs.lastPause = began
+		rs.pauses++
+	}
+	if rs.pauses > maxPauses || tooLong {
+		_, text := cluster.DescribeRequest(r.Request.Request)
+		m.failIfCalm("a request at %s has waited for %s with no frame on its way and no disk at work: a client %s",
+			r.Process.Host.Name, waited.Round(time.Microsecond), text)
+	}
+}
+
+// wakeUpDueSince returns since when a waiting fetch has had a message to get. It reports false if it has none, or may be rightly held up.
+func (m *Monitor) wakeUpDueSince(r openRequest) (since time.Duration, due bool) {
+	// With encryption, a fetch may have its messages, and wait for their key.
+	if !r.awaitsWakeUp || m.cluster.Plan.Encrypted || m.mayBeTurnedAway(r) {
+		return 0, false
+	}
+	fetch := r.Request.Request.(*api.Fetch)
+	since, due = m.IdleSince(fetch.Topic, fetch.Group)
+	return max(since, r.At), due && r.ClientWaits()
+}
+
+// excuseCopies is called when a fetch with an id has been submitted. If other open fetches have that id, a leader
+// answers only the copy that has reached it last. The others get their messages when their calls are sent again.
+func (m *Monitor) excuseCopies(s *cluster.Submission, id string) {
+	isCopy := func(other *cluster.Submission) bool {
+		fetch, isFetch := other.Request.Request.(*api.Fetch)
+		return isFetch && fetch.RequestID == id
+	}
+	isOtherCopy := func(other *cluster.Submission) bool { return other != s && isCopy(other) }
+	hasOtherCopy := func(h *cluster.Host) bool {
+		return h.Process != nil && slices.ContainsFunc(h.Process.OpenSubmissions(), isOtherCopy)
+	}
+	if !slices.ContainsFunc(m.cluster.Hosts, hasOtherCopy) {
+		return
+	}
+	for i := range m.requests.open {
+		if r := &m.requests.open[i]; isCopy(r.Submission) {
+			r.awaitsWakeUp = false
+		}
+	}
+}
+
+// mayBeTurnedAway reports whether a request may have met a leader that has no room,
+// hands over, or has yet to hear of a change to the catalog.
+func (m *Monitor) mayBeTurnedAway(r openRequest) bool {
+	dropsProposals := m.cluster.Plan.Limits.UncommittedBytes < 1<<20
+	return dropsProposals || m.LeadersSince() > r.At-longestRetry || m.revision.at > r.At-longestRetry
 }
 
 // timerAllowance returns how long a request may rightly wait for a timer.
 func (m *Monitor) timerAllowance(r openRequest) time.Duration {
-	limits := &m.cluster.Plan.Limits
-	dropsProposals := limits.UncommittedBytes < 1<<20
 	switch {
-	case dropsProposals, m.LeadersSince() > r.At-longestRetry, m.revision.at > r.At-longestRetry:
-		// A call may have been turned away by a leader that has no room, hands over, or has yet to hear of a change to the catalog.
+	case m.mayBeTurnedAway(r):
 		return longestRetry
 	case r.ticked:
 		return 3 * machine.TickInterval

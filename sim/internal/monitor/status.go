@@ -11,9 +11,13 @@ import (
 )
 
 // checkStatus holds what a member reports for its health checks and metrics against all that is known of it.
-func (m *Monitor) checkStatus(p *cluster.Process) {
+func (m *Monitor) checkStatus(p *cluster.Process, recount bool) {
 	s := p.Node.Status()
 	m.checkCounters(p, &s)
+	m.checkLoggedCounters(p, &s)
+	if recount {
+		m.checkMarkedCounters(p, &s.Counters)
+	}
 	m.checkLog(p, &s)
 	m.checkOwnFigures(p, &s)
 	c := m.cluster
