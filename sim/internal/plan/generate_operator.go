@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// addOperatorWork plays operators who look at the cluster, manage a topic, hold a drill, and found other clusters.
+// addOperatorWork plays operators who look at the cluster, manage a topic, hold a drill, and found and rehearse on other clusters.
 func (g *generator) addOperatorWork() {
 	rng := g.Seed.RNG("operator")
 	if rng.OneIn(3) {
@@ -23,9 +23,21 @@ func (g *generator) addOperatorWork() {
 	if g.gets(withDrill, rng.OneIn(6)) {
 		g.add(0, "drill", g.chooseDrill(rng)).by("driller")
 	}
-	if g.gets(withFounding, rng.OneIn(20)) {
-		g.add(0, "found", Pick(rng, "late-names", "no-manager", "lone-nodes", "stranger")).by("founder")
+	story, due := g.inTurn(20, 11, "late-names", "no-manager", "lone-nodes", "stranger")
+	if g.gets(withFounding, due) {
+		g.add(0, "found", story).by("founder")
 	}
+	procedure, due := g.inTurn(15, 7,
+		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions")
+	if g.gets(withFounding, due) {
+		g.add(0, "rehearse", procedure).by("rehearser")
+	}
+}
+
+// inTurn returns one of some choices, and reports whether the seed is the one of each period whose turn it is.
+// Rare stories that were drawn at random could be missing from hundreds of seeds. This way, any range of seeds has its share of each.
+func (g *generator) inTurn(period, place Seed, choices ...string) (choice string, due bool) {
+	return choices[g.Seed/period%Seed(len(choices))], g.Seed%period == place
 }
 
 // chooseDrill returns a drill that injects no kind of fault which the seed has left out.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/check"
 	"github.com/detq/detq/sim/internal/cluster"
@@ -153,7 +154,11 @@ func (s *story) lackManager() {
 	first := s.Hosts[0]
 	s.requireRefusal(first, api.ClusterInit, api.InitRefused, "manager")
 	first.Roles |= wire.ManagerRole
-	start := first.Crash()
+	stopping := first.Process
+	start := first.ShutDown()
+	if !s.Within(time.Second, 50*time.Millisecond, func() bool { return !stopping.Running() }) {
+		s.Abort(Checker, "%s is in no cluster, and does not stop when it is asked to", first.Name)
+	}
 	start()
 	s.Sleep(300 * time.Millisecond)
 	s.requireCluster(first, false)
@@ -200,12 +205,26 @@ func (s *story) meetStranger() {
 			s.Abort(Checker, "with a stranger in sight, %s has %d members; %s", h.Name, status.Members, status.NotReady)
 		}
 	}
+	s.sendStrayFrames(members[0])
 	start := stranger.PowerCut()
 	stranger.ReplaceDisk()
 	start()
 	s.awaitBoot()
 	s.requireCluster(stranger, true)
 	s.requireLoggedOnce(stranger, "joining")
+}
+
+// sendStrayFrames requires that a member counts the frames that are cut short or of another cluster, and logs only the first.
+func (s *story) sendStrayFrames(h *cluster.Host) {
+	foreign := peer.StartFrame(nil, wire.LatestVersion, s.Catalog.Cluster+2, h.Member+1, h.Member)
+	foreign = peer.AppendPacket(foreign, &peer.CatalogPull{})
+	h.Process.Frame(foreign)
+	h.Process.Frame(foreign[:2])
+	s.Sleep(time.Millisecond)
+	s.requireLoggedOnce(h, "frame_rejected")
+	if rejected := h.Process.Node.Status().Counters.FramesRejected; rejected != 2 {
+		s.Abort(Checker, "%s has been sent 2 stray frames, and counts %d", h.Name, rejected)
+	}
 }
 
 func (s *story) requireLoggedOnce(h *cluster.Host, event string) {
