@@ -2,7 +2,8 @@
 //
 // The step "inspect" asks what the cluster says of itself, at any moment of a run. The step "drill" waits until the
 // cluster has recovered and is calm, and then makes one thing happen. Both hold every answer against what the simulator
-// knows, as far as package monitor says that the nodes must know it too. Start at [Inspections.Perform] and [Drills.Finish].
+// knows, as far as package monitor says that the nodes must know it too. The step "rehearse" follows a longer procedure,
+// on a small cluster of its own. Start at [Inspections.Perform], [Drills.Finish] and [Rehearsals.Perform].
 package oversight
 
 import (

@@ -42,7 +42,8 @@ func (r *rehearsal) deleteStoppedTopic() {
 		&api.Fetch{Topic: r.topic, Group: idleGroup, Wait: api.Duration(10 * time.Second)},
 	})
 	r.expect("the closing topics", r.status().Closing, []string{r.topic})
-	r.expectOutcome("the abandonment of a topic that lives", r.ask(frontend, &api.Admin{Action: api.TopicAbandon, Topic: "wide"}), api.TopicNotFound)
+	abandon := &api.Admin{Action: api.TopicAbandon, Topic: "wide"}
+	r.expectOutcome("the abandonment of a topic that lives", r.ask(frontend, abandon), api.TopicNotFound)
 
 	r.Faults.HealAll()
 	r.require(2*time.Second, "the deletion is over, now that "+victim.Name+" is back",

@@ -11,6 +11,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/monitor"
+	"github.com/detq/detq/sim/internal/plan"
 )
 
 // A loss is that of three nodes of five. Of the two survivors, one has missed the last messages.
@@ -25,9 +26,7 @@ type loss struct {
 const earlyMessages, lateMessages = 2, 3
 
 func (r *rehearsal) newLoss() *loss {
-	hosts := slices.Clone(r.Hosts)
-	r.client.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
-	return &loss{rehearsal: r, behind: hosts[0], ahead: hosts[1], lost: hosts[2:]}
+	return &loss{rehearsal: r, behind: plan.Pick(r.client.RNG, r.Hosts...)}
 }
 
 // recoverCluster rehearses an unclean recovery in which the node manager has lost its majority too. It must go on from the newest catalog.
@@ -71,7 +70,10 @@ func (l *loss) leaveOneBehind() {
 	l.publish(l.topic, 0, lateMessages)
 }
 
+// loseNodes spares only one of the nodes that run. That is no leader, which would bring the other survivor up to date.
 func (l *loss) loseNodes() {
+	l.ahead = plan.Pick(l.client.RNG, l.Except(l.behind, l.Leaders[l.firstShard()], l.Leaders[wire.ManagerShard])...)
+	l.lost = l.Except(l.behind, l.ahead)
 	l.Sleep(atOnce) // By then every replica that runs has all entries.
 	l.crash(l.lost...)
 }

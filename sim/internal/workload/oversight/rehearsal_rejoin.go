@@ -10,7 +10,7 @@ import (
 	"github.com/detq/detq/sim/internal/plan"
 )
 
-// rejoinEmpty rehearses a node that comes back without its disk. Half the time, the old disk is then found again.
+// rejoinEmpty rehearses a node that twice comes back without its disk. The first time, the old disk is found again.
 func (r *rehearsal) rejoinEmpty() {
 	const messages = 50
 	r.found()
@@ -18,25 +18,20 @@ func (r *rehearsal) rejoinEmpty() {
 	r.publish(r.topic, 0, messages)
 	h := r.Hosts[0]
 	oldDisk, oldMember := h.Disk, h.Member
-	r.crash(h)
-	r.Faults.Wipe(h)
-	r.Faults.HealAll()
-	r.require(2*time.Second, h.Name+" has been admitted again", func() bool { return monitor.Up(h) && h.Process.Self != 0 })
-	r.expect("whether a node without its disk is the member that it was", h.Member == oldMember, false)
-	r.Sleep(soon)
-	r.expectRebuilding(h)
+	hasOneDisk := func() bool { return len(r.Catalog.Members) == len(r.Hosts) && len(r.moves()) == 0 }
 
-	if r.client.OneIn(2) {
-		r.crash(h)
-		h.Disk = oldDisk
-		r.Faults.HealAll()
-		r.require(5*time.Second, "the old disk has taken its name back",
-			func() bool { return r.Catalog.MemberByName(h.Name).ID == oldMember && monitor.Up(h) && r.allReady() })
-	} else {
-		r.require(2*time.Second, h.Name+" is ready", r.allReady)
-		r.expect("the replicas that a ready node has yet to rebuild", r.Catalog.HasReplicaOn(oldMember), false)
-	}
-	r.require(4*time.Second, "only one disk of "+h.Name+" is a member", func() bool { return len(r.Catalog.Members) == len(r.Hosts) })
+	r.restartEmpty(h)
+	r.crash(h)
+	h.Disk = oldDisk
+	r.Faults.HealAll()
+	r.require(5*time.Second, "the old disk has taken its name back",
+		func() bool { return r.Catalog.MemberByName(h.Name).ID == oldMember && monitor.Up(h) && r.allReady() })
+	r.require(4*time.Second, "only the old disk of "+h.Name+" is a member", hasOneDisk)
+
+	r.restartEmpty(h)
+	r.require(2*time.Second, h.Name+" is ready", r.allReady)
+	r.expect("whether a ready node has replicas left to rebuild", r.Catalog.HasReplicaOn(oldMember), false)
+	r.require(4*time.Second, "only the new disk of "+h.Name+" is a member", hasOneDisk)
 	r.expectStored(r.topic, messages)
 
 	// The members are no longer in the order of their names, and lists must still be.
@@ -47,8 +42,15 @@ func (r *rehearsal) rejoinEmpty() {
 	r.expect("the silent nodes", view.Silent, []string{h.Name, other.Name})
 }
 
-// expectRebuilding requires that a node which still copies its partition is not ready, and that the status says why.
-func (r *rehearsal) expectRebuilding(h *cluster.Host) {
+// restartEmpty starts a host on an empty disk. It requires that the node is not ready while it copies, and that the status says why.
+func (r *rehearsal) restartEmpty(h *cluster.Host) {
+	oldMember := h.Member
+	r.crash(h)
+	r.Faults.Wipe(h)
+	r.Faults.HealAll()
+	r.require(2*time.Second, h.Name+" has been admitted again", func() bool { return monitor.Up(h) && h.Process.Self != 0 })
+	r.expect("whether a node without its disk is the member that it was", h.Member == oldMember, false)
+	r.Sleep(soon)
 	r.expect("whether "+h.Name+" is ready while it copies", h.Process.Node.Status().NotReady == "", false)
 	r.expect("whether "+h.Name+" has replicas to rebuild", r.statusOf(h).Rebuilding > 0, true)
 	fromOldDisk := func(move api.MoveInfo) bool {

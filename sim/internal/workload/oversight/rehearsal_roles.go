@@ -29,13 +29,15 @@ func (r *rehearsal) changeRoles() {
 	r.restartAs(frontend, wire.FrontendRole|wire.BrokerRole, "east")
 	r.restartAs(broker, wire.MetaRole, "")
 	r.require(2*time.Second, broker.Name+" has handed its replica back", func() bool {
-		return len(r.moves()) == 0 && slices.Equal(r.Replicas(r.firstShard()), []*cluster.Host{frontend}) && r.statusOf(broker).Replicas == 0
+		moved := len(r.moves()) == 0 && slices.Equal(r.Replicas(r.firstShard()), []*cluster.Host{frontend})
+		return moved && r.statusOf(broker).Replicas == 0
 	})
 	r.expectStored(r.topic, 2)
 
 	const address = "elsewhere:6222" // The simulated network goes by names, so the node can still be reached.
 	broker.Process.Give(machine.ResolvedJoin{Self: address})
-	r.require(2*time.Second, "the status shows the new address of "+broker.Name, func() bool { return r.statusOf(broker).Address == address })
+	r.require(2*time.Second, "the status shows the new address of "+broker.Name,
+		func() bool { return r.statusOf(broker).Address == address })
 }
 
 // timeSpread changes the catalog. It requires that the node manager's own node and those with the

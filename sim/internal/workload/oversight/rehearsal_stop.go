@@ -47,7 +47,22 @@ func (r *rehearsal) failOver() {
 	r.Plan.Limits.SteadyAfter = time.Second
 	r.found()
 	r.create(r.topic, 2, 3)
+	r.wakeFetches()
 	r.takeOut(plan.Pick(r.client.RNG, "crash", "power-cut", "pause"))
+}
+
+// wakeFetches publishes to fetches that wait in a calm cluster. The monitor requires that none of them waits for a timer.
+func (r *rehearsal) wakeFetches() {
+	r.mustSend(&api.Admin{Action: api.GroupCreate, Topic: r.topic, Group: busyGroup, Settings: api.Settings{"lease": "10m"}})
+	r.awaitCalm()
+	for i := range 6 {
+		var response api.Response
+		fetch := &api.Fetch{Topic: r.topic, Group: busyGroup, Wait: api.Duration(5 * time.Second)}
+		r.Connect(r.client.Name, r.anyHost(wire.FrontendRole)).Post(fetch, func(got api.Response) { response = got })
+		r.Sleep(10 * time.Millisecond)
+		r.publish(r.topic, i%2, 1)
+		r.require(atOnce+machine.TickInterval, "a waiting fetch has got a message", func() bool { return response != nil })
+	}
 }
 
 // stopBesideLaggard requires that a node hands a partition to the follower that has all its entries, and not to one that lags.
@@ -70,7 +85,8 @@ func (r *rehearsal) stopBesideLaggard(h *cluster.Host, place int) {
 	what := fmt.Sprintf("%s, which stops, has handed %s to %s, while %s lags", h.Name, r.ShardName(shard), successor.Name, laggard.Name)
 	r.require(atOnce, what, func() bool { return r.Leaders[shard] == successor })
 	r.Faults.HealAll()
-	r.require(10*time.Second, h.Name+" has stopped and is back", func() bool { return h.Process != stopping && monitor.Up(h) && r.allReady() })
+	r.require(10*time.Second, h.Name+" has stopped and is back",
+		func() bool { return h.Process != stopping && monitor.Up(h) && r.allReady() })
 	r.Sleep(soon)
 }
 
