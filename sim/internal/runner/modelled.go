@@ -32,6 +32,7 @@ func (r *Run) newModelledWorkloads() map[string]modelledWorkload {
 	return map[string]modelledWorkload{
 		"inspect":      oversight.Inspections{Monitor: r.Checkers.Monitor},
 		"drill":        &oversight.Drills{Monitor: r.Checkers.Monitor, Faults: r.Faults, AwaitTopology: r.Checkers.AwaitTopology},
+		"rehearse":     oversight.Rehearsals{NewStage: newStage},
 		"manage":       &catalogmodel.Workload{},
 		"found":        founding.Workload{NewRun: newFoundingRun},
 		"sqs":          sqsmodel.New(),

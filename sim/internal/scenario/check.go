@@ -184,7 +184,7 @@ func (l *Line) checkOptions(u usage) error {
 // withoutAnswer has the operations and controls that give no answer.
 var withoutAnswer = []string{
 	"forget", "stall", "recycle", "forward-and-delete", "admin-task", "sqs-workload", "sqs", "rotate-key", "jobs", "call",
-	"inspect", "manage", "drill", "found", "sdk", "keys", "users", "by-hand", "shipping", "examine-disk",
+	"inspect", "manage", "drill", "rehearse", "found", "sdk", "keys", "users", "by-hand", "shipping", "examine-disk",
 	"sleep", "skip", "wait", "heal", "cast", "elect", "worker",
 }
 

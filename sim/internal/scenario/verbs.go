@@ -101,6 +101,7 @@ var usages = map[Class][]string{
 		"inspect",
 		"manage COUNT",
 		"drill figures|crash|restart|power-cut|pause|disk-stall|drain",
+		"rehearse stop|failover|roles|move|grow|disk|delete|rejoin|recover|recover-partitions",
 		"found late-names|no-manager|lone-nodes|stranger",
 		"admin-task publish|drain|ack-half|seek|pause|purge|expire|replace count=COUNT",
 		"forward-and-delete COUNT full-for=DURATION",
