@@ -68,6 +68,9 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 		}
 		return
 	}
+	if got.Passed > 0 {
+		g.PassedOverAt = p.model.moment
+	}
 	g.moveCursor(max(g.cursor, p.first))
 	mostPassed := max(g.passed(), p.limits.Unsettled) // A redrive may have gone past the limit.
 	a := &assignment{Group: g, cmd: cmd, cursorBefore: g.cursor}
@@ -220,6 +223,9 @@ func (a *assignment) lease(s *slot, got *wire.Leased) {
 	byOffset := func(x, y Delivery) int { return cmp.Compare(x.Offset, y.Offset) }
 	if !s.Visibility && !slices.IsSortedFunc(lease.Deliveries, byOffset) {
 		p.failf("a fetch of group %s gets its messages out of the order of their offsets: %+v", a.Config.Name, got.Runs)
+	}
+	if p.model.cfg.Leased != nil && !p.model.failed {
+		p.model.cfg.Leased(p, lease)
 	}
 }
 

@@ -117,9 +117,6 @@ func (g *Group) compareFigures(q *queue.Queue) {
 		got.Blocked = nil
 		p.failf("group %s is described as %+v with the oldest age %s, and should be within %+v", g.Config.Name, got, age, want)
 	}
-	if available, limit := q.Available(g.Config.ID); !available && g.AvailableSince != 0 {
-		p.failf("group %s has a message for a fetch, and the queue says that it has none (limit %d)", g.Config.Name, limit)
-	}
 	g.compareHolders(got.Holders)
 	g.compareBlocked(got.Blocked)
 }

@@ -3,7 +3,6 @@ package queuetest
 import (
 	"iter"
 	"slices"
-	"time"
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/wire"
@@ -215,58 +214,3 @@ func (g *Group) passed() int { return g.unsettled - int(g.p.Next()-g.cursor) }
 
 // isForeign reports whether a redrive has addressed a message to another group.
 func (g *Group) isForeign(m *Message) bool { return m.head.Only != 0 && m.head.Only != g.Config.ID }
-
-// Availability says since when a fetch could have got a message without a break.
-type Availability struct {
-	AvailableSince Moment // Zero while there is none.
-	// LastIdle is the latest time for which messages were available and no lease assignment came. It may not have ended.
-	LastIdle Stretch
-	// LongIdles has the earlier ones of those that took longer than longIdle.
-	LongIdles []Stretch
-}
-
-// A Stretch is a part of the run. Until is zero if it has not ended.
-type Stretch struct{ From, Until time.Duration }
-
-const longIdle = 100 * time.Millisecond
-
-func (g *Group) noteAvailability() {
-	now := g.p.AppliedAt
-	if !g.anyAvailable() {
-		g.AvailableSince = 0
-		g.endIdle()
-		return
-	}
-	if g.AvailableSince == 0 {
-		g.AvailableSince = g.p.model.moment
-	}
-	if g.LastIdle == (Stretch{}) {
-		g.LastIdle.From = now
-	}
-}
-
-func (g *Group) endIdle() {
-	if idle := g.LastIdle; idle != (Stretch{}) && g.p.AppliedAt-idle.From > longIdle {
-		g.LongIdles = append(g.LongIdles, Stretch{idle.From, g.p.AppliedAt})
-	}
-	g.LastIdle = Stretch{}
-}
-
-// anyAvailable reports whether a fetch is sure to find a message. It looks only at the oldest ones, so that its time is bounded.
-func (g *Group) anyAvailable() bool {
-	const mostLookedAt = 2000
-	p := g.p
-	if g.Config.Paused || g.leased >= p.limits.Leased || p.deadLettersOf(g) >= p.limits.Leased {
-		return false
-	}
-	for m := range g.all() {
-		if m.Offset >= g.cursor && !g.mayPassMore() || m.Offset > g.floor+mostLookedAt {
-			return false
-		}
-		free := m.isHead() && !m.hasTimer() && m.state != exhausted && m.due() <= p.Now
-		if free && !g.isForeign(m.Message) && p.expiry(m.Message, p.Settings.TTL) > p.Now {
-			return true
-		}
-	}
-	return false
-}

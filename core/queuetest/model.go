@@ -11,6 +11,7 @@
 //	publish.go                  batches, duplicates and refusals
 //	group.go, settle.go         a group's messages, and the verbs that consumers send
 //	assign.go, assign_order.go  what a fetch may get, and what it must
+//	availability.go             when a fetch must find a message, and when a limit refuses it
 //	retention.go                when messages are dropped
 //	outbox.go, backup.go        forwards and dead letters on their way, and backups' pins
 //	figures.go                  what operators are shown
@@ -40,6 +41,8 @@ type Config struct {
 	Fail func(shard wire.Shard, index wire.Index, problem string)
 	// Decided, if it is set, is told what has become of each record of a producer's batch.
 	Decided func(*Partition, Publication)
+	// Leased, if it is set, is told of each new lease.
+	Leased func(*Partition, *Lease)
 	// Configured, if it is set, is told when a partition has taken over new settings and groups.
 	Configured func(*Partition)
 }

@@ -14,6 +14,7 @@ import (
 // A Partition is the reference of one partition. It implements [queue.Watcher]. Its users must not change its fields.
 type Partition struct {
 	Shard     wire.Shard
+	Began     wire.Stamp    // The stamp of its first entry.
 	Now       wire.Stamp    // The latest stamp of any entry.
 	AppliedAt time.Duration // When the last entry was applied.
 	Changed   Moment        // The moment of that entry.
@@ -22,6 +23,8 @@ type Partition struct {
 	Groups    []*Group // Sorted by id.
 	ClosedAt  Moment   // Zero until the topic has been deleted.
 
+	// HasLostGroup says that some group has been deleted.
+	HasLostGroup bool
 	// DiskWasFull says that a leader has refused or evicted messages for lack of space.
 	DiskWasFull bool
 	// Resets has every seek and purge, oldest first.
@@ -102,6 +105,9 @@ func (p *Partition) failf(format string, args ...any) {
 	}
 }
 
+// First returns the first offset that clients may read.
+func (p *Partition) First() wire.Offset { return p.first }
+
 // Next returns the offset that the next message gets.
 func (p *Partition) Next() wire.Offset { return wire.Offset(len(p.messages) + 1) }
 
@@ -135,6 +141,7 @@ func (p *Partition) Group(id wire.GroupID) *Group {
 // Advanced implements [queue.Watcher].
 func (p *Partition) Advanced(q *queue.Queue, stamp wire.Stamp) {
 	p.entries++
+	p.Began = cmp.Or(p.Began, stamp)
 	p.Now = max(p.Now, stamp)
 	p.AppliedAt = p.model.cfg.Now()
 	p.Changed = p.model.moment
@@ -222,6 +229,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 	for _, g := range p.Groups {
 		g.followCursor(q)
 		g.noteAvailability()
+		g.compareAvailability(q)
 	}
 	p.compareFigures(q)
 }
@@ -250,10 +258,13 @@ func (p *Partition) configure(cmd *queue.Configure) {
 		return
 	}
 	var groups []*Group
+	left := len(p.Groups)
 	for _, config := range cmd.Groups {
 		g := p.Group(config.ID)
 		if g == nil {
 			g = newGroup(p, config)
+		} else {
+			left--
 		}
 		config.Order = g.Config.Order
 		config.Start = g.Config.Start
@@ -264,6 +275,7 @@ func (p *Partition) configure(cmd *queue.Configure) {
 	if p.Revision != 0 && p.Settings.TTL != cmd.TTL {
 		p.formerTTLs = append(p.formerTTLs, p.Settings.TTL)
 	}
+	p.HasLostGroup = p.HasLostGroup || left > 0
 	p.Groups = groups
 	p.Revision = cmd.TopicRevision
 	p.Settings = cmd.Settings

@@ -23,6 +23,7 @@ type request struct {
 	trueTime  wire.Stamp
 	nodeTime  monotonic.Instant
 	diskTime  time.Duration // The cluster's total when the request came.
+	fetches   *fetches      // For a fetch, all of its kind.
 	cancelled bool          // It is a fetch, and a cancel with its id has come to its node.
 	confirmed []wire.Offset // For a seek to a time: by partition, the highest offset that had been confirmed.
 }
@@ -48,6 +49,9 @@ func (k *Checker) Submitted(s *cluster.Submission) {
 		}
 	case *api.Fetch:
 		k.noteCancel(r, req)
+		if !req.Cancel {
+			r.fetches = k.allowLease(req)
+		}
 	case *api.Forward:
 		k.forwards[req.Receipt]++
 	case *api.Admin:
@@ -79,6 +83,9 @@ func (k *Checker) problemWith(r *request, response api.Response) string {
 	case *api.Batch:
 		return ifDone(response, func(got *api.Batched) string { return k.checkBatch(req, got) })
 	case *api.Fetch:
+		if err, failed := response.(*api.Error); failed {
+			return k.checkRefusedFetch(r, req, err)
+		}
 		return ifDone(response, func(got *api.Messages) string { return k.checkFetch(r, req, got) })
 	case *api.Settle:
 		return ifDone(response, func(got *api.Settled) string { return k.checkSettle(r, req, got) })

@@ -106,7 +106,7 @@ func isUnchanged(r *request, p *queuetest.Partition) bool { return p != nil && p
 func (k *Checker) leaderTimes(r *request, p *queuetest.Partition) (earliest, latest wire.Stamp) {
 	c := k.cluster
 	earliest = p.Now
-	if k.calmFor() > c.Now()-r.At {
+	if k.calmThroughout(r) {
 		earliest = max(earliest, r.trueTime.Add(-k.grace()))
 	}
 	latest = max(p.Now, c.TrueTime()).Add(time.Millisecond)

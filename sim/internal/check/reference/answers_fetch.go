@@ -32,8 +32,8 @@ func (k *Checker) checkFetch(r *request, req *api.Fetch, got *api.Messages) stri
 	if len(got.Messages) > 0 {
 		return k.checkLease(r, req, got)
 	}
-	if r.cancelled || !r.ClientWaits() {
-		return ""
+	if problem := k.checkLeasedNothing(r); problem != "" || r.cancelled || !r.ClientWaits() {
+		return problem
 	}
 	if waited := r.Process.Time().Now.Sub(r.nodeTime); waited < time.Duration(req.Wait) && !r.Process.Stopping() {
 		return fmt.Sprintf("it has waited for only %s of %s", waited, req.Wait)
@@ -45,7 +45,7 @@ func (k *Checker) checkFetch(r *request, req *api.Fetch, got *api.Messages) stri
 			}
 		}
 		k.checkWokenUp(r, req, t)
-		return ""
+		return k.checkNotHeldBack(r, req, t)
 	})
 }
 

@@ -37,6 +37,7 @@ type Checker struct {
 	open      map[*cluster.Submission]*request
 	decrypter decrypter
 	publishes map[content]*publishes
+	fetches   map[fetchKind]*fetches
 	confirmed map[wire.Shard]wire.Offset  // The highest offset that a publisher has been told of.
 	claims    map[*queuetest.Lease]string // The request id of the fetch that was answered with each lease.
 	forwards  map[api.Receipt]int         // How often a forward of each receipt has been asked for.
@@ -52,6 +53,7 @@ func New(c *cluster.Cluster, undisturbedFor func() time.Duration) *Checker {
 		open:           map[*cluster.Submission]*request{},
 		decrypter:      decrypter{cluster: c},
 		publishes:      map[content]*publishes{},
+		fetches:        map[fetchKind]*fetches{},
 		confirmed:      map[wire.Shard]wire.Offset{},
 		claims:         map[*queuetest.Lease]string{},
 		forwards:       map[api.Receipt]int{},
@@ -64,6 +66,7 @@ func New(c *cluster.Cluster, undisturbedFor func() time.Duration) *Checker {
 			c.Fail(cluster.Modelled, "%s, at index %d: %s", c.ShardName(shard), index, problem)
 		},
 		Decided:    k.decided,
+		Leased:     k.leased,
 		Configured: k.configured,
 	})
 	k.watchDroppedProposals()
