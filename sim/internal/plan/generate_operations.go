@@ -56,7 +56,10 @@ func (g *generator) addOperations() {
 func (g *generator) addBackupAndKeyRotation() {
 	rng := g.Seed.RNG("upkeep")
 	if g.gets(withBackup, rng.OneIn(6) || g.Pipeline != nil && rng.OneIn(2)) {
-		g.add(g.duringWave(rng), "backup").by("archivist")
+		l := g.add(g.duringWave(rng), "backup").by("archivist")
+		if g.Seed.RNG("leaps").OneIn(2) {
+			l.number("leaps", 3)
+		}
 	}
 	for n := rng.IntN(4); g.Encrypted && n > 0; n-- {
 		g.add(g.duringWave(rng), "rotate-key").by("locksmith")

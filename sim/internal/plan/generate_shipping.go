@@ -32,6 +32,8 @@ func (g *generator) addShipping() {
 		l.duration("pause", 3*time.Second).number("pauses", Pick(rng, 3, 10))
 	case 2: // The pins expire.
 		l.duration("pause", 32*time.Second)
+	default:
+		l.number("leaps", 5)
 	}
 }
 

@@ -45,6 +45,7 @@ func (c *Client) TakeBackup(p *cluster.Proc) (Backup, error) {
 func (w *Workloads) takeBackup(p *cluster.Proc, c *Client) scenario.Answer {
 	s := p.Step
 	d := &backupDriver{proc: p, client: c, slow: s.Duration("slow", 0), pause: s.Duration("pause", 0), pauses: s.Int("pauses", 1)}
+	d.leaps = s.Int("leaps", 0)
 	b, err := d.take()
 	if err != nil {
 		w.backupFailed = true
@@ -80,6 +81,11 @@ type backupDriver struct {
 	pause  time.Duration // How long the file blocks a write.
 	pauses int           // How many more writes it blocks.
 
+	// The backup's own clock leaps ahead a few times, so that it renews its pins as a long one does, in far less of the run's time.
+	leaps  int
+	ahead  time.Duration
+	ledger pinLedger
+
 	// A round lasts from one batch of requests to the partitions until the next.
 	roundBegan, longestRound time.Duration
 	pausedInRound            bool
@@ -103,7 +109,9 @@ func (d *backupDriver) take() (Backup, error) {
 	b.File = d.file.Bytes()
 	b.Ended = lastEvent(p.Cluster)
 
-	switch {
+	switch problem := d.ledger.checkEnd(d.Now()); {
+	case err == nil && problem != "":
+		p.Fail(cluster.Restored, "a backup %s", problem)
 	case err == nil && (done < b.Summary.Messages || total > b.Summary.Messages && !anyDeleted(p.Catalog)):
 		p.Fail(cluster.Restored, "a backup of %d messages ends with a progress of %d of %d", b.Summary.Messages, done, total)
 	case errors.Is(err, backup.ErrVersionRose) && !couldRise, errors.Is(err, backup.ErrPinExpired) && !d.pinsCouldExpire():
@@ -134,11 +142,18 @@ func (d *backupDriver) Write(data []byte) (int, error) {
 	return d.file.Write(data)
 }
 
-func (d *backupDriver) Now() monotonic.Instant { return instantOf(d.proc.Cluster) }
+func (d *backupDriver) Now() monotonic.Instant { return instantOf(d.proc.Cluster).Add(d.ahead) }
 
 // Do sends all requests at once, and waits for their responses.
 func (d *backupDriver) Do(requests []*api.BackupRequest) []api.Response {
-	if len(requests) > 0 && requests[0].Step != wire.CopyCatalog {
+	if len(requests) == 0 {
+		return nil
+	}
+	if problem := d.ledger.asks(requests, d.Now()); problem != "" {
+		d.proc.Fail(cluster.Restored, "a backup %s", problem)
+	}
+	step := requests[0].Step
+	if step != wire.CopyCatalog {
 		d.longestRound = max(d.longestRound, d.proc.Now()-d.roundBegan)
 		d.roundBegan = d.proc.Now()
 		d.pausedInRound = false
@@ -148,6 +163,7 @@ func (d *backupDriver) Do(requests []*api.BackupRequest) []api.Response {
 	for i, request := range requests {
 		d.proc.Spawn(func(p *cluster.Proc) {
 			responses[i] = d.send(p, request)
+			d.ledger.answered(request, responses[i])
 			d.client.clients.Progress.Finished++ // A long backup is not a stalled one.
 			open--
 			if open == 0 {
@@ -155,8 +171,10 @@ func (d *backupDriver) Do(requests []*api.BackupRequest) []api.Response {
 			}
 		})
 	}
-	if len(requests) > 0 {
-		d.proc.Suspend()
+	d.proc.Suspend()
+	if d.leaps > 0 && (step == wire.CopyMessages || step == wire.CopyState && d.client.OneIn(2)) {
+		d.leaps--
+		d.ahead += d.client.Between(wire.BackupLease/6, wire.BackupLease/2)
 	}
 	return responses
 }
