@@ -161,8 +161,14 @@ func (j *readJob) index(disk machine.Disk, name string) (segmentIndex, error) {
 		return nil, readError(name, err)
 	}
 	var index segmentIndex
-	_, err = decodeBlock(&j.codec, footer, &index, name, j.segment.Size)
-	return index, err
+	if _, err := decodeBlock(&j.codec, footer, &index, name, j.segment.Size); err != nil {
+		return nil, err
+	}
+	// Another segment of the shard, with the same size, passes every checksum and fits its own index.
+	if len(index) > 0 && index[0].First != j.segment.First {
+		return nil, damaged(name, j.segment.Size, fmt.Sprintf("its index begins at offset %d, not %d", index[0].First, j.segment.First))
+	}
+	return index, nil
 }
 
 // readSpan collects the wanted batches from an index entry up to a position in the file.

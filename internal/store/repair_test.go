@@ -68,6 +68,23 @@ func TestAWholeBlockFromAnotherShardIsDamage(t *testing.T) {
 	}
 }
 
+func TestAnotherSegmentOfTheSameShardAndSizeIsDamage(t *testing.T) {
+	h := openEmpty(t)
+	h.rebase(1, "state")
+	for offset := wire.Offset(1); offset <= 4; offset++ { // Each batch fills a segment.
+		h.Append(1, wire.Batch{First: offset, Stamp: 10, Count: 1, Records: wire.Records(nil).Append(make([]byte, tiny.SegmentBytes))})
+	}
+	h.checkpoint(1)
+	f := contentOf(t, h.disk)
+	names := f.named(t, ".seg")
+	if len(names) != 4 || len(f[names[1]]) != len(f[names[2]]) {
+		t.Fatalf("the segments are %q, and should be four of one size", names)
+	}
+	if report := verify(t, f.with(names[1], f[names[2]]).disk(t)); len(report.Damaged) != 1 {
+		t.Fatalf("got %+v", report)
+	}
+}
+
 func TestADamagedStateFileIsWrittenAgainWhenAMergeMeetsIt(t *testing.T) {
 	h, _ := populated(t)
 	h.rebase(2, "untouched from here on")
