@@ -43,6 +43,7 @@ type assignment struct {
 	taken   []taken
 
 	cursorBefore wire.Offset
+	anyWasBack   bool
 }
 
 // An offer is a message with what the leader has read of it.
@@ -58,6 +59,8 @@ type taken struct {
 	wasHead  bool
 	returned bool
 	backAt   wire.Stamp
+
+	byFIFOReceive bool
 }
 
 func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue.Assigned) {
@@ -73,7 +76,7 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 	}
 	g.moveCursor(max(g.cursor, p.first))
 	mostPassed := max(g.passed(), p.limits.Unsettled) // A redrive may have gone past the limit.
-	a := &assignment{Group: g, cmd: cmd, cursorBefore: g.cursor}
+	a := &assignment{Group: g, cmd: cmd, cursorBefore: g.cursor, anyWasBack: g.Config.Order == queue.ByKey && g.anyIsBack()}
 	a.gatherOffers()
 	if p.model.fullReads {
 		a.offerUnread()
@@ -244,7 +247,10 @@ func (a *assignment) deliver(s *slot, lease *Lease, d wire.Delivery) {
 		return
 	}
 	m := a.offered[i]
-	a.taken = append(a.taken, taken{offset: m.Offset, key: m.key, wasHead: m.isHead(), returned: a.hasReturned(m.pending), backAt: m.until})
+	a.taken = append(a.taken, taken{
+		offset: m.Offset, key: m.key, wasHead: m.isHead(), returned: a.hasReturned(m.pending), backAt: m.until,
+		byFIFOReceive: a.isFIFOReceive(*s.FetchSlot),
+	})
 	lease.Deliveries = append(lease.Deliveries, Delivery{d, m.firstDelivered})
 	s.count++
 	s.cost += m.meta.Cost

@@ -67,6 +67,7 @@ func (a *assignment) wasUncovered(o offer) bool {
 type turns struct {
 	anyReturnedLast bool // The last assignment that delivered anything had a returned message.
 	newPassedOver   bool // It had only returned ones, though a new one was ready.
+	returnedWaited  bool // It may have met a returned message, which may therefore be owed the next turn.
 }
 
 // A contest says which kinds of message were ready when an assignment began.
@@ -83,6 +84,19 @@ func (a *assignment) beginContest() (c contest) {
 	return c
 }
 
+// anyIsBack reports whether some message is back from an attempt, even if it is behind another of its key.
+func (g *Group) anyIsBack() bool {
+	for m := range g.all() {
+		if m.Offset >= g.cursor {
+			break
+		}
+		if m.attempt > 0 && !m.hasTimer() {
+			return true
+		}
+	}
+	return false
+}
+
 // checkOrder requires that new messages go out by offset, returned ones in the order in which they came back, and the two kinds in turns.
 func (a *assignment) checkOrder(c contest) {
 	if len(a.taken) == 0 || a.p.model.failed {
@@ -95,14 +109,20 @@ func (a *assignment) checkOrder(c contest) {
 	}
 	gotNew := slices.ContainsFunc(a.taken, func(t taken) bool { return t.wasHead && !t.returned })
 	gotReturned := slices.ContainsFunc(a.taken, func(t taken) bool { return t.wasHead && t.returned })
-	isFIFOReceive := a.Config.Order == queue.ByKey && slices.ContainsFunc(a.cmd.Slots, func(s queue.FetchSlot) bool { return s.Visibility })
+	anyFIFOReceive := slices.ContainsFunc(a.cmd.Slots, a.isFIFOReceive)
 	switch {
-	case c.anyReturned && !gotReturned && !a.turns.anyReturnedLast && !isFIFOReceive:
+	case c.anyReturned && !gotReturned && !a.turns.anyReturnedLast && !anyFIFOReceive:
 		a.p.failf("group %s delivers only new messages, though it is a returned one's turn", a.Config.Name)
+	case c.anyNew && a.taken[0].returned && a.taken[0].byFIFOReceive && !a.turns.returnedWaited && !a.Config.AtMostOnce:
+		a.p.failf("a receive from the FIFO group %s begins with a returned message, though it is a new key's turn", a.Config.Name)
 	case c.anyNew && !gotNew && a.turns.newPassedOver:
 		a.p.failf("group %s delivers only returned messages twice in a row, though new ones are ready", a.Config.Name)
 	}
-	a.turns = turns{anyReturnedLast: gotReturned, newPassedOver: c.anyNew && !gotNew}
+	a.turns = turns{anyReturnedLast: gotReturned, newPassedOver: c.anyNew && !gotNew, returnedWaited: a.anyWasBack}
+}
+
+func (g *Group) isFIFOReceive(s queue.FetchSlot) bool {
+	return g.Config.Order == queue.ByKey && s.Visibility
 }
 
 // checkNotOvertaken requires that no message of its own kind has gone out ahead of one that is left.

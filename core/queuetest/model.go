@@ -11,9 +11,11 @@
 //	publish.go                  batches, duplicates and refusals
 //	group.go, settle.go         a group's messages, and the verbs that consumers send
 //	assign.go, assign_order.go  what a fetch may get, and what it must
+//	reads.go                    what a leader must read for a fetch
 //	availability.go             when a fetch must find a message, and when a limit refuses it
 //	retention.go                when messages are dropped
 //	outbox.go, backup.go        forwards and dead letters on their way, and backups' pins
+//	redrive.go                  dead letters that go back
 //	figures.go                  what operators are shown
 //	deadline.go                 what must happen without any request
 package queuetest
@@ -43,6 +45,8 @@ type Config struct {
 	Decided func(*Partition, Publication)
 	// Leased, if it is set, is told of each new lease.
 	Leased func(*Partition, *Lease)
+	// Redriven, if it is set, is told of each dead letter that goes back.
+	Redriven func(Return)
 	// Configured, if it is set, is told when a partition has taken over new settings and groups.
 	Configured func(*Partition)
 }

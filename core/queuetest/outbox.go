@@ -117,33 +117,6 @@ func (p *Partition) forward(cmd *wire.Forward) wire.Result {
 	})
 }
 
-func (p *Partition) requeue(cmd *queue.Requeue) wire.Result {
-	return p.onceInGroup(cmd.Request, decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
-		if p.outboxBytes >= p.limits.OutboxBytes {
-			return &wire.Failed{Cause: wire.OutboxFull}
-		}
-		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
-		for _, back := range cmd.Returns {
-			if m := g.at(back.Offset); m != nil && m.state != leased && g.Config.Order == queue.Unordered {
-				p.checkRedriven(m.Message, back.Entry)
-				g.finish(m)
-				p.send(queue.Route{To: back.Entry.To}, queue.OutboxEntry{Record: back.Entry.Record})
-				result.Count++
-			}
-		}
-		return result
-	})
-}
-
-// checkRedriven requires that a dead letter goes back as the message that it was made of, for one group.
-func (p *Partition) checkRedriven(dead *Message, back wire.OutboxEntry) {
-	want := withoutDeadLetterParts(dead.Record)
-	want.Only = back.Record.Head().Only
-	if want.Only == 0 || !bytes.Equal(back.Record, want.Append(nil)) {
-		p.failf("the dead letter %s at offset %d goes back as %s", quote(dead.Record), dead.Offset, quote(back.Record))
-	}
-}
-
 // The headers that a dead letter gains.
 const (
 	originHeader   = "Detq-Origin"

@@ -53,6 +53,8 @@ type Message struct {
 	Offset wire.Offset
 	Stamp  wire.Stamp
 	Record wire.RawRecord
+	// StoredAt is when its entry was applied.
+	StoredAt time.Duration
 
 	head        wire.Head
 	batch       int         // Counts the batches that were stored before its own.
@@ -104,6 +106,9 @@ func (p *Partition) failf(format string, args ...any) {
 		p.model.cfg.Fail(p.Shard, p.index, fmt.Sprintf(format, args...))
 	}
 }
+
+// Index returns that of the last entry.
+func (p *Partition) Index() wire.Index { return p.index }
 
 // First returns the first offset that clients may read.
 func (p *Partition) First() wire.Offset { return p.first }
@@ -230,6 +235,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 		g.followCursor(q)
 		g.noteAvailability()
 		g.compareAvailability(q)
+		g.checkReads(q)
 	}
 	p.compareFigures(q)
 }

@@ -202,6 +202,7 @@ func (p *Partition) store(record wire.RawRecord) {
 	var length [binary.MaxVarintLen64]byte
 	size := binary.PutUvarint(length[:], uint64(len(record))) + len(record)
 	m := &Message{Offset: p.Next(), Stamp: p.Now, Record: record, head: record.Head(), bytesUpTo: p.bytesBefore(p.Next()) + uint64(size)}
+	m.StoredAt = p.AppliedAt
 	p.messages = append(p.messages, m)
 	if m.head.Delay > 0 {
 		i, _ := slices.BinarySearch(p.delays, m.due())

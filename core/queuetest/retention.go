@@ -207,6 +207,12 @@ func (p *Partition) dropAll() {
 	p.delays = nil
 }
 
+// CanEvict reports whether the partition is sure to have messages that a full disk lets it drop.
+func (p *Partition) CanEvict() bool {
+	floor := p.floor()
+	return p.first < floor && p.lastInSpan(p.first).Offset < floor
+}
+
 // followEviction checks what the queue has dropped for a full disk: the older half of the settled spans.
 func (p *Partition) followEviction(first wire.Offset) {
 	if !p.checkFirst(first) || !p.checkSettled(first, "for a full disk") {

@@ -56,6 +56,9 @@ func (k *Checker) Submitted(s *cluster.Submission) {
 		k.forwards[req.Receipt]++
 	case *api.Admin:
 		k.noteConfirmed(r, req)
+		if req.Action == api.GroupRedrive {
+			k.redrives = append(k.redrives, req)
+		}
 	}
 }
 

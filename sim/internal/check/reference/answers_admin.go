@@ -30,6 +30,8 @@ func (k *Checker) checkAdmin(r *request, req *api.Admin, response api.Response) 
 	switch got := response.(type) {
 	case *api.Purged:
 		return inSomeTopic(func(ps []*queuetest.Partition) string { return checkPurge(r, req, got, ps) })
+	case *api.Redriven:
+		return k.checkRedrive(r, req, got)
 	case *api.GroupInfo:
 		if req.Action == api.GroupSeek {
 			return inSomeTopic(func(ps []*queuetest.Partition) string { return k.checkSeek(r, req, ps) })

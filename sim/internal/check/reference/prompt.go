@@ -41,7 +41,11 @@ func (k *Checker) watchDroppedProposals() {
 func (k *Checker) WatchPromptness() {
 	const interval = 200 * time.Millisecond
 	k.cluster.Clock.After(interval, k.WatchPromptness)
-	if !k.applies() || k.calmFor() <= k.grace() {
+	if !k.applies() {
+		return
+	}
+	k.checkEvictions()
+	if k.calmFor() <= k.grace() {
 		return
 	}
 	for _, p := range k.model.Partitions() {

@@ -31,6 +31,7 @@ type Checker struct {
 
 	undisturbedFor  func() time.Duration
 	overloadedUntil time.Duration
+	idleSince       map[idleLeader]time.Duration
 
 	topics    map[wire.TopicID]*catalog.Topic // As the catalog had each when a partition first took its settings.
 	byName    map[string][]*catalog.Topic     // The topics that have had each name, oldest first.
@@ -40,7 +41,9 @@ type Checker struct {
 	fetches   map[fetchKind]*fetches
 	confirmed map[wire.Shard]wire.Offset  // The highest offset that a publisher has been told of.
 	claims    map[*queuetest.Lease]string // The request id of the fetch that was answered with each lease.
-	forwards  map[api.Receipt]int         // How often a forward of each receipt has been asked for.
+	redrives  []*api.Admin
+	returns   []queuetest.Return
+	forwards  map[api.Receipt]int // How often a forward of each receipt has been asked for.
 }
 
 // New returns the checker for a cluster. undisturbedFor tells for how long nothing has disturbed the cluster, or returns zero.
@@ -67,6 +70,7 @@ func New(c *cluster.Cluster, undisturbedFor func() time.Duration) *Checker {
 		},
 		Decided:    k.decided,
 		Leased:     k.leased,
+		Redriven:   k.redriven,
 		Configured: k.configured,
 	})
 	k.watchDroppedProposals()
