@@ -20,18 +20,24 @@ const blockHeaderBytes = 8
 
 // harm damages a file at a position, and says how.
 func (e *examination) harm(file string, at int64) (how string) {
-	switch e.rng.IntN(5) {
+	if e.rng.IntN(5) < 2 {
+		return e.flipBit(file, at)
+	}
+	return e.destroy(file, at)
+}
+
+// destroy is harm that shows whatever the file's bytes mean.
+func (e *examination) destroy(file string, at int64) (how string) {
+	switch e.rng.IntN(3) {
 	case 0:
 		e.disk.LoseFile(file)
 		return file + " deleted"
 	case 1:
 		e.disk.Corrupt(file, func(content []byte) []byte { return content[:at] })
 		return fmt.Sprintf("%s cut off at byte %d", file, at)
-	case 2:
+	default:
 		e.disk.BreakSector(file, at)
 		return fmt.Sprintf("a bad sector at byte %d of %s", at, file)
-	default:
-		return e.flipBit(file, at)
 	}
 }
 
@@ -45,7 +51,7 @@ func (e *examination) flipBit(file string, at int64) (how string) {
 
 // damageSegment damages a part of a segment that a node relies on. Verify must name that file alone, and the node must start.
 func (e *examination) damageSegment() error {
-	reads := slices.DeleteFunc(slices.Clone(e.reads), func(r read) bool { return !strings.HasPrefix(r.file, "part/") })
+	reads := e.segmentReads()
 	if len(reads) == 0 {
 		return e.damageFrame()
 	}
@@ -73,6 +79,10 @@ func (e *examination) damageSegment() error {
 		return cluster.Findingf("with %s, a node starts with the damaged segments %+v", how, damaged)
 	}
 	return nil
+}
+
+func (e *examination) segmentReads() []read {
+	return slices.DeleteFunc(slices.Clone(e.reads), func(r read) bool { return !strings.HasPrefix(r.file, "part/") })
 }
 
 func namesOnly(damage []error, file string) bool {

@@ -1,8 +1,9 @@
 // Package examine runs an operator's tools on a copy of a node's data directory, as it is amid the work.
 //
 // The copy must verify as sound. Then it is damaged in a known place, or its calls are made to fail, and verifying,
-// starting, salvaging and quarantining must each do what docs/disks.md says. The node itself notices nothing,
-// so this reaches damage that no cluster could be asked to survive. Start at [Workload.Perform].
+// starting, salvaging and quarantining must each do what docs/disks.md says. So must a store that runs on the copy
+// while its files are damaged or its disk fills. The node itself notices nothing, so this reaches damage
+// that no cluster could be asked to survive. Start at [Workload.Perform].
 package examine
 
 import (
@@ -98,8 +99,18 @@ func (e *examination) run(wasFull bool) error {
 			len(segments), size, done, total, r)
 	}
 	return plan.Pick(e.rng,
-		e.damageFrame, e.damageFrame, e.damageFrame, e.damageSegment, e.damageSegment, e.damageRaftState, e.damageRaftState,
-		e.damageIdentity, e.writeAsLaterRelease, e.failOneCall, e.failOneCall)()
+		e.damageFrame, e.damageFrame, e.damageAfterRoll, e.damageSegment, e.damageSegment, e.damageRaftState, e.damageRaftState,
+		e.damageIdentity, e.writeAsLaterRelease, e.failOneCall, e.failOneCall, e.scrubSegment, e.scrubOtherFile, e.fillDisk)()
+}
+
+// verifyAgain brings what is known of the sound copy up to date, after a store has run on it.
+func (e *examination) verifyAgain() (err error) {
+	e.reads = nil
+	e.sound, err = store.Verify(recordingDisk{e.disk, e}, func(_, _ int64) {})
+	if err := errors.Join(err, damageIn(e.sound)); err != nil {
+		return cluster.Findingf("on which a node has run, verify finds: %v", err)
+	}
+	return nil
 }
 
 func damageIn(r store.Report) error { return errors.Join(append(r.Damaged, r.RaftStateLost)...) }
