@@ -82,6 +82,8 @@ func (g *generator) addSQSWorkload() {
 func (g *generator) addPublishes(rng RNG, topic Topic, client string, ids bool, count int) {
 	sent := make([]*line, 0, max(count, 0))
 	repeats := Pick(rng, 2, 2, 4)
+	runs := g.Seed.RNG("runs of %s", client)
+	longRuns := Pick(runs, 0, 3)
 	for n := range count {
 		at := g.waves[n*len(g.waves)/count]
 		if rng.OneIn(24) { // This publish comes just after the batch of the others.
@@ -94,6 +96,10 @@ func (g *generator) addPublishes(rng RNG, topic Topic, client string, ids bool, 
 			l.Options = first.Options
 		} else {
 			setRecordOptions(rng, l.text("topic", topic.Name), topic, ids)
+		}
+		// Messages that share a batch and a delay are kept as one run, which acks and redrives then have to split.
+		if !ids && n > 0 && sent[n-1].Has("delay") && runs.IntN(4) < longRuns {
+			l.Options = sent[n-1].Options
 		}
 		sent = append(sent, l)
 	}
@@ -164,6 +170,10 @@ func (g *generator) addConsumer(rng RNG, m mix, topic, group, client string) (fe
 		}
 		if visibility {
 			fetch.text("visibility", "yes")
+		}
+		if m == changingMix && sqs.OneIn(4) { // A client that has lost the reply asks again, when nothing else is wrong.
+			again := g.add(at, "fetch").by(client)
+			again.Options = fetch.text("id", fmt.Sprint("fetch-", fetches)).Options
 		}
 		if visibility && sqs.OneIn(3) {
 			extend := g.add(at, "extend").by(client).number("skip", sqs.IntN(2)).number("count", 1)

@@ -22,8 +22,8 @@ func (g *generator) addShipping() {
 	forward(begin, "old", 1)
 	forward(at, "old", 14)
 	forward(at, "new", 2).text("at", mark.OutboxFrozen.String())
-	if rng.OneIn(3) {
-		g.add(at+rng.Between(0, 4*slow), "shipping", "delete", Pick(rng, "old", "new")).by("demolisher")
+	if rng.OneIn(2) {
+		g.add(at+rng.Between(0, 4*slow), "shipping", "delete", Pick(rng, "old", "old", "new")).by("demolisher").number("count", 3)
 	}
 
 	l := g.add(at, "backup").by("slow-archivist").duration("slow", slow)

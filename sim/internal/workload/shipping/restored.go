@@ -7,12 +7,24 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
+	"github.com/detq/detq/sim/internal/plan"
 	"github.com/detq/detq/sim/internal/workload"
 )
 
 // checkRestored requires that no message is in two places, and that each which the backup has, or should have, is in one.
 // None may have expired while the backup was kept, and all must expire once the restored cluster has run for their TTL.
 func (w *Workload) checkRestored(p *cluster.Proc, c *workload.Client, b *workload.Backup) {
+	c.MustSend(p, &api.Admin{Action: api.TopicList}) // The node is up when it answers.
+	for _, t := range w.targets {
+		if t.doomed { // The backup may have caught it full.
+			limitTopic(p, c, t.name, "none")
+		}
+	}
+	if c.OneIn(3) {
+		checkOwnTTL(p, c)
+		return
+	}
+	p.Skip(plan.Pick(c.RNG, 0, ownTTL*3/4))
 	places := map[string][]string{}
 	for _, body := range drainSource(p, c) {
 		places[body] = append(places[body], source)
@@ -54,9 +66,21 @@ func (w *Workload) checkRestored(p *cluster.Proc, c *workload.Client, b *workloa
 	}
 }
 
+// checkOwnTTL requires that the source delivers no message once the restored cluster has run for the message's own TTL.
+func checkOwnTTL(p *cluster.Proc, c *workload.Client) {
+	if p.Catalog.Topic(source) == nil {
+		return
+	}
+	c.MustSend(p, &api.Publish{Topic: source, Record: wire.Record{TTL: ownTTL}}) // The partition serves from now on at the latest.
+	p.Skip(ownTTL + time.Hour)
+	p.Sleep(time.Second)
+	if bodies := drainSource(p, c); len(bodies) > 0 {
+		p.Abort(cluster.Timely, "%s delivers %q, when the restored cluster has run for longer than their TTL", source, bodies)
+	}
+}
+
 // drainSource acks what is unsettled in the source, waits for its outbox to empty, and returns the bodies of what it has acked.
 func drainSource(p *cluster.Proc, c *workload.Client) (bodies []string) {
-	c.MustSend(p, &api.Admin{Action: api.TopicList}) // The node is up when it answers.
 	if topic := p.Catalog.Topic(source); topic == nil || topic.Group(group) == nil {
 		return nil
 	}

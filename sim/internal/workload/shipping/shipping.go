@@ -24,6 +24,8 @@ const (
 	maxMessages = 50
 	// ttl is longer than any run, and shorter than the longest time for which a backup is kept before it is restored.
 	ttl = 48 * time.Hour
+	// ownTTL is that of the source's messages. It too is far longer than any run.
+	ownTTL = 24 * time.Hour
 )
 
 // A Workload has one source topic, and the targets that its steps name.
@@ -55,6 +57,7 @@ func (w *Workload) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
 	t := w.target(source + "-" + s.Word(1))
 	if s.Word(0) == "delete" {
 		t.doomed = true
+		w.strand(p, c, t, s.Int("count", 0))
 		c.SendUntilDone(p, cluster.Refused, &api.Admin{Action: api.TopicDelete, Topic: t.name}, api.TopicNotFound)
 		return
 	}
@@ -80,6 +83,23 @@ func (w *Workload) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
 	}
 }
 
+// strand fills a target and then forwards messages to it, so that its deletion finds them in the source's outbox.
+func (w *Workload) strand(p *cluster.Proc, c *workload.Client, t *target, count int) {
+	if count == 0 || !t.made {
+		return
+	}
+	limitTopic(p, c, t.name, "1")
+	for ; count > 0 && len(w.messages) < maxMessages; count-- {
+		w.publish(p, c)
+		w.forward(p, c, t)
+	}
+}
+
+func limitTopic(p *cluster.Proc, c *workload.Client, name string, size api.SettingValue) {
+	update := &api.Admin{Action: api.TopicUpdate, Topic: name, Settings: api.Settings{"max-bytes": size}}
+	c.SendUntilDone(p, cluster.Refused, update, api.TopicNotFound)
+}
+
 func (w *Workload) target(name string) *target {
 	i := slices.IndexFunc(w.targets, func(t *target) bool { return t.name == name })
 	if i < 0 {
@@ -97,7 +117,7 @@ func createTopic(p *cluster.Proc, c *workload.Client, name string) {
 func (w *Workload) publish(p *cluster.Proc, c *workload.Client) {
 	m := &message{body: fmt.Sprint("cargo-", len(w.messages))}
 	w.messages = append(w.messages, m)
-	c.SendUntilDone(p, cluster.Refused, &api.Publish{Topic: source, Record: wire.Record{ID: m.body, Body: []byte(m.body)}})
+	c.SendUntilDone(p, cluster.Refused, &api.Publish{Topic: source, Record: wire.Record{ID: m.body, TTL: ownTTL, Body: []byte(m.body)}})
 	m.confirmed = lin.Event(p.Journal.Count())
 }
 
