@@ -80,7 +80,9 @@ func (k *Checker) explainsLeases(all *fetches) bool {
 	unexplained := len(all.leases) - all.mayLease
 	for i := 0; unexplained > 0 && i < len(all.leases); i++ {
 		lease := all.leases[i]
-		if _, claimed := k.claims[lease.Lease]; !claimed && lowestOffset(lease.Lease) < lease.partition.First() {
+		requestID, claimed := k.claims[lease.Lease]
+		mayBeUnread := !claimed || requestID != "" // Another fetch with the same id may have got it in time.
+		if mayBeUnread && lowestOffset(lease.Lease) < lease.partition.First() {
 			unexplained--
 		}
 	}
