@@ -64,19 +64,21 @@ func (k *Checker) checkRedrive(r *request, req *api.Admin, got *api.Redriven) st
 
 // checkNoneLeft requires that a redrive which has come to its end has left none of the dead letters that were there before it.
 func (k *Checker) checkNoneLeft(r *request, req *api.Admin, dlq string) string {
-	origins := k.byName[req.Topic]
-	if len(k.byName[dlq]) != 1 || len(origins) != 1 {
+	origin := k.cluster.Catalog.Topic(req.Topic)
+	topic := k.cluster.Catalog.Topic(dlq)
+	// A key is looked for in its encrypted form, which a dead letter from before encryption began does not have.
+	if origin == nil || topic == nil || req.Key != nil && k.cluster.Plan.Encrypted {
 		return ""
 	}
-	for i, p := range k.partitionsOf(k.byName[dlq][0]) {
+	for i, p := range k.partitionsOf(topic) {
 		g := groupNamed(p, api.RedriveGroup)
-		if g == nil || p.HasLostGroup || len(p.Resets) > 0 {
+		if g == nil || len(k.byName[dlq]) != 1 || p.HasLostGroup || len(p.Resets) > 0 {
 			continue
 		}
 		for _, letter := range g.UntouchedDeadLetters() {
 			// The leader may apply an entry a little later than another replica does.
 			wasThere := letter.StoredAt+k.grace() < r.At
-			if wasThere && letter.Source == origins[0].ID && k.asksFor(req, letter) {
+			if wasThere && letter.Source == origin.ID && k.asksFor(req, letter) {
 				return fmt.Sprintf("it has left the dead letter at offset %d of partition %d", letter.Offset, i)
 			}
 		}

@@ -50,6 +50,10 @@ func (k *Checker) leadersThatMustEvict(h *cluster.Host) (leaders []inspect.Repli
 	if h.Disk.Capacity == 0 || h.Process == nil || h.Process.Stopping() {
 		return nil
 	}
+	failedAt := h.Process.DiskRecord.FailedAt
+	if h.Process.DiskWait() > evictsWithin/8 || failedAt != 0 && k.cluster.Now()-failedAt < time.Second { // Its log may be stuck.
+		return nil
+	}
 	// A node that has yet to hear from its peers does not trust its clock, and proposes nothing.
 	if s := h.Process.Node.Status(); !s.DiskFull || s.DiskStalled || s.NotReady != "" || s.MembersAlive < s.Members {
 		return nil

@@ -26,10 +26,10 @@ type rig struct {
 func (e *examination) start() (*rig, error) {
 	r := &rig{examination: e, env: &machine.Env{Rand: e.rng.Rand}}
 	r.env.Now = r.env.Now.Add(time.Second)
-	limits := e.limits
-	limits.ScrubRest = time.Hour
+	e.limits.ScrubRest = time.Hour
+	e.limits.ScrubRate = 2 * max(int(e.sound.Bytes), 8*e.limits.SectorBytes) // A pass then takes enough ticks for its pace to show.
 	var err error
-	r.store, err = store.Open(r.env, e.disk, limits, e.node)
+	r.store, err = store.Open(r.env, e.disk, e.limits, e.node)
 	if err != nil {
 		return nil, cluster.Findingf("which nothing has damaged, a node cannot start: %v", err)
 	}

@@ -20,10 +20,6 @@ func (w *Workload) checkRestored(p *cluster.Proc, c *workload.Client, b *workloa
 			limitTopic(p, c, t.name, "none")
 		}
 	}
-	if c.OneIn(3) {
-		checkOwnTTL(p, c)
-		return
-	}
 	p.Skip(plan.Pick(c.RNG, 0, ownTTL*3/4))
 	places := map[string][]string{}
 	for _, body := range drainSource(p, c) {
@@ -57,6 +53,7 @@ func (w *Workload) checkRestored(p *cluster.Proc, c *workload.Client, b *workloa
 		}
 	}
 
+	checkOwnTTL(p, c)
 	p.Skip(2 * ttl)
 	for _, topic := range restored {
 		expired := p.Within(5*time.Second, 500*time.Millisecond, func() bool { return len(c.ReadAll(p, topic, 0)) == 0 })
@@ -71,11 +68,14 @@ func checkOwnTTL(p *cluster.Proc, c *workload.Client) {
 	if p.Catalog.Topic(source) == nil {
 		return
 	}
-	c.MustSend(p, &api.Publish{Topic: source, Record: wire.Record{TTL: ownTTL}}) // The partition serves from now on at the latest.
-	p.Skip(ownTTL + time.Hour)
+	const latecomers = "latecomers"
+	c.MustSend(p, &api.Admin{Action: api.GroupCreate, Topic: source, Group: latecomers, Settings: api.Settings{"start": "earliest"}})
+	c.GroupInfo(p, source, latecomers) // The partition has logged the group by now, so its time runs again.
+	p.Skip(ownTTL * 3 / 2)
 	p.Sleep(time.Second)
-	if bodies := drainSource(p, c); len(bodies) > 0 {
-		p.Abort(cluster.Timely, "%s delivers %q, when the restored cluster has run for longer than their TTL", source, bodies)
+	got := c.MustSend(p, &api.Fetch{Topic: source, Group: latecomers}).(*api.Messages)
+	if len(got.Messages) > 0 {
+		p.Abort(cluster.Timely, "%s delivers %s, when the restored cluster has run for longer than its TTL", source, got.Messages[0].Body)
 	}
 }
 
