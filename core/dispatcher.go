@@ -256,11 +256,14 @@ func (d *dispatcher) limitSweep(assignment *queue.LeaseAssignment, now wire.Stam
 	d.sweepAt = queue.Never
 	for i := range assignment.Messages {
 		meta := &assignment.Messages[i]
+		if meta.Due > now { // With order partition, the cursor cannot pass it while an earlier message is unsettled.
+			d.sweepAt = min(d.sweepAt, meta.Due)
+		}
 		if !meta.Plain(now) {
 			continue
 		}
 		if meta.Expires != 0 {
-			d.sweepAt = meta.Expires
+			d.sweepAt = min(d.sweepAt, meta.Expires)
 		}
 		assignment.Messages = assignment.Messages[:i]
 		return
