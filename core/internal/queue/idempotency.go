@@ -29,7 +29,11 @@ func (q *Queue) lookUpResult(table *dedupTable, id wire.RequestID) wire.Result {
 		return nil
 	}
 	var result wire.Result // It escapes to the heap, so it is declared only once there is a result.
-	wire.CodeResult(wire.Reader(data), &result)
+	c := wire.Reader(data)
+	wire.CodeResult(c, &result)
+	if progress, ok := result.(*wire.RedriveProgress); ok && c.More() {
+		wire.Uint(c, &progress.Earlier)
+	}
 	return result
 }
 
@@ -38,6 +42,10 @@ func (q *Queue) rememberResult(table *dedupTable, id wire.RequestID, result wire
 	const usualBytes = 64
 	c := wire.Writer(make([]byte, 0, usualBytes))
 	wire.CodeResult(c, &result)
+	// The tables keep results in the encoding of version 1, which lacks this count. It is zero in every entry of that version.
+	if progress, ok := result.(*wire.RedriveProgress); ok && progress.Earlier > 0 {
+		wire.Uint(c, &progress.Earlier)
+	}
 	table.put(keyOfRequest(id), q.now, c.Buffer())
 	q.answers.shrink(maxAnswerBytes)
 	return result
