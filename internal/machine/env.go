@@ -32,9 +32,10 @@ type Env struct {
 // An Observer lets the simulator look inside a node. Only its dice change what the node does, and any part may be nil.
 type Observer struct {
 	Applied func(Applied)
-	Stamped func(wire.Stamp) // A partition's leader has put that time on an entry.
-	Claimed func(peer.Claim) // The node has begun or ceased to lead a shard.
-	Logging func(LogLine)    // The node writes a line to its log, and the code that does so is on the stack.
+	Stamped func(wire.Stamp)  // A partition's leader has put that time on an entry.
+	Claimed func(peer.Claim)  // The node has begun or ceased to lead a shard.
+	Sending func(peer.Packet) // The node has a packet for another node.
+	Logging func(LogLine)     // The node writes a line to its log, and the code that does so is on the stack.
 	mark.Watcher
 	mark.Dice
 }
@@ -70,10 +71,18 @@ func (c *Counters) countFailure(err *api.Error) {
 }
 
 // Send queues a packet. It may be lost.
-func (e *Env) Send(to wire.NodeID, m peer.Packet) { e.Mail = append(e.Mail, Mail{to, m}) }
+func (e *Env) Send(to wire.NodeID, m peer.Packet) {
+	if e.Sending != nil && to != e.Self {
+		e.Sending(m)
+	}
+	e.Mail = append(e.Mail, Mail{to, m})
+}
 
 // SendByName sends a packet to a node that may be in no cluster, or to [transport.Everyone].
 func (e *Env) SendByName(to string, class transport.Class, m peer.Packet) {
+	if e.Sending != nil {
+		e.Sending(m)
+	}
 	frame := peer.StartFrame(nil, max(e.Version, wire.Version1), 0, 0, 0)
 	e.Out.Sends = append(e.Out.Sends, Send{To: to, Class: class, Frame: peer.AppendPacket(frame, m)})
 }

@@ -122,8 +122,10 @@ func (h *Host) nodeConfig() node.Config {
 		Observer: machine.Observer{
 			Applied: func(entry machine.Applied) {
 				c.noteApplied(h, entry)
+				c.proofreadConfiguration(entry)
 				c.observer.Applied(h, entry)
 			},
+			Sending: c.newProofreader(),
 			Logging: c.Journal.noteLogging,
 			Stamped: func(stamp wire.Stamp) { c.observer.Stamped(h, stamp) },
 			Watcher: h.reached,

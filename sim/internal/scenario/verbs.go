@@ -90,7 +90,7 @@ var usages = map[Class][]string{
 		"create-topic TOPIC partitions=COUNT" + requestOptions,
 		"delete-topic TOPIC" + requestOptions,
 		"show-topic TOPIC" + requestOptions,
-		"backup slow=DURATION pause=DURATION pauses=COUNT" + requestOptions,
+		"backup slow=DURATION pause=DURATION pauses=COUNT leaps=COUNT" + requestOptions,
 		"shipping forward|delete NAME count=COUNT every=DURATION",
 		"examine-disk NODE pick=N",
 		"rotate-key",

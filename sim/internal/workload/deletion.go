@@ -153,17 +153,19 @@ func (d *Deletion) checkArrivals(p *cluster.Proc, do requester) {
 }
 
 func (d *Deletion) checkRedrives(p *cluster.Proc, do requester) {
-	redrive := func(includeEarlier bool) (count uint64) {
+	redrive := func(includeEarlier bool) (count, earlier uint64) {
 		req := api.Admin{Action: api.GroupRedrive, Topic: d.source, Group: deletionGroup, IncludeEarlier: includeEarlier}
 		for more := true; more; more = req.Cursor != "" {
 			got := do(new(req)).(*api.Redriven)
 			count += got.Count
+			earlier += got.Earlier
 			req.Cursor = got.Cursor
 		}
-		return count
+		return count, earlier
 	}
-	if count := redrive(false); count > 0 {
-		p.Abort(cluster.ExactlyOnce, "%d dead letters of the deleted %s were redriven into the new one, unasked", count, d.source)
+	if count, earlier := redrive(false); count > 0 || earlier != uint64(len(d.rejected)) {
+		p.Abort(cluster.ExactlyOnce, "a redrive must leave the %d dead letters of the deleted %s, and says that it has sent %d and left %d",
+			len(d.rejected), d.source, count, earlier)
 	}
 	redrive(true)
 	for len(sortedBodies(do, d.source)) < len(d.rejected) { // If they never come, the step does not end.
