@@ -22,8 +22,8 @@ func (g *generator) addShipping() {
 	forward(begin, "old", 1)
 	forward(at, "old", 14)
 	forward(at, "new", 2).text("at", mark.OutboxFrozen.String())
-	if rng.OneIn(3) {
-		g.add(at+rng.Between(0, 4*slow), "shipping", "delete", Pick(rng, "old", "new")).by("demolisher")
+	if rng.OneIn(2) {
+		g.add(at+rng.Between(0, 4*slow), "shipping", "delete", Pick(rng, "old", "old", "new")).by("demolisher").number("count", 3)
 	}
 
 	l := g.add(at, "backup").by("slow-archivist").duration("slow", slow)
@@ -32,6 +32,8 @@ func (g *generator) addShipping() {
 		l.duration("pause", 3*time.Second).number("pauses", Pick(rng, 3, 10))
 	case 2: // The pins expire.
 		l.duration("pause", 32*time.Second)
+	default:
+		l.number("leaps", 5)
 	}
 }
 

@@ -30,6 +30,8 @@ func (k *Checker) checkAdmin(r *request, req *api.Admin, response api.Response) 
 	switch got := response.(type) {
 	case *api.Purged:
 		return inSomeTopic(func(ps []*queuetest.Partition) string { return checkPurge(r, req, got, ps) })
+	case *api.Redriven:
+		return k.checkRedrive(r, req, got)
 	case *api.GroupInfo:
 		if req.Action == api.GroupSeek {
 			return inSomeTopic(func(ps []*queuetest.Partition) string { return k.checkSeek(r, req, ps) })
@@ -106,7 +108,7 @@ func isUnchanged(r *request, p *queuetest.Partition) bool { return p != nil && p
 func (k *Checker) leaderTimes(r *request, p *queuetest.Partition) (earliest, latest wire.Stamp) {
 	c := k.cluster
 	earliest = p.Now
-	if k.calmFor() > c.Now()-r.At {
+	if k.calmThroughout(r) {
 		earliest = max(earliest, r.trueTime.Add(-k.grace()))
 	}
 	latest = max(p.Now, c.TrueTime()).Add(time.Millisecond)

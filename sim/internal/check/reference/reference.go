@@ -31,15 +31,19 @@ type Checker struct {
 
 	undisturbedFor  func() time.Duration
 	overloadedUntil time.Duration
+	idleSince       map[idleLeader]time.Duration
 
 	topics    map[wire.TopicID]*catalog.Topic // As the catalog had each when a partition first took its settings.
 	byName    map[string][]*catalog.Topic     // The topics that have had each name, oldest first.
 	open      map[*cluster.Submission]*request
 	decrypter decrypter
 	publishes map[content]*publishes
+	fetches   map[fetchKind]*fetches
 	confirmed map[wire.Shard]wire.Offset  // The highest offset that a publisher has been told of.
 	claims    map[*queuetest.Lease]string // The request id of the fetch that was answered with each lease.
-	forwards  map[api.Receipt]int         // How often a forward of each receipt has been asked for.
+	redrives  []*api.Admin
+	returns   []queuetest.Return
+	forwards  map[api.Receipt]int // How often a forward of each receipt has been asked for.
 }
 
 // New returns the checker for a cluster. undisturbedFor tells for how long nothing has disturbed the cluster, or returns zero.
@@ -52,6 +56,7 @@ func New(c *cluster.Cluster, undisturbedFor func() time.Duration) *Checker {
 		open:           map[*cluster.Submission]*request{},
 		decrypter:      decrypter{cluster: c},
 		publishes:      map[content]*publishes{},
+		fetches:        map[fetchKind]*fetches{},
 		confirmed:      map[wire.Shard]wire.Offset{},
 		claims:         map[*queuetest.Lease]string{},
 		forwards:       map[api.Receipt]int{},
@@ -64,6 +69,8 @@ func New(c *cluster.Cluster, undisturbedFor func() time.Duration) *Checker {
 			c.Fail(cluster.Modelled, "%s, at index %d: %s", c.ShardName(shard), index, problem)
 		},
 		Decided:    k.decided,
+		Leased:     k.leased,
+		Redriven:   k.redriven,
 		Configured: k.configured,
 	})
 	k.watchDroppedProposals()
