@@ -3,6 +3,7 @@ package core
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -53,6 +54,7 @@ type Broker struct {
 
 	version  wire.ClusterVersion // The cluster's version, when the leaders were last woken for it.
 	evictAt  monotonic.Instant   // When a full disk may next cause an eviction.
+	clocksAt monotonic.Instant   // When the leaders' timers are next held against the replicas' clocks.
 	activity map[wire.TopicID]*topicActivity
 	ageReads int // The reads of the disk that the present call of NodeStats has started.
 
@@ -173,7 +175,14 @@ func (b *Broker) Tick() {
 	for i, call := range calls {
 		b.driveCall(ids[i], call)
 	}
+	lookAtClocks := b.env.Now >= b.clocksAt
+	if lookAtClocks {
+		b.clocksAt = b.env.Now.Add(time.Second)
+	}
 	b.timed.Scan(func(_ wire.Shard, l *leader) bool {
+		if lookAtClocks {
+			l.followClocks()
+		}
 		if b.env.Now >= l.wakeAt {
 			b.busy.Add(l)
 		}

@@ -32,6 +32,7 @@ type leader struct {
 	stamp     wire.Stamp
 	stampedAt monotonic.Instant
 	wakeAt    monotonic.Instant // When to flush again, if the leader is in Broker.timed.
+	wakeStamp wire.Stamp        // What the leader's clock is to read by then.
 	// restsUntil keeps a restarted leader from flushing in the step that restarted it. Its proposal would be dropped
 	// again, and a relay that ships to this node would give it new work each time, so that the step would never end.
 	restsUntil monotonic.Instant
@@ -141,7 +142,15 @@ func (l *leader) flush() {
 // wakeIn asks for a flush at the first tick after d has passed.
 func (l *leader) wakeIn(d time.Duration) {
 	l.wakeAt = l.broker.env.Now.Add(d)
+	l.wakeStamp = l.stamp.Add(d)
 	l.broker.timed.Set(l.shard, l)
+}
+
+// followClocks brings the next flush forward if the replicas' clocks have got ahead of the leader's, as when they are set right.
+func (l *leader) followClocks() {
+	if agreed, known := l.replica.Now(); known {
+		l.wakeAt = min(l.wakeAt, l.broker.env.Now.Add(time.Duration(l.wakeStamp-agreed)))
+	}
 }
 
 // propose hands the batch to Raft as one entry, or as several if it is large. An empty batch makes an entry with only a stamp.

@@ -95,13 +95,25 @@ func (p *Partition) compareFigures(q *queue.Queue) {
 		return
 	}
 	got := q.Stats(0, p.Now)
-	sameExtent := got.First == want.First && got.Next == want.Next && got.Bytes == want.Bytes
-	if !sameExtent || got.Outbox != want.Outbox || got.Abandoned != want.Abandoned || got.PinnedBy != want.PinnedBy || q.Now() != p.Now {
-		p.failf("it describes itself as %+v at the stamp %d, and should as %+v at %d", *got, q.Now(), want, p.Now)
+	if got.Outbox != want.Outbox && p.OutboxFrozen() {
+		p.failf("a backup has frozen its outbox with %d messages, and that now has %d", want.Outbox, got.Outbox)
 	}
+	compareFigure(p, "first offset", got.First, want.First)
+	compareFigure(p, "next offset", got.Next, want.Next)
+	compareFigure(p, "size in bytes", got.Bytes, want.Bytes)
+	compareFigure(p, "count of messages in the outbox", got.Outbox, want.Outbox)
+	compareFigure(p, "count of abandoned messages", got.Abandoned, want.Abandoned)
+	compareFigure(p, "pinning group", got.PinnedBy, want.PinnedBy)
+	compareFigure(p, "stamp", q.Now(), p.Now)
 	p.compareOutbox(q)
 	for _, g := range p.Groups {
 		g.compareFigures(q)
+	}
+}
+
+func compareFigure[T comparable](p *Partition, name string, got, want T) {
+	if got != want {
+		p.failf("its %s is %v, and should be %v", name, got, want)
 	}
 }
 

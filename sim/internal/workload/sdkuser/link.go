@@ -100,7 +100,7 @@ func (pr *process) deliver(send session.Send, response api.Response) {
 		response = api.TooLarge.Errorf("the reply is larger than this NATS carries")
 	}
 	if admin, ok := send.Request.(*api.Admin); ok && admin.WantsPages() {
-		pr.varyPage(response)
+		pr.varyPage(admin, response)
 	}
 	cross := func() { pr.link.pass(func() { pr.Receive(send.Try, response) }) }
 	if page, ok := response.(*api.TopicInfo); ok && page.Cursor != "" { // This gives the topic time to change before the next page.
@@ -130,7 +130,7 @@ func (pr *process) withSmallPages(request api.Request) api.Request {
 }
 
 // varyPage makes common what few runs would have: a page from a stale catalog, and a topic whose groups go on in the next page.
-func (pr *process) varyPage(response api.Response) {
+func (pr *process) varyPage(request *api.Admin, response api.Response) {
 	stale := pr.OneIn(2)
 	switch page := response.(type) {
 	case *api.Groups:
@@ -139,12 +139,13 @@ func (pr *process) varyPage(response api.Response) {
 		page.Stale = page.Stale || stale
 	case *api.Topics:
 		page.Stale = page.Stale || stale
-		if pr.lastListed != "" && pr.OneIn(3) {
-			page.Topics = slices.Insert(page.Topics, 0, api.TopicInfo{Name: pr.lastListed, Groups: []string{"overflow"}})
-		}
-		pr.lastListed = ""
+		last, goesOn := pr.lastListed[request.Cursor]
 		if page.Cursor != "" && len(page.Topics) > 0 {
-			pr.lastListed = page.Topics[len(page.Topics)-1].Name
+			pr.lastListed[page.Cursor] = page.Topics[len(page.Topics)-1].Name
+		}
+		goesOnAnyway := len(page.Topics) > 0 && page.Topics[0].Name == last
+		if goesOn && !goesOnAnyway && pr.OneIn(3) {
+			page.Topics = slices.Insert(page.Topics, 0, api.TopicInfo{Name: last, Groups: []string{"overflow"}})
 		}
 	}
 }

@@ -39,13 +39,14 @@ type process struct {
 	step    *cluster.Proc
 	calling map[string]bool // The calls under way that the model could not tell from a second one.
 
-	lastListed string // The topic that has ended the last page of a list, unless that was the list's end.
+	lastListed map[string]string // By its cursor, the topic that has ended each page of a list.
 }
 
 func (w *Workload) start(p *cluster.Proc, c *workload.Client, name string, patience time.Duration, maxPayload int) *process {
 	client := c.Sibling()
 	client.Name = name
 	pr := &process{
+		lastListed: map[string]string{},
 		CheckedSDK: workload.NewCheckedSDK(client, patience),
 		workload:   w,
 		cluster:    w.cluster,

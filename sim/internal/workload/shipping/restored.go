@@ -54,6 +54,9 @@ func (w *Workload) checkRestored(p *cluster.Proc, c *workload.Client, b *workloa
 	}
 
 	checkOwnTTL(p, c)
+	// A topic without groups begins to obey its TTL when its partition rises to version 2, which follows the catalog's rise at once.
+	p.Await(func() bool { return p.Catalog.ClusterVersion() >= wire.Version2 }, func() string { return "the restored cluster stays at version 1" })
+	p.Sleep(time.Second)
 	p.Skip(2 * ttl)
 	for _, topic := range restored {
 		expired := p.Within(5*time.Second, 500*time.Millisecond, func() bool { return len(c.ReadAll(p, topic, 0)) == 0 })

@@ -112,7 +112,7 @@ func (u *user) blockDestination(d time.Duration) (lasts *bool) {
 
 // checkArrivals requires that the destination holds some messages, each once, and in a FIFO queue each group's in order.
 func (u *user) checkArrivals(want []string) {
-	got := u.arrivals()
+	got := u.arrivals(0)
 	order := strings.Compare
 	if u.source.fifo {
 		order = func(a, b string) int { return cmp.Compare(a[0], b[0]) }
@@ -122,16 +122,18 @@ func (u *user) checkArrivals(want []string) {
 	}
 }
 
-// arrivals returns the bodies of the destination's messages.
-func (u *user) arrivals() (got []string) {
+// arrivals returns the bodies of the destination's messages, without some first ones. Those may have been trimmed.
+func (u *user) arrivals(skipped int) (got []string) {
+	next := wire.Offset(skipped + 1)
 	for {
-		read := &api.Read{Topic: u.source.name, From: api.Position{Offset: wire.Offset(len(got) + 1)}, Max: new(api.MaxMessages)}
+		read := &api.Read{Topic: u.source.name, From: api.Position{Offset: next}, Max: new(api.MaxMessages)}
 		messages := u.operate(read).(*api.Messages).Messages
 		if len(messages) == 0 {
 			return got
 		}
 		for _, m := range messages {
 			got = append(got, string(m.Body))
+			next = m.Offset + 1
 		}
 	}
 }

@@ -94,7 +94,7 @@ func (u *user) moveFromDeleted(m *move) {
 		u.failf("a slow task of %s has counted nothing before its end: %+v", u.dead.name, now)
 	}
 	u.delete(u.dead, false)
-	for u.proc.Catalog.ClusterVersion() >= wire.Version2 && len(u.arrivals()) < before+int(now.Moved) {
+	for u.proc.Catalog.ClusterVersion() >= wire.Version2 && len(u.arrivals(0)) < before+int(now.Moved) {
 		u.rest()
 	}
 }

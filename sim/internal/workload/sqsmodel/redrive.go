@@ -17,7 +17,6 @@ func (u *user) redriveOverNATS(m *move) {
 	dlq := api.DefaultDLQ(topic, group)
 	redrive := func() *api.Admin { return &api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group} }
 	u.expectRedriven(redrive(), 0)
-	u.share(u.source) // The rejected messages must stay in the topic, for its arrivals to be counted by their offsets.
 	u.rejectAll(topic)
 
 	malformed, elsewhere := redrive(), redrive()
@@ -47,10 +46,10 @@ func (u *user) redriveOverNATS(m *move) {
 	}
 	u.expectRedriven(rest, max(left-1, 0))
 	u.expectRedriven(redrive(), 0)
-	for len(u.arrivals()) < 2*len(m.bodies) {
+	for len(u.arrivals(len(m.bodies))) < len(m.bodies) {
 		u.rest()
 	}
-	got := slices.Sorted(slices.Values(u.arrivals()[len(m.bodies):]))
+	got := slices.Sorted(slices.Values(u.arrivals(len(m.bodies))))
 	if !slices.Equal(got, slices.Sorted(slices.Values(m.bodies))) {
 		u.failf("%q were redriven to %s, and %q have come", m.bodies, topic, got)
 	}
