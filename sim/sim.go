@@ -12,7 +12,6 @@
 package sim
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/detq/detq/sim/internal/plan"
@@ -39,8 +38,6 @@ type Config struct {
 	Faults []Fault // Nil lets the seed choose among all but LyingFsync.
 	// Scenario, if set, takes the place of Nodes and Faults. The seed then decides only the timing.
 	Scenario *Scenario
-	// Variation is set by a [Guide], for a run without a scenario.
-	Variation *Variation
 }
 
 // A Result is what came of a run.
@@ -57,9 +54,6 @@ type Result struct {
 	Violation  *Violation    `json:"violation,omitempty"`
 	// Marks counts how often each rare path was taken, by its name.
 	Marks map[string]int `json:"-"`
-	// Variation is that of the config. Only a run with one has Sightings, which are for [Guide.Learn].
-	Variation *Variation `json:"variation,omitempty"`
-	Sightings Sightings  `json:"-"`
 }
 
 // A Violation is why a run failed.
@@ -80,9 +74,6 @@ func Run(cfg Config) Result {
 	if err := cfg.check(); err != nil {
 		return Result{Seed: cfg.Seed, Violation: &Violation{Checker: "config", Description: err.Error(), Undecided: true}}
 	}
-	if cfg.Variation != nil {
-		return runVaried(cfg)
-	}
 	return run(cfg.job(), cfg.Seed%twiceEvery == 0)
 }
 
@@ -96,20 +87,12 @@ func (cfg Config) check() error {
 			return err
 		}
 	}
-	if cfg.Variation != nil {
-		return cfg.Variation.check()
-	}
 	return nil
 }
 
 func (cfg Config) job() runner.Job {
 	if cfg.Scenario == nil {
-		v := cmp.Or(cfg.Variation, &Variation{})
-		p := plan.Generate(plan.Seed(cfg.Seed), plan.Options{Nodes: cfg.Nodes, Faults: planFaults(cfg.Faults), Features: v.Features})
-		for _, b := range v.Branches {
-			p = p.WithBranch(b)
-		}
-		return runner.Job{Plan: p}
+		return runner.Job{Plan: plan.Generate(plan.Seed(cfg.Seed), plan.Options{Nodes: cfg.Nodes, Faults: planFaults(cfg.Faults)})}
 	}
 	p := *cfg.Scenario.plan
 	p.Seed = plan.Seed(cfg.Seed)

@@ -16,7 +16,6 @@ import (
 
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/catalog"
-	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/plan"
 	"github.com/detq/detq/sim/internal/trace"
@@ -52,9 +51,6 @@ type Cluster struct {
 	// KeyRotations is how often the encryption key has been replaced.
 	KeyRotations int
 	keysAwaited  bool // Encryption is to begin late, and the hosts have no key file yet.
-
-	// OnMark, if set, is called whenever a node reaches a mark. It must change nothing in the run.
-	OnMark func(*Host, mark.Mark)
 
 	observer Observer
 	injector Injector

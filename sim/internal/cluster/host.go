@@ -143,9 +143,6 @@ func (h *Host) reached(m mark.Mark) {
 	h.cluster.Journal.emitMark(h, m)
 	h.cluster.injector.Reached(h, m)
 	h.cluster.wakeMarkWaiters(m)
-	if h.cluster.OnMark != nil {
-		h.cluster.OnMark(h, m)
-	}
 }
 
 // claimed notes that the node has begun to lead a shard or, with the term zero, has ceased to.

@@ -6,7 +6,6 @@
 package fault
 
 import (
-	"iter"
 	"slices"
 	"time"
 
@@ -43,7 +42,6 @@ type Injector struct {
 
 // An activeFault has been injected, and has not ended.
 type activeFault struct {
-	kind  plan.Fault
 	hosts []*cluster.Host // Those that the first word of its step names.
 	undo  func()
 }
@@ -145,7 +143,7 @@ func (in *Injector) announce(s *plan.Step, kind plan.Fault, hosts []*cluster.Hos
 
 // keepActive keeps a fault until its time is up, or it is healed. first is the event that announced it.
 func (in *Injector) keepActive(s *plan.Step, first trace.Number, hosts []*cluster.Host, undo func()) {
-	f := &activeFault{kind: plan.FaultOf(s.Verb), hosts: hosts}
+	f := &activeFault{hosts: hosts}
 	f.undo = func() {
 		in.announceEnd(s, first, hosts)
 		undo()
@@ -179,17 +177,6 @@ func (in *Injector) announceEnd(s *plan.Step, first trace.Number, hosts []*clust
 
 // Active reports whether any fault is in effect that healing would end.
 func (in *Injector) Active() bool { return len(in.active) > 0 }
-
-// InEffect yields the kind of each fault that healing would end.
-func (in *Injector) InEffect() iter.Seq[plan.Fault] {
-	return func(yield func(plan.Fault) bool) {
-		for _, f := range in.active {
-			if !yield(f.kind) {
-				return
-			}
-		}
-	}
-}
 
 // HealAll ends all faults that are in effect.
 func (in *Injector) HealAll() { in.heal(func(*activeFault) bool { return true }) }

@@ -15,12 +15,11 @@ import (
 //
 // A branch is a setting of its plan, so a run with branches has a trace that replays like any other.
 type Branch struct {
-	Event int `json:"event"` // The branch is taken once the run has reached this event, before the next task or step of the schedule.
-	Draw  int `json:"draw"`  // Each number gives another future.
+	Event int // The branch is taken once the run has reached this event, before the next task or step of the schedule.
+	Draw  int // Each number gives another future.
 
 	// These are the percentages of the remaining faults and operations that are left out.
-	DropFaults     int `json:"drop_faults,omitempty"`
-	DropOperations int `json:"drop_operations,omitempty"`
+	DropFaults, DropOperations int
 }
 
 const branchVerb = "branch"

@@ -17,10 +17,9 @@ const faultTime = 30 * time.Second
 
 // Options says what a seed may not choose for itself.
 type Options struct {
-	Nodes    int       // Zero lets the seed choose.
-	Faults   []Fault   // Nil lets the seed choose.
-	Features []Feature // The run has these, whether or not the seed draws them. It lacks any that its faults or others rule out.
-	Service  *Service  // If set, a service's own code takes the place of the built-in workloads.
+	Nodes   int      // Zero lets the seed choose.
+	Faults  []Fault  // Nil lets the seed choose.
+	Service *Service // If set, a service's own code takes the place of the built-in workloads.
 }
 
 // A generator writes the scenario of one seed.
@@ -28,9 +27,8 @@ type Options struct {
 // The order in which it draws from an RNG is part of what a seed means. Reordering two draws, even
 // within one expression, changes every run.
 type generator struct {
-	*Plan           // The settings so far.
-	kinds []Fault   // The faults that may be injected.
-	asked []Feature // Those that the run has whatever the seed draws.
+	*Plan         // The settings so far.
+	kinds []Fault // The faults that may be injected.
 
 	// redundant says that every shard keeps three replicas, so that one node's disk may be destroyed,
 	// or its clock set far ahead, without breaking a promise.
@@ -46,7 +44,7 @@ type generator struct {
 
 // Generate spells a seed out as a scenario, and compiles that.
 func Generate(seed Seed, opts Options) *Plan {
-	g := &generator{Plan: Default(seed, 0), kinds: opts.Faults, asked: opts.Features}
+	g := &generator{Plan: Default(seed, 0), kinds: opts.Faults}
 	rng := seed.RNG("shape")
 	g.chooseFaultKinds(rng)
 	g.addCluster(rng, opts)
@@ -92,9 +90,6 @@ func (g *generator) chooseFaultKinds(rng RNG) {
 			needsRedundancy := kind.LosesData() && !g.redundant
 			return leftOut || skipsUpgrade || needsRedundancy
 		})
-		if !g.allows(Upgrade) && g.gets(withUpgrade, false) {
-			g.kinds = append(g.kinds, Upgrade)
-		}
 	}
 	g.redundant = g.redundant || slices.ContainsFunc(dataLossFaults, g.allows)
 }
@@ -126,10 +121,10 @@ func (g *generator) addCluster(rng RNG, opts Options) {
 	l := newLine("cluster").number("nodes", min(max(cmp.Or(opts.Nodes, nodes), 1), MaxNodes)).number("zones", Pick(rng, 0, 0, 2, 3))
 	l.duration("latency", Pick(rng, 50*time.Microsecond, 500*time.Microsecond, 5*time.Millisecond))
 	l.duration("sync", Pick(rng, 200*time.Microsecond, 2*time.Millisecond, 15*time.Millisecond))
-	if g.gets(withEncryption, g.Seed.RNG("encryption").OneIn(5)) {
+	if g.Seed.RNG("encryption").OneIn(5) {
 		l.text("encryption", Pick(g.Seed.RNG("encryption begins"), "on", "on", "late"))
 	}
-	if opts.Service == nil && g.gets(withUsers, g.Seed.RNG("users").OneIn(3)) {
+	if opts.Service == nil && g.Seed.RNG("users").OneIn(3) {
 		l.text("users", "on")
 	}
 	if g.allows(Upgrade) {
@@ -172,12 +167,12 @@ func (g *generator) addTopics(rng RNG) {
 			g.set(group.Line)
 		}
 	}
-	if g.gets(withPipeline, rng.OneIn(7)) {
+	if rng.OneIn(7) {
 		pipeline := newLine("pipeline").number("partitions", Pick(rng, 1, 1, 2))
 		g.set(pipeline.duration("patience", Pick(rng, time.Second, 10*time.Second)).Line)
 	}
 	admin := newLine("admin-workload").text("order", string(Pick(rng, api.ByKey, api.ByPartition, api.Unordered)))
-	if g.gets(withAdminWorkload, rng.OneIn(5)) {
+	if rng.OneIn(5) {
 		if rng.OneIn(2) || g.allows(DiskFull) {
 			admin.duration("retain", Pick(rng, 0, 300*time.Millisecond, time.Hour))
 		}

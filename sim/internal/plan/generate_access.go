@@ -23,11 +23,11 @@ func (g *generator) addAccessWorkloads() {
 	if external {
 		g.set(newLine("external-nats").text("max-payload", Pick(g.Seed.RNG("max payload"), "64KiB", "64KiB", "1MiB")).Line)
 	}
-	if rng := g.Seed.RNG("by hand"); g.gets(withByHand, rng.OneIn(7) || external && rng.OneIn(2)) {
+	if rng := g.Seed.RNG("by hand"); rng.OneIn(7) || external && rng.OneIn(2) {
 		g.addMessagesByHand(rng)
 	}
 	// Without users only the consumers' names keep request ids apart, which is less to try.
-	if rng := g.Seed.RNG("grants"); g.gets(withUsers, g.Users && (rng.OneIn(3) || g.OldRelease) || rng.OneIn(25)) {
+	if rng := g.Seed.RNG("grants"); g.Users && (rng.OneIn(3) || g.OldRelease) || rng.OneIn(25) {
 		g.addUsers(rng)
 	}
 	if g.Encrypted {
@@ -37,7 +37,7 @@ func (g *generator) addAccessWorkloads() {
 
 // hasExternalNATS leaves out the clusters with users, whom only the embedded server knows.
 func (g *generator) hasExternalNATS() bool {
-	return !g.Users && len(g.Roles) == 0 && g.gets(withExternalNATS, g.Seed.RNG("external nats").OneIn(6))
+	return !g.Users && len(g.Roles) == 0 && g.Seed.RNG("external nats").OneIn(6)
 }
 
 // addPicked adds a step that draws its details from an RNG of its own, so that they stay the same when a failure is shrunk.

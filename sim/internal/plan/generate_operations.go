@@ -55,7 +55,7 @@ func (g *generator) addOperations() {
 // addBackupAndKeyRotation takes a backup and rotates the key, while messages are on the move.
 func (g *generator) addBackupAndKeyRotation() {
 	rng := g.Seed.RNG("upkeep")
-	if g.gets(withBackup, rng.OneIn(6) || g.Pipeline != nil && rng.OneIn(2)) {
+	if rng.OneIn(6) || g.Pipeline != nil && rng.OneIn(2) {
 		l := g.add(g.duringWave(rng), "backup").by("archivist")
 		if g.Seed.RNG("leaps").OneIn(2) {
 			l.number("leaps", 3)
@@ -67,7 +67,7 @@ func (g *generator) addBackupAndKeyRotation() {
 }
 
 func (g *generator) addSQSWorkload() {
-	if rng := g.Seed.RNG("shuttle"); g.gets(withSQSWorkload, rng.OneIn(6)) {
+	if rng := g.Seed.RNG("shuttle"); rng.OneIn(6) {
 		l := g.add(g.waves[rng.IntN(len(g.waves)/2)], "sqs-workload", strconv.Itoa(1+rng.IntN(30))).by("sqs-workload")
 		if !rng.OneIn(3) { // A slow transfer gives faults the time to hit it.
 			l.number("rate", Pick(rng, 2, 5, 20))

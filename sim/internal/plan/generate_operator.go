@@ -15,21 +15,21 @@ func (g *generator) addOperatorWork() {
 			g.add(Pick(rng, afterWave, rng.Between(0, faultTime)), "inspect").by("overseer")
 		}
 	}
-	if g.gets(withCatalogModel, rng.OneIn(8)) {
+	if rng.OneIn(8) {
 		for range 5 {
 			g.add(g.duringWave(rng), "manage", strconv.Itoa(3+rng.IntN(5))).by("manager")
 		}
 	}
-	if g.gets(withDrill, rng.OneIn(6)) {
+	if rng.OneIn(6) {
 		g.add(0, "drill", g.chooseDrill(rng)).by("driller")
 	}
 	story, due := g.inTurn(20, 11, "late-names", "no-manager", "lone-nodes", "stranger")
-	if g.gets(withFounding, due) {
+	if due {
 		g.add(0, "found", story).by("founder")
 	}
 	procedure, due := g.inTurn(15, 7,
 		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions")
-	if g.gets(withFounding, due) {
+	if due {
 		g.add(0, "rehearse", procedure).by("rehearser")
 	}
 }

@@ -18,10 +18,10 @@ type sdkGenerator struct {
 // addSDKUse lets SDK processes work on a checked topic in some seeds, and in others on a topic that they may ruin.
 func (g *generator) addSDKUse() {
 	k := &sdkGenerator{generator: g, rng: g.Seed.RNG("sdk")}
-	if g.gets(withSDK, k.rng.OneIn(4)) {
+	if k.rng.OneIn(4) {
 		k.useCheckedTopic(Pick(k.rng, g.Topics...))
 	}
-	if g.gets(withSDK, k.rng.OneIn(5)) {
+	if k.rng.OneIn(5) {
 		k.useOwnTopic()
 	}
 }

@@ -9,7 +9,7 @@ import (
 // addShipping takes a slow backup, and meanwhile forwards messages, creates a topic for some of them, and may delete one.
 func (g *generator) addShipping() {
 	rng := g.Seed.RNG("shipping")
-	if !g.gets(withShipping, rng.OneIn(16)) {
+	if !rng.OneIn(16) {
 		return
 	}
 	begin := rng.Between(0, faultTime/2)

@@ -16,14 +16,14 @@ func (g *generator) addSQSSteps() {
 			l.text("fifo", "yes")
 		}
 	}
-	if g.gets(withSQSMove, rng.OneIn(10)) {
+	if rng.OneIn(10) {
 		add(g.waves[rng.IntN(len(g.waves)*2/3)], "sqs-mover", "move", 2+rng.IntN(8), rng.OneIn(2))
 	}
 	share := 7
 	if g.Users || g.hasExternalNATS() { // Signatures, grants and a small max_payload can be tried only in these seeds.
 		share = 4
 	}
-	if !g.gets(withSQSActions, rng.OneIn(share)) {
+	if !rng.OneIn(share) {
 		return
 	}
 	fifo := rng.OneIn(2)

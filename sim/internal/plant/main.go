@@ -3,7 +3,6 @@
 //
 //	go run ./sim/internal/plant [--seeds 2000] [--jobs N] [--json] [--list] [--quick] [NAME...]
 //	go run ./sim/internal/plant --build FILE NAME
-//	go run ./sim/internal/plant --race STARTS NAME...
 //
 // A bug is caught when a checker rejects a seed that passes without it. Unless all are,
 // plant exits with 1. Bugs go in through "go build -overlay", so the source holds no
@@ -112,9 +111,6 @@ func searchAll(ctx context.Context, root string, bugs []*bug, o options, r *repo
 	if err != nil {
 		return err
 	}
-	if o.starts > 0 {
-		return raceAll(ctx, w, bugs, clean, o, r.out)
-	}
 	for _, b := range bugs {
 		result, err := searchOne(ctx, w, b, clean, o)
 		if err != nil {
@@ -129,26 +125,17 @@ func searchAll(ctx context.Context, root string, bugs []*bug, o options, r *repo
 
 func searchOne(ctx context.Context, w *overlay.Builder, b *bug, clean string, o options) (row, error) {
 	start := time.Now()
-	planted, err := buildWorker(ctx, w, b)
+	patched, err := b.apply(w.Root)
 	if err != nil {
 		return row{}, err
+	}
+	planted, err := w.Build(ctx, "planted", workerPackage, patched)
+	if err != nil {
+		return row{}, fmt.Errorf("fix %s: it does not compile: %w", b.file(), err)
 	}
 	built := time.Now()
 	found, err := runSearch(processesOf(ctx, planted), processesOf(ctx, clean), o.seeds, o.jobs)
 	return row{b, found, seconds(built.Sub(start)), seconds(time.Since(built))}, err
-}
-
-// buildWorker returns the program of a worker that has a bug.
-func buildWorker(ctx context.Context, w *overlay.Builder, b *bug) (string, error) {
-	patched, err := b.apply(w.Root)
-	if err != nil {
-		return "", err
-	}
-	planted, err := w.Build(ctx, "planted", workerPackage, patched)
-	if err != nil {
-		return "", fmt.Errorf("fix %s: it does not compile: %w", b.file(), err)
-	}
-	return planted, nil
 }
 
 func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }

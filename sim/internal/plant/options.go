@@ -11,14 +11,12 @@ import (
 )
 
 const (
-	maxSeeds  = 1_000_000
-	maxJobs   = 256
-	maxStarts = 1000
+	maxSeeds = 1_000_000
+	maxJobs  = 256
 )
 
 type options struct {
 	seeds, jobs       int
-	starts            int // How many searches of each kind a race has, or zero if there is no race.
 	json, list, quick bool
 	build             string // The file for a detq that has the bug, or "".
 	names             []string
@@ -33,7 +31,6 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 	flags.BoolVar(&o.list, "list", false, "list the bugs, and run none")
 	flags.BoolVar(&o.quick, "quick", false, "check that all bugs apply and compile, and run two")
 	flags.StringVar(&o.build, "build", "", "write a detq that has the one named bug to this file, and run no seed")
-	flags.IntVar(&o.starts, "race", 0, "compare guided search with random seeds, from this many starts")
 	flags.Usage = func() {
 		// There is nowhere to report a failure of this write.
 		_, _ = fmt.Fprintf(help, "Usage: go run ./sim/internal/plant [flags] [NAME...]\n\n%s", flags.FlagUsages())
@@ -47,8 +44,6 @@ func parseOptions(args []string, help io.Writer) (options, error) {
 		return o, fmt.Errorf("--seeds is %d; give 1 to %d", o.seeds, maxSeeds)
 	case o.jobs < 1 || o.jobs > maxJobs:
 		return o, fmt.Errorf("--jobs is %d; give 1 to %d", o.jobs, maxJobs)
-	case o.starts < 0 || o.starts > maxStarts:
-		return o, fmt.Errorf("--race is %d; give up to %d starts", o.starts, maxStarts)
 	case o.quick && len(o.names) > 0:
 		return o, errors.New("--quick chooses its own bugs; leave out either it or the names")
 	case o.build != "" && (len(o.names) != 1 || o.list):

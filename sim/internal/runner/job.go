@@ -56,11 +56,6 @@ func (j Job) CheckRepeats(hash string) *trace.Violation {
 	if j.Execute(Options{}).Hash == hash {
 		return nil
 	}
-	return j.NameDifference()
-}
-
-// NameDifference returns the violation for a job whose runs have differed. It names the first difference, if two more runs show one.
-func (j Job) NameDifference() *trace.Violation {
 	v := &trace.Violation{Checker: string(cluster.Deterministic), Description: "two runs of one seed have differed"}
 	one := j.Execute(Options{Record: true})
 	other := j.Execute(Options{Record: true})
@@ -85,7 +80,6 @@ type Outcome struct {
 	Faults     map[plan.Fault]int
 	Marks      map[string]int // How often each mark was reached, by its name.
 	Recorded   []trace.Event  // Empty unless the options asked for it.
-	Sightings  []Sighting     // Likewise.
 	History    lin.History
 }
 
@@ -101,7 +95,6 @@ func (r *Run) outcome(v *trace.Violation) Outcome {
 		Faults:     r.Faults.Counts,
 		Marks:      map[string]int{},
 		Recorded:   journal.Recorded,
-		Sightings:  r.sightings,
 		History:    r.Workloads.Clients.History,
 	}
 	for _, m := range mark.All() {

@@ -31,7 +31,6 @@ type Run struct {
 	modelled  map[string]modelledWorkload
 	queues    map[*workload.Actor]*stepQueue
 	branching branching
-	sightings []Sighting
 	recovered bool // The cluster has got through its work, so the drains may end.
 }
 

@@ -28,8 +28,7 @@ const (
 
 // Options say what is wanted of a run besides its verdict, and when to give it up.
 type Options struct {
-	Record    bool
-	Sightings bool // Whether to note the combinations of marks and states that the run reaches.
+	Record bool
 
 	// StopAt, if set, stops the run after the task that reaches this event. The history is then
 	// not checked, and Inspect, if set, is called with the cluster as it stands.
@@ -99,9 +98,6 @@ func (r *Run) playGuarded(opts Options, script func(*cluster.Proc), seen *progre
 	}()
 
 	c.Journal.Recording = opts.Record
-	if opts.Sightings {
-		r.watchCombinations()
-	}
 	ended := r.runTasks(opts, script, seen)
 	switch {
 	case opts.StopAt != 0 && opts.Inspect != nil:

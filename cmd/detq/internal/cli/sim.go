@@ -40,7 +40,6 @@ A seed decides the cluster, the workload and the faults, and always gives the sa
 ` + sweepStatuses,
 		Example: `  detq sim run --seeds 1..1000
   detq sim run --for 10m --junit sim.xml
-  detq sim run --guided --for 10m
   detq sim run --seeds 1..40000 --shard 2/4
   detq sim run --seed 42 --nodes 5 --faults partition,power-cut --json`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -57,7 +56,6 @@ A seed decides the cluster, the workload and the faults, and always gives the sa
 		},
 	}
 	o.addFlags(cmd, "", fmt.Sprintf("%d from a random start, or as many as --for allows", defaultSeedCount))
-	cmd.Flags().BoolVar(&o.guided, "guided", false, "seek out rare features, and vary the runs that reach new states; one run for each seed")
 	cmd.Flags().IntVar(&job.Nodes, "nodes", 0, "size of the cluster (default: each seed chooses 1, 3 or 5)")
 	cmd.Flags().StringVar(&faults, "faults", "", `kinds of fault with commas between, or "none" (default: each seed chooses)`)
 	return cmd

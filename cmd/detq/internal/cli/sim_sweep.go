@@ -37,7 +37,6 @@ type sweepOptions struct {
 	traceDir, junit string
 	limit           api.Duration
 	jobs            int
-	guided          bool
 }
 
 func (o *sweepOptions) addFlags(cmd *cobra.Command, defaultSeeds, defaultHelp string) {
@@ -148,10 +147,9 @@ func (o *sweepOptions) sweep(cmd *cobra.Command, jobs []sweep.Job) error {
 		err = errors.Join(err, stats.WriteJUnit(junit), junit.Close())
 	}
 	noun := "seed"
-	if jobs[0].Scenario != "" || o.guided {
+	if jobs[0].Scenario != "" {
 		noun = "run"
-	}
-	if jobs[0].Scenario == "" && stats.Ran >= seedsForMarkReport {
+	} else if stats.Ran >= seedsForMarkReport {
 		noteMarks(stats.Marks())
 	}
 	passed := stats.Ran - stats.Violated - stats.Undecided
@@ -180,7 +178,7 @@ func (o *sweepOptions) collect(cmd *cobra.Command, stats *sweep.Stats, jobs []sw
 	bar := term.NewProgress(true, barSteps+1)
 	defer bar.Close()
 	out := bar.Beside(os.Stdout)
-	pool := sweep.Pool{Size: o.jobs, Command: []string{self, "sim", "worker"}, Guided: o.guided}
+	pool := sweep.Pool{Size: o.jobs, Command: []string{self, "sim", "worker"}}
 	for r, err := range pool.Run(cmd.Context(), o.each(jobs, s, started)) {
 		if err != nil {
 			return err
@@ -220,9 +218,6 @@ func noteMarks(marks []sweep.MarkCount) {
 
 func describeRun(r sim.Result) string {
 	name := strings.TrimSpace(fmt.Sprint(term.SafeLines(r.Scenario), " seed ", r.Seed))
-	if r.Variation != nil {
-		name += fmt.Sprintf(" (%s)", r.Variation)
-	}
 	if v := r.Violation; v != nil {
 		return fmt.Sprintf("%s FAILED the %s checker at event %d: %s", name, v.Checker, v.Event, term.SafeLines(v.Description))
 	}
@@ -242,8 +237,6 @@ func replayAdvice(r sweep.Report) string {
 	switch {
 	case r.OK:
 		return ""
-	case r.Trace == "" && r.Variation != nil:
-		return fmt.Sprintf("\n  its trace could not be saved: %s; run the same seeds with another --trace-dir", r.TraceError)
 	case r.Trace == "":
 		return fmt.Sprintf("\n  its trace could not be saved: %s; give another --trace-dir, and --seed %d", r.TraceError, r.Seed)
 	default:

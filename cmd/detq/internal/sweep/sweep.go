@@ -18,12 +18,11 @@ type Job struct {
 	Nodes          int
 	Faults         []sim.Fault
 	Scenario, Text string // The name and the text of a scenario. If they are empty, the seed generates the run.
-	Variation      *sim.Variation
 	TraceDir       string
 }
 
 func (j Job) config() (cfg sim.Config, err error) {
-	cfg = sim.Config{Seed: j.Seed, Nodes: j.Nodes, Faults: j.Faults, Variation: j.Variation}
+	cfg = sim.Config{Seed: j.Seed, Nodes: j.Nodes, Faults: j.Faults}
 	if j.Scenario != "" {
 		cfg.Scenario, err = sim.ParseScenario(j.Scenario, j.Text)
 	}
@@ -43,7 +42,6 @@ type Report struct {
 type Pool struct {
 	Size    int
 	Command []string // The program and arguments of a worker, which must call [Serve].
-	Guided  bool     // A guide chooses the runs. It gets the jobs' seeds for its new ones.
 }
 
 // Run yields the jobs' reports in the jobs' order. It ends early if ctx does, or after an error.
@@ -61,13 +59,9 @@ func (p Pool) Run(ctx context.Context, jobs iter.Seq[Job]) iter.Seq2[Report, err
 		defer running.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		const maxWaitingReports = 1024                     // So many finished reports may wait behind a job that is slow.
-		queue := make(chan pendingJob)                     // The workers take their jobs from here.
-		order := make(chan pendingJob, maxWaitingReports)  // The same jobs, in the order in which to yield them.
-		results := make(chan sim.Result, sim.MaxRunsAhead) // For the guide, which is never further behind.
-		if p.Guided {
-			jobs = guided(ctx, &sim.Guide{}, jobs, results)
-		}
+		const maxWaitingReports = 1024                    // So many finished reports may wait behind a job that is slow.
+		queue := make(chan pendingJob)                    // The workers take their jobs from here.
+		order := make(chan pendingJob, maxWaitingReports) // The same jobs, in the order in which to yield them.
 		running.Go(func() {
 			defer close(order)
 			defer close(queue)
@@ -92,9 +86,6 @@ func (p Pool) Run(ctx context.Context, jobs iter.Seq[Job]) iter.Seq2[Report, err
 			r := <-t.done
 			if r.err != nil && ctx.Err() != nil {
 				return // The interrupt has caused this error.
-			}
-			if p.Guided {
-				results <- r.Result
 			}
 			more := yield(r.Report, r.err)
 			if !more || r.err != nil {

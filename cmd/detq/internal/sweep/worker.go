@@ -23,7 +23,6 @@ import (
 type workerReply struct {
 	Report     Report
 	Marks      map[string]int
-	Sightings  sim.Sightings
 	TraceError string
 }
 
@@ -52,7 +51,7 @@ func Serve(in io.Reader, out io.Writer) error {
 			return err
 		}
 		report := job.report(cfg, sim.Run(cfg))
-		if err := replies.Encode(workerReply{report, report.Marks, report.Sightings, report.TraceError}); err != nil {
+		if err := replies.Encode(workerReply{report, report.Marks, report.TraceError}); err != nil {
 			return err
 		}
 	}
@@ -142,7 +141,6 @@ func (w *worker) do(ctx context.Context, job Job) (Report, error) {
 	}
 	report := reply.Report
 	report.Marks = reply.Marks
-	report.Sightings = reply.Sightings
 	report.TraceError = reply.TraceError
 	report.Seconds = time.Since(began).Seconds()
 	if !report.OK && report.Violation.Checker == "hang" {
@@ -163,6 +161,5 @@ func (w *worker) reportCrash(ctx context.Context, job Job) (Report, error) {
 		Checker:     "panic",
 		Description: fmt.Sprintf("the run has ended its process (%s):\n%s", exit.State, exit.Stderr),
 	}
-	result := sim.Result{Seed: job.Seed, Scenario: job.Scenario, Variation: job.Variation, Faults: map[sim.Fault]int{}, Violation: crash}
-	return job.report(cfg, result), nil
+	return job.report(cfg, sim.Result{Seed: job.Seed, Scenario: job.Scenario, Faults: map[sim.Fault]int{}, Violation: crash}), nil
 }

@@ -2,7 +2,6 @@
 //
 // It reads one seed a line, and answers each with a line of JSON: the violation, or
 // null. It ends after the first violation, since one may leave a goroutine running.
-// With an argument, it does its part in a race between guided and random search: see race.go.
 package main
 
 import (
@@ -18,13 +17,7 @@ import (
 
 func main() {
 	debug.SetGCPercent(800) // A run keeps little, and allocates much.
-	var err error
-	if len(os.Args) > 1 {
-		err = race(os.Args[1])
-	} else {
-		err = serve()
-	}
-	if err != nil {
+	if err := serve(); err != nil {
 		fmt.Fprintln(os.Stderr, "worker:", err)
 		os.Exit(2)
 	}
