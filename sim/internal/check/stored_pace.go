@@ -73,6 +73,7 @@ func (s *stored) checkScrubs(p *cluster.Process) {
 type backlogCopy struct {
 	first   peer.SnapshotPull
 	leader  wire.NodeID
+	term    wire.Term
 	beganAt time.Duration
 	sent    map[wire.Offset]wire.Batch // By their first offsets, the batches that the leader has sent.
 	over    bool                       // The copy has begun again, or has passed over trimmed messages.
@@ -132,10 +133,11 @@ func (s *stored) pulled(p *cluster.Process, leader wire.NodeID, pull *peer.Snaps
 	key := processShard{p, pull.Shard}
 	b := s.copies[key]
 	if b == nil {
-		b = &backlogCopy{first: *pull, leader: leader, beganAt: c.Now(), sent: map[wire.Offset]wire.Batch{}}
+		b = &backlogCopy{first: *pull, leader: leader, term: termOf(p, pull.Shard), beganAt: c.Now(), sent: map[wire.Offset]wire.Batch{}}
 		s.copies[key] = b
 	}
-	// A full disk ends a pull, and the next one asks for its first chunk at once. So does one that has timed out.
+	// A full disk ends a pull, and the next one asks for its first chunk at once. So does one that has timed out, or met an election.
+	b.over = b.over || termOf(p, pull.Shard) != b.term
 	b.over = b.over || pull.Index != b.first.Index || leader != b.leader || p.Host.WasFull || !isNewReplica(p, pull.Shard)
 	if b.over || b.first.From == 0 {
 		return
@@ -150,6 +152,16 @@ func (s *stored) pulled(p *cluster.Process, leader wire.NodeID, pull *peer.Snaps
 		c.Fail(cluster.Stored, "%s has copied %d bytes of shard %s in %s, though its move-rate is %d",
 			p.Host.Name, bytes, pull.Shard, took, c.Plan.Limits.MoveRate)
 	}
+}
+
+// termOf returns the term of a node's replica of a shard, or zero if it has none.
+func termOf(p *cluster.Process, shard wire.Shard) wire.Term {
+	for _, r := range p.Node.Replicas() {
+		if r.Shard == shard {
+			return r.Term
+		}
+	}
+	return 0
 }
 
 // isNewReplica reports whether, as far as a node knows, a move is adding its replica of a partition.
