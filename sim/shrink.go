@@ -101,6 +101,7 @@ func (s *shrinker) shrink() {
 			s.dropStretches(isStep)
 			s.dropSettings()
 			s.dropOptions()
+			s.narrowRanges()
 		}
 	}
 	s.dropLuckySteps()
@@ -166,6 +167,17 @@ func (s *shrinker) edit(i int, l scenario.Line) bool {
 	lines := slices.Clone(s.lines)
 	lines[i] = l
 	return l.Check() == nil && s.try(lines)
+}
+
+// narrowRanges tries each step that names a range of messages, such as m1..m9, with only the first of them.
+func (s *shrinker) narrowRanges() {
+	for i := len(s.best.Settings); i < len(s.lines); i++ {
+		l := s.lines[i]
+		if first, _, isRange := strings.Cut(l.Word(0), ".."); isRange && isOperation(l) {
+			l.Words = append([]string{first}, l.Words[1:]...)
+			s.edit(i, l)
+		}
+	}
 }
 
 func isStep(l scenario.Line) bool      { return l.Class() != scenario.Setting }
