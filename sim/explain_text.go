@@ -10,7 +10,7 @@ import (
 	"github.com/detq/detq/sim/internal/trace"
 )
 
-// String tells the explanation to people: first the verdict and the curve, then what happened at each rise.
+// String tells the explanation to people: first the verdict, the curve and the marks that tell, then what happened at each rise.
 func (x *Explanation) String() string {
 	lines := []string{x.trace.Objection(), x.verdict()}
 	if r, found := x.steepestEarlierRise(); found {
@@ -22,6 +22,16 @@ func (x *Explanation) String() string {
 	}
 	lines = append(lines, "", fmt.Sprintf("The chance of failure after each event, from %d futures each:", x.Futures))
 	lines = append(lines, x.chart()...)
+	if len(x.Marks) > 0 {
+		lines = append(lines, "", "These marks tell the futures that fail from those that pass:")
+	}
+	for _, m := range x.Marks {
+		line := fmt.Sprintf("  %s, in %s against %s: %s", m.Name, percent(m.Failing), percent(m.Passing), m.Meaning)
+		if m.Source != "" {
+			line += " (" + m.Source + ")"
+		}
+		lines = append(lines, line)
+	}
 	leaders := ""
 	for _, r := range x.Rises {
 		lines = append(lines, "", fmt.Sprintf("The chance rises from %s to %s %s:", percent(r.From.Chance), percent(r.To.Chance), r.where()))
@@ -38,16 +48,6 @@ func (x *Explanation) String() string {
 		}
 		lines = append(lines, "", heading)
 		lines = append(lines, x.Aftermath...)
-	}
-	if len(x.Marks) > 0 {
-		lines = append(lines, "", "These marks tell the futures that fail from those that pass:")
-	}
-	for _, m := range x.Marks {
-		line := fmt.Sprintf("  %s, in %s against %s: %s", m.Name, percent(m.Failing), percent(m.Passing), m.Meaning)
-		if m.Source != "" {
-			line += " (" + m.Source + ")"
-		}
-		lines = append(lines, line)
 	}
 	return strings.Join(lines, "\n")
 }
