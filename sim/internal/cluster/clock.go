@@ -83,9 +83,24 @@ func (c *Cluster) ClockErrors() (worstJump, secondJump, drift time.Duration) {
 // TrueTime returns what a correct wall clock says.
 func (c *Cluster) TrueTime() wire.Stamp { return WallStart.Add(c.Now() + c.Skipped) }
 
+// A skip is a time that the wall clocks have passed over.
+type skip struct{ at, by time.Duration }
+
+// TrueTimeAt returns what a correct wall clock has said at an earlier moment of the run.
+func (c *Cluster) TrueTimeAt(moment time.Duration) wire.Stamp {
+	then := WallStart.Add(moment)
+	for _, s := range c.skips {
+		if s.at <= moment {
+			then = then.Add(s.by)
+		}
+	}
+	return then
+}
+
 // Skip moves the true time and all wall clocks forward, past a time in which nothing would happen.
 func (c *Cluster) Skip(d time.Duration) {
 	c.Skipped += d
+	c.skips = append(c.skips, skip{c.Now(), d})
 	c.Excuses.StaleClocks = true
 }
 

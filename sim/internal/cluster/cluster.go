@@ -46,6 +46,7 @@ type Cluster struct {
 
 	// Skipped is time that the wall clocks have passed over without its being simulated.
 	Skipped time.Duration
+	skips   []skip
 	// Users has the grants that nodes start with. It is nil in a cluster without users, and is replaced and never changed in place.
 	Users access.Table
 	// KeyRotations is how often the encryption key has been replaced.

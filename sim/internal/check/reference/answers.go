@@ -20,7 +20,6 @@ import (
 type request struct {
 	*cluster.Submission
 	moment    queuetest.Moment
-	trueTime  wire.Stamp
 	nodeTime  monotonic.Instant
 	diskTime  time.Duration // The cluster's total when the request came.
 	fetches   *fetches      // For a fetch, all of its kind.
@@ -33,7 +32,7 @@ func (k *Checker) Submitted(s *cluster.Submission) {
 	if !k.applies() {
 		return
 	}
-	r := &request{Submission: s, moment: k.model.Moment(), trueTime: k.cluster.TrueTime(), nodeTime: s.Process.Time().Now}
+	r := &request{Submission: s, moment: k.model.Moment(), nodeTime: s.Process.Time().Now}
 	r.diskTime = k.cluster.DiskTime()
 	k.open[s] = r
 	switch req := s.Request.Request.(type) {

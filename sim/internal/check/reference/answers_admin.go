@@ -109,7 +109,8 @@ func (k *Checker) leaderTimes(r *request, p *queuetest.Partition) (earliest, lat
 	c := k.cluster
 	earliest = p.Now
 	if k.calmThroughout(r) {
-		earliest = max(earliest, r.trueTime.Add(-k.grace()))
+		// A leader follows a step of the clocks only when heartbeats have shown that most replicas have made it.
+		earliest = max(earliest, c.TrueTimeAt(r.At-k.grace()))
 	}
 	latest = max(p.Now, c.TrueTime()).Add(time.Millisecond)
 	if c.Plan.Has(plan.Clock) || len(c.Plan.Schedule) == 0 { // A script in Go may set clocks without a plan.
