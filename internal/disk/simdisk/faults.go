@@ -47,6 +47,9 @@ func (d *Disk) Corrupt(name string, corrupt func(content []byte) []byte) {
 // has that file open. As on a real disk, the next sync of the name fails with [machine.ErrReplaced].
 func (d *Disk) Interfere(name string) { d.replaced = append(d.replaced, name) }
 
+// HasUnseenInterference reports whether a sync is yet to fail because of [Disk.Interfere].
+func (d *Disk) HasUnseenInterference() bool { return len(d.replaced) > 0 }
+
 // CloseFiles notes that the process has ended. The next process opens its files afresh, so no earlier interference fails its syncs.
 func (d *Disk) CloseFiles() { d.replaced = nil }
 

@@ -78,7 +78,6 @@ func (h *Host) boot() {
 	}
 	c := h.cluster
 	h.Boots++
-	h.Disk.CloseFiles()
 	// An operator who finds that the old release refuses the data directory installs the new one again.
 	if format, err := store.FormatOf(h.Disk); err == nil && format > wire.Version1 {
 		h.OldRelease = false

@@ -79,6 +79,7 @@ func (p *Process) start() {
 
 func (p *Process) end(why string) {
 	p.Endpoint.Close()
+	p.Host.Disk.CloseFiles()
 	p.Host.Process = nil
 	p.Host.cluster.Journal.EmitAt(p.Host, trace.Stop, "", why)
 	for _, x := range slices.Clone(p.exchanges) {

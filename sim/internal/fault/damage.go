@@ -69,6 +69,7 @@ func (in *Injector) injectDamage(s *plan.Step) {
 	// The WAL's files are the only ones that a node keeps open.
 	if kind == plan.Truncate && h.Process != nil && strings.HasSuffix(file, ".wal") {
 		h.Disk.Interfere(file)
+		in.damage.unseen = true
 	}
 }
 

@@ -23,7 +23,8 @@ type damageState struct {
 	verified verifiedDisk
 
 	ioErrors int // The faults in effect that make reads or writes fail.
-	// unseen says that such a fault has hit the last host. Its files look whole, but its node may yet replace some.
+	// unseen says that such a fault has hit the last host, or that a file which it has open was cut short.
+	// Its files may look whole, and its node yet replace some.
 	unseen bool
 }
 
@@ -80,6 +81,9 @@ func (in *Injector) WhyUnrepaired() string {
 		rejoined := h.Process != nil && h.Process.Self != 0 && member.Present()
 		if !rejoined || member.Replacement && len(store.Quarantined(h.Disk)) > 0 {
 			return h.Name + " has not rejoined, or still keeps its damaged files"
+		}
+		if h.Disk.HasUnseenInterference() {
+			return h.Name + " has yet to notice that a file of its WAL was cut short"
 		}
 		if in.damage.unseen && (!h.Process.DiskSettled() || h.Process.Node.Status().DamagedSegments > 0) {
 			return h.Name + " is still replacing the files that it could not read or write"
