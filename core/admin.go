@@ -86,7 +86,7 @@ func (l *leader) seek(c caller, op *wire.Seek) {
 			l.answerUnreadable(c, err)
 			return
 		}
-		l.submit(c, op.Request, l.queue.Answer(op.Request), &wire.Seek{Request: op.Request, Group: op.Group, To: to})
+		l.submit(c, op.TryID(), l.queue.Answer(op.Request), &wire.Seek{Once: op.Once, Group: op.Group, To: to})
 	})
 }
 
@@ -104,13 +104,13 @@ func (l *leader) redrive(c caller, op *wire.Redrive) {
 			l.answerUnreadable(c, err)
 			return
 		}
-		l.submit(c, op.Request, l.queue.Answer(op.Request), requeueCommand(op, until, messages))
+		l.submit(c, op.TryID(), l.queue.Answer(op.Request), requeueCommand(op, until, messages))
 	})
 }
 
 // requeueCommand returns the command that sends back those of some dead letters which a redrive asks for.
 func requeueCommand(op *wire.Redrive, until wire.Offset, deadLetters []wire.StoredRecord) *queue.Requeue {
-	cmd := &queue.Requeue{Request: op.Request, Group: op.Group, Next: until, Until: until}
+	cmd := &queue.Requeue{Once: op.Once, Group: op.Group, Next: until, Until: until}
 	for _, m := range deadLetters {
 		if len(cmd.Returns) >= op.Max {
 			break

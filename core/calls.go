@@ -56,7 +56,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 	case *wire.Ship:
 		l.receiveShipment(c, op)
 	case *wire.Purge:
-		l.submit(c, op.Request, l.queue.Answer(op.Request), op)
+		l.submit(c, op.TryID(), l.queue.Answer(op.Request), op)
 	case *wire.Seek:
 		l.seek(c, op)
 	case *wire.Redrive:

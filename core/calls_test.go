@@ -136,7 +136,7 @@ func readOp(c clustertest.Command) wire.Op {
 }
 
 func (s *suite) seekOp(c clustertest.Command) wire.Op {
-	op := &wire.Seek{Request: s.request(c), Group: s.group(c), To: wire.Offset(c.Int("to", 1))}
+	op := &wire.Seek{Once: wire.Once{Request: s.request(c)}, Group: s.group(c), To: wire.Offset(c.Int("to", 1))}
 	if ago := c.Duration("ago"); ago != 0 {
 		op.Since = c.Node().Env.Wall.Add(-ago)
 	}
@@ -146,7 +146,7 @@ func (s *suite) seekOp(c clustertest.Command) wire.Op {
 func (s *suite) redriveOp(c clustertest.Command) wire.Op {
 	source := s.topic(c, "to")
 	return &wire.Redrive{
-		Request:    s.request(c),
+		Once:       wire.Once{Request: s.request(c)},
 		Group:      s.group(c),
 		From:       1,
 		Max:        c.Int("max", 10),

@@ -292,7 +292,7 @@ func (p *Partition) configure(cmd *queue.Configure) {
 }
 
 func (p *Partition) seek(cmd *wire.Seek) wire.Result {
-	return p.onceInGroup(cmd.Request, decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
+	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
 		g.restartAt(cmd.To)
 		p.floorMovedBackAt = p.Now
 		p.Resets = append(p.Resets, Reset{At: p.model.moment, Group: cmd.Group, To: cmd.To})
@@ -301,7 +301,7 @@ func (p *Partition) seek(cmd *wire.Seek) wire.Result {
 }
 
 func (p *Partition) purge(cmd *wire.Purge) wire.Result {
-	return p.once(cmd.Request, decisionKey{request: cmd.Request}, func() wire.Result {
+	return p.once(cmd.TryID(), decisionKey{request: cmd.Request}, func() wire.Result {
 		count := uint64(p.Next() - p.first)
 		p.dropAll()
 		for _, g := range p.Groups {

@@ -53,7 +53,7 @@ func (g *Group) UntouchedDeadLetters() (letters []DeadLetter) {
 }
 
 func (p *Partition) requeue(cmd *queue.Requeue) wire.Result {
-	return p.onceInGroup(cmd.Request, decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
+	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
 		if p.outboxBytes >= p.limits.OutboxBytes {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}

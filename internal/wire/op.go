@@ -1,5 +1,7 @@
 package wire
 
+import "cmp"
+
 // An Op is what a call asks of the leader of a shard.
 //
 //sumtype:decl
@@ -96,28 +98,45 @@ type StatPartition struct{ Group GroupID }
 // Code implements [Coder].
 func (m *StatPartition) Code(c *Codec) { Uint(c, &m.Group) }
 
+// Once names a request that must take effect at most once, however often its client sends it.
+//
+// A partition remembers a success under Request, and a refusal under the id of the try. So a late
+// copy of a refused try is refused again, and the client can still send the request anew.
+type Once struct {
+	Request RequestID
+	Try     RequestID // Zero at version 1, where a refusal holds for all tries.
+}
+
+// TryID returns the id under which the try is answered.
+func (m *Once) TryID() RequestID { return cmp.Or(m.Try, m.Request) }
+
+// Code implements [Coder].
+func (m *Once) Code(c *Codec) {
+	m.Request.Code(c)
+	if c.Since(Version2) {
+		m.Try.Code(c)
+	}
+}
+
 // Seek makes a group forget what it holds and has settled, and go on from the first
 // message that is at or after both To and Since.
 type Seek struct {
-	Request RequestID
-	Group   GroupID
-	To      Offset
-	Since   Stamp
+	Once
+	Group GroupID
+	To    Offset
+	Since Stamp
 }
 
 // Code implements [Coder].
 func (m *Seek) Code(c *Codec) {
-	m.Request.Code(c)
+	m.Once.Code(c)
 	Uint(c, &m.Group)
 	Uint(c, &m.To)
 	Int(c, &m.Since)
 }
 
 // Purge drops all messages of a partition.
-type Purge struct{ Request RequestID }
-
-// Code implements [Coder].
-func (m *Purge) Code(c *Codec) { m.Request.Code(c) }
+type Purge struct{ Once }
 
 // Admin is a request to the node manager, as JSON. Without a command it asks
 // only for the catalog's present revision.

@@ -53,7 +53,7 @@ func (m *Ship) Code(c *Codec) {
 
 // Redrive is one step in sending dead letters back. It goes to a partition of the dead-letter topic.
 type Redrive struct {
-	Request     RequestID
+	Once
 	Group       GroupID // Of the dead-letter topic: it has settled what was sent back before.
 	From, Until Offset  // Until is zero at first, which means the partition's end.
 	Max         int
@@ -74,7 +74,7 @@ type Redrive struct {
 
 // Code implements [Coder].
 func (m *Redrive) Code(c *Codec) {
-	m.Request.Code(c)
+	m.Once.Code(c)
 	Uint(c, &m.Group)
 	Uint(c, &m.From)
 	Uint(c, &m.Until)

@@ -158,13 +158,13 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		q.clearOutbox(cmd)
 		return out
 	case *wire.Seek:
-		return append(out, Answered{cmd.Request, q.seek(cmd)})
+		return append(out, Answered{cmd.TryID(), q.seek(cmd)})
 	case *wire.Purge:
-		return append(out, Answered{cmd.Request, q.purge(cmd)})
+		return append(out, Answered{cmd.TryID(), q.purge(cmd)})
 	case *wire.BackupOp:
 		return append(out, Answered{cmd.Request, q.stepBackup(cmd)})
 	case *Requeue:
-		return append(out, Answered{cmd.Request, q.requeue(cmd)})
+		return append(out, Answered{cmd.TryID(), q.requeue(cmd)})
 	default:
 		panic(fmt.Sprintf("queue: the decoder let through command %T", cmd))
 	}
@@ -218,7 +218,7 @@ func (q *Queue) group(id wire.GroupID) *group {
 
 // seek makes a group start again at an offset. Its earlier receipts no longer count.
 func (q *Queue) seek(cmd *wire.Seek) wire.Result {
-	return q.decideOnceInGroup(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
+	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
 		g.reset(cmd.To)
 		return &wire.RedriveProgress{Next: g.cursor}
 	})
@@ -226,7 +226,7 @@ func (q *Queue) seek(cmd *wire.Seek) wire.Result {
 
 // purge drops every message, and moves every group to the end of the partition. The outbox keeps what it has.
 func (q *Queue) purge(cmd *wire.Purge) wire.Result {
-	return q.decideOnce(cmd.Request, cmd.Request, noGroup, func(*group) wire.Result {
+	return q.decideOnce(cmd.TryID(), cmd.Request, noGroup, func(*group) wire.Result {
 		purged := &wire.RedriveProgress{Count: uint64(q.next - q.first), Next: q.next}
 		q.first = q.next
 		q.timeline = timeline{}

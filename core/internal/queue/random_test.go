@@ -230,9 +230,9 @@ func (r *randomRun) administer(t *rapid.T) {
 	offset := wire.Offset(rapid.IntRange(1, int(r.Next())).Draw(t, "offset"))
 	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "evict", "pause", "at-most-once", "upgrade") {
 	case "seek":
-		r.step(&wire.Seek{Request: r.newRequest(), Group: group.ID, To: offset})
+		r.step(&wire.Seek{Once: wire.Once{Request: r.newRequest()}, Group: group.ID, To: offset})
 	case "purge":
-		r.step(&wire.Purge{Request: r.newRequest()})
+		r.step(&wire.Purge{Once: wire.Once{Request: r.newRequest()}})
 	case "evict":
 		r.step(&Evict{})
 	case "clear":
@@ -260,7 +260,7 @@ func (r *randomRun) redrive(t *rapid.T, group *GroupConfig, offset wire.Offset) 
 	listed := r.Unsettled(group.ID, offset, offset+1, 5)
 	head := r.read([]wire.Run{{Delivery: wire.Delivery{Offset: offset}, Count: 1}})[0].Record.Head()
 	back := wire.Record{ID: string(head.ID), Key: string(head.Key), Only: 1}
-	cmd := &Requeue{Request: r.newRequest(), Group: group.ID, Returns: []Return{{offset, wire.OutboxEntry{To: 7, Record: back.Append(nil)}}}}
+	cmd := &Requeue{Once: wire.Once{Request: r.newRequest()}, Group: group.ID, Returns: []Return{{offset, wire.OutboxEntry{To: 7, Record: back.Append(nil)}}}}
 	count := int(r.ask(cmd).(*wire.RedriveProgress).Count)
 	if count != len(listed) {
 		t.Fatalf("%d were redriven, and %v listed", count, listed)

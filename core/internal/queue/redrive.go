@@ -9,7 +9,7 @@ import (
 // Requeue is the command for one step of a redrive, in a partition of the dead-letter topic. It settles messages in
 // an unordered group. For each that was neither settled nor leased, it puts an entry into the outbox, which takes the message back.
 type Requeue struct {
-	Request wire.RequestID
+	wire.Once
 	Group   wire.GroupID
 	Returns []Return // Sorted by offset.
 
@@ -20,7 +20,7 @@ type Requeue struct {
 
 // Code implements [wire.Coder].
 func (m *Requeue) Code(c *wire.Codec) {
-	m.Request.Code(c)
+	m.Once.Code(c)
 	wire.Uint(c, &m.Group)
 	wire.Uint(c, &m.Next)
 	wire.Uint(c, &m.Until)
@@ -43,7 +43,7 @@ func (m *Return) Code(c *wire.Codec) {
 }
 
 func (q *Queue) requeue(cmd *Requeue) wire.Result {
-	return q.decideOnceInGroup(cmd.Request, cmd.Request, cmd.Group, func(g *group) wire.Result {
+	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
 		if q.outboxFull() {
 			return &wire.Failed{Cause: wire.OutboxFull}
 		}

@@ -109,15 +109,15 @@ func (c command) run() string {
 		entries := []wire.OutboxEntry{{To: 7, Record: wire.RawRecord("r")}}
 		return describe(c.ask(&wire.Forward{Request: c.newRequest(), Group: 1, Lease: receipt, Entries: entries}))
 	case "redrive":
-		return describe(c.ask(&Requeue{Request: c.newRequest(), Group: 1, Returns: []Return{{receipt.Offset, wire.OutboxEntry{To: 7}}}}))
+		return describe(c.ask(&Requeue{Once: wire.Once{Request: c.newRequest()}, Group: 1, Returns: []Return{{receipt.Offset, wire.OutboxEntry{To: 7}}}}))
 	case "receive-shipment":
 		return c.receiveSerials()
 	case "clear-outbox":
 		return c.clearAll()
 	case "seek":
-		return describe(c.ask(&wire.Seek{Request: c.newRequest(), Group: 1, To: receipt.Offset}))
+		return describe(c.ask(&wire.Seek{Once: wire.Once{Request: c.newRequest()}, Group: 1, To: receipt.Offset}))
 	case "purge":
-		return describe(c.ask(&wire.Purge{Request: wire.RequestNamed([]byte(c.text("request")))}))
+		return describe(c.ask(&wire.Purge{Once: wire.Once{Request: wire.RequestNamed([]byte(c.text("request")))}}))
 	case "restore": // The backup is taken now, and the outage lasts until the next command.
 		c.step()
 		c.Suspend()

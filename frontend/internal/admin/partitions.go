@@ -17,7 +17,7 @@ const clockSlack = time.Second
 
 func (s *Service) purgeTopic(r admission.Request, req *api.Admin) {
 	s.router.Resolve(r, req.Topic, "", func(topic *catalog.Topic) {
-		op := &wire.Purge{Request: s.requestID(r, req)}
+		op := &wire.Purge{Once: s.router.NewTry(s.requestID(r, req))}
 		s.changePartitions(r, req, topic, op, func(count uint64) { r.Finish(&api.Purged{Topic: topic.Name, Count: count}) })
 	})
 }
@@ -28,7 +28,7 @@ func (s *Service) seekGroup(r admission.Request, req *api.Admin) {
 		return
 	}
 	s.router.Resolve(r, req.Topic, req.Group, func(topic *catalog.Topic) {
-		op := &wire.Seek{Request: s.requestID(r, req), Group: topic.Group(req.Group).ID, To: req.To.Offset, Since: req.To.Since}
+		op := &wire.Seek{Once: s.router.NewTry(s.requestID(r, req)), Group: topic.Group(req.Group).ID, To: req.To.Offset, Since: req.To.Since}
 		s.changePartitions(r, req, topic, op, func(uint64) {
 			s.router.GatherStats(topic, req.Group, r.Deadline, func(stats []*wire.PartitionStats) {
 				s.finishWithGroup(r, topic, groupInfo(topic, req.Group, stats))

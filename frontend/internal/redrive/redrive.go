@@ -176,7 +176,7 @@ func (d *redrive) step() {
 	}
 	op := d.op
 	// A retry under the same request id takes the same steps under the same ids, and so counts the same messages.
-	op.Request = wire.RequestNamed(fmt.Appendf(nil, "%v %s", d.id, d.cursor()))
+	op.Once = d.router.NewTry(wire.RequestNamed(fmt.Appendf(nil, "%v %s", d.id, d.cursor())))
 	op.Max = min(d.left, maxPerStep)
 	d.router.Start(&router.Call{
 		Topic: d.dlq, Partition: d.partition, Group: api.RedriveGroup, Op: &op, Changes: true, Deadline: d.Deadline, Done: d.stepped,

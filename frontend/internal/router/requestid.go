@@ -17,6 +17,14 @@ func (rt *Router) NewRequestID() wire.RequestID {
 	return rt.lastRequest
 }
 
+// NewTry returns the ids for one more try of a request that must take effect at most once.
+func (rt *Router) NewTry(request wire.RequestID) wire.Once {
+	if rt.env.Version < wire.Version2 {
+		return wire.Once{Request: request}
+	}
+	return wire.Once{Request: request, Try: rt.NewRequestID()}
+}
+
 // An IDSource is what the id of a client's request is derived from.
 type IDSource struct {
 	ClientID string // The request_id that the client has chosen, or "".

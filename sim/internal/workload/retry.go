@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -33,7 +34,6 @@ func (c *Client) MustSend(p *cluster.Proc, req api.Request) api.Response {
 // Any other error that no retry could cure fails a checker.
 func (c *Client) SendUntilDone(p *cluster.Proc, checker cluster.Checker, req api.Request, expected ...api.Kind) api.Response {
 	c.CountOperations(p, 1)
-	inDoubt := false
 	for {
 		response := c.Send(p, req)
 		switch err, failed := response.(*api.Error); {
@@ -41,16 +41,19 @@ func (c *Client) SendUntilDone(p *cluster.Proc, checker cluster.Checker, req api
 			return response
 		case failed && !err.Retry:
 			p.Abort(checker, "%+v got the error %v", req, err)
-		case response == nil || err.Name == api.OutcomeUnknown:
-			inDoubt = true
-		case err.Name == api.TooManyRequests && !inDoubt:
+		case failed && p.Plan.OldRelease && isFullOutbox(err):
 			req = withNewID(req)
 		}
 		p.Sleep(c.Between(0, 200*time.Millisecond))
 	}
 }
 
-// withNewID returns an admin request under another id, since a partition repeats its refusal for the old one.
+// isFullOutbox tells a partition's refusal from a front end's, which has the same name and says nothing of earlier tries.
+func isFullOutbox(err *api.Error) bool {
+	return err.Name == api.TooManyRequests && strings.Contains(err.Description, "other topics have yet to take")
+}
+
+// withNewID returns an admin request under another id. A partition that has refused it at cluster version 1 repeats that for the old one.
 func withNewID(req api.Request) api.Request {
 	admin, _ := req.(*api.Admin)
 	if admin == nil || admin.RequestID == "" {

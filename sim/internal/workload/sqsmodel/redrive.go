@@ -2,7 +2,6 @@ package sqsmodel
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -66,7 +65,7 @@ func (u *user) redriveEarlier(topic string, count int) {
 	u.operate(&api.Admin{Action: api.TopicCreate, Topic: topic, Group: group})
 	left := 0
 	for cursor, more := "", true; more; more = cursor != "" {
-		reply := u.redriveOnce(api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group, Cursor: cursor})
+		reply := u.operate(&api.Admin{Action: api.GroupRedrive, Topic: topic, Group: group, Cursor: cursor}).(*api.Redriven)
 		if reply.Count > 0 {
 			u.failf("a redrive has sent %d dead letters of a deleted topic to the new %s", reply.Count, topic)
 		}
@@ -101,28 +100,11 @@ func (u *user) expectError(req *api.Admin, want api.Kind) {
 	}
 }
 
-// redriveOnce sees one request of a redrive through. A partition remembers that its outbox has refused
-// a request, so the next try then needs another id. After any other error it must keep its id, or its count may be lost.
-func (u *user) redriveOnce(req api.Admin) *api.Redriven {
-	req.RequestID = u.unique("sqs-operator-")
-	for ; ; u.rest() {
-		u.connect()
-		response := u.client.SendUntilDone(u.proc, cluster.SQSModel, new(req), api.TooManyRequests)
-		if reply, ok := response.(*api.Redriven); ok {
-			u.noteChange()
-			return reply
-		}
-		if strings.Contains(errorOf(response).Description, "other topics have yet to take") {
-			req.RequestID = u.unique("sqs-operator-")
-		}
-	}
-}
-
 // expectRedriven follows a redrive's cursors to its end or its count, and returns the last cursor.
 func (u *user) expectRedriven(req *api.Admin, want int) (cursor string) {
 	total := 0
 	for {
-		reply := u.redriveOnce(*req)
+		reply := u.operate(new(*req)).(*api.Redriven)
 		total += int(reply.Count)
 		done := reply.Cursor == "" || req.Count != nil && total >= *req.Count
 		if total > want || done && total < want || reply.Earlier > 0 || reply.DLQ != api.DefaultDLQ(req.Topic, group) {
