@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/detq/detq/sim/internal/scenario"
 )
 
 // addOperatorWork plays operators who look at the cluster, manage a topic, hold a drill, and found and rehearse on other clusters.
@@ -23,21 +25,25 @@ func (g *generator) addOperatorWork() {
 	if rng.OneIn(6) {
 		g.add(0, "drill", g.chooseDrill(rng)).by("driller")
 	}
-	story, due := g.inTurn(20, 11, "late-names", "no-manager", "lone-nodes", "stranger")
-	if due {
-		g.add(0, "found", story).by("founder")
-	}
-	procedure, due := g.inTurn(15, 7,
-		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions")
-	if due {
-		g.add(0, "rehearse", procedure).by("rehearser")
-	}
+	g.addStory()
 }
 
-// inTurn returns one of some choices, and reports whether the seed is the one of each period whose turn it is.
-// Rare stories that were drawn at random could be missing from hundreds of seeds. This way, any range of seeds has its share of each.
-func (g *generator) inTurn(period, place Seed, choices ...string) (choice string, due bool) {
-	return choices[g.Seed/period%Seed(len(choices))], g.Seed%period == place
+// storyPeriod spaces the seeds that have a rehearsal or a founding. It is prime, so as not to fall in step with other periods.
+const storyPeriod = 5
+
+// addStory has one seed of each period play a story, in turn. Stories that were drawn at
+// random could be missing from hundreds of seeds. This way, any range of seeds has its share of each.
+func (g *generator) addStory() {
+	if g.Seed%storyPeriod != storyPeriod-1 {
+		return
+	}
+	rehearsals, foundings := scenario.Rehearsals, scenario.Foundings
+	turn := int(g.Seed / storyPeriod % Seed(len(rehearsals)+len(foundings)))
+	if turn < len(rehearsals) {
+		g.add(0, "rehearse", rehearsals[turn]).by("rehearser")
+	} else {
+		g.add(0, "found", foundings[turn-len(rehearsals)]).by("founder")
+	}
 }
 
 // chooseDrill returns a drill that injects no kind of fault which the seed has left out.

@@ -31,7 +31,7 @@ type modelledWorkload interface {
 func (r *Run) newModelledWorkloads() map[string]modelledWorkload {
 	return map[string]modelledWorkload{
 		"inspect":      oversight.Inspections{Monitor: r.Checkers.Monitor},
-		"drill":        &oversight.Drills{Monitor: r.Checkers.Monitor, Faults: r.Faults, AwaitTopology: r.Checkers.AwaitTopology},
+		"drill":        r.newDrills(),
 		"rehearse":     oversight.Rehearsals{NewStage: newStage},
 		"manage":       &catalogmodel.Workload{},
 		"found":        founding.Workload{NewRun: newFoundingRun},

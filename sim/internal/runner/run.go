@@ -167,9 +167,3 @@ func (r *Run) Finish(p *cluster.Proc, c *workload.Client) {
 	r.recovered = true
 	r.Checkers.Finish(p, c, newSideRun)
 }
-
-func newSideRun(p *plan.Plan) check.SideRun {
-	r := New(p)
-	play := func(script func(*cluster.Proc)) *trace.Violation { return r.Play(Options{}, script).Violation }
-	return check.SideRun{Cluster: r.Cluster, Clients: r.Workloads.Clients, Play: play}
-}

@@ -11,10 +11,10 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/sim/internal/check"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/monitor"
 	"github.com/detq/detq/sim/internal/plan"
-	"github.com/detq/detq/sim/internal/trace"
 	"github.com/detq/detq/sim/internal/workload"
 )
 
@@ -31,13 +31,10 @@ type Rehearsals struct {
 
 // A Stage is the cluster of one rehearsal, whose hosts have yet to boot.
 type Stage struct {
-	Cluster *cluster.Cluster
-	Clients *workload.Clients
-	Drills  *Drills
+	check.SideRun
+	Drills *Drills
 	// WatchTime starts the checks of how long things take.
 	WatchTime func()
-	// Play runs a script until it returns, or a checker objects.
-	Play func(script func(*cluster.Proc)) *trace.Violation
 }
 
 // A rehearsal is a drill that has a cluster to itself.
@@ -61,6 +58,21 @@ var procedures = map[string]struct {
 	"failover":           {3, (*rehearsal).failOver},
 	"recover-partitions": {5, (*rehearsal).recoverPartitions},
 	"recover":            {5, (*rehearsal).recoverCluster},
+	"abandon":            {3, (*rehearsal).abandonTopic},
+	"fetch":              {3, (*rehearsal).waitForMessages},
+	"pages":              {3, (*rehearsal).pageThroughLists},
+	"figures":            {3, (*rehearsal).watchFigures},
+	"admit":              {3, (*rehearsal).admitNodes},
+	"upgrade":            {3, (*rehearsal).holdVersion},
+	"elect":              {3, (*rehearsal).electAmidLosses},
+	"snapshot":           {3, (*rehearsal).catchUpBySnapshot},
+	"repair":             {3, (*rehearsal).repairSegments},
+	"reclaim":            {3, (*rehearsal).reclaimSpace},
+	"clocks":             {3, (*rehearsal).setClocks},
+	"costs":              {3, (*rehearsal).countCosts},
+	"limits":             {3, (*rehearsal).reachLimits},
+	"redrive":            {3, (*rehearsal).redriveDeadLetters},
+	"rekey":              {3, (*rehearsal).changeKeys},
 }
 
 const (

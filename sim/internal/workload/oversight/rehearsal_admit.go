@@ -1,0 +1,3 @@
+package oversight
+
+func (r *rehearsal) admitNodes() { r.found() }

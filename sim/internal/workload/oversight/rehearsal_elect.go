@@ -1,0 +1,3 @@
+package oversight
+
+func (r *rehearsal) electAmidLosses() { r.found() }
