@@ -13,6 +13,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/check/reference"
 	"github.com/detq/detq/sim/internal/cluster"
@@ -29,7 +30,7 @@ type Checkers struct {
 	faults    *fault.Injector
 	workloads *workload.Workloads
 
-	// Monitor has the checkers "calm" and "reported".
+	// Monitor has the checkers "calm", "reported" and "paced".
 	Monitor *monitor.Monitor
 
 	durable  durable
@@ -97,6 +98,9 @@ func (k *Checkers) Stepped(p *cluster.Process, cat *catalog.Catalog) {
 	k.durable.followCatalog()
 	k.stored.stepped(p)
 }
+
+// Sending implements [cluster.Observer].
+func (k *Checkers) Sending(p *cluster.Process, packet peer.Packet) { k.Monitor.Sending(p, packet) }
 
 // Sent implements [cluster.Observer].
 func (k *Checkers) Sent(p *cluster.Process, s machine.Send) {

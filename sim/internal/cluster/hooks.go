@@ -6,6 +6,7 @@ import (
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
+	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -21,6 +22,8 @@ type Observer interface {
 	Identified(p *Process)
 	// Stepped is called after each step of a node that has a catalog, before the step's effects are carried out.
 	Stepped(p *Process, cat *catalog.Catalog)
+	// Sending is called, in the midst of a step, for each packet that a node has for another.
+	Sending(p *Process, packet peer.Packet)
 	// Sent is called for each frame that leaves a node, whether or not it is then lost.
 	Sent(p *Process, s machine.Send)
 	// Applied is called for each log entry that a replica applies.

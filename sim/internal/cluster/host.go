@@ -43,6 +43,8 @@ type Host struct {
 	WasFull   bool // A fault has at some time limited its disk's space.
 	Removable bool // An operator has asked for the node's removal, so it may stop for that reason.
 	Retired   bool // The node has been removed.
+	// StopsWith has words of an error with which a story expects the node to stop. The host is then retired.
+	StopsWith string
 
 	cluster *Cluster
 	alias   string // What a scenario calls it.
@@ -109,6 +111,7 @@ func (h *Host) boot() {
 
 func (h *Host) nodeConfig() node.Config {
 	c := h.cluster
+	proofread := c.newProofreader()
 	cfg := node.Config{
 		Name: h.Name, Address: h.Name, Join: h.Join, Zone: h.Zone, Roles: h.Roles,
 		Users:       c.Users,
@@ -124,7 +127,10 @@ func (h *Host) nodeConfig() node.Config {
 				c.proofreadConfiguration(entry)
 				c.observer.Applied(h, entry)
 			},
-			Sending: c.newProofreader(),
+			Sending: func(packet peer.Packet) {
+				proofread(packet)
+				c.observer.Sending(h.Process, packet)
+			},
 			Logging: c.Journal.noteLogging,
 			Stamped: func(stamp wire.Stamp) { c.observer.Stamped(h, stamp) },
 			Watcher: h.reached,
@@ -169,7 +175,7 @@ func (p *Process) supervise(f Failure) {
 	damagedByFault := damaged && c.Excuses.Cover(h.Member)
 	refused := p.DiskRecord.refused && !damaged || f.AtBoot && errors.Is(f.Err, machine.ErrShortage)
 	switch {
-	case errors.Is(f.Err, node.ErrRemoved) && h.Removable:
+	case errors.Is(f.Err, node.ErrRemoved) && h.Removable, h.StopsWith != "" && strings.Contains(f.Err.Error(), h.StopsWith):
 		c.Retire(h)
 	case damagedByFault && f.AtBoot && len(h.Join) == 0:
 		f.NoPeer = true

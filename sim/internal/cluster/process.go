@@ -27,6 +27,7 @@ type Process struct {
 	Endpoint   *simnet.Endpoint
 	OldRelease bool
 	DiskRecord DiskRecord
+	Peers      []string // The addresses to which the node has last asked for routes. The simulated network needs none.
 
 	disk        *simdisk.Failing // The node's view of currentDisk.
 	currentDisk struct{ machine.Disk }
@@ -214,6 +215,9 @@ func (p *Process) noteCatalog() {
 }
 
 func (p *Process) carryOut(out *machine.Effects) {
+	if out.Peers != nil {
+		p.Peers = out.Peers
+	}
 	for _, line := range out.LogLines {
 		p.Host.cluster.Journal.EmitAt(p.Host, trace.Note, "", line.Text)
 		p.Host.cluster.observer.Logged(p.Host, line)

@@ -16,12 +16,12 @@ import (
 // proofreadsOneRunIn keeps the cost down. A wrong encoding is wrong in every run.
 const proofreadsOneRunIn = 4
 
-// newProofreader returns what encodes and decodes some of a process's packets, or nil if this run has none.
+// newProofreader returns what encodes and decodes some of a process's packets, if this run does that at all.
 // It takes the first few of each sort, and a sample of the rest.
 func (c *Cluster) newProofreader() func(peer.Packet) {
 	const first, thenEvery = 2, 197
 	if c.Plan.Seed%proofreadsOneRunIn != 0 {
-		return nil
+		return func(peer.Packet) {}
 	}
 	counts := map[packetSort]int{}
 	return func(packet peer.Packet) {

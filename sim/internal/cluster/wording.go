@@ -74,7 +74,8 @@ func whyMisnamed(request api.Request, err *api.Error) string {
 		return "does not name the request's group"
 	case err.Name == api.TopicFull && !slices.ContainsFunc(n.topics, quotes):
 		return "does not say which topic is full"
-	case canBeSwapped && says("group "+strconv.Quote(topic)) && says("topic "+strconv.Quote(n.group)):
+	case canBeSwapped && says("group "+strconv.Quote(topic)) && says("topic "+strconv.Quote(n.group)),
+		redrives && topic != api.RedriveGroup && says("topic "+strconv.Quote(api.RedriveGroup)):
 		return "takes the topic for the group, and the group for the topic"
 	case canBeSwapped && slices.ContainsFunc([]string{"create", "update", "show", "seek", "delete"}, advises):
 		return "advises a command that has the group before the topic"

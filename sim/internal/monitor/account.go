@@ -21,12 +21,16 @@ type account struct {
 	events    map[string]int           // The lines of its log, by their event.
 	uncounted [len(markedCounters)]int // See [Monitor.uncounted].
 
-	lastStep  monotonic.Instant
+	prompts     map[prompt]repetition
+	calmHellos  int           // How many it has sent in a calm period.
+	hellosSince time.Duration // When that period began.
+
+	lastStep  machine.Time
 	unstepped []*cluster.Submission // The requests that the node has yet to take in.
 	arrivals  []arrival             // The publishes that it has taken in and not answered.
 
 	counters        machine.Counters
-	firstDeliveries uint64
+	firstDeliveries machine.Histogram
 	publishes       machine.Histogram
 
 	// A node also counts the parts of a request that its answer does not show. After such a request, it may have counted more.
@@ -40,7 +44,7 @@ type arrival struct {
 }
 
 func newAccount(now time.Duration) *account {
-	return &account{startedAt: now, events: map[string]int{}}
+	return &account{startedAt: now, events: map[string]int{}, prompts: map[prompt]repetition{}}
 }
 
 func (a *account) submitted(s *cluster.Submission) {
@@ -57,14 +61,14 @@ func (a *account) submitted(s *cluster.Submission) {
 }
 
 func (a *account) stepped(p *cluster.Process) {
-	if len(a.unstepped)+len(a.arrivals) == 0 {
+	if p.OpenRequests() == 0 {
 		return
 	}
-	a.lastStep = p.Time().Now
+	a.lastStep = p.Time()
 	for _, s := range a.unstepped {
 		switch s.Request.Request.(type) {
 		case *api.Publish, *api.Batch:
-			a.arrivals = append(a.arrivals, arrival{s, a.lastStep})
+			a.arrivals = append(a.arrivals, arrival{s, a.lastStep.Now})
 		}
 	}
 	a.unstepped = a.unstepped[:0]
@@ -74,14 +78,14 @@ func (a *account) answered(s *cluster.Submission, response api.Response) {
 	a.unstepped = slices.DeleteFunc(a.unstepped, func(other *cluster.Submission) bool { return other == s })
 	var took time.Duration
 	if i := slices.IndexFunc(a.arrivals, func(other arrival) bool { return other.submission == s }); i >= 0 {
-		took = a.lastStep.Sub(a.arrivals[i].at)
+		took = a.lastStep.Now.Sub(a.arrivals[i].at)
 		a.arrivals = slices.Delete(a.arrivals, i, i+1)
 	}
 	switch got := response.(type) {
 	case *api.Error:
 		a.failed(s.Request.Request, got)
 	case *api.Published:
-		a.confirmed(took, 1)
+		observe(&a.publishes, took, 1)
 		if got.Duplicate {
 			a.counters.Duplicates++
 		} else {
@@ -121,15 +125,15 @@ func (a *account) failed(req api.Request, err *api.Error) {
 	}
 }
 
-// confirmed counts some messages in the first bucket whose bound their latency does not exceed.
-func (a *account) confirmed(took time.Duration, messages int) {
+// observe counts some messages in the first bucket whose bound their latency does not exceed. A wrong clock can make that negative.
+func observe(h *machine.Histogram, took time.Duration, messages int) {
 	bucket, _ := slices.BinarySearch(machine.Bounds[:], took)
-	a.publishes.Counts[bucket] += uint64(messages)
-	a.publishes.Seconds += took.Seconds() * float64(messages)
+	h.Counts[bucket] += uint64(messages)
+	h.Seconds += max(took, 0).Seconds() * float64(messages)
 }
 
 func (a *account) batched(took time.Duration, count int, got *api.Batched) {
-	a.confirmed(took, count)
+	observe(&a.publishes, took, count)
 	a.counters.Published += uint64(count - len(got.Exceptions))
 	for _, exception := range got.Exceptions {
 		if exception.Cause == 0 {
@@ -143,8 +147,8 @@ func (a *account) delivered(messages []api.Message) {
 		if messages[i].Receipt != "" { // A message that is only read has none.
 			a.counters.Delivered++
 		}
-		if messages[i].Attempt == 1 {
-			a.firstDeliveries++
+		if m := &messages[i]; m.Attempt == 1 {
+			observe(&a.firstDeliveries, a.lastStep.Wall.Time().Sub(m.Published)-m.Delay, 1)
 		}
 	}
 }
@@ -194,7 +198,7 @@ func (m *Monitor) checkCounters(p *cluster.Process, s *inspect.Node) {
 		{"published messages", got.Published, want.Published, a.hiddenPublishes},
 		{"duplicates", got.Duplicates, want.Duplicates, a.hiddenPublishes},
 		{"deliveries", got.Delivered, want.Delivered, unseenDeliveries},
-		{"timed first deliveries", total(&s.Latencies.Delivery), a.firstDeliveries, unseenDeliveries},
+		{"timed first deliveries", total(&s.Latencies.Delivery), total(&a.firstDeliveries), unseenDeliveries},
 		{"acks", got.Acked, want.Acked, busy || a.hiddenVerdicts},
 		{"nacks", got.Nacked, want.Nacked, busy || a.hiddenVerdicts},
 		{"releases", got.Released, want.Released, busy || a.hiddenVerdicts},
@@ -205,9 +209,17 @@ func (m *Monitor) checkCounters(p *cluster.Process, s *inspect.Node) {
 			m.cluster.Fail(Reported, "%s counts %d %s, and its answers show %d", p.Host.Name, counter.got, counter.name, counter.want)
 		}
 	}
+	if !a.hiddenPublishes {
+		m.compareLatencies(p, "publishes", &s.Latencies.Publish, &a.publishes)
+	}
+	if !unseenDeliveries {
+		m.compareLatencies(p, "first deliveries", &s.Latencies.Delivery, &a.firstDeliveries)
+	}
+}
+
+func (m *Monitor) compareLatencies(p *cluster.Process, what string, got, want *machine.Histogram) {
 	const rounding = 1e-6
-	h := &s.Latencies.Publish
-	if !a.hiddenPublishes && (h.Counts != a.publishes.Counts || math.Abs(h.Seconds-a.publishes.Seconds) > rounding) {
-		m.cluster.Fail(Reported, "%s has the publish latencies %v, and its answers have taken %v", p.Host.Name, *h, a.publishes)
+	if got.Counts != want.Counts || math.Abs(got.Seconds-want.Seconds) > rounding*max(want.Seconds, 1) {
+		m.cluster.Fail(Reported, "%s has the latencies %v for its %s, and its answers show %v", p.Host.Name, *got, what, *want)
 	}
 }

@@ -3,6 +3,7 @@
 // The other checkers allow a minute for anything, so they do not notice a fast path that has become a retry or an
 // election. This package has the two that do. The checker "calm" says what a cluster must do while nothing is wrong, and
 // how soon it gets over a single outage. The checker "reported" says that a node's status, counters and log are true.
+// A third, "paced", says that no node repeats itself more often than it should.
 //
 // A Monitor sends nothing, so it does not change the run. Start at [Monitor.poll], then read condition.go.
 package monitor
@@ -22,6 +23,7 @@ import (
 const (
 	Calm     cluster.Checker = "calm"
 	Reported cluster.Checker = "reported"
+	Paced    cluster.Checker = "paced"
 )
 
 const (
@@ -33,7 +35,7 @@ const (
 	pollsPerRecount = 10 * pollsPerScrape
 )
 
-// A Monitor holds the checkers "calm" and "reported" of one run.
+// A Monitor holds the checkers "calm", "reported" and "paced" of one run.
 type Monitor struct {
 	// IdleSince returns since when a group has had a message that no fetch has asked for. It must be set before [Monitor.Begin].
 	IdleSince func(topic, group string) (since time.Duration, found bool)

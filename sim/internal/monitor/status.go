@@ -60,6 +60,7 @@ func (m *Monitor) checkOwnFigures(p *cluster.Process, s *inspect.Node) {
 	c, a := m.cluster, m.accounts[p]
 	stopping := p.Node.StopStage() != node.NotStopping
 	m.expect(p, "the revision of its catalog", s.Revision, p.Node.Catalog().Revision)
+	m.checkRoutes(p)
 	m.expect(p, "whether it serves clients", p.Node.Serves(), p.Host.Roles.Has(wire.FrontendRole) && !stopping && !s.Locked)
 	if stopping {
 		m.expect(p, "whether it is ready while it stops", s.NotReady == "", false)
@@ -80,6 +81,19 @@ func (m *Monitor) checkOwnFigures(p *cluster.Process, s *inspect.Node) {
 	}
 	if uint64(s.Leads) > s.Counters.ElectionsWon || s.Leads > 0 && syncs == 0 {
 		c.Fail(Reported, "%s leads %d partitions, after %d elections and %d syncs", p.Host.Name, s.Leads, s.Counters.ElectionsWon, syncs)
+	}
+}
+
+// checkRoutes requires that a node has told its driver the addresses of its members. The driver keeps routes only to those.
+func (m *Monitor) checkRoutes(p *cluster.Process) {
+	var want []string
+	for _, member := range p.Node.Catalog().Members {
+		if member.Present() && member.Address != "" {
+			want = append(want, member.Address)
+		}
+	}
+	if !slices.Equal(p.Peers, want) {
+		m.cluster.Fail(Reported, "%s has asked for routes to %q, and its members are at %q", p.Host.Name, p.Peers, want)
 	}
 }
 

@@ -41,7 +41,7 @@ func (m *Monitor) Sent(p *cluster.Process, s machine.Send) {
 	}
 }
 
-// checkIdleFrame fails the run if Raft goes on talking though it has nothing to replicate. One
+// checkIdleFrame fails the run if nodes go on talking though they have nothing to replicate. One
 // exchange is no proof of that, since a timer may have made a leader propose an entry.
 func (m *Monitor) checkIdleFrame(p *cluster.Process, s machine.Send) {
 	c, t := m.cluster, &m.traffic
@@ -52,14 +52,23 @@ func (m *Monitor) checkIdleFrame(p *cluster.Process, s machine.Send) {
 	}
 	frame, _ := peer.ParseFrame(s.Frame) // The checker "durable" objects to a frame that cannot be parsed.
 	for _, packet := range frame.Packets {
-		raft, isRaft := packet.(*peer.Raft)
 		switch {
-		case !isRaft:
+		case servesOutbox(packet):
 		case t.firstIdle < idleSince || c.Now() <= c.DisksBusyUntil:
 			t.firstIdle = c.Now()
 		case c.Now()-t.firstIdle > time.Second:
-			m.failIfCalm("%s still sends Raft messages of %s, though there is no request and no entry", p.Host.Name, c.ShardName(raft.Shard))
+			m.failIfCalm("%s still sends packets such as %T%+.100v, though there is no request and no entry", p.Host.Name, packet, packet)
 		}
+	}
+}
+
+// servesOutbox reports whether a packet may be due to an outbox that cannot be shipped, which lasts for as long as its target is full.
+func servesOutbox(packet peer.Packet) bool {
+	switch packet.(type) {
+	case *peer.Call, *peer.Answer, *peer.PartitionClosed:
+		return true
+	default:
+		return false
 	}
 }
 

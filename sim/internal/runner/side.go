@@ -5,6 +5,7 @@ import (
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/plan"
 	"github.com/detq/detq/sim/internal/trace"
+	"github.com/detq/detq/sim/internal/workload/founding"
 	"github.com/detq/detq/sim/internal/workload/oversight"
 )
 
@@ -17,10 +18,9 @@ func (r *Run) asSideRun() check.SideRun {
 
 func newSideRun(p *plan.Plan) check.SideRun { return New(p).asSideRun() }
 
-// newFoundingRun also returns the checkers, which a story of package founding must tell of the disks that it swaps.
-func newFoundingRun(p *plan.Plan) (check.SideRun, *check.Checkers) {
+func newFoundingRun(p *plan.Plan) founding.Run {
 	r := New(p)
-	return r.asSideRun(), r.Checkers
+	return founding.Run{SideRun: r.asSideRun(), Checkers: r.Checkers, Faults: r.Faults}
 }
 
 func newStage(p *plan.Plan) oversight.Stage {

@@ -5,10 +5,10 @@ var (
 	// Rehearsals has the words that the step "rehearse" takes.
 	Rehearsals = []string{
 		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions",
-		"abandon", "fetch", "pages", "figures", "admit", "upgrade",
+		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "upgrade",
 		"elect", "snapshot", "repair", "reclaim", "clocks",
 		"costs", "limits", "redrive", "rekey",
 	}
 	// Foundings has the words that the step "found" takes.
-	Foundings = []string{"late-names", "no-manager", "lone-nodes", "stranger"}
+	Foundings = []string{"late-names", "no-manager", "lone-nodes", "stranger", "half-init", "twins"}
 )

@@ -14,6 +14,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/check"
 	"github.com/detq/detq/sim/internal/cluster"
+	"github.com/detq/detq/sim/internal/fault"
 	"github.com/detq/detq/sim/internal/plan"
 	"github.com/detq/detq/sim/internal/workload"
 )
@@ -23,8 +24,15 @@ const Checker cluster.Checker = "founded"
 
 // Workload is that of the step "found".
 type Workload struct {
-	// NewRun returns a cluster of its own for a plan, and its checkers.
-	NewRun func(*plan.Plan) (check.SideRun, *check.Checkers)
+	// NewRun returns a cluster of its own for a plan.
+	NewRun func(*plan.Plan) Run
+}
+
+// A Run is a cluster for a story, which must tell the checkers of the disks that it swaps.
+type Run struct {
+	check.SideRun
+	Checkers *check.Checkers
+	Faults   *fault.Injector
 }
 
 // A story is the founding of one cluster.
@@ -33,23 +41,29 @@ type story struct {
 	Workload
 	client   *workload.Client
 	checkers *check.Checkers
+	faults   *fault.Injector
+}
+
+// stories has each story with the number of its nodes, by the word of its step.
+var stories = map[string]struct {
+	nodes int
+	play  func(*story)
+}{
+	"late-names": {3, (*story).resolveLate},
+	"no-manager": {2, (*story).lackManager},
+	"stranger":   {2, (*story).meetStranger},
+	"lone-nodes": {2, (*story).joinLoneNodes},
+	"half-init":  {3, (*story).interruptInit},
+	"twins":      {2, (*story).meetTwins},
 }
 
 // Perform plays the story that a step names. That takes none of the run's own time.
 func (w Workload) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
-	nodes, play := 3, (*story).resolveLate
-	switch s.Word(0) {
-	case "no-manager":
-		nodes, play = 2, (*story).lackManager
-	case "stranger":
-		nodes, play = 2, (*story).meetStranger
-	case "lone-nodes":
-		nodes, play = 2, (*story).joinLoneNodes
-	}
-	side, checkers := w.NewRun(smallPlan(c.RNG, nodes))
+	told := stories[s.Word(0)]
+	side := w.NewRun(smallPlan(c.RNG, told.nodes))
 	side.Cluster.ContinueAt(time.Minute)
 	v := side.Play(func(p *cluster.Proc) {
-		play(&story{Proc: p, Workload: w, client: side.Clients.New("founder"), checkers: checkers})
+		told.play(&story{Proc: p, Workload: w, client: side.Clients.New("founder"), checkers: side.Checkers, faults: side.Faults})
 	})
 	if v != nil {
 		p.Fail(Checker, "in the story %s, the %s checker objects %s", s.Word(0), v.Checker, v.Description)
@@ -181,10 +195,13 @@ func (s *story) joinLoneNodes() {
 		s.Abort(Checker, "two former lone nodes give their clusters as %d and %d", id, emptied.Process.Node.Cluster())
 	}
 	start := emptied.PowerCut()
+	s.Sleep(2 * time.Second) // The silence must count from the last hello of the other cluster, and not from the start.
+	s.requireRefusal(kept, api.ClusterStatus, api.Unavailable, "cluster of one", "to answer as empty: "+emptied.Name)
 	emptied.ReplaceDisk()
 	start()
 	s.Within(5*time.Second, 50*time.Millisecond, func() bool { return kept.Process.Self != 0 })
 	s.requireCluster(emptied, true)
+	s.requireLoggedOnce(kept, "held_back")
 	if s.Catalog.Cluster != id {
 		s.Abort(Checker, "the cluster of %s was %d, and is %d now that another node has joined", kept.Name, id, s.Catalog.Cluster)
 	}
@@ -235,7 +252,7 @@ func (s *story) requireLoggedOnce(h *cluster.Host, event string) {
 
 // runAlone gives a host the disk of a node that has run without --join.
 func (s *story) runAlone(h *cluster.Host) {
-	alone, _ := s.NewRun(smallPlan(s.client.RNG, 1))
+	alone := s.NewRun(smallPlan(s.client.RNG, 1))
 	lone := alone.Cluster.Hosts[0]
 	lone.Name = h.Name
 	v := alone.Play(func(p *cluster.Proc) { alone.Clients.New("owner").MustSend(p, &api.Admin{Action: api.ClusterInit}) })

@@ -61,8 +61,10 @@ func (d *drill) askWithoutManager(frontend *cluster.Host) {
 		return
 	}
 	began := d.Now()
-	response := d.ask(frontend, &api.Admin{Action: api.TopicShow, Topic: "unheard-of"})
-	d.expectOutage("a look at an unknown topic", response, `topic "unheard-of"`, managers.Replicas)
+	response := d.ask(frontend, &api.Admin{Action: api.GroupShow, Topic: "unheard-of", Group: idleGroup})
+	d.expectOutage("a look at an unknown topic", response, `knows no topic "unheard-of"`, managers.Replicas)
+	response = d.ask(frontend, &api.Admin{Action: api.GroupShow, Topic: d.topic, Group: "unheard-of"})
+	d.expectOutage("a look at an unknown group", response, `knows no group "unheard-of"`, managers.Replicas)
 	if list, ok := d.ask(frontend, &api.Admin{Action: api.TopicList}).(*api.Topics); ok {
 		d.expect("whether topic.list is stale", list.Stale, true)
 	}

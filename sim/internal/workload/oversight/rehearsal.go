@@ -58,6 +58,8 @@ var procedures = map[string]struct {
 	"failover":           {3, (*rehearsal).failOver},
 	"recover-partitions": {5, (*rehearsal).recoverPartitions},
 	"recover":            {5, (*rehearsal).recoverCluster},
+	"recover-receipts":   {5, (*rehearsal).recoverBehindReceipts},
+	"recover-transfer":   {3, (*rehearsal).recoverAmidTransfer},
 	"abandon":            {3, (*rehearsal).abandonTopic},
 	"fetch":              {3, (*rehearsal).waitForMessages},
 	"pages":              {3, (*rehearsal).pageThroughLists},
@@ -73,6 +75,12 @@ var procedures = map[string]struct {
 	"limits":             {3, (*rehearsal).reachLimits},
 	"redrive":            {3, (*rehearsal).redriveDeadLetters},
 	"rekey":              {3, (*rehearsal).changeKeys},
+}
+
+// preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.
+var preparations = map[string]func(*plan.Plan){
+	"fetch":   func(p *plan.Plan) { p.Limits.Leased = mostLeased },
+	"upgrade": func(p *plan.Plan) { p.OldRelease = true },
 }
 
 const (
@@ -96,6 +104,9 @@ func (w Rehearsals) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
 	small.Limits.ChunkBytes = 1 << 10
 	small.Limits.MoveRate = moveRate
 	small.Limits.RequestTimeout = time.Second
+	if prepare := preparations[s.Word(0)]; prepare != nil {
+		prepare(small)
+	}
 	stage := w.NewStage(small)
 	stage.Cluster.SetGrants(access.Table{outsider: {User: outsider, Publish: access.Patterns{"elsewhere"}}})
 	v := stage.Play(func(p *cluster.Proc) {
@@ -117,7 +128,10 @@ func (r *rehearsal) found() *api.ClusterInfo {
 	r.Sleep(150 * time.Millisecond) // Every host boots within 100 ms.
 	r.client.Pinned = r.Hosts[0]
 	info := r.client.MustSend(r.Proc, &api.Admin{Action: api.ClusterInit}).(*api.ClusterInfo)
-	r.require(2*time.Second, "all nodes are ready", func() bool { return r.allReady() && r.Catalog.ClusterVersion() == wire.LatestVersion })
+	r.require(2*time.Second, "all nodes are ready",
+		func() bool {
+			return r.allReady() && (r.Plan.OldRelease || r.Catalog.ClusterVersion() == wire.LatestVersion)
+		})
 	r.watchTime()
 	return info
 }

@@ -26,8 +26,8 @@ func (r *rehearsal) changeRoles() {
 	}
 	r.expectOutcome("a publish to a node that is no front end", r.ask(broker, &api.Publish{Topic: r.topic}), api.Unavailable)
 
-	r.restartAs(frontend, wire.FrontendRole|wire.BrokerRole, "east")
-	r.restartAs(broker, wire.MetaRole, "")
+	r.restartAs(frontend, []string{"frontend", "broker"}, "east")
+	r.restartAs(broker, []string{"meta"}, "")
 	r.require(2*time.Second, broker.Name+" has handed its replica back", func() bool {
 		moved := len(r.moves()) == 0 && slices.Equal(r.Replicas(r.firstShard()), []*cluster.Host{frontend})
 		return moved && r.statusOf(broker).Replicas == 0
@@ -61,9 +61,9 @@ func (r *rehearsal) timeSpread(frontend *cluster.Host, action api.Action) {
 }
 
 // restartAs starts a host again with other flags, and requires that the cluster's status comes to show them.
-func (r *rehearsal) restartAs(h *cluster.Host, roles wire.Roles, zone string) {
+func (r *rehearsal) restartAs(h *cluster.Host, roles []string, zone string) {
 	start := h.Crash()
-	h.Roles = roles
+	h.Roles, _ = wire.ParseRoles(roles) // The status shows whether these are the roles that are meant.
 	h.Zone = zone
 	start()
 	r.require(2*time.Second, "the status shows the new roles and zone of "+h.Name, func() bool {
@@ -71,6 +71,6 @@ func (r *rehearsal) restartAs(h *cluster.Host, roles wire.Roles, zone string) {
 			return false
 		}
 		info := r.statusOf(h)
-		return info.Zone == zone && slices.Equal(info.Roles, roles.Names())
+		return info.Zone == zone && slices.Equal(info.Roles, roles)
 	})
 }
