@@ -5,7 +5,7 @@ var (
 	// Rehearsals has the words that the step "rehearse" takes.
 	Rehearsals = []string{
 		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions",
-		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "upgrade",
+		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "stale", "upgrade",
 		"elect", "snapshot", "repair", "reclaim", "clocks",
 		"costs", "limits", "redrive", "rekey",
 	}

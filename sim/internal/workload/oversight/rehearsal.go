@@ -60,6 +60,7 @@ var procedures = map[string]struct {
 	"recover":            {5, (*rehearsal).recoverCluster},
 	"recover-receipts":   {5, (*rehearsal).recoverBehindReceipts},
 	"recover-transfer":   {3, (*rehearsal).recoverAmidTransfer},
+	"stale":              {3, (*rehearsal).fallBehind},
 	"abandon":            {3, (*rehearsal).abandonTopic},
 	"fetch":              {3, (*rehearsal).waitForMessages},
 	"pages":              {3, (*rehearsal).pageThroughLists},
@@ -80,6 +81,7 @@ var procedures = map[string]struct {
 // preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.
 var preparations = map[string]func(*plan.Plan){
 	"fetch":   func(p *plan.Plan) { p.Limits.Leased = mostLeased },
+	"figures": func(p *plan.Plan) { p.Limits.Spans = 12 }, // A leader can then tell no exact age without reading the message.
 	"upgrade": func(p *plan.Plan) { p.OldRelease = true },
 }
 

@@ -157,11 +157,13 @@ func (l *longPoll) purge() { l.mustSend(&api.Admin{Action: api.TopicPurge, Topic
 func (l *longPoll) retry() {
 	req := l.request(0)
 	req.RequestID = "again"
+	retried := l.client.IntN(fetchPartitions)
 	for range 2 {
+		l.publish(l.topic, retried, 1)
+		first := l.expectFirstDelivery(l.post(l.frontend, req), atOnce, "a fetch with an id")
 		for partition := range fetchPartitions {
 			l.publish(l.topic, partition, 1)
 		}
-		first := l.expectFirstDelivery(l.post(l.frontend, req), atOnce, "a fetch with an id")
 		for _, h := range l.Hosts {
 			l.expect("the receipt that a retry gets", l.expectFirstDelivery(l.post(h, req), atOnce, "a retry").Receipt, first.Receipt)
 		}

@@ -31,14 +31,17 @@ func (r *rehearsal) showBusyGroup() *api.GroupInfo {
 
 // watchAges requires that the age of a group's oldest message follows its acks, though the messages are only on the disk by then.
 func (r *rehearsal) watchAges() {
-	const spaced, filler = 3, 60 // The filler takes the others out of the WAL.
+	const spaced, filler = 3, 40 // The filler takes the others out of the WAL.
 	var storedAt []time.Duration
 	for range spaced {
 		r.publish(r.topic, 0, 1)
 		storedAt = append(storedAt, r.Now())
 		r.Sleep(soon)
 	}
-	r.publish(r.topic, 0, filler)
+	for range filler {
+		r.publish(r.topic, 0, 1)
+		r.Sleep(soon)
+	}
 	for acked, stored := range storedAt {
 		r.busyFigures() // The overview waits for no disk, so only the next has the exact age.
 		r.Sleep(atOnce)
@@ -65,9 +68,10 @@ func (r *rehearsal) expectAge(source string, seconds float64, storedAt time.Dura
 
 // watchBlockedKey has a key wait out a backoff, and another key's message die while its dead-letter topic is full.
 func (r *rehearsal) watchBlockedKey() {
-	for _, key := range []string{"dying", "stuck", "stuck", "stuck", "free"} {
+	for _, key := range []string{"slow", "dying", "stuck", "stuck", "stuck", "free"} {
 		r.mustSend(&api.Publish{Topic: r.topic, Record: wire.Record{Key: key}})
 	}
+	r.leaseOne()
 	r.mustSend(&api.Settle{Topic: r.topic, Group: busyGroup, Verb: wire.Reject, Receipts: []api.Receipt{r.leaseOne().Receipt}})
 	nack := &api.Settle{Topic: r.topic, Group: busyGroup, Verb: wire.Nack, Delay: new(api.Duration(time.Hour)), Reason: "no stock"}
 	nack.Receipts = []api.Receipt{r.leaseOne().Receipt}
@@ -83,7 +87,7 @@ func (r *rehearsal) watchBlockedKey() {
 	want.Behind = 2
 	r.expect("the blocked key", info.Blocked[0], want)
 	figures := r.busyFigures()
-	wantDepth := depth{Leased: 1, Waiting: 3, DeadPending: 1}
+	wantDepth := depth{Leased: 2, Waiting: 3, DeadPending: 1}
 	r.expect("the depth in group.show", depthOf(info), wantDepth)
 	r.expect("the depth in the overview", depth{figures.Ready, figures.Leased, figures.Waiting, figures.DeadPending}, wantDepth)
 }

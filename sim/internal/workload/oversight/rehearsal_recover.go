@@ -131,10 +131,10 @@ func (r *rehearsal) leadsWithoutMajority(h *cluster.Host) bool {
 	})
 }
 
-// expectRefusal requires an error that names a node.
-func (r *rehearsal) expectRefusal(what string, response api.Response, want api.Kind, node string) {
+// expectRefusal requires an error whose description has some words, such as the name of a node.
+func (r *rehearsal) expectRefusal(what string, response api.Response, want api.Kind, words string) {
 	r.expectOutcome(what, response, want)
-	if err := response.(*api.Error); !strings.Contains(err.Description, node) {
-		r.Abort(Rehearsed, "the error for %s does not name %s: %s", what, node, err.Description)
+	if err := response.(*api.Error); !strings.Contains(err.Description, words) {
+		r.Abort(Rehearsed, "the error for %s lacks %q: %s", what, words, err.Description)
 	}
 }
