@@ -220,3 +220,15 @@ func TestTheManualHasEveryVerbAndScenario(t *testing.T) {
 func TestATransferOutlivesTheNodeThatWorksItOff(t *testing.T) {
 	mustPass(t, parsed(t, "@100ms sqs-workload 30 rate=2; crash n1 at=transferred for=20s; reached transferred on=n2,n3 within=60s -> yes"), 0, 2)
 }
+
+// A range of default seeds must be long to have each story, so they are also played by themselves.
+func TestEachRehearsalAndFoundingPasses(t *testing.T) {
+	for verb, words := range map[string][]string{"rehearse": scenario.Rehearsals, "found": scenario.Foundings} {
+		for _, word := range words {
+			t.Run(verb+" "+word, func(t *testing.T) {
+				t.Parallel()
+				mustPass(t, parsed(t, verb+" "+word), 1, 2)
+			})
+		}
+	}
+}

@@ -210,6 +210,27 @@ func TestAStoryNamesLeadersTheServingNodeAndMoves(t *testing.T) {
 	}
 }
 
+func TestALongStoryFoldsBurstsAndKeepsItsSettingsAndFailedDiskCalls(t *testing.T) {
+	var burst strings.Builder
+	for n := range 80 {
+		fmt.Fprintf(&burst, "@0s publish m%d\n", n+1)
+	}
+	story := recordScenario(t, "limits segment-bytes=512\n"+burst.String()+"sleep 1s\nsync-error all count=1\npublish last\nsleep 2s").Story()
+	for _, part := range []string{`with  limits segment-bytes=512`, `publishes m1 .* \(and \d+ more like it\)`, `disk job: frame: sync: .*store/wal.go`} {
+		if !regexp.MustCompile(part).MatchString(story) {
+			t.Errorf("the story lacks %s:\n%s", part, story)
+		}
+	}
+}
+
+func TestShrinkingNarrowsARangeOfMessages(t *testing.T) {
+	ranged := strings.Replace(lostMessage, "publish a b", "publish m1..m9", 1)
+	shrunk, err := recordScenario(t, "cluster nodes=1"+ranged).Shrink(t.Context(), func(int, int) {})
+	if err != nil || !strings.Contains(shrunk.Scenario(), "publish m1") || strings.Contains(shrunk.Scenario(), "..") {
+		t.Fatalf("got %v, or:\n%s", err, shrunk.Scenario())
+	}
+}
+
 func TestARecordingNotesDroppedFramesAndTheSourceOfMarks(t *testing.T) {
 	tr := recordScenario(t, "partition n1 for=500ms\nsleep 1s\ncrash n2 for=500ms\nsleep 1s\nloss to=n3 of=beats for=200ms\nsleep 1s")
 	var seen strings.Builder

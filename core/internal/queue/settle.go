@@ -171,13 +171,13 @@ func (g *group) undoDelivery(offset wire.Offset, msg trackedMessage) {
 	if g.queue.atVersion1() { // There a second delivery that is undone takes the place of the first.
 		g.noteFirstDelivery(offset, msg)
 	}
-	g.changeState(offset, msg, stateReady, 0)
+	g.takeBack(offset, msg, stateReady, 0)
 }
 
 // putBack ends a message's lease or wait, and gives it a new state. due is for stateWaiting, and zero otherwise.
 func (g *group) putBack(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
 	g.noteFirstDelivery(offset, msg)
-	g.changeState(offset, msg, state, due)
+	g.takeBack(offset, msg, state, due)
 }
 
 // noteFirstDelivery remembers when a message was delivered, if it comes back from its first attempt.
@@ -190,8 +190,8 @@ func (g *group) noteFirstDelivery(offset wire.Offset, msg trackedMessage) {
 	}
 }
 
-// changeState gives a message that has come back its state. If the topic's TTL has passed over it while it was leased, it is dropped instead.
-func (g *group) changeState(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
+// takeBack gives a message that has come back its state. If the topic's TTL has passed over it while it was leased, it is dropped instead.
+func (g *group) takeBack(offset wire.Offset, msg trackedMessage, state messageState, due wire.Stamp) {
 	if offset < g.queue.first {
 		g.remove(offset)
 		g.noteExpired(1)

@@ -263,7 +263,7 @@ func (f *fetch) leased(p wire.Partition, result wire.Result, err *api.Error) {
 	switch {
 	case err != nil && groupDeleted:
 		f.end(err)
-		f.siblings.wake(p, 2) // The leader has woken only one fetch, and the others would wait on for a group that is gone.
+		f.siblings.wake(p, wakeFanOut) // The leader has woken only one fetch, and the others would wait on for a group that is gone.
 	case err != nil:
 		f.end(err)
 	case answer.Full == wire.StillLooking && f.waitIsOver():
@@ -300,7 +300,7 @@ func (f *fetch) deliver(p wire.Partition, answer *wire.Messages) {
 		if !f.over {
 			f.end(response)
 		}
-		f.siblings.wake(p, 2) // There may be more. With two each time, a backlog soon reaches all who wait.
+		f.siblings.wake(p, wakeFanOut) // There may be more.
 	})
 }
 

@@ -14,6 +14,9 @@ import (
 // pollInterval bounds how long a lost wake-up can keep a waiting fetch from its messages.
 const pollInterval = time.Second
 
+// wakeFanOut is how many fetches one wakes when it ends with news for the others. With two each time, that soon reaches all who wait.
+const wakeFanOut = 2
+
 // A groupFetches has the open fetches of one group at this front end. It exists only while there is one.
 //
 // A leader that has found nothing for a fetch sends a wake-up when the group has messages again. A wake-up

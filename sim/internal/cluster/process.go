@@ -31,7 +31,7 @@ type Process struct {
 
 	disk        *simdisk.Failing // The node's view of currentDisk.
 	currentDisk struct{ machine.Disk }
-	watched     watchedDisk // The view of disk that the present job has.
+	watched     watchedDisk // The view of disk that the present job has, in a run that is recorded.
 
 	startedAt time.Duration
 	origin    time.Duration // The zero of its monotonic clock, which may be anywhere.
@@ -292,8 +292,12 @@ func (p *Process) finishJob(id machine.IOQueue) {
 		job := queue.jobs[0]
 		queue.jobs = slices.Delete(queue.jobs, 0, 1)
 		queue.beganAt = h.cluster.Now()
-		p.watched = watchedDisk{Disk: p.disk}
-		err := job.Run(&p.watched)
+		var disk machine.Disk = p.disk
+		if h.cluster.Journal.Recording {
+			p.watched = watchedDisk{Disk: p.disk}
+			disk = &p.watched
+		}
+		err := job.Run(disk)
 		if err != nil {
 			p.DiskRecord.FailedAt = h.cluster.Now()
 		}
