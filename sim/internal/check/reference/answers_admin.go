@@ -156,10 +156,19 @@ func (k *Checker) checkGroupInfo(r *request, got *api.GroupInfo, partitions []*q
 		return fmt.Sprintf("it is shown %+v with the oldest age %gs, and the group is within %+v", counts, got.OldestAgeSeconds, want)
 	}
 	leases = leases[:min(len(leases), api.MaxListed)]
+	if len(got.Leases) < len(leases) && len(api.MustMarshal(withLeases(got, leases))) > k.cluster.MaxPayloadBytes() {
+		leases = leases[:len(got.Leases)] // The list is cut to what NATS carries.
+	}
 	if !slices.EqualFunc(got.Leases, leases, isLeaseWithin) {
 		return fmt.Sprintf("it is shown the leases %+v, and the group has %+v", got.Leases, leases)
 	}
 	return k.checkBlocked(r, got, partitions)
+}
+
+func withLeases(info *api.GroupInfo, leases []api.LeaseInfo) api.GroupInfo {
+	changed := *info
+	changed.Leases = leases
+	return changed
 }
 
 // isLeaseWithin compares a lease with one that has the most time that can be left, and perhaps no consumer.
