@@ -3,7 +3,10 @@
 // The copy must verify as sound. Then it is damaged in a known place, or its calls are made to fail, and verifying,
 // starting, salvaging and quarantining must each do what docs/disks.md says. So must a store that runs on the copy
 // while its files are damaged or its disk fills. The node itself notices nothing, so this reaches damage
-// that no cluster could be asked to survive. Start at [Workload.Perform].
+// that no cluster could be asked to survive.
+//
+// Each examination is followed by trials, which take a store on an empty disk through short stories with one right outcome.
+// Start at [Workload.Perform].
 package examine
 
 import (
@@ -28,7 +31,7 @@ type Workload struct{ faults *fault.Injector }
 // New returns a workload that passes over the disks which an injector has damaged.
 func New(faults *fault.Injector) Workload { return Workload{faults} }
 
-// Perform examines a copy of the disk of a running node.
+// Perform examines a copy of the disk of a running node, and then runs some trials.
 func (w Workload) Perform(p *cluster.Proc, _ *workload.Client, s *plan.Step) {
 	hosts := p.Select(s.Word(0))
 	if len(hosts) == 0 || hosts[0].Process == nil || w.faults.MayBeDamaged(hosts[0]) || p.Excuses.CoverAll() {
@@ -39,7 +42,9 @@ func (w Workload) Perform(p *cluster.Proc, _ *workload.Client, s *plan.Step) {
 	e := &examination{disk: h.Disk.Copy(), limits: p.Plan.Limits, node: h.Name, rng: p.Streams.RNG("examine %d", s.Int("pick", 0))}
 	if err := e.run(h.WasFull); err != nil {
 		p.Fail(cluster.Stored, "in a copy of the data directory of %s, %v", h.Name, err)
+		return
 	}
+	runTrials(p, e.rng)
 }
 
 // Finish has nothing to check.

@@ -75,8 +75,10 @@ func (r *rig) runUntil(limit time.Duration, holds func() bool) error {
 func (r *rig) runFor(d time.Duration) error { return r.runUntil(d, func() bool { return false }) }
 
 // logged counts the lines of an event that have some words.
-func (r *rig) logged(event, words string) (count int) {
-	for _, line := range r.env.Out.LogLines {
+func (r *rig) logged(event, words string) int { return countLines(r.env, event, words) }
+
+func countLines(env *machine.Env, event, words string) (count int) {
+	for _, line := range env.Out.LogLines {
 		if line.Event == event && strings.Contains(line.Text, words) {
 			count++
 		}
