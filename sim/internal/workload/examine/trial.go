@@ -29,6 +29,8 @@ var stories = []struct {
 	{"sync markers", (*trial).syncMarkers},
 	{"a WAL that fills", (*trial).fillWAL},
 	{"a checkpoint that is waited for", (*trial).hurryCheckpoint},
+	{"a raise of the format", (*trial).raiseFormat},
+	{"a checkpoint that is tried again", (*trial).retryCheckpoint},
 	{"state files", (*trial).mergeStates},
 	{"a stalled disk", (*trial).stallDisk},
 	{"a lost WAL file", (*trial).loseWAL},
@@ -125,7 +127,7 @@ func (t *trial) open() (err error) {
 	t.jobs = nil
 	t.held = [machine.IOQueues]bool{}
 	t.begun = 0
-	t.store, err = store.Open(t.env, t.disk, t.limits, trialNode)
+	t.store, err = store.Open(t.env, t.faultyDisk(), t.limits, trialNode)
 	return err
 }
 
@@ -179,7 +181,8 @@ func (t *trial) settle() {
 	t.require(false, "the store works on its disk without end")
 }
 
-func (t *trial) run(job machine.Job) {
+// faultyDisk returns the disk as the store sees it.
+func (t *trial) faultyDisk() machine.Disk {
 	var disk machine.Disk = t.disk
 	if t.failCall != nil {
 		disk = simdisk.NewFailing(disk, t.failCall)
@@ -187,7 +190,11 @@ func (t *trial) run(job machine.Job) {
 	if t.measuringError != nil {
 		disk = unmeasurableDisk{disk, t.measuringError}
 	}
-	err := job.Run(disk)
+	return disk
+}
+
+func (t *trial) run(job machine.Job) {
+	err := job.Run(t.faultyDisk())
 	t.ran[job.Queue()]++
 	if err != nil {
 		t.failedJobs++
@@ -201,7 +208,7 @@ type unmeasurableDisk struct {
 	err error
 }
 
-func (d unmeasurableDisk) Free() (int64, error) { return 0, d.err }
+func (d unmeasurableDisk) Free() (int64, error) { return 0, fmt.Errorf("measure: %w", d.err) }
 
 // hold keeps the jobs of a queue from running, until it is released.
 func (t *trial) hold(queue machine.IOQueue) (release func()) {

@@ -61,6 +61,26 @@ func (t *trial) expectWaitsOutShortage(begin func(), isDone func() bool) {
 	t.require(isDone(), "work still waits, though there are descriptors again")
 }
 
+// retryCheckpoint has a checkpoint fail at its manifest. That may be in place all the same, so the retry must not touch the files that it names.
+func (t *trial) retryCheckpoint() {
+	t.appendBatches(manyBatches / 4)
+	t.failCall = func(call simdisk.Call) error {
+		if call.Name == "." {
+			return machine.ErrShortage
+		}
+		return nil
+	}
+	t.checkpoint()
+	t.failCall = func(call simdisk.Call) error {
+		isNamed := strings.HasPrefix(call.Name, "state/") || strings.HasPrefix(call.Name, "part/")
+		t.require(!call.Writes || !isNamed, "%s is written again, though the manifest names it", call.Name)
+		return nil
+	}
+	t.expectAfter(retryDelay, "the checkpoint has finished", func() bool { return t.env.Counters.Checkpoints == 1 })
+	t.failCall = nil
+	t.cutPowerAndRestart()
+}
+
 // meetFatalErrors requires that an error which is no damage and does not pass stops the node, with the advice that fits it.
 func (t *trial) meetFatalErrors() {
 	t.writeSegments()
@@ -185,9 +205,15 @@ func (t *trial) expectDamagedAtStart(how string) {
 // startDespiteTrouble requires that a node starts on a disk without any space, and that it writes a lost identity again at once.
 func (t *trial) startDespiteTrouble() {
 	t.writeSegments()
-	t.disk.Capacity = t.disk.Used()
-	t.start()
-	t.disk.Capacity = 0
+	t.failCall = func(call simdisk.Call) error {
+		if _, err := t.disk.Size("reserve"); err == nil && call.Writes && call.Name != "reserve" {
+			return machine.ErrNoSpace
+		}
+		return nil
+	}
+	err := t.open()
+	t.require(err == nil, "with no space but its reserve, a start ends with: %v", err)
+	t.failCall = nil
 
 	before := t.store.Identity()
 	t.disk.LoseFile("identity")

@@ -97,7 +97,7 @@ func (t *trial) trimDamage() {
 // checkpointWithoutSpace has another program take all space, and the reserve. Only the trimmed segments can then make room.
 func (t *trial) checkpointWithoutSpace() {
 	files := t.writeSegments()
-	t.appendBatches(1)
+	t.appendBatches(manyBatches / 4) // These need the space of one or two segments.
 	t.disk.LoseFile("reserve")
 	t.disk.Capacity = t.disk.Used()
 	if t.rng.OneIn(2) {

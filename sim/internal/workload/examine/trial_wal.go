@@ -9,6 +9,7 @@ import (
 	"github.com/detq/detq/internal/disk/simdisk"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/peer"
+	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/plan"
 )
@@ -91,6 +92,23 @@ func (t *trial) hurryCheckpoint() {
 	}
 	t.require(len(t.jobs) == 1 && !t.store.ShouldPace(), "a checkpoint is paced, though it is waited for")
 	release()
+}
+
+// raiseFormat requires that a format counts only when it is durable, in the identity and in its copy.
+func (t *trial) raiseFormat() {
+	before := t.store.Format()
+	release := t.hold(machine.CheckpointQueue)
+	t.store.RaiseFormat(wire.LatestVersion)
+	t.settle()
+	t.require(t.store.Format() == before, "a format counts before it is written")
+	release()
+	t.require(t.store.Format() == wire.LatestVersion, "a format that is written does not count")
+	t.disk.PowerCut(t.rng.Rand)
+	for _, source := range []string{"identity", "copy of the identity"} {
+		format, err := store.FormatOf(t.disk)
+		t.require(format == wire.LatestVersion, "after a raise, the %s has format %d: %v", source, format, err)
+		t.disk.LoseFile("identity")
+	}
 }
 
 // finishHeldJob runs the oldest job that is held, and holds those that follow from it.

@@ -23,6 +23,7 @@ func (r *rehearsal) setClocks() {
 	r.watchClaims()
 	h := r.Except(r.Leaders[r.firstShard()], r.Leaders[wire.ManagerShard])[0]
 	r.replayHeartbeats(h)
+	r.restartUnnoticed(h)
 	r.freezeDeaf(h)
 }
 

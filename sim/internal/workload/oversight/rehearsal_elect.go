@@ -22,6 +22,10 @@ const (
 	voteWait       = 300 * time.Millisecond // For the first election to finish.
 	mostDoublings  = 4                      // Of the waits after failures.
 
+	// commitWait is how long a leader waits for another append, before it tells its followers of a commit in a heartbeat.
+	commitWait = 250 * time.Millisecond
+	// quorumPeriod is how often a leader looks whether it has heard from a majority, and how long it waits for a handover.
+	quorumPeriod = 1500 * time.Millisecond
 	// leadReturnInterval is how often a leader looks whether to hand its partition back.
 	leadReturnInterval = 250 * time.Millisecond
 )
@@ -52,11 +56,14 @@ func (r *rehearsal) electAmidLosses() {
 			break
 		}
 	}
-	for _, failOver := range []func(){e.followNomination, e.loseVotes, e.followNomination, e.losePreVotes, e.campaignBehind, e.stepDown} {
+	failovers := []func(){e.followNomination, e.loseVotes, e.followNomination, e.campaignBehind, e.stepDown, e.losePreVotes}
+	for _, failOver := range failovers {
 		e.tap = r.tapNetwork()
 		failOver()
 		e.restoreLeader()
 	}
+	e.tellOfCommitLate()
+	e.loseHandover()
 }
 
 // isRaft reports whether a packet is one of the partition's Raft messages of some type.
@@ -65,10 +72,15 @@ func (e *election) isRaft(s tapped[peer.Packet], kind pb.MessageType) bool {
 	return ok && raft.Shard == e.shard && raft.Msg.GetType() == kind
 }
 
+// sent returns the partition's Raft messages of some type.
+func (e *election) sent(kind pb.MessageType) []tapped[peer.Packet] {
+	return slices.DeleteFunc(slices.Clone(e.tap.packets), func(s tapped[peer.Packet]) bool { return !e.isRaft(s, kind) })
+}
+
 // campaigns returns when a host, or with nil any, has asked for pre-votes.
 func (e *election) campaigns(h *cluster.Host) (times []time.Duration) {
-	for _, s := range e.tap.packets {
-		if e.isRaft(s, pb.MsgPreVote) && (h == nil || s.from == h) {
+	for _, s := range e.sent(pb.MsgPreVote) {
+		if h == nil || s.from == h {
 			times = append(times, s.at)
 		}
 	}
@@ -188,8 +200,8 @@ func (e *election) campaignBehind() {
 	e.tap.loses = isPacket[*peer.Nominate]
 	e.require(2*time.Second, ahead.Name+" has won", func() bool { return e.Leaders[e.shard] == ahead })
 	first := e.campaigns(ahead)[0]
-	for _, s := range e.tap.packets {
-		heard := e.isRaft(s, pb.MsgPreVote) && s.from == laggard && !s.lost && s.at > noticedAt
+	for _, s := range e.sent(pb.MsgPreVote) {
+		heard := s.from == laggard && !s.lost && s.at > noticedAt
 		if heard && s.at+oneHop < first {
 			e.Abort(Rehearsed, "%s has campaigned only %s after %s, whose log is shorter", ahead.Name, first-s.at, laggard.Name)
 		}
@@ -207,13 +219,38 @@ func (e *election) stepDown() {
 	withdraws := func(s tapped[*peer.Heartbeat]) bool {
 		return slices.Contains(s.packet.Claims, peer.Claim{Shard: e.shard})
 	}
-	const longestQuorumCheck = 3 * time.Second
 	var heartbeats []tapped[*peer.Heartbeat]
-	e.require(longestQuorumCheck+soon, e.preferred.Name+" has stepped down", func() bool {
+	e.require(2*quorumPeriod+soon, e.preferred.Name+" has stepped down", func() bool {
 		heartbeats = sentBy[*peer.Heartbeat](e.tap, e.preferred)
 		return slices.ContainsFunc(heartbeats, withdraws)
 	})
 	h := cluster.Without(e.others, manager)[0]
 	e.expectTurn(h, heartbeats[slices.IndexFunc(heartbeats, withdraws)].at, 1+slices.Index(e.others, h))
 	e.tap.loses = deaf
+}
+
+// tellOfCommitLate requires that an entry costs one append for each follower, and that the news of its commit waits for a while.
+func (e *election) tellOfCommitLate() {
+	e.Sleep(commitWait + soon)
+	e.tap = e.tapNetwork()
+	e.publish(e.topic, e.partition, 1)
+	e.Sleep(commitWait + soon)
+	appends := e.sent(pb.MsgApp)
+	heartbeats := e.sent(pb.MsgHeartbeat)
+	e.expect("the appends for one entry", len(appends), len(e.others))
+	e.expect("the Raft heartbeats after one entry", len(heartbeats), len(e.others))
+	e.expectTook("the news of a commit", heartbeats[0].at-appends[0].at, commitWait, commitWait+2*nextTick)
+}
+
+// loseHandover requires that a node which stops tries again, if its successor has not heard that it should take over.
+func (e *election) loseHandover() {
+	e.tap = e.tapNetwork()
+	e.tap.loses = func(s tapped[peer.Packet]) bool { return e.isRaft(s, pb.MsgTimeoutNow) }
+	e.preferred.ShutDown()
+	e.Sleep(soon)
+	e.tap.loses = nil
+	e.require(quorumPeriod, "a second handover has succeeded", func() bool { return e.Leaders[e.shard] != e.preferred })
+	tries := e.sent(pb.MsgTimeoutNow)
+	e.expect("the number of handovers", len(tries), 2)
+	e.expectTook("the wait for a lost handover", tries[1].at-tries[0].at, quorumPeriod-nextTick, quorumPeriod+2*nextTick)
 }

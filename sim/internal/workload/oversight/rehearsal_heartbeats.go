@@ -76,11 +76,18 @@ func (r *rehearsal) replayHeartbeats(h *cluster.Host) {
 	r.restartAndGreet(h)
 }
 
-// restartAndGreet starts a host that is down. Each peer must answer its first heartbeat at once, and tell it of no deleted topic.
+// restartUnnoticed restarts a host before its peers have missed it. Its leaders must still get in touch with it at once.
+func (r *rehearsal) restartUnnoticed(h *cluster.Host) {
+	r.Sleep(2 * soon) // The shards come to rest.
+	r.inject("power-cut", h)
+	r.restartAndGreet(h)
+}
+
+// restartAndGreet starts a host that is down, and leads no shard. Each peer must answer its first heartbeat at once, and tell it of no deleted topic.
 func (r *rehearsal) restartAndGreet(h *cluster.Host) *tap {
 	t := r.tapNetwork()
 	r.Faults.HealAll()
-	r.require(time.Second, h.Name+" is ready", func() bool { return monitor.Up(h) && r.allReady() })
+	r.require(soon, h.Name+" is ready", func() bool { return monitor.Up(h) && r.allReady() })
 	r.Sleep(heartbeatGap)
 	first := sentBy[*peer.Heartbeat](t, h)[0]
 	for _, other := range r.Except(h) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/peer"
+	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/monitor"
@@ -17,8 +18,10 @@ import (
 const (
 	// repairRounds is how often each other voter is asked for a chunk, before a repair is given up for a while.
 	repairRounds = 3
-	// repairRest is the time between a repair that has failed and the next.
+	// repairRest is the least time between a repair that has failed and the next.
 	repairRest = time.Second
+	// scrubRate is the --scrub-rate of the rehearsal. Repairs that fail must together read no faster.
+	scrubRate = 2 * bodyBytes
 
 	// A segment of the rehearsal is sealed after segmentMessages. The topic has enough messages for a checkpoint to have done that.
 	segmentMessages = 10
@@ -28,6 +31,7 @@ const (
 // repairSegments rehearses damage to a leader's segment: while requests are lost, and while other replicas have it too.
 func (r *rehearsal) repairSegments() {
 	r.Plan.Limits.SegmentBytes = segmentMessages * bodyBytes
+	r.Plan.Limits.ScrubRate = scrubRate
 	r.found()
 	r.create(r.topic, 1, 3)
 	r.publish(r.topic, 0, repairMessages)
@@ -39,7 +43,9 @@ func (r *rehearsal) repairSegments() {
 	absent := r.Except(leader, r.Leaders[wire.ManagerShard])[0]
 	r.loseLastCopy(leader, r.Except(leader, absent)[0], absent)
 	r.repairAmidLosses(leader)
+	r.shrinkAfterRepair(leader)
 	r.purgeDamage(leader)
+	r.startOnOldCopy()
 }
 
 // flipBit changes a bit of one message in the first segment of the topic on some hosts. A second call puts it right again.
@@ -86,7 +92,9 @@ func (r *rehearsal) repairDespiteDamagedPeer(leader, damaged *cluster.Host) {
 	r.expect("whether a repair of one chunk asks each peer at most once", len(pulls) == 1 || len(pulls) == 2, true)
 	r.expectTook("the turn to another peer", pulls[len(pulls)-1].at-pulls[0].at, 0, oneHop)
 	for _, answer := range sentBy[*peer.RepairChunk](t, nil) {
-		r.expect("whether "+answer.from.Name+" says that it is damaged", answer.packet.Damaged, answer.from == damaged)
+		if answer.to == leader {
+			r.expect("whether "+answer.from.Name+" says that it is damaged", answer.packet.Damaged, answer.from == damaged)
+		}
 		r.expectOneChunk(answer.packet.Batches)
 	}
 	if !slices.ContainsFunc(pulls, func(s tapped[*peer.RepairPull]) bool { return s.to == damaged }) {
@@ -98,25 +106,28 @@ func (r *rehearsal) repairDespiteDamagedPeer(leader, damaged *cluster.Host) {
 
 // loseLastCopy damages a message on every replica, one of which is down. Only when that is back may the message be called unreadable.
 func (r *rehearsal) loseLastCopy(leader, other, absent *cluster.Host) {
-	const message = 2
+	const (
+		message = 4
+		rest    = (message - 1) * bodyBytes * time.Second / scrubRate // Each try reads the messages before the damage.
+	)
 	r.crash(absent)
 	r.flipBit(message, leader, other, absent)
 	t := r.tapNetwork()
 	r.expectRead("a read of what a node that is down may have", leader, message, api.Unavailable)
-	r.Sleep(soon)
+	r.Sleep(rest - r.Plan.Limits.RequestTimeout + soon)
 	pulls := sentBy[*peer.RepairPull](t, leader)
 	r.expect("how often a damaged peer is asked in two tries at a repair", len(pulls), 2)
-	r.expectTook("the rest after a failed repair", pulls[1].at-pulls[0].at, repairRest, repairRest+nextTick+oneHop)
+	r.expectTook("the rest after a failed repair", pulls[1].at-pulls[0].at, rest, rest+2*nextTick)
 
 	r.Faults.HealAll()
 	r.require(soon, absent.Name+" is back", func() bool { return monitor.Up(absent) })
-	r.Sleep(repairRest + nextTick)
+	r.Sleep(rest + nextTick)
 	r.expectRead("a read of what no replica has", leader, message, api.Unreadable)
 	r.expectRead("a read of the next segment", leader, segmentMessages+1, done)
 	r.expectMoveBlocked()
 
 	r.flipBit(message, absent) // The operator puts the file back from a copy.
-	r.awaitRepaired(2*repairRest + soon)
+	r.awaitRepaired(2*rest + soon)
 	r.expectStored(r.topic, repairMessages)
 }
 
@@ -135,7 +146,7 @@ func (r *rehearsal) expectMoveBlocked() {
 
 // repairAmidLosses requires that a repair whose requests are lost asks the other voters in turn, rests, and begins again.
 func (r *rehearsal) repairAmidLosses(leader *cluster.Host) {
-	const message = segmentMessages - 1
+	const message = 2
 	r.require(pullTimeout+time.Second, "the new replica has its messages", func() bool { return len(r.moves()) == 0 })
 	peers := len(r.Hosts) - 1
 	tries := repairRounds * peers
@@ -157,6 +168,19 @@ func (r *rehearsal) repairAmidLosses(leader *cluster.Host) {
 	r.expectTook("the last try and the rest", pulls[tries].at-pulls[tries-1].at, pullRetry+repairRest, pullRetry+repairRest+2*nextTick)
 }
 
+// shrinkAfterRepair requires that a partition keeps all its replicas until its leader has found and repaired its damage.
+func (r *rehearsal) shrinkAfterRepair(leader *cluster.Host) {
+	t := r.tapNetwork()
+	t.loses = isPacket[*peer.RepairPull]
+	r.flipBit(segmentMessages, leader)
+	r.mustSend(&api.Admin{Action: api.TopicUpdate, Topic: r.topic, Settings: api.Settings{"replicas": "3"}})
+	r.Sleep(2 * soon)
+	r.expect("the replicas of a partition whose repair is under way", len(r.Replicas(r.firstShard())), 4)
+	t.loses = nil
+	r.require(pullRetry+2*soon, "the partition has shrunk", func() bool { return len(r.Replicas(r.firstShard())) == 3 })
+	r.expect("the damaged segments of "+leader.Name, leader.Process.Node.Status().DamagedSegments, 0)
+}
+
 // purgeDamage has a purge overtake a repair. The damage must then count no more, and its file be removed at once.
 func (r *rehearsal) purgeDamage(leader *cluster.Host) {
 	t := r.tapNetwork()
@@ -167,4 +191,23 @@ func (r *rehearsal) purgeDamage(leader *cluster.Host) {
 	r.mustSend(&api.Admin{Action: api.TopicPurge, Topic: r.topic})
 	r.awaitRepaired(atOnce)
 	r.require(soon, "the damaged file is gone", func() bool { return len(leader.Files("part/")) == 0 })
+}
+
+// startOnOldCopy starts a follower on a copy of its disk that lacks an entry. Its leader's first heartbeat must make it give that up.
+func (r *rehearsal) startOnOldCopy() {
+	r.Faults.Drop = nil
+	h := cluster.Without(r.Replicas(r.firstShard()), r.Leaders[r.firstShard()], r.Leaders[wire.ManagerShard])[0]
+	oldCopy := h.Disk.Copy()
+	oldMember := h.Member
+	r.publish(r.topic, 0, 1)
+	r.crash(h)
+	r.Faults.NoteDamage(h, true)
+	r.Excuses.DiskLied = true // To the checkers, an old copy is a disk that has lost what it had synced.
+	h.Disk = oldCopy
+	r.Faults.HealAll()
+	r.require(soon, h.Name+" has marked its data directory", func() bool {
+		_, err := h.Disk.Size("condemned")
+		return err == nil || len(store.Quarantined(h.Disk)) > 0
+	})
+	r.require(2*time.Second, h.Name+" has rejoined empty", func() bool { return h.Member != oldMember })
 }

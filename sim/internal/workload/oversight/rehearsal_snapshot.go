@@ -13,6 +13,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/monitor"
+	"github.com/detq/detq/sim/internal/plan"
 )
 
 const (
@@ -36,10 +37,11 @@ func (r *rehearsal) catchUpBySnapshot() {
 
 	// A leader keeps its log back to the checkpoint before last.
 	t := r.missCheckpoints(follower, 1)
-	r.awaitCaughtUp(follower, soon)
+	r.awaitCaughtUp(follower, 0)
 	r.expect("the offers to a follower that has missed one checkpoint", len(offersIn(t)), 0)
 
 	r.loseSingleChunks(follower)
+	r.pullToPoorDisk(follower)
 	r.breakTransferOff(follower)
 	r.crowdTransfers(follower)
 	r.paceNewReplica()
@@ -57,9 +59,9 @@ func (r *rehearsal) missCheckpoints(follower *cluster.Host, count uint64) *tap {
 	return r.tapNetwork()
 }
 
-// awaitCaughtUp requires that a host comes to have applied all that the leaders of its replicas have.
-func (r *rehearsal) awaitCaughtUp(h *cluster.Host, within time.Duration) {
-	r.require(within+soon, h.Name+" has caught up", func() bool {
+// awaitCaughtUp requires that a host soon has applied all that its peers have, apart from the time that it must wait for timers.
+func (r *rehearsal) awaitCaughtUp(h *cluster.Host, waits time.Duration) {
+	r.require(waits+2*soon, h.Name+" has caught up", func() bool {
 		if !monitor.Up(h) || !r.allReady() {
 			return false
 		}
@@ -122,6 +124,24 @@ func (r *rehearsal) expectOneChunk(batches []wire.Batch) {
 		}
 		size += len(batch.Records)
 	}
+}
+
+// pullToPoorDisk requires that a voter pulls its snapshot even to a full disk, and asks for a chunk only when the last is durable.
+func (r *rehearsal) pullToPoorDisk(follower *cluster.Host) {
+	t := r.missCheckpoints(follower, 2)
+	r.Faults.AnnounceOn(plan.DiskFull, []*cluster.Host{follower}, "its disk is full")
+	follower.WasFull = true
+	follower.Disk.Capacity = follower.Disk.Used() + int64(3*r.Plan.Limits.WALBytes) - 1
+	t.loses = isPacket[*peer.SnapshotChunk]
+	r.require(2*soon, follower.Name+" has begun to pull", func() bool { return len(sentBy[*peer.SnapshotChunk](t, nil)) > 0 })
+	r.expect("whether the disk of "+follower.Name+" is full", follower.Process.Node.Status().DiskFull, true)
+	r.inject(string(plan.DiskStall), follower)
+	t.loses = nil
+	r.Sleep(2 * (pullRetry + nextTick))
+	r.expect("the pulls of a follower whose first chunk was lost, and whose disk hangs", len(sentBy[*peer.SnapshotPull](t, follower)), 2)
+	r.Faults.HealAll()
+	r.awaitCaughtUp(follower, 0)
+	follower.Disk.Capacity = 0
 }
 
 // breakTransferOff loses all chunks but the first, until the leader offers again. The new transfer must keep what has arrived.
