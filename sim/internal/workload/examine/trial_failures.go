@@ -61,7 +61,8 @@ func (t *trial) expectWaitsOutShortage(begin func(), isDone func() bool) {
 	t.require(isDone(), "work still waits, though there are descriptors again")
 }
 
-// retryCheckpoint has a checkpoint fail at its manifest. That may be in place all the same, so the retry must not touch the files that it names.
+// retryCheckpoint has a checkpoint fail at its manifest.
+// That may be in place all the same, so the retry must not touch the files that it names.
 func (t *trial) retryCheckpoint() {
 	t.appendBatches(manyBatches / 4)
 	t.failCall = func(call simdisk.Call) error {

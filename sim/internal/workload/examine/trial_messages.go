@@ -251,7 +251,8 @@ func (t *trial) secureMessages() {
 		t.require(err == nil, "the first batch of a snapshot is refused: %v", err)
 	}
 	t.settle()
-	t.require(t.store.Secured(trialShard) == t.store.Next(trialShard), "only the messages before %d are secured", t.store.Secured(trialShard))
+	secured := t.store.Secured(trialShard)
+	t.require(secured == t.store.Next(trialShard), "only the messages before %d are secured", secured)
 	t.cutPowerAndRestart()
 	t.require(t.store.First(trialShard) == first, "the messages begin at offset %d, and not at %d", t.store.First(trialShard), first)
 }

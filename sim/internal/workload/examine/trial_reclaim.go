@@ -117,7 +117,8 @@ func (t *trial) checkpointWithoutSpace() {
 	t.cutPowerAndRestart()
 }
 
-// dropShard requires that the first checkpoint to begin after a drop removes the shard's files, and that the store knows until when it has them.
+// dropShard requires that the first checkpoint to begin after a drop removes the shard's files.
+// Until then, the shard must not start again.
 func (t *trial) dropShard() {
 	t.writeSegments()
 	release := t.hold(machine.CheckpointQueue)

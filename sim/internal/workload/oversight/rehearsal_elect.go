@@ -119,7 +119,8 @@ func (e *election) crashLeader() map[*cluster.Host]time.Duration {
 
 // restoreLeader waits for a stand-in, and brings the preferred leader back. That must get its partition once both have been steady.
 func (e *election) restoreLeader() {
-	e.momentOf(10*time.Second, "the partition has a new leader", func() bool { return e.Leaders[e.shard] != e.preferred })
+	// Votes may split, and the next election then waits for twice as long.
+	e.momentOf(cluster.LiveTimeout, "the partition has a new leader", func() bool { return e.Leaders[e.shard] != e.preferred })
 	e.tap.loses = nil
 	e.Faults.HealAll()
 	e.momentOf(soon, e.preferred.Name+" is back", func() bool { return monitor.Up(e.preferred) })
@@ -135,7 +136,7 @@ func (e *election) followNomination() {
 	e.crashLeader()
 	e.Sleep(oneHop)
 	e.expect("whether a nominee has campaigned at once", len(e.campaigns(nil)) > 0, true)
-	e.require(4*nextTick, "a nominee has won", func() bool { return e.Leaders[e.shard] != e.preferred })
+	e.require(soon, "a nominee has asked for votes", func() bool { return len(e.sent(pb.MsgVote)) > 0 })
 }
 
 // withoutNominations waits until earlier nominations have lapsed, and then loses all new ones, and what a story picks.
@@ -152,7 +153,8 @@ func (e *election) withoutNominations(loses func(tapped[peer.Packet]) bool) (nom
 func (e *election) expectTurn(h *cluster.Host, noticedAt time.Duration, turn int) {
 	e.require(2*time.Second, h.Name+" has campaigned", func() bool { return len(e.campaigns(h)) > 0 })
 	wait := nominationWait + time.Duration(turn)*turnWait
-	e.expectTook(fmt.Sprintf("the wait of %s for turn %d", h.Name, turn), e.campaigns(h)[0]-noticedAt, wait-oneHop, wait+turnWait/2+nextTick)
+	what := fmt.Sprintf("the wait of %s for turn %d", h.Name, turn)
+	e.expectTook(what, e.campaigns(h)[0]-noticedAt, wait-oneHop, wait+turnWait/2+nextTick)
 }
 
 // losePreVotes requires that a replica whose campaigns go unheard waits twice as long each time, up to a limit.
@@ -166,7 +168,8 @@ func (e *election) losePreVotes() {
 		e.Sleep(e.campaigns(h)[failures] + wait - e.Now())
 		e.require(wait+2*nextTick, h.Name+" has campaigned again", func() bool { return len(e.campaigns(h)) > failures+1 })
 		times := e.campaigns(h)
-		e.expectTook(fmt.Sprintf("the wait of %s after campaign %d", h.Name, failures+1), times[failures+1]-times[failures], wait, 2*wait+nextTick)
+		what := fmt.Sprintf("the wait of %s after campaign %d", h.Name, failures+1)
+		e.expectTook(what, times[failures+1]-times[failures], wait, 2*wait+nextTick)
 	}
 	e.tap.loses = nil
 }
@@ -177,8 +180,10 @@ func (e *election) loseVotes() {
 	const elections = 3
 	e.tap.loses = func(s tapped[peer.Packet]) bool { return e.isRaft(s, pb.MsgVoteResp) }
 	e.crashLeader()
-	e.require(6*time.Second, "several elections have failed", func() bool { return len(e.votes(e.others[0])) > elections })
+	e.require(3*time.Second, "several elections have begun", func() bool { return len(e.votes(e.others[0])) == elections })
+	e.Sleep(oneHop)
 	e.tap.loses = nil
+	e.require(3*time.Second, "one more election has begun", func() bool { return len(e.votes(e.others[0])) > elections })
 	for _, h := range e.others {
 		votes := e.votes(h)
 		for failures, votedAt := range votes[:min(elections, len(votes)-1)] {

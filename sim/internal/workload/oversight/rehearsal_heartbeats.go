@@ -83,16 +83,18 @@ func (r *rehearsal) restartUnnoticed(h *cluster.Host) {
 	r.restartAndGreet(h)
 }
 
-// restartAndGreet starts a host that is down, and leads no shard. Each peer must answer its first heartbeat at once, and tell it of no deleted topic.
+// restartAndGreet starts a host that is down, and leads no shard.
+// Each peer must answer its first heartbeat at once, and tell it of no deleted topic.
 func (r *rehearsal) restartAndGreet(h *cluster.Host) *tap {
 	t := r.tapNetwork()
 	r.Faults.HealAll()
 	r.require(soon, h.Name+" is ready", func() bool { return monitor.Up(h) && r.allReady() })
 	r.Sleep(heartbeatGap)
 	first := sentBy[*peer.Heartbeat](t, h)[0]
+	greets := func(s tapped[*peer.Heartbeat]) bool { return s.to == h && s.packet.SeenBoot == first.packet.Boot }
 	for _, other := range r.Except(h) {
 		heartbeats := sentBy[*peer.Heartbeat](t, other)
-		greeting := slices.IndexFunc(heartbeats, func(s tapped[*peer.Heartbeat]) bool { return s.to == h && s.packet.SeenBoot == first.packet.Boot })
+		greeting := slices.IndexFunc(heartbeats, greets)
 		r.expect("whether "+other.Name+" has noticed a restart", greeting >= 0, true)
 		r.expectTook("the answer to a node that has restarted", heartbeats[greeting].at-first.at, 0, oneHop)
 		for _, claim := range heartbeats[greeting].packet.Claims {

@@ -24,7 +24,8 @@ func (r *rehearsal) reclaimSpace() {
 	r.create(r.topic, 1, 2)
 	r.mustSend(&api.Admin{Action: api.TopicUpdate, Topic: r.topic, Settings: api.Settings{"retain": "1h"}})
 	r.publish(r.topic, 0, settledMessages+unsettled)
-	r.mustSend(&api.Admin{Action: api.GroupSeek, Topic: r.topic, Group: idleGroup, Partition: new(0), To: &api.Position{Offset: settledMessages + 1}})
+	firstUnsettled := &api.Position{Offset: settledMessages + 1}
+	r.mustSend(&api.Admin{Action: api.GroupSeek, Topic: r.topic, Group: idleGroup, Partition: new(0), To: firstUnsettled})
 	holders := r.Replicas(r.firstShard())
 	h := plan.Pick(r.client.RNG, holders...)
 	spare := r.Except(holders...)[0]
@@ -49,7 +50,8 @@ func (r *rehearsal) settledKept() int {
 	return int(settledMessages + 1 - first)
 }
 
-// evictByHalves keeps a disk full. Half of the settled messages must go at once, with their segments, and half of the rest after each interval.
+// evictByHalves keeps a disk full.
+// Half of the settled messages must go at once, with their segments, and half of the rest after each interval.
 func (r *rehearsal) evictByHalves(h *cluster.Host) {
 	oldest := h.Files("part/")[0]
 	r.Faults.AnnounceOn(plan.DiskFull, []*cluster.Host{h}, "its disk is full")

@@ -82,7 +82,8 @@ func (r *rehearsal) awaitRepaired(within time.Duration) {
 	r.require(within, "all damage is repaired", func() bool { return !slices.ContainsFunc(r.Hosts, isDamaged) })
 }
 
-// repairDespiteDamagedPeer requires that a repair asks only for what it cannot read, and turns at once from a peer that cannot read it either.
+// repairDespiteDamagedPeer requires that a repair asks only for what it cannot read,
+// and turns at once from a peer that cannot read it either.
 func (r *rehearsal) repairDespiteDamagedPeer(leader, damaged *cluster.Host) {
 	const message = segmentMessages / 2
 	t := r.tapNetwork()

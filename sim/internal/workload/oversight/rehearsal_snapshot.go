@@ -192,14 +192,16 @@ func (r *rehearsal) crowdTransfers(follower *cluster.Host) {
 	r.awaitCaughtUp(follower, pullTimeout+soon)
 }
 
-// paceNewReplica requires that a new replica waits between two chunks as long as the move rate demands, and keeps its transfer alive meanwhile.
+// paceNewReplica requires that a new replica waits between two chunks as long as the move rate demands,
+// and keeps its transfer alive meanwhile.
 func (r *rehearsal) paceNewReplica() {
 	const topic, messages = "paced", 4
 	r.create(topic, 1, 2)
 	r.publish(topic, 0, messages)
 	t := r.tapNetwork()
 	r.mustSend(&api.Admin{Action: api.TopicUpdate, Topic: topic, Settings: api.Settings{"replicas": "3"}})
-	r.require(2*messages*time.Second, "the topic has its third replica", func() bool { return len(r.Catalog.Topic(topic).Placement[0].Replicas) == 3 })
+	r.require(2*messages*time.Second, "the topic has its third replica",
+		func() bool { return len(r.Catalog.Topic(topic).Placement[0].Replicas) == 3 })
 	r.expect("the offers for a paced transfer", len(offersIn(t)), 1)
 
 	pulls := sentBy[*peer.SnapshotPull](t, nil)
