@@ -18,6 +18,7 @@
 //	redrive.go                  dead letters that go back
 //	figures.go                  what operators are shown
 //	deadline.go                 what must happen without any request
+//	snapshot.go, difference.go  what a queue keeps, and what its snapshots must have
 package queuetest
 
 import (
@@ -85,6 +86,9 @@ func (m *Model) Watch(shard wire.Shard, index wire.Index) queue.Watcher {
 // ExpectFullReads says whether the leader plans its lease assignments on the latest state, and with no bound on what it reads.
 // If so, a fetch must get the best of all messages, and not only of those that the leader has read.
 func (m *Model) ExpectFullReads(expect bool) { m.fullReads = expect }
+
+// SetLimits replaces the limits of its [Config]. The model must not have followed an entry yet.
+func (m *Model) SetLimits(limits machine.Limits) { m.cfg.Limits = limits }
 
 // Moment returns the present moment.
 func (m *Model) Moment() Moment { return m.moment }

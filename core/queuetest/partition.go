@@ -238,6 +238,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 		g.checkReads(q)
 	}
 	p.compareFigures(q)
+	p.checkState(q)
 }
 
 func (p *Partition) upgrade(cmd *queue.Upgrade) {

@@ -87,10 +87,18 @@ func (k *Checker) applies() bool {
 
 // WatchEntry is a [core.WatchEntry].
 func (k *Checker) WatchEntry(shard wire.Shard, index wire.Index) core.QueueWatcher {
-	if !k.applies() {
+	const entriesPerSnapshot = 8
+	if k.model.Moment() == 0 { // A rehearsal sets its limits after the checkers have been made.
+		k.model.SetLimits(k.cluster.Plan.Limits)
+	}
+	switch {
+	case k.applies():
+		return k.model.Watch(shard, index)
+	case k.cluster.Excuses.ForeignStamps && index%entriesPerSnapshot == 0: // Only a restored cluster has downtime in its snapshots.
+		return k.model.WatchSnapshot(shard, index)
+	default:
 		return nil
 	}
-	return k.model.Watch(shard, index)
 }
 
 // configured requires that the settings in a partition's log are those of the catalog.
