@@ -8,6 +8,9 @@ import (
 	"github.com/detq/detq/internal/api"
 )
 
+// OfflineProcess begins the name of each SDK process that a stand-in answers, in place of the cluster.
+const OfflineProcess = "offline"
+
 // An sdkGenerator adds the steps of processes that use the SDK. Each step has a client of its own, so that they overlap.
 type sdkGenerator struct {
 	*generator
@@ -23,6 +26,22 @@ func (g *generator) addSDKUse() {
 	}
 	if k.rng.OneIn(5) {
 		k.useOwnTopic()
+	}
+	if k.rng.OneIn(4) {
+		k.useStandIn(OfflineProcess)
+	}
+}
+
+// useStandIn lets a process publish and consume without the cluster. Its messages cost little, so it has many.
+func (k *sdkGenerator) useStandIn(process string) {
+	k.open(process)
+	for range 4 {
+		at := k.earlyWave()
+		k.publish(at, process)
+		k.disturb(at, process)
+		at = k.earlyWave()
+		k.consume(at, process, 200)
+		k.disturb(at, process)
 	}
 }
 

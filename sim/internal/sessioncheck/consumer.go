@@ -15,6 +15,8 @@ const (
 	fetchWait    = 20 * time.Second
 	prefetchTime = 100 * time.Millisecond
 	maxPrefetch  = 8000
+	// maxPrefetchBytes is the size of the queued bodies at which a consumer fetches only for idle workers.
+	maxPrefetchBytes = 16 << 20
 )
 
 // A Consumer is a [session.Consumer] with its model.
@@ -164,7 +166,7 @@ func (c *Consumer) beforeFlush() {
 // wanted returns how many messages are to be fetched: one for each idle worker, and what the workers get through in [prefetchTime].
 func (c *Consumer) wanted() int {
 	ahead := 0
-	if c.jobTime > 0 && !c.atMostOnce {
+	if c.jobTime > 0 && !c.atMostOnce && c.queuedBytes() < maxPrefetchBytes {
 		ahead = min(int(time.Duration(c.cfg.Workers)*prefetchTime/c.jobTime), c.started, maxPrefetch)
 	}
 	idle := c.cfg.Workers - len(c.running)
@@ -176,6 +178,13 @@ func (c *Consumer) wanted() int {
 		wanted = min(wanted, c.cfg.Limit-c.started-len(c.queued))
 	}
 	return min(wanted, api.MaxMessages)
+}
+
+func (c *Consumer) queuedBytes() (bytes int) {
+	for _, job := range c.queued {
+		bytes += len(job.Body)
+	}
+	return bytes
 }
 
 func (c *Consumer) expectFetch(wanted int) {

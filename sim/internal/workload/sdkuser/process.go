@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -34,6 +35,7 @@ type process struct {
 	closed     bool
 
 	link    link
+	standIn *standIn // If set, it answers in place of the cluster.
 	history *workload.SDKHistory
 	// step is the proc of the step that has started the process. The history needs one, but only to reach the cluster.
 	step    *cluster.Proc
@@ -62,6 +64,9 @@ func (w *Workload) start(p *cluster.Proc, c *workload.Client, name string, patie
 	if maxPayload > 0 {
 		pr.maxPayload = max(maxPayload, minPayload)
 		pr.With(func(s *sessioncheck.Session) { s.SetMaxPayload(pr.maxPayload) })
+	}
+	if strings.HasPrefix(name, plan.OfflineProcess) {
+		pr.standIn = newStandIn(client.RNG, pr.maxPayload)
 	}
 	w.processes[name] = pr
 	return pr
@@ -191,6 +196,10 @@ func (pr *process) fetch(p *cluster.Proc, s *plan.Step) {
 // carry takes a request of the session to a node, and its response back.
 func (pr *process) carry(send session.Send) {
 	pr.link.pass(func() {
+		if pr.standIn != nil {
+			pr.askStandIn(send)
+			return
+		}
 		if refusal := pr.refusalOfOldNode(send.Request); refusal != nil {
 			pr.cluster.Clock.After(pr.cluster.Plan.Latency, func() { pr.Receive(send.Try, refusal) })
 			return
@@ -205,4 +214,10 @@ func (pr *process) carry(send session.Send) {
 			pr.deliver(send, response)
 		})
 	})
+}
+
+func (pr *process) askStandIn(send session.Send) {
+	if response, takes := pr.standIn.answer(send.Request); response != nil {
+		pr.cluster.Clock.After(takes, func() { pr.deliver(send, response) })
+	}
 }
