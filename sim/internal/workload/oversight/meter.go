@@ -3,6 +3,7 @@ package oversight
 import (
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/core"
@@ -27,6 +28,8 @@ type cost struct {
 	entries int
 	// candidates is how many messages the lease assignments describe. The leader has read each, and every replica logs it.
 	candidates int
+	// bytes is the size of the entries. An allowance with zero leaves that open.
+	bytes int
 
 	// These are only for an allowance.
 	orFewer bool          // The numbers of commands are bounds, and not exact.
@@ -40,11 +43,16 @@ type workMeter struct {
 	shipments int           // The calls of relays.
 	seenAt    time.Duration // When the last call or entry was seen.
 	lastIndex map[wire.Shard]wire.Index
+
+	unanswered map[wire.CallID]int // For each call's id, how many of its copies have had no answer.
+	lastCall   []byte              // The last frame with a call to a partition.
 }
 
-// startMeter counts from now on. The monitor takes that for a fault of the network, so the cluster is never calm again.
+// startMeter counts from now on, and requires that no call gets more answers than it has copies.
+// The monitor takes that for a fault of the network, so the cluster is never calm again.
 func (p *patron) startMeter() *workMeter {
-	m := &workMeter{patron: p, seen: cost{commands: commandCount{}}, lastIndex: map[wire.Shard]wire.Index{}}
+	m := &workMeter{patron: p, lastIndex: map[wire.Shard]wire.Index{}, unanswered: map[wire.CallID]int{}}
+	m.seen.commands = commandCount{}
 	p.Faults.Drop = func(_ *cluster.Host, s machine.Send) bool {
 		if s.Class == transport.Data {
 			m.countFrame(s.Frame)
@@ -57,21 +65,42 @@ func (p *patron) startMeter() *workMeter {
 func (m *workMeter) countFrame(data []byte) {
 	frame, _ := peer.ParseFrame(data) // The checker "durable" objects to a frame that cannot be parsed.
 	for _, packet := range frame.Packets {
-		if call, isCall := packet.(*peer.Call); isCall {
-			m.countCall(call)
-		}
-		if raft, isRaft := packet.(*peer.Raft); isRaft && raft.Shard != wire.ManagerShard {
-			for _, entry := range raft.Msg.GetEntries() {
-				m.countEntry(raft.Shard, wire.Index(entry.GetIndex()), entry.GetData())
+		switch packet := packet.(type) {
+		case *peer.Call:
+			if packet.Shard != wire.ManagerShard {
+				m.lastCall = slices.Clone(data)
+				m.countCall(packet)
 			}
+		case *peer.Answer:
+			m.countAnswer(packet)
+		case *peer.Raft:
+			for _, entry := range packet.Msg.GetEntries() {
+				m.countEntry(packet.Shard, wire.Index(entry.GetIndex()), entry.GetData())
+			}
+		default: // The other packets are no work of partitions.
 		}
 	}
 }
 
-func (m *workMeter) countCall(call *peer.Call) {
-	if call.Shard == wire.ManagerShard {
+func (m *workMeter) countAnswer(answer *peer.Answer) {
+	copies, counted := m.unanswered[answer.ID]
+	if !counted {
 		return
 	}
+	if copies == 0 {
+		m.Fail(Rehearsed, "a partition answers a call once more than it was sent, with a %T", answer.Result)
+	}
+	m.unanswered[answer.ID]--
+}
+
+// repeatFrame delivers a frame with a call to the leader again, as a network may.
+func (m *workMeter) repeatFrame(frame []byte) {
+	m.countFrame(frame)
+	m.leader().Process.Frame(frame)
+}
+
+func (m *workMeter) countCall(call *peer.Call) {
+	m.unanswered[call.ID]++
 	m.seenAt = m.Now()
 	if _, isShipment := call.Op.(*wire.Ship); isShipment {
 		m.shipments++
@@ -82,7 +111,7 @@ func (m *workMeter) countCall(call *peer.Call) {
 
 // countEntry counts an entry the first time that it is sent to any follower.
 func (m *workMeter) countEntry(shard wire.Shard, index wire.Index, data []byte) {
-	if index <= m.lastIndex[shard] {
+	if shard == wire.ManagerShard || index <= m.lastIndex[shard] {
 		return
 	}
 	m.lastIndex[shard] = index
@@ -92,6 +121,7 @@ func (m *workMeter) countEntry(shard wire.Shard, index wire.Index, data []byte) 
 	}
 	m.seenAt = m.Now()
 	m.seen.entries++
+	m.seen.bytes += len(data)
 	if len(entry.Commands) == 0 {
 		m.seen.commands[bareStamp]++
 	}
@@ -140,6 +170,8 @@ func (m *workMeter) expectCost(what string, allowed cost, action func()) {
 		m.Abort(Rehearsed, "%s takes %d entries, and should take %d", what, seen.entries, allowed.entries)
 	case seen.candidates > allowed.candidates:
 		m.Abort(Rehearsed, "%s has the leader read and log %d candidates, where %d are enough", what, seen.candidates, allowed.candidates)
+	case allowed.bytes != 0 && seen.bytes > allowed.bytes:
+		m.Abort(Rehearsed, "%s logs %d bytes, where %d are enough", what, seen.bytes, allowed.bytes)
 	case m.shipments > seen.commands["Ship"]:
 		m.Abort(Rehearsed, "%s takes %d calls for %d shipments", what, m.shipments, seen.commands["Ship"])
 	case took > mostTime:

@@ -33,11 +33,15 @@ func (r *rehearsal) countCosts() {
 	m.open("orders", nil, nil)
 	m.countBatches()
 	m.countBundle()
+	m.shareBatchWithAlias()
 	m.countRepeats()
 	m.countWaits()
+	m.repeatEmptyFetch()
 	m.countKeyedFetches()
 	m.countBlockedFetch()
 	m.fetchFromNewGroup()
+	m.countHeldFetches()
+	m.repeatFetchOfPartitions()
 	m.countSweeps()
 	m.countSegmentReads()
 	m.countShipments()
@@ -90,6 +94,19 @@ func (m *workMeter) countBundle() {
 	}
 	params := sqshttp.Params{"QueueUrl": "http://detq/" + cluster.SQSAccount + "/" + m.topic, "Entries": entries}
 	m.expectCost("a batch of SQS", oneCommand("Publish"), func() { m.callSQS(cluster.DefaultUser, "SendMessageBatch", params, http.StatusOK) })
+}
+
+// shareBatchWithAlias requires that an alias applies to its own message, and not to one that comes before it in the batch.
+func (m *workMeter) shareBatchWithAlias() {
+	withID := func(id, alias string) api.Request {
+		return &api.Publish{Topic: m.topic, Alias: alias, Record: m.copies(1, 0, wire.Record{ID: id})[0]}
+	}
+	m.must(withID("known", ""))
+	orders := m.send(withID("first", ""), withID("second", "unknown"), withID("third", ""), withID("fourth", "known"))
+	m.collect(atOnce, orders...)
+	for i, o := range orders {
+		m.expect("whether a message is a duplicate by its alias", o.response.(*api.Published).Duplicate, i == len(orders)-1)
+	}
 }
 
 // countRepeats requires that a request which has been applied, or is on its way, takes no second entry.

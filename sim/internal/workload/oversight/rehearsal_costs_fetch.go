@@ -3,6 +3,7 @@ package oversight
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -30,7 +31,13 @@ func (m *workMeter) countWaits() {
 	})
 
 	redelivery := cost{calls: 2, commands: commandCount{bareStamp: 1, "LeaseAssignment": 1}, candidates: 1, waits: lease + machine.TickInterval}
-	m.expectCost("a fetch that waits for a lease to end", redelivery, func() { m.take(poll) })
+	m.expectCost("a fetch that waits for a lease to end", redelivery, func() {
+		waiting := m.send(poll)
+		// A request that reaches the leader while the stamp is on its way must not cause a second one.
+		m.Within(redelivery.waits+atOnce, glance, func() bool { return m.seen.entries > 0 })
+		m.Connect(m.client.Name, m.leader()).Post(&api.Read{Topic: m.topic}, func(api.Response) {})
+		m.collect(atOnce, waiting...)
+	})
 
 	m.refuseNextProposal()
 	redelivery.waits += machine.TickInterval
@@ -38,12 +45,21 @@ func (m *workMeter) countWaits() {
 	m.expectCost("the end of a lease whose first entry is dropped", redelivery, func() { m.take(poll) })
 }
 
-// refill leaves the topic with only some messages, whose keys are the letters of a pattern that repeats.
-func (m *workMeter) refill(count int, pattern string) {
+// repeatEmptyFetch requires that the late copy of a fetch which was told "empty" leases nothing, since nobody waits for it.
+func (m *workMeter) repeatEmptyFetch() {
+	m.must(m.fetch(1))
+	late := m.lastCall
+	m.must(m.fetch(1))
+	m.must(m.batch(m.plain(1)))
+	m.expectCost("the late copy of an empty fetch", callOnly(), func() { m.repeatFrame(late) })
+}
+
+// refill leaves the topic with only some messages, whose keys are the letters of a pattern that repeats. A space stands for no key.
+func (m *workMeter) refill(count, size int, pattern string) {
 	m.must(&api.Admin{Action: api.TopicPurge, Topic: m.topic})
-	records := m.plain(count)
+	records := m.copies(count, size, wire.Record{})
 	for i := range records {
-		records[i].Key = string(pattern[i%len(pattern)])
+		records[i].Key = strings.TrimSpace(string(pattern[i%len(pattern)]))
 	}
 	m.must(m.batch(records))
 }
@@ -64,14 +80,17 @@ func (m *workMeter) countKeyedFetches() {
 		wanted  = 10
 		growth  = 8 // Each step of reading ahead multiplies what has been read by this much.
 	)
-	m.refill(backlog, "a")
+	m.refill(backlog, 0, "a")
 	m.expectCost("a fetch from a backlog of one key", oneRound(wanted), func() { m.takeKey("a", wanted) })
 
-	m.refill(backlog, "ab")
+	m.refill(backlog, 0, "a ")
+	m.expectCost("a fetch that messages without a key help to fill", oneRound(wanted), func() { m.take(m.fetch(wanted)) })
+
+	m.refill(backlog, 0, "ab")
 	m.expectCost("a fetch from a backlog of two keys", oneRound(growth*wanted), func() { m.takeKey("a", wanted) })
 	m.expectCost("a fetch of the key that was passed over", oneRound(wanted), func() { m.takeKey("b", wanted) })
 
-	m.refill(backlog, "abbbbbbbbbbbbbbbbbbb")
+	m.refill(backlog, 0, "abbbbbbbbbbbbbbbbbbb")
 	nack := m.verb(wire.Nack, m.takeKey("a", 1)...)
 	nack.Delay = new(api.Duration(0))
 	m.must(nack)
@@ -81,14 +100,17 @@ func (m *workMeter) countKeyedFetches() {
 // countBlockedFetch requires that the rounds grow while they pass a blocked key, and shrink again afterwards.
 func (m *workMeter) countBlockedFetch() {
 	const (
-		blocked  = 600
-		rounds   = 5  // The first reads one message, the second 64 more, and each further one twice as many.
-		halvings = 10 // So many ordinary rounds undo that growth.
+		blocked = 600
+		rounds  = 5 // The first reads one message, the second 64 more, and each further one twice as many.
+		// A candidate is logged by how it differs from the one before, which takes three bytes here.
+		bytesPerCandidate = 5
+		halvings          = 10 // So many ordinary rounds undo that growth.
 	)
-	m.refill(blocked, "a")
+	m.refill(blocked, 0, "a")
 	m.must(m.batch(m.copies(1, 0, wire.Record{Key: "b"})))
 	m.takeKey("a", 1)
 	growing := cost{calls: 1, commands: commandCount{"LeaseAssignment": rounds}, orFewer: true, candidates: blocked}
+	growing.bytes = blocked * bytesPerCandidate
 	m.expectCost("a fetch behind a blocked key", growing, func() { m.takeKey("b", 1) })
 
 	m.must(m.batch(m.plain(2 * halvings)))
@@ -115,6 +137,50 @@ func (m *workMeter) fetchFromNewGroup() {
 		m.require(atOnce, "the fetch from a deleted group has ended", func() bool { return waiting.response != nil })
 		m.requireOutcome(waiting.request, waiting.response, api.GroupNotFound)
 	}
+}
+
+// countHeldFetches requires that a fetch takes no entry while its partition is held by another, or its group is paused.
+func (m *workMeter) countHeldFetches() {
+	m.open("serial", nil, api.Settings{"order": "partition"})
+	m.must(m.batch(m.plain(3)))
+	first := m.take(m.fetch(1))
+	m.expectCost("a fetch from a partition that another holds", callOnly(), func() { m.must(m.fetch(1)) })
+	m.must(m.action(api.GroupPause))
+	m.must(m.verb(wire.Ack, first...))
+	m.expectCost("a fetch from a paused group", callOnly(), func() { m.must(m.fetch(1)) })
+}
+
+// repeatFetchOfPartitions requires that a repeated fetch finds the partition of its first try at once, though another has messages too.
+func (m *workMeter) repeatFetchOfPartitions() {
+	m.open("wide", api.Settings{"partitions": "2"}, nil)
+	m.collect(atOnce, m.send(m.publishes(m.plain(2))...)...)
+	fetch := m.fetch(1)
+	fetch.RequestID = "wide"
+	first := m.must(fetch)
+	again := m.send(fetch)[0]
+	m.collect(4*roundTime, again)
+	m.expect("the messages of a repeated fetch", again.response, first)
+}
+
+// countRepliesRead requires that a leader reads one reply's worth for a fetch, and
+// four when it has to look ahead. It is for a stage whose replies hold only a few messages.
+func (m *workMeter) countRepliesRead() {
+	const (
+		backlog, size = 100, 100
+		overhead      = 32 // A message takes at least this much more of a reply than its body.
+		replies       = 4
+	)
+	perReply := m.Plan.Limits.ReplyBytes / (size + overhead)
+	m.open("bulky", nil, nil)
+	m.refill(backlog, size, "a")
+	m.expectCost("a fetch of more than fits in a reply", oneRound(perReply), func() { m.must(m.fetch(backlog)) })
+	m.must(m.batch(m.copies(1, size, wire.Record{Key: "b"})))
+	passing := cost{calls: 1, commands: commandCount{"LeaseAssignment": 2 + backlog/(replies*perReply)}, orFewer: true, candidates: backlog}
+	m.expectCost("a fetch behind large messages of a blocked key", passing, func() { m.takeKey("b", 1) })
+
+	m.open("bulky-keys", nil, nil)
+	m.refill(backlog, size, "ab")
+	m.expectCost("a fetch that looks ahead among large messages", oneRound(replies*perReply), func() { m.must(m.fetch(backlog)) })
 }
 
 // countSweeps requires that a leader gets past delayed and expired messages in a few rounds, with no fetch to make it.

@@ -7,6 +7,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/sim/internal/plan"
 )
 
 // The limits of the stage of the rehearsal "limits".
@@ -24,7 +25,7 @@ func (r *rehearsal) reachLimits() {
 	r.Plan.Limits.Decisions = stageDecisions
 	r.Plan.Limits.Spans = stageSpans
 	r.found()
-	p := r.newPatron()
+	p := r.newPatron().startMeter()
 	p.fillProducers()
 	p.fillDecisions()
 	p.fillBackupPins()
@@ -32,8 +33,11 @@ func (r *rehearsal) reachLimits() {
 	p.fillSpans()
 	p.fillTopic()
 	p.outlastTTL()
-	p.startMeter().fillEntry()
+	p.exhaustAttempts()
+	p.fillDisk()
+	p.fillEntry()
 	p.publishAroundOutage()
+	p.publishIntoOutage()
 }
 
 // skipTime moves all clocks on, and waits until heartbeats have told the leaders of that.
@@ -241,6 +245,48 @@ func (p *patron) outlastTTL() {
 	p.awaitOutboxes(p.topic, 2*soon)
 }
 
+// exhaustAttempts requires that one fetch makes dead letters of all messages whose last visibility timeout has ended.
+func (p *patron) exhaustAttempts() {
+	const exhausted = 3
+	p.must(p.batch(p.plain(exhausted))) // With the one from before, that leaves one for the last fetch.
+	receive := p.fetch(exhausted)
+	receive.Visibility = true
+	receive.Lease = api.Duration(time.Millisecond)
+	p.take(receive)
+	before := p.showGroup().DeadLettered
+	p.Sleep(machine.TickInterval + atOnce)
+	p.take(p.fetch(1))
+	p.expect("the dead letters that one fetch has made", p.showGroup().DeadLettered-before, uint64(exhausted))
+}
+
+// fillDisk requires that a partition with a replica on a full disk refuses publishes, still takes
+// forwards, and evicts half of its settled messages at a time until only the unsettled ones are left.
+func (p *patron) fillDisk() {
+	const settled, evictInterval = 4, 500 * time.Millisecond
+	first := func() wire.Offset { return p.showPartitions(p.topic)[0].First }
+	p.open("crowded", nil, nil)
+	for range settled + 2 {
+		p.must(p.batch(p.plain(1)))
+	}
+	p.must(p.verb(wire.Ack, p.take(p.fetch(settled))...))
+	p.take(p.fetch(1))
+	message := p.take(p.fetch(1))[0]
+
+	full := plan.Pick(p.client.RNG, p.Hosts...)
+	p.leaveRoom(full, 2, "full")
+	p.turnTo(p.frontend)
+	p.Sleep(machine.TickInterval + atOnce)
+	p.expect("the first offset after one eviction", first(), wire.Offset(1+settled/2))
+	refused := p.must(p.batchFrom(int(patronProducer) + 1)).(*api.Batched)
+	p.expect("what becomes of a batch", refused.Exceptions, []wire.Exception{{Cause: wire.DiskFull}})
+	p.must(p.forward(message, api.Outgoing{Topic: p.topic}))
+	p.awaitOutboxes(p.topic, atOnce)
+	p.Sleep(3 * evictInterval)
+	p.expect("the first offset after all evictions", first(), wire.Offset(1+settled))
+	full.Disk.Capacity = 0
+	p.require(time.Second, "the disk has room again", func() bool { return !full.Process.Node.Status().DiskFull })
+}
+
 // fillEntry requires that a leader begins another entry when one has reached a megabyte.
 func (m *workMeter) fillEntry() {
 	m.open("large", nil, nil)
@@ -249,7 +295,6 @@ func (m *workMeter) fillEntry() {
 	last.Floor = small.Sequence
 	seen, _ := m.measure(func() { m.collect(soon, m.send(small, large, last)...) })
 	m.expect("the entries of a large batch between two small ones", seen.entries, 2)
-	m.Faults.Drop = nil
 }
 
 // publishAroundOutage requires that messages without a key avoid a partition that has no leader,
@@ -279,4 +324,32 @@ func (p *patron) publishAroundOutage() {
 	p.topic = "careful"
 	p.mustFail(p.publishes(p.plain(1))[0], api.Unavailable, victim.Name)
 	p.mustFail(p.batch(p.plain(1)), api.Unavailable, victim.Name)
+}
+
+// publishIntoOutage requires that each publish to a partition without a leader gets most
+// of its own time, and that those which still wait are refused as soon as their topic is deleted.
+func (p *patron) publishIntoOutage() {
+	timeout := p.Plan.Limits.RequestTimeout
+	p.topic = "spread"
+	publish := func(count int) (orders []*order) {
+		for _, record := range p.plain(count) {
+			orders = append(orders, p.send(&api.Publish{Topic: p.topic, Partition: new(0), Record: record})...)
+			p.Sleep(roundTime)
+		}
+		return orders
+	}
+	expectOutcomes := func(orders []*order, want api.Kind) {
+		for _, o := range orders {
+			p.requireOutcome(o.request, o.response, want)
+		}
+	}
+	early := publish(3) // Two batches leave, and the third gathers.
+	p.Sleep(timeout / 2)
+	late := publish(1)
+	p.Sleep(timeout/2 + 2*machine.TickInterval)
+	expectOutcomes(early, api.Unavailable)
+	late = append(late, publish(2)...)
+	p.send(&api.Admin{Action: api.TopicDelete, Topic: p.topic})
+	p.Sleep(machine.TickInterval + atOnce)
+	expectOutcomes(late, api.TopicNotFound)
 }

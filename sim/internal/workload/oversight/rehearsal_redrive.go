@@ -32,15 +32,17 @@ func (r *rehearsal) redriveDeadLetters() {
 	r.Plan.Limits.ReplyBytes = stepBytes
 	r.Plan.Limits.OutboxBytes = lettersPerOutbox * largeLetterBytes
 	r.found()
-	p := r.newPatron()
+	p := r.newPatron().startMeter()
 	p.openOrigin(3)
 	p.redriveNothing()
 	p.redriveInParts()
 	p.redriveAroundOthers()
 	p.redriveIntoFullOutbox()
+	p.rejectBackwards()
 	p.redriveToNewTopic()
 	p.keepForOwnGroup()
 	p.moveBackAsUsers()
+	p.countRepliesRead() // It belongs to the rehearsal "costs", and needs this stage's small replies.
 }
 
 func (p *patron) openOrigin(partitions int) {
@@ -105,13 +107,15 @@ func (p *patron) redriveNothing() {
 
 // redriveInParts sends dead letters back by key, by count and from a cursor, in several steps and from both partitions.
 func (p *patron) redriveInParts() {
-	const perPartition, keyed, counted = 24, 6, 5
+	const perPartition, keyed, between, counted = 24, 6, 2, 5
+	const others = 2*perPartition - keyed - between - counted
 	p.must(&api.Admin{Action: api.GroupCreate, Topic: p.topic, Group: auditGroup, Settings: api.Settings{"order": "none"}})
 	for partition := range wire.Partition(2) {
 		records := p.plain(perPartition)
 		for i := 0; i < perPartition; i += 2 * perPartition / keyed {
 			records[i].Key = "chosen"
 		}
+		records[2].Key = "between"
 		batch := p.batch(records)
 		batch.Partition = partition
 		p.must(batch)
@@ -121,7 +125,9 @@ func (p *patron) redriveInParts() {
 	byKey := p.action(api.GroupRedrive)
 	byKey.Key = new("chosen")
 	p.redriveAll(byKey, keyed)
-	p.ackAll(keyed)
+	byKey.Key = new("between") // The first redrive has passed these, and those on both sides of them.
+	p.redriveAll(byKey, between)
+	p.ackAll(keyed + between)
 
 	some := p.action(api.GroupRedrive)
 	some.Count = new(counted)
@@ -133,8 +139,8 @@ func (p *patron) redriveInParts() {
 	p.expect("the number of messages that fail again", len(p.reject()), counted)
 	rest := p.action(api.GroupRedrive)
 	rest.Cursor = first.Cursor
-	p.redriveAll(rest, 2*perPartition-keyed-counted)
-	p.ackAll(2*perPartition - keyed - counted)
+	p.redriveAll(rest, others)
+	p.ackAll(others)
 	p.redriveAll(p.action(api.GroupRedrive), counted)
 	p.ackAll(counted)
 
@@ -202,6 +208,19 @@ func (p *patron) redriveIntoFullOutbox() {
 	p.awaitOutboxes(deadTopic, 2*atOnce)
 	p.redriveAll(rest, left)
 	p.ackAll(len(records))
+}
+
+// rejectBackwards requires that dead letters arrive in the order of their making, even if one read cannot get them all.
+func (p *patron) rejectBackwards() {
+	p.must(p.batch(p.copies(2, largeLetterBytes, wire.Record{})))
+	messages := p.takeAll()
+	p.must(p.backupStep(1, wire.Freeze, 0)) // The relay then finds both in the outbox.
+	p.must(p.verb(wire.Reject, messages[1]))
+	p.must(p.verb(wire.Reject, messages[0]))
+	p.must(p.backupStep(1, wire.Unpin, 0))
+	p.awaitOutboxes(p.topic, atOnce)
+	p.redriveAll(p.action(api.GroupRedrive), 2)
+	p.expect("the first dead letter to come back", p.ackAll(2)[0].Body, messages[1].Body)
 }
 
 // redriveToNewTopic replaces the topic with one that has fewer partitions. The earlier

@@ -2,6 +2,7 @@ package oversight
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/peer"
+	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 )
@@ -38,7 +40,7 @@ func (r *rehearsal) changeKeys() {
 func (s *keyStage) waitForKeylessNode() {
 	const warnedAfter = 15 * time.Second
 	s.Plan.Encrypted = true // Each host has a key file now, which it reads at its next reload or start.
-	s.broker.Process.Reload()
+	s.broker.Process.LoadKeys(s.readEditedKeyFile(), false)
 	s.turnTo(s.broker)
 	s.collect(atOnce, s.send(s.publishes(s.plain(1))...)...)
 	warnings := func() int { return s.Monitor.Lines(s.broker.Process, "key_not_in_use") }
@@ -47,6 +49,16 @@ func (s *keyStage) waitForKeylessNode() {
 	s.Sleep(time.Second + soon)
 	s.expect("the warnings about a key that is not in use", warnings(), 1)
 	s.expect("whether encryption has begun, though a front end has no key", s.Catalog.Keyring != nil, false)
+}
+
+// readEditedKeyFile returns the first key, from a file as an editor on Windows leaves it. Other nodes get the same key from a plain file.
+func (s *keyStage) readEditedKeyFile() vault.Masters {
+	keys, err := vault.ParseMasters(fmt.Appendf(nil, "\ufeff# The first key.\r\n\r\n %032d \r\n", 0))
+	if err != nil {
+		s.Abort(Rehearsed, "a key file with a comment and spaces is refused: %v", err)
+	}
+	s.expect("the id of the key in an edited file", keys.Wanted(), cluster.Keys(0, 0).Wanted())
+	return keys
 }
 
 // beginWithoutIt stops the front end that has no key. From then on nothing may be stored in the clear. But its silence proves
