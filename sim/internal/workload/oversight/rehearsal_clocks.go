@@ -59,7 +59,7 @@ func (r *rehearsal) setClocksAheadInTurn(first, second *cluster.Host) {
 	setRight()
 
 	r.skew(first, smallJump)()
-	r.Sleep(smallJump / time.Millisecond * heartbeatGap)
+	r.Sleep(time.Duration(smallJump.Milliseconds()) * heartbeatGap)
 	setRight = r.skew(second, time.Hour)
 	r.expectTrueStamp("long after a small correction", r.topic, 0, 2*oneHop)
 	setRight()
