@@ -59,6 +59,7 @@ func Serve(in io.Reader, out io.Writer) error {
 
 // TuneGC makes garbage collections rare, unless GOGC is set. A simulation allocates much and keeps little, so that is cheap in memory.
 func TuneGC() {
+	runtime.MemProfileRate = 0 // Nobody reads the heap's profile, and sampling for it takes 1% of the time.
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(1600)
 		debug.SetMemoryLimit(1 << 30)
