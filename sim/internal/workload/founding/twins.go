@@ -30,6 +30,7 @@ func (s *story) meetClone(h *cluster.Host) {
 	own := s.nextHello(h)
 	clone := own
 	clone.Incarnation++
+	clone.Echo = 0
 	clone.Uptime = time.Hour
 	s.requireAnswers(h, clone, 1) // Without an echo, the hello may be the node's own, from before a restart.
 
