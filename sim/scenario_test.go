@@ -2,6 +2,7 @@ package sim
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -207,6 +208,13 @@ func TestTheManualHasEveryVerbAndScenario(t *testing.T) {
 				!strings.Contains(firstCells, "`"+verb+"`") {
 				t.Errorf("the table under %s lacks %s", heading, verb)
 			}
+		}
+	}
+	_, stories, _ := strings.Cut(text, "\n### Rehearsals and foundings")
+	stories, _, _ = strings.Cut(stories, "\n## ")
+	for _, word := range slices.Concat(scenario.Rehearsals, scenario.Foundings) {
+		if !strings.Contains(stories, "`"+word+"`") {
+			t.Errorf("the tables of rehearsals and foundings lack %s", word)
 		}
 	}
 	for _, s := range Scenarios() {
