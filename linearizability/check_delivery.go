@@ -153,8 +153,14 @@ func (x *index) checkLeases(gm *groupMessage) *Violation {
 		limit := gm.group.MaxAttempts
 		skipped := got > most && !gm.unseen(delivery.Return)
 		overLimit := limit > 0 && got > limit
-		if x.hasAttempts && (got < least || skipped || overLimit) {
-			return violation("leased", delivery.Op, "%s came as attempt %d after attempt %d, of at most %d", gm, got, previous.Attempt, limit)
+		switch {
+		case !x.hasAttempts:
+		case overLimit:
+			return violation("leased", delivery.Op, "%s came as attempt %d, of at most %d", gm, got, limit)
+		case skipped && most == previous.Attempt:
+			return violation("leased", delivery.Op, "%s came as attempt %d, though it had gone back at no cost to attempt %d", gm, got, most)
+		case skipped || got < least:
+			return violation("leased", delivery.Op, "%s came as attempt %d after attempt %d", gm, got, previous.Attempt)
 		}
 		previous = delivery.Message
 	}

@@ -129,9 +129,25 @@ func (s *search[S]) verdict() *Violation {
 	case s.exhausted():
 		return undecided("linearizable", s.furthest, "%s: no verdict within %d steps and %d MiB", s.name, maxSteps, maxSearchBytes>>20)
 	default:
-		description := fmt.Sprintf("%s: no order of its %d operations explains their answers", s.name, len(s.steps))
+		description := fmt.Sprintf("%s: no order of its %d operations explains their answers%s", s.name, len(s.steps), s.deadEnd())
 		return &Violation{Checker: "linearizable", Event: s.furthest, Description: description}
 	}
+}
+
+// deadEnd tells where the longest order ends. The first of the other steps to return would have had to come next.
+func (s *search[S]) deadEnd() string {
+	ordered := make([]bool, len(s.steps))
+	for at := s.deepest; at.depth > 0; at = at.before {
+		ordered[at.step] = true
+	}
+	var next *Op
+	for i, step := range s.steps {
+		if !ordered[i] && (next == nil || step.op.end() < next.end()) {
+			next = step.op
+		}
+	}
+	return fmt.Sprintf("; after %d of them the state is %q, which the answer to the %s at event %d does not fit",
+		s.deepest.depth, s.deepest.state, next.Kind, next.Call)
 }
 
 // A finishedSearch is a search that has ended, whatever the type of its object's state.

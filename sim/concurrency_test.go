@@ -120,6 +120,14 @@ func TestTheEndWaitsForTasksButNotForEver(t *testing.T) {
 	}
 }
 
+func TestADeadlockOfTasksNamesTheirWaits(t *testing.T) {
+	wantFailure(t, func(s *Service, ctx context.Context, _ *detq.Client) error {
+		var task *Task
+		task = s.Go(func() { _ = task.Wait(ctx) })
+		return task.Wait(ctx)
+	}, "p has called Task.Wait at concurrency_test.go:", "still waits")
+}
+
 func TestATaskEndsWithItsProcess(t *testing.T) {
 	failure := failureOf(t, TestConfig{Seeds: 3, Nodes: 1, Faults: []Fault{Consumer}}, func(s *Service) {
 		var outlived error

@@ -80,6 +80,18 @@ func TestAWrongAnswerIsExplainedByTheStepThatCausesIt(t *testing.T) {
 	}
 }
 
+func TestAnOutlineKeepsEachStepMoveAndStartInItsPlace(t *testing.T) {
+	const text = "cluster nodes=4\ncast A B C D\nadmin cluster.drain node=A -> ok\nsleep 3s\ncrash B for=1s\nsleep 3s\nleader -> A"
+	tr := recordScenario(t, text)
+	rest := strings.Join(tr.file.Aftermath(0), "\n")
+	for _, want := range []string{"A is the scenario's name for n", "cluster.drain", "begins to move", "has moved", "stops", "starts, and recovers"} {
+		var found bool
+		if _, rest, found = strings.Cut(rest, want); !found {
+			t.Fatalf("%q is missing, or out of its place:\n%s", want, strings.Join(tr.file.Aftermath(0), "\n"))
+		}
+	}
+}
+
 func TestWhatCannotBeExplainedIsRefused(t *testing.T) {
 	changed := func(change func(*trace.Trace)) *Trace {
 		tr := recordScenario(t, lossAmidNoise)

@@ -55,7 +55,8 @@ func (x *Explanation) String() string {
 func (x *Explanation) verdict() string {
 	switch {
 	case x.CertainAt == 0:
-		return "The failure was certain from the start: it needs no one step, and no luck."
+		return "The failure was certain from the start: it needs no luck, and no step that a future may leave out. " +
+			"Futures keep the settings, the controls and each step with an expected answer, so the cause may be among those."
 	case x.CutShort:
 		return fmt.Sprintf("The failure was certain by event %d%s", x.CertainAt, x.describe(x.CertainAt))
 	default:

@@ -75,7 +75,8 @@ func (k *Checkers) AwaitSteps(p *cluster.Proc) {
 	for progress.Pending > 0 {
 		before := progress.Finished
 		if !p.Within(timeout, 50*time.Millisecond, func() bool { return progress.Finished > before }) {
-			p.AbortStalled("%d steps do not end; %s", progress.Pending, cmp.Or(k.WhyUnhealthy(), "every node says that it is well"))
+			why := cmp.Or(k.WhyUnhealthy(), k.workloads.Service.DescribeWaits(), "every node says that it is well")
+			p.AbortStalled("not all steps end, with %d left; %s", progress.Pending, why)
 		}
 	}
 }

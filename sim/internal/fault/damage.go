@@ -35,6 +35,11 @@ func (in *Injector) injectDamage(s *plan.Step) {
 	kind := plan.Fault(s.Verb)
 	rng := c.Streams.RNG("harm %d", s.Int("pick", 0))
 	file, at := findFile(h, s, rng)
+	if file == "" && s.Has("message") {
+		c.SkipStep(s, "no such file of %s has the message %s now; publish it first, choose another file with file=, "+
+			"or bring on checkpoints, which write segments, with a smaller wal-bytes", h.Name, s.Text("message"))
+		return
+	}
 	if file == "" && s.Text("on") == "writes" { // The writes that fail may be those that make the first such file.
 		file = filePrefix(s)
 	}

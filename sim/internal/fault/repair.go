@@ -48,7 +48,7 @@ func (in *Injector) NoteDamage(h *cluster.Host, raftStateLost bool) {
 // couldRepair reports whether every shard would keep a majority without a host's disk. The host must be
 // running: after a power cut, damage to the last synced frame looks like a torn write, which is a stated limit.
 func (in *Injector) couldRepair(h *cluster.Host) bool {
-	if h.Process == nil || h.Process.Self == 0 || in.WhyUnrepaired() != "" {
+	if h.Process == nil || h.Process.Self == 0 || in.WhyUnrepaired() != "" || in.damage.last != nil {
 		return false
 	}
 	cat := in.cluster.Catalog
@@ -82,14 +82,15 @@ func (in *Injector) WhyUnrepaired() string {
 		if !rejoined || member.Replacement && len(store.Quarantined(h.Disk)) > 0 {
 			return h.Name + " has not rejoined, or still keeps its damaged files"
 		}
-		if h.Disk.HasUnseenInterference() {
-			return h.Name + " has yet to notice that a file of its WAL was cut short"
-		}
 		if in.damage.unseen && (!h.Process.DiskSettled() || h.Process.Node.Status().DamagedSegments > 0) {
 			return h.Name + " is still replacing the files that it could not read or write"
 		}
 		if why := in.verify(h); why != "" {
 			return why
+		}
+		if h.Disk.HasUnseenInterference() {
+			// A cut has spared every frame of a WAL file. The node will still replace that file when it next writes to it, which may be never.
+			return ""
 		}
 		in.cluster.Excuses.Repaired(h)
 	}

@@ -53,22 +53,38 @@ func (r *Run) control(p *cluster.Proc, s *plan.Step) scenario.Answer {
 // skip moves all wall clocks forward together. It waits until no operation and no frame is on its way, since
 // one that took hours would outlive what the nodes remember of its earlier tries.
 func (r *Run) skip(p *cluster.Proc, s *plan.Step) {
+	// followTime is enough for two rounds of heartbeats, from which leaders learn that most clocks have moved.
+	const followTime = 250 * time.Millisecond
 	ownSteps := 0
-	patience := cluster.LiveTimeout
 	if s.Timed || s.Background {
 		ownSteps = 1
+	}
+	patience := cluster.LiveTimeout
+	if s.Timed {
 		patience = time.Second
 	}
-	idle := func() bool {
-		return r.Workloads.Clients.Progress.Pending == ownSteps && r.Checkers.Monitor.CalmFor() > 0
+	obstacle := func() string {
+		switch {
+		case p.Catalog == nil:
+			return "there is no cluster yet; start one first, with: admin cluster.init"
+		case r.Workloads.Clients.Progress.Pending != ownSteps:
+			return "other steps are still under way; first wait for them, with: wait"
+		case r.Checkers.Monitor.CalmFor() == 0:
+			return "the cluster does not come to rest; first end the faults, with: heal. Its latency must be 10ms at most, and its sync 20ms"
+		default:
+			return ""
+		}
 	}
-	if !p.Within(patience, 100*time.Millisecond, idle) {
-		p.SkipStep(s, "the cluster does not come to rest; first end the faults and the other steps, with: heal, and then: wait")
+	if !p.Within(patience, 100*time.Millisecond, func() bool { return obstacle() == "" }) {
+		p.SkipStep(s, "%s", obstacle())
 		return
 	}
 	d, _ := scenario.ParseDuration(s.Word(0))
 	p.Journal.Notef("clocks", "all move forward by %s", d)
 	p.Skip(d)
+	if !s.Timed { // The next step must find the nodes at the new time.
+		p.Sleep(followTime)
+	}
 }
 
 func reached(c *cluster.Cluster, s *plan.Step) scenario.Answer {
@@ -137,6 +153,7 @@ func cast(p *cluster.Proc, s *plan.Step) {
 			p.FailStep(s, "%s is taken, or every node has a name; add nodes with: cluster nodes=N", name)
 			return
 		}
+		p.Journal.Notef(name, "is the scenario's name for %s", p.Select(name)[0].Name)
 	}
 }
 

@@ -115,13 +115,17 @@ var actions = []api.Action{
 	api.GroupCreate, api.GroupUpdate, api.GroupShow, api.GroupPause, api.GroupResume, api.GroupSeek, api.GroupRedrive, api.GroupDelete,
 }
 
-// checkValue checks a value against a type's name, or against choices with bars between them.
-func checkValue(value, name string) error {
-	k, typed := valueTypes[name]
-	if choices := strings.Split(name, "|"); !typed {
-		k = valueType{func(s string) bool { return slices.Contains(choices, s) }, strings.Join(choices, " or ")}
+// typeNamed returns the type that a usage gives by its name, or as choices with bars between them.
+func typeNamed(name string) valueType {
+	if k, typed := valueTypes[name]; typed {
+		return k
 	}
-	if !k.fits(value) {
+	choices := strings.Split(name, "|")
+	return valueType{func(s string) bool { return slices.Contains(choices, s) }, strings.Join(choices, " or ")}
+}
+
+func checkValue(value, typeName string) error {
+	if k := typeNamed(typeName); !k.fits(value) {
 		return fmt.Errorf("%s does not fit; give %s", api.Quote(value), k.want)
 	}
 	return nil
@@ -145,7 +149,7 @@ func (l *Line) checkWords(u usage) error {
 	words := l.Words
 	for _, spec := range u.words {
 		if len(words) == 0 && spec[0] != '[' {
-			return fmt.Errorf("%s needs %s", l.Verb, spec)
+			return fmt.Errorf("%s needs another word; give %s", l.Verb, typeNamed(strings.Trim(spec, ".")).want)
 		}
 		count := min(1, len(words))
 		if strings.Contains(spec, "...") {

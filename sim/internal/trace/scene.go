@@ -92,7 +92,7 @@ func (t *Trace) Scene(s, bounds Stretch) (lines []string, last Number) {
 	}
 	lines = tell(stretch, ">")
 	if len(stretch) > most {
-		lines = outline(stretch, ">", most)
+		lines = t.outline(stretch, ">", most)
 	}
 	earlier := t.busy(Stretch{bounds.After, s.After})
 	earlier = earlier[max(len(earlier)-before, 0):]
@@ -112,11 +112,11 @@ func (t *Trace) Scene(s, bounds Stretch) (lines []string, last Number) {
 func (t *Trace) Aftermath(after Number) []string {
 	const landmarks, last = 24, 6
 	if after >= t.Violation.Event {
-		return outline(t.busy(Stretch{after, Number(len(t.Events))}), " ", landmarks)
+		return t.outline(t.busy(Stretch{after, Number(len(t.Events))}), " ", landmarks)
 	}
 	events := t.busy(Stretch{after, t.Violation.Event})
 	cut := max(len(events)-last, 0)
-	return append(outline(events[:cut], " ", landmarks), tell(events[cut:], " ")...)
+	return append(t.outline(events[:cut], " ", landmarks), tell(events[cut:], " ")...)
 }
 
 // busy returns the events of a stretch without the heartbeats and the looks at free space.
@@ -137,20 +137,6 @@ func (t *Trace) busy(s Stretch) (busy []*Event) {
 // isFailedDiskCall reports whether the event ends a disk job in which a call has failed. Only then is its place in the source known.
 func (e *Event) isFailedDiskCall() bool { return e.Kind == Disk && e.Source != "" }
 
-// isLandmark reports whether an event is rare enough to be told even in a long stretch.
-func isLandmark(e *Event) bool {
-	switch e.Kind {
-	case Frame, Disk:
-		return e.isFailedDiskCall()
-	case Call, Return:
-		return e.Step != 0 && e.Text != "ok"
-	case Fault:
-		return e.Text != ""
-	default:
-		return true
-	}
-}
-
 // tell returns the lines of some events, each after what nodes have done since the event before.
 func tell(events []*Event, sign string) (lines []string) {
 	for _, e := range events {
@@ -166,35 +152,4 @@ func tell(events []*Event, sign string) (lines []string) {
 
 func sceneLine(sign string, e *Event, text string) string {
 	return fmt.Sprintf("%s %6d %9s  %s", sign, e.Number, Seconds(e.At), text)
-}
-
-// outline tells each landmark among some events once, where it first comes. If they are more than most, it leaves out their middle.
-func outline(events []*Event, sign string, most int) (lines []string) {
-	places := map[string]int{}
-	var counts []int
-	for _, e := range events {
-		if e.Moves != "" {
-			lines = append(lines, sceneLine(sign, e, Printable(e.Moves)))
-			counts = append(counts, 1)
-		}
-		if !isLandmark(e) {
-			continue
-		}
-		text := e.Sentence()
-		if _, seen := places[text]; !seen {
-			places[text] = len(lines)
-			lines = append(lines, sceneLine(sign, e, text))
-			counts = append(counts, 0)
-		}
-		counts[places[text]]++
-	}
-	for i, n := range counts {
-		if n > 1 {
-			lines[i] += fmt.Sprintf(" (%d times)", n)
-		}
-	}
-	if cut := len(lines) - most; cut > 0 {
-		lines = slices.Replace(lines, most/2, most/2+cut, fmt.Sprintf("%s %6s %9s  (%d more)", sign, "", "...", cut))
-	}
-	return lines
 }

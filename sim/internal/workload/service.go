@@ -28,6 +28,7 @@ type Service struct {
 	always    []func() error
 	atEnd     []func() error
 	consumed  []topicGroup // The groups that the service must empty.
+	waits     []*taskWait  // The calls of Task.Wait that have yet to return.
 	errs      []error      // What is wrong with the description.
 }
 

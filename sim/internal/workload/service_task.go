@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A Task is a function of a service that runs beside the rest of its process.
@@ -35,7 +36,11 @@ func (t *Task) Wait(ctx context.Context) error {
 	if waiter == nil || t.process == nil {
 		return refusedCall()
 	}
+	s := t.service
+	wait := &taskWait{waiter, describeCall()}
+	s.waits = append(s.waits, wait)
 	waiter.await(func() bool { return t.done || t.process.dead || ctx.Err() != nil })
+	s.waits = slices.DeleteFunc(s.waits, func(other *taskWait) bool { return other == wait })
 	switch {
 	case t.done:
 		return nil
@@ -44,6 +49,26 @@ func (t *Task) Wait(ctx context.Context) error {
 	default:
 		return ctx.Err()
 	}
+}
+
+// A taskWait is a call of [Task.Wait].
+type taskWait struct {
+	process *instance
+	call    string
+}
+
+// DescribeWaits says where living processes wait for tasks, which may explain why they do not end. The service may be nil.
+func (s *Service) DescribeWaits() string {
+	if s == nil {
+		return ""
+	}
+	var texts []string
+	for _, wait := range s.waits {
+		if !wait.process.dead {
+			texts = append(texts, fmt.Sprintf("%s has %s, and still waits", wait.process.Name, wait.call))
+		}
+	}
+	return strings.Join(slices.Compact(texts), "; ")
 }
 
 // hasTasks reports whether a task of any living process has yet to return.

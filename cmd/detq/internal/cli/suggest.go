@@ -3,11 +3,14 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/detq/detq/internal/api"
 )
 
 // maxTypoDistance is how many edits a mistyped name may be from the one that is suggested for it.
@@ -55,8 +58,11 @@ func unknownVerb(noun *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q for %q%s", args[0], noun.CommandPath(), didYouMean(noun.SuggestionsFor(args[0])))
 }
 
-// explainFlagError suggests flags for an unknown one, unless it is unknown only because the verb before it is mistyped.
+// explainFlagError says what a flag takes. It suggests flags for an unknown one, unless it is unknown only because the verb before it is mistyped.
 func explainFlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return explainBadNumber(invalid)
+	}
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
 		return err
@@ -74,6 +80,24 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		}
 	})
 	return fmt.Errorf("%w%s", err, didYouMean(similar))
+}
+
+// explainBadNumber replaces the words of package strconv, which name no remedy.
+func explainBadNumber(err *pflag.InvalidValueError) error {
+	flag := err.GetFlag()
+	wanted := map[string]string{
+		"int": "a whole number", "uint": "a whole number from 0", "uint64": "a whole number from 0",
+		"float64": "a number", "bool": "true or false",
+	}
+	want, isPlain := wanted[flag.Value.Type()]
+	number, isNumber := errors.AsType[*strconv.NumError](err)
+	if !isPlain || !isNumber {
+		return err
+	}
+	if errors.Is(number, strconv.ErrRange) {
+		want = "a number with fewer digits"
+	}
+	return fmt.Errorf("--%s is %s; give %s", flag.Name, api.Quote(err.GetValue()), want)
 }
 
 func didYouMean(names []string) string {

@@ -34,11 +34,15 @@ func New(faults *fault.Injector) Workload { return Workload{faults} }
 // Perform examines a copy of the disk of a running node, and then runs some trials.
 func (w Workload) Perform(p *cluster.Proc, _ *workload.Client, s *plan.Step) {
 	hosts := p.Select(s.Word(0))
-	if len(hosts) == 0 || hosts[0].Process == nil || w.faults.MayBeDamaged(hosts[0]) || p.Excuses.CoverAll() {
-		p.SkipStep(s, "%s is down, or its disk may be damaged already", s.Word(0))
+	if len(hosts) == 0 || hosts[0].Process == nil {
+		p.SkipStep(s, "%s is down; start it first, with: heal", s.Word(0))
 		return
 	}
 	h := hosts[0]
+	if w.faults.MayBeDamaged(h) || p.Excuses.CoverAll() {
+		p.SkipStep(s, "the disk of %s may be damaged already; examine it before any step that damages a disk or makes one lie", s.Word(0))
+		return
+	}
 	e := &examination{disk: h.Disk.Copy(), limits: p.Plan.Limits, node: h.Name, rng: p.Streams.RNG("examine %d", s.Int("pick", 0))}
 	if err := e.run(h.WasFull); err != nil {
 		p.Fail(cluster.Stored, "in a copy of the data directory of %s, %v", h.Name, err)
