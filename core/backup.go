@@ -70,11 +70,10 @@ func (l *leader) snapshotFor(op *wire.BackupOp) backupState {
 	return backupState{
 		backup: op.Backup,
 		header: wire.BackupResult{
-			Since:   op.Since,
-			Index:   l.replica.Applied(),
-			Sending: len(l.queue.Outbox()) > 0,
-			First:   max(l.queue.Kept(), l.firstStored()),
-			Next:    l.queue.Next(),
+			Since: op.Since,
+			Index: l.replica.Applied(),
+			First: max(l.queue.Kept(), l.firstStored()),
+			Next:  l.queue.Next(),
 		},
 		encoded: slices.Concat(l.queue.Snapshot()()...),
 	}
@@ -86,6 +85,9 @@ func (l *leader) pruneBackupStates() {
 		return !l.queue.OutboxFrozenBy(&wire.BackupOp{Backup: s.backup, Since: s.header.Since})
 	})
 }
+
+// StateIsSending reports whether a partition's state has messages that are on their way to other topics.
+func StateIsSending(state []byte) (bool, error) { return queue.HasOutbox(state) }
 
 // StateFromBackup returns the state with which a partition goes on in a new cluster. It takes the
 // state in the backup, or nil if that has none, and the range of the messages that have been

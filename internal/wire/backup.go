@@ -51,8 +51,6 @@ type BackupResult struct {
 	First, Next Offset // The messages that the state needs.
 	Bytes       int    // The size of the whole, of which Part is a part.
 	Part        []byte
-
-	Sending bool // The state's outbox has messages.
 }
 
 // Code implements [Coder].
@@ -63,9 +61,6 @@ func (m *BackupResult) Code(c *Codec) {
 	Uint(c, &m.Next)
 	Count(c, &m.Bytes)
 	Bytes(c, &m.Part)
-	if c.Since(Version2) {
-		Bool(c, &m.Sending)
-	}
 }
 
 // PartOf returns the answer that has up to most bytes of a whole, from a place in it.

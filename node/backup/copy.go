@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/detq/detq/core"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/wire"
@@ -86,7 +87,10 @@ func (t *taker) copyStates() error {
 		}
 		p.first = whole.First
 		p.next = whole.Next
-		p.sending = whole.Sending
+		p.sending, err = core.StateIsSending(whole.Part)
+		if err != nil {
+			return fmt.Errorf("read the state of %s: %w", p.name, err)
+		}
 		return t.file.block(stateKind, wire.Encode(nil, &stateBlock{p.shard, p.first, p.next, whole.Part}))
 	})
 }

@@ -69,6 +69,14 @@ func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	return q, c.Err()
 }
 
+// HasOutbox reports whether a snapshot has messages in its outbox. It decodes none of the large tables.
+func HasOutbox(state []byte) (bool, error) {
+	q := New(machine.DefaultLimits())
+	c := wire.Reader(state)
+	q.codeHead(c)
+	return c.Err() == nil && len(q.Outbox()) > 0, c.Err()
+}
+
 // codeHead codes the part of the state that is small: all but the tables and the dedup tables.
 func (q *Queue) codeHead(c *wire.Codec) {
 	wire.CodeVersion(c, &q.clusterVersion)

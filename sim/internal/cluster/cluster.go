@@ -36,9 +36,10 @@ type Cluster struct {
 	Hosts     []*Host // In the order of their making, without those that have been removed.
 	Reachable []*Host // The hosts to which clients may connect.
 
-	Catalog *catalog.Catalog     // The newest that any node has had. It is nil until the cluster is bootstrapped.
-	Leaders map[wire.Shard]*Host // The last host to have begun leading each shard, even if it is down.
-	Traffic [2]Traffic           // By [transport.Class].
+	Catalog  *catalog.Catalog             // The newest that any node has had. It is nil until the cluster is bootstrapped.
+	Leaders  map[wire.Shard]*Host         // The last host to have begun leading each shard, even if it is down.
+	LedSince map[wire.Shard]time.Duration // When that host has begun.
+	Traffic  [2]Traffic                   // By [transport.Class].
 
 	// DisksBusyUntil is when the last of the disk jobs that are under way ends.
 	DisksBusyUntil time.Duration
@@ -79,6 +80,7 @@ func New(p *plan.Plan) *Cluster {
 		Plan:       p,
 		Excuses:    Excuses{stateLost: map[wire.NodeID]bool{}},
 		Leaders:    map[wire.Shard]*Host{},
+		LedSince:   map[wire.Shard]time.Duration{},
 		aliases:    map[string]*Host{},
 		topicNames: map[wire.TopicID]string{},
 	}

@@ -71,6 +71,8 @@ func sameResponse(answered, got api.Response) bool {
 	case *api.Messages:
 		g, ok := got.(*api.Messages)
 		return ok && a.Next == g.Next && a.Lease == g.Lease && a.Order == g.Order && slices.EqualFunc(a.Messages, g.Messages, sameMessage)
+	case *api.BackupReply:
+		return firstDifference(reflect.ValueOf(answered), reflect.ValueOf(got)) == ""
 	default:
 		return true
 	}

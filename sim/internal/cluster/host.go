@@ -157,6 +157,7 @@ func (h *Host) claimed(claim peer.Claim) {
 	if claim.Term != 0 {
 		kind = trace.Lead
 		c.Leaders[claim.Shard] = h
+		c.LedSince[claim.Shard] = c.Now()
 		c.lastElected = h
 	}
 	if e := c.Journal.Emit(kind, h.Name, Mix(uint64(claim.Shard), uint64(claim.Term))); e != nil {

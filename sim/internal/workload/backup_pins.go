@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/core"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/wire"
@@ -27,7 +28,7 @@ type pin struct {
 	shard      wire.Shard
 	held       bool // The partition has confirmed it, and it has neither expired nor been released.
 	thawed     bool
-	sending    bool // Its state had messages in the outbox.
+	state      []byte // As much of it as has been copied.
 	askedAt    monotonic.Instant
 	askedIn    int // The round in which, or after which, that last step was asked for.
 	releasedIn int // Likewise for its release, or zero.
@@ -100,18 +101,19 @@ func (l *pinLedger) answered(request *api.BackupRequest, response api.Response) 
 		p.held = false // The topic has been deleted, or the backup fails.
 	case request.Step == wire.Freeze || request.Step == wire.Renew:
 		p.held = reply.Since != 0
-	case request.Step == wire.CopyState && request.At == 0:
-		p.sending = reply.Sending
+	case request.Step == wire.CopyState && request.At <= len(p.state):
+		p.state = append(p.state[:request.At], reply.Part...)
 	}
 }
 
 // checkEnd returns what is wrong with the pins of a backup that has succeeded, or "".
 func (l *pinLedger) checkEnd(now monotonic.Instant) string {
 	for _, p := range l.pins {
+		sending, _ := core.StateIsSending(p.state) // A topic that was deleted meanwhile may have given no state, or a part of one.
 		switch {
 		case p.held && now.Sub(p.askedAt) < wire.BackupLease:
 			return fmt.Sprintf("has ended, and has not released shard %s", p.shard)
-		case p.sending && p.releasedIn != 0 && p.releasedIn < l.catalogRound:
+		case sending && p.releasedIn != 0 && p.releasedIn < l.catalogRound:
 			// Its topic could have been deleted meanwhile, and the backup would then lack those messages.
 			return fmt.Sprintf("has released shard %s before it copied the catalog, though its outbox had messages", p.shard)
 		}

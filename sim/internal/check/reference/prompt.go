@@ -68,9 +68,13 @@ func (k *Checker) checkTimers(p *queuetest.Partition) {
 	if deadline == queuetest.Never {
 		return
 	}
-	// Wrong clocks may have put the log's stamps ahead. A new leader then counts on from the last of them, whenever it begins.
 	countsFrom := p.AppliedAt
-	if stampedAt := c.TrueTime().Add(p.AppliedAt - c.Now()); p.Now > stampedAt.Add(time.Millisecond) || c.Skipped > 0 {
+	// Wrong clocks may have put the log's stamps ahead. A new leader then counts on from the last of them, whenever it begins.
+	isAhead := p.Now > c.TrueTimeAt(p.AppliedAt).Add(time.Millisecond)
+	if isAhead {
+		countsFrom = max(countsFrom, c.LedSince[p.Shard])
+	}
+	if isAhead || c.Skipped > 0 {
 		countsFrom = max(countsFrom, c.Now()-k.calmFor())
 	}
 	if late := k.overdue(countsFrom + max(time.Duration(deadline-p.Now), 0)); late > k.grace() {

@@ -178,6 +178,7 @@ func batchSamples() []sample {
 		batch(1, 1, encoded(wire.Record{Headers: []wire.Header{{Name: "Nats-Rollup"}}})).bad("cannot travel"),
 		packed(&api.Batch{Topic: "a+b"}).gets(api.BadName, ""),
 		send("batch."+topic, "{}").bad("others use pub"),
+		send("batch."+absent, "\x01\x01\x00seven..").bad("an id is cut off"), // The format, the topic, the partition, and most of a producer.
 		send("fetch.g."+absent, "\x01\xff").bad("cannot be read"),
 		send("fetch.g."+absent, "\x08").bad("format 8"),
 		packed(&api.Fetch{Topic: absent, Group: group, Max: new(-1)}).bad("max is -1"),

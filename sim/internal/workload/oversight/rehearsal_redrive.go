@@ -24,6 +24,10 @@ const (
 	largeLetterBytes = 700
 	// lettersPerOutbox is how many of those large ones fill an outbox.
 	lettersPerOutbox = 3
+
+	// Move tasks take messages from parkedQueue back to jobsQueue.
+	jobsQueue, parkedQueue = "jobs", "parked"
+	arnPrefix              = "arn:aws:sqs:us-east-1:" + cluster.SQSAccount + ":"
 )
 
 // redriveDeadLetters follows what docs/delivery.md says of redrives, and what docs/sqs.md says of the grants of move tasks.
@@ -42,6 +46,7 @@ func (r *rehearsal) redriveDeadLetters() {
 	p.redriveToNewTopic()
 	p.keepForOwnGroup()
 	p.moveBackAsUsers()
+	p.moveBackThroughFullOutbox()
 	p.countRepliesRead() // It belongs to the rehearsal "costs", and needs this stage's small replies.
 }
 
@@ -274,28 +279,48 @@ func (p *patron) keepForOwnGroup() {
 func (p *patron) moveBackAsUsers() {
 	const (
 		mover, reader access.User = "mover", "reader"
-		source, dlq               = "jobs", "parked"
 		letters                   = 12
 	)
 	p.SetGrants(access.Table{
-		mover:  {User: mover, Consume: access.Patterns{dlq}, Publish: access.Patterns{source}},
-		reader: {User: reader, Consume: access.Patterns{dlq, source}, Publish: access.Patterns{dlq}},
+		mover:  {User: mover, Consume: access.Patterns{parkedQueue}, Publish: access.Patterns{jobsQueue}},
+		reader: {User: reader, Consume: access.Patterns{parkedQueue, jobsQueue}, Publish: access.Patterns{parkedQueue}},
 	})
 	p.group = queueGroup
-	p.open(dlq, nil, api.Settings{"order": "none"})
-	p.open(source, nil, api.Settings{"order": "none", "dlq": dlq})
-	p.must(&api.Admin{Action: api.GroupCreate, Topic: source, Group: auditGroup})
+	p.open(parkedQueue, nil, api.Settings{"order": "none"})
+	p.open(jobsQueue, nil, api.Settings{"order": "none", "dlq": parkedQueue})
+	p.must(&api.Admin{Action: api.GroupCreate, Topic: jobsQueue, Group: auditGroup})
 	p.must(p.batch(p.plain(letters)))
 	p.reject()
 
-	const arnPrefix = "arn:aws:sqs:us-east-1:" + cluster.SQSAccount + ":"
-	back := sqshttp.Params{"SourceArn": arnPrefix + dlq}
-	toSource := sqshttp.Params{"SourceArn": arnPrefix + dlq, "DestinationArn": arnPrefix + source}
+	back := sqshttp.Params{"SourceArn": arnPrefix + parkedQueue}
+	toSource := sqshttp.Params{"SourceArn": arnPrefix + parkedQueue, "DestinationArn": arnPrefix + jobsQueue}
 	p.callSQS(reader, "StartMessageMoveTask", back, http.StatusForbidden)
 	p.callSQS(reader, "StartMessageMoveTask", toSource, http.StatusForbidden)
 	p.callSQS(mover, "StartMessageMoveTask", back, http.StatusOK)
 	p.require(2*machine.TickInterval+2*letters*roundTime, "the move task has sent all messages back",
-		func() bool { return p.showPartitions(source)[0].Next == 2*letters+1 })
+		func() bool { return p.showPartitions(jobsQueue)[0].Next == 2*letters+1 })
 	p.ackAll(letters)
-	p.inGroup(source, auditGroup, func() { p.ackAll(letters) })
+	p.inGroup(jobsQueue, auditGroup, func() { p.ackAll(letters) })
+}
+
+// moveBackThroughFullOutbox has a backup stop the outbox under a move task. The task must
+// keep the messages that it has leased, and go on with them after one backoff once there is room.
+func (p *patron) moveBackThroughFullOutbox() {
+	const letters, backoff = lettersPerOutbox + 2, 500 * time.Millisecond
+	p.must(p.batch(p.copies(letters, largeLetterBytes, wire.Record{})))
+	for range letters { // One at a time, since together they overfill the outbox of their own topic.
+		p.must(p.verb(wire.Reject, p.take(p.fetch(1))...))
+		p.awaitOutboxes(p.topic, soon)
+	}
+	before := p.showPartitions(jobsQueue)[0].Next
+	var unpin *api.BackupRequest
+	p.inGroup(parkedQueue, queueGroup, func() {
+		p.must(p.backupStep(1, wire.Freeze, 0))
+		unpin = p.backupStep(1, wire.Unpin, 0)
+	})
+	p.Sleep(time.Second + soon) // The last task has then reported its end.
+	p.callSQS(cluster.DefaultUser, "StartMessageMoveTask", sqshttp.Params{"SourceArn": arnPrefix + parkedQueue}, http.StatusOK)
+	p.Sleep(soon)
+	p.must(unpin)
+	p.require(backoff+soon, "the move task has gone on", func() bool { return p.showPartitions(jobsQueue)[0].Next == before+letters })
 }
