@@ -76,6 +76,9 @@ func (x *index) overtaken(queue keyQueue, got mention) *groupMessage {
 		if slices.ContainsFunc(before.deliveries, func(m mention) bool { return m.Op == got.Op }) {
 			break // The same fetch got that message, so the ones before it have been checked against this fetch already.
 		}
+		if before.dropsFrom <= got.Return && x.mayBeSpent(before.log.topic, before.group, got.Op) {
+			break // The same fetch may have leased that message too, and its reply lack it.
+		}
 		if before.lease > got.Message.Lease || before.settledAt > got.Return {
 			return before.groupMessage
 		}

@@ -119,7 +119,7 @@ func TestEachCheckerCatchesItsViolation(t *testing.T) {
 			h.Ops[4].Doubt = true
 		}},
 		{"an attempt too many", "leased", "of at most 1", func(h *History) { h.group().MaxAttempts = 1 }},
-		{"a release that costs an attempt", "leased", "as attempt 2 after attempt 1", func(h *History) { h.between(Release, 1, OK) }},
+		{"a release that costs an attempt", "leased", "at no cost to attempt 1", func(h *History) { h.between(Release, 1, OK) }},
 		{"an extension ignored", "leased", "too early", func(h *History) { h.between(Extend, 1, OK).Lease = time.Minute }},
 		{"an extension that shortens", "", "", func(h *History) {
 			h.Ops[2].Lease = time.Hour

@@ -16,7 +16,8 @@ import (
 //	seek to=1 unknown         purge                  pause             sleep 5s            dead 1 attempt=2
 //
 // The first line may describe the topic and the group: topic order=key max-attempts=2 ttl=1s drained.
-// With & at its end, an operation returns only after the next one. Leases last 10s, and the clocks' slack is 100ms.
+// With & at its end, an operation returns only after the next one, and with until-end after the last.
+// Leases last 10s, and the clocks' slack is 100ms.
 type story struct {
 	name, script string
 	want         string // A checker's name, a colon and a part of its description. It is empty if the history is sound.
@@ -94,6 +95,7 @@ type teller struct {
 	delivered map[Offset]Message
 	contents  map[Offset]Content
 	open      *Op
+	untilEnd  *Op
 }
 
 func tell(script string) *History {
@@ -112,6 +114,10 @@ func tell(script string) *History {
 		default:
 			k.operate(l)
 		}
+	}
+	if k.untilEnd != nil {
+		k.untilEnd.Return = Event(10 * len(k.Ops))
+		k.untilEnd.ReturnedAt = k.now
 	}
 	if k.settings.has("drained") {
 		k.Drained = []Topic{k.settings.topic()}
@@ -156,6 +162,9 @@ func (k *teller) operate(l scriptLine) {
 	}
 	if l.has("&") {
 		k.open = op
+	}
+	if l.has("until-end") {
+		k.untilEnd = op
 	}
 	k.Ops = append(k.Ops, op)
 }

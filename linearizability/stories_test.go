@@ -32,6 +32,8 @@ func TestAReturnedReceiptIsRefused(t *testing.T) {
 
 func TestNothingExpiresEarly(t *testing.T) {
 	const keyed = "topic order=key drained; publish 1 key=k ttl=5s; publish 2 key=k; "
+	// The first fetch has leased both messages. Its reply is made after they have come again, and been acked.
+	const lateReply = "publish 1 key=k; publish 2 key=k; fetch 2 disturbed until-end; sleep 11s; fetch 1 2 attempt=2; ack 1 2; "
 	judge(t, []story{
 		{"gone before its TTL", "topic drained; publish 1 ttl=5s; sleep 4s; read 1 next=2", "conserved: TTL of 5s cannot have ended"},
 		{"gone at its TTL", "topic drained; publish 1 ttl=5s; sleep 4950ms; read 1 next=2", ""},
@@ -44,6 +46,8 @@ func TestNothingExpiresEarly(t *testing.T) {
 		{"settled once it is returned", "publish 1 ttl=2s; fetch 1; sleep 5s; nack 1; ack 1 already_settled", ""},
 		{"overtaken before its TTL", keyed + "fetch 2; ack 2; sleep 9s; read 1 2 next=3", "ordered: TTL of 5s cannot have ended"},
 		{"overtaken after its TTL", keyed + "sleep 5s; fetch 2; ack 2; read 1 2 next=3", ""},
+		{"missing from a late reply", "topic order=key drained retain=0s; " + lateReply + "read next=3", ""},
+		{"missing from a late reply, though it is kept", "topic order=key drained; " + lateReply + "read 1 2 next=3", "leased: offset 1"},
 		{"dead before its last attempt", "topic max-attempts=2; publish 1; fetch 1; sleep 11s; ack 1 already_settled",
 			"linearizable: offset 1"},
 	})

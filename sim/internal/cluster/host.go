@@ -30,6 +30,7 @@ type Host struct {
 	Process    *Process // Nil while none runs.
 
 	Boots   int // How often a process has been started.
+	Thaws   int // How often a pause has ended.
 	Damages int // How often a fault has damaged its data directory, or made it seem so.
 	Repairs int // How often its data directory has been found whole again after damage.
 
@@ -245,6 +246,7 @@ func (h *Host) Pause() (undo func()) {
 	h.pauses++
 	return func() {
 		h.pauses--
+		h.Thaws++
 		if h.Process != nil {
 			h.Process.endPause()
 		}

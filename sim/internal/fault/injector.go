@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/machine"
-	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/plan"
 	"github.com/detq/detq/sim/internal/trace"
@@ -44,8 +43,6 @@ type Injector struct {
 // An activeFault has been injected, and has not ended.
 type activeFault struct {
 	hosts []*cluster.Host // Those that the first word of its step names.
-	// brief says that the fault freezes its hosts for moments. Their peers still hear from them, so that is no outage.
-	brief bool
 	undo  func()
 }
 
@@ -146,7 +143,7 @@ func (in *Injector) announce(s *plan.Step, kind plan.Fault, hosts []*cluster.Hos
 
 // keepActive keeps a fault until its time is up, or it is healed. first is the event that announced it.
 func (in *Injector) keepActive(s *plan.Step, first trace.Number, hosts []*cluster.Host, undo func()) {
-	f := &activeFault{hosts: hosts, brief: mark.Chance(s.Word(1)) == plan.SlowStep}
+	f := &activeFault{hosts: hosts}
 	f.undo = func() {
 		in.announceEnd(s, first, hosts)
 		undo()

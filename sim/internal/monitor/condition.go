@@ -26,6 +26,7 @@ const settleTime = 1500 * time.Millisecond
 type condition struct {
 	injected, crashes int
 	hosts, boots      int
+	thaws             int    // A host that is out at two looks may have run, and been heard, between them.
 	out               uint64 // A bit for each host that is out, by its place among the hosts.
 	keyRotations      int
 	topology          wire.Revision
@@ -41,6 +42,7 @@ func (m *Monitor) presentCondition() condition {
 	now := condition{injected: m.faults.Injected(), crashes: m.faults.Counts[plan.Crash], hosts: len(c.Hosts), keyRotations: c.KeyRotations}
 	for i, h := range c.Hosts {
 		now.boots += h.Boots
+		now.thaws += h.Thaws
 		if !Up(h) {
 			now.out |= 1 << i
 		}

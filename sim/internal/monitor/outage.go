@@ -49,7 +49,7 @@ func (m *Monitor) followOutage(before condition, sound bool) {
 		m.outage = nil
 	case m.calmSince != 0 && now.injected <= before.injected+1 && now.topology == before.topology:
 		m.beginOutage(m.cluster.Hosts[bits.TrailingZeros64(now.out)], now.crashes > before.crashes)
-	case now.injected != before.injected || now.out != before.out:
+	case now.injected != before.injected || now.out != before.out || now.thaws != before.thaws:
 		m.outage = nil
 	}
 }

@@ -101,6 +101,10 @@ func (e *examination) salvage(lost []frame) error {
 			return cluster.Findingf("a salvage that is interrupted ends with: %v", err)
 		}
 		e.disk.PowerCut(e.rng.Rand)
+		for len(lost) > 0 && e.isIntact(lost[0].read) { // Its zeros have put a wrong bit among zeros right, and have done no other harm.
+			lost = lost[1:]
+			_ = before.Restart(e.disk)
+		}
 	}
 	count, err := store.Salvage(e.disk, approve)
 	if err != nil || count > want || count < want && !interrupted {

@@ -85,19 +85,24 @@ const (
 )
 
 func runTrials(p *cluster.Proc, rng plan.RNG) {
+	for range trialsPerExamination {
+		story := plan.Pick(rng, stories...)
+		story.play(newTrial(p, story.subject, rng))
+	}
+}
+
+// newTrial returns a trial whose store runs, and has trialShard.
+func newTrial(p *cluster.Proc, subject string, rng plan.RNG) *trial {
 	limits := machine.DefaultLimits()
 	limits.SectorBytes = 64
 	limits.WALBytes = 4 << 10
 	limits.SegmentBytes = 1 << 10
 	limits.IndexBytes = 200
 	limits.ChunkBytes = 256
-	for range trialsPerExamination {
-		story := plan.Pick(rng, stories...)
-		t := &trial{proc: p, subject: story.subject, rng: rng, limits: limits, disk: simdisk.New(limits.SectorBytes)}
-		t.start()
-		t.addShard(trialShard, 1)
-		story.play(t)
-	}
+	t := &trial{proc: p, subject: subject, rng: rng, limits: limits, disk: simdisk.New(limits.SectorBytes)}
+	t.start()
+	t.addShard(trialShard, 1)
+	return t
 }
 
 // require ends the run unless something is so.
