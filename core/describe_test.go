@@ -112,9 +112,16 @@ func describeBackupStep(r *wire.BackupResult) string {
 		return "the pin is gone"
 	case r.Bytes == 0:
 		return "ok"
-	default:
-		return fmt.Sprintf("the state at index %d, with first=%d next=%d sending=%t", r.Index, r.First, r.Next, r.Sending)
 	}
+	text := fmt.Sprintf("the state at index %d, with first=%d next=%d", r.Index, r.First, r.Next)
+	if len(r.Part) < r.Bytes {
+		return text
+	}
+	sending, err := queue.HasOutbox(r.Part)
+	if err != nil {
+		return fmt.Sprintf("%s, which cannot be read: %v", text, err)
+	}
+	return fmt.Sprintf("%s sending=%t", text, sending)
 }
 
 func describeAdmin(op *wire.Admin) string {

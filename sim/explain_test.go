@@ -85,10 +85,11 @@ func TestAnOutlineKeepsEachStepMoveAndStartInItsPlace(t *testing.T) {
 	tr := recordScenario(t, text)
 	rest := strings.Join(tr.file.Aftermath(0), "\n")
 	for _, want := range []string{"A is the scenario's name for n", "cluster.drain", "begins to move", "has moved", "stops", "starts, and recovers"} {
-		var found bool
-		if _, rest, found = strings.Cut(rest, want); !found {
+		_, after, found := strings.Cut(rest, want)
+		if !found {
 			t.Fatalf("%q is missing, or out of its place:\n%s", want, strings.Join(tr.file.Aftermath(0), "\n"))
 		}
+		rest = after
 	}
 }
 

@@ -32,7 +32,7 @@ func TestALineIsTakenApart(t *testing.T) {
 
 var badLines = map[string]string{
 	"pubish m":                      `no verb "pubish"; the verbs are ack, admin`,
-	"publish":                       "publish needs NAMES",
+	"publish":                       "usage: publish NAMES",
 	"publish m kye=k":               `has no option "kye"`,
 	"publish m key = k":             "no space around the sign",
 	"publish m key=a key=b":         "given twice",
