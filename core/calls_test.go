@@ -24,6 +24,7 @@ import (
 //	repeat n1 call=fetch           send the last call of that kind again, as a late copy
 //
 // Each is a new request, unless it has request=N as an earlier one had. With "ahead", the caller knows the next revision of the topic.
+// With former=N, the request had that number at cluster version 1.
 func (s *suite) ops() map[string]func(clustertest.Command) wire.Op {
 	return map[string]func(clustertest.Command) wire.Op{
 		"publish": publishOp,
@@ -44,6 +45,9 @@ func (s *suite) call(c clustertest.Command, op wire.Op) {
 	call := &peer.Call{ID: s.nextCall(), Shard: s.shard(c), TopicRevision: s.topic(c, "topic").Revision, Op: op}
 	if c.Has("ahead") {
 		call.TopicRevision = s.catalog.Revision + 1
+	}
+	if c.Has("former") {
+		call.Former = numberedRequest(c.Int("former", 0))
 	}
 	label := c.Verb()
 	for _, arg := range []string{"seq", "request", "step"} {
@@ -82,10 +86,12 @@ func (s *suite) nextCall() wire.CallID { return wire.CallID(len(s.labels) + 1) }
 
 func (s *suite) request(c clustertest.Command) wire.RequestID {
 	if c.Has("request") {
-		return wire.RequestID{Origin: 1001, Serial: uint64(c.Int("request", 0))}
+		return numberedRequest(c.Int("request", 0))
 	}
 	return wire.RequestID{Origin: 1002, Serial: uint64(s.nextCall())}
 }
+
+func numberedRequest(n int) wire.RequestID { return wire.RequestID{Origin: 1001, Serial: uint64(n)} }
 
 func publishOp(c clustertest.Command) wire.Op {
 	op := &wire.Publish{Producer: 1, Sequence: wire.Sequence(c.Int("seq", 1)), Floor: 1}
@@ -124,8 +130,12 @@ func (s *suite) settleOp(c clustertest.Command) wire.Op {
 }
 
 func (s *suite) forwardOp(c clustertest.Command) wire.Op {
+	to := s.catalog.LastTopic + 1 // Without a name, it is the topic that will be created next.
+	if c.Has("to") {
+		to = s.topic(c, "to").ID
+	}
 	entry := wire.OutboxEntry{
-		To:     wire.ShardOf(s.topic(c, "to").ID, 0),
+		To:     wire.ShardOf(to, 0),
 		Record: wire.Encode(nil, &wire.Record{Body: []byte(c.Text("body"))}),
 	}
 	return &wire.Forward{Request: s.request(c), Group: s.group(c), Lease: leaseOf(c), Entries: []wire.OutboxEntry{entry}}

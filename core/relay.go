@@ -46,9 +46,10 @@ type relay struct {
 
 // A pendingCall is a relay's call to another shard. It is sent again and again, until it succeeds or has lost its purpose.
 type pendingCall struct {
-	relay *relay
-	call  *peer.Call        // Nil if the relay is only backing off.
-	dueAt monotonic.Instant // When to send the call next, or when the backoff ends.
+	relay  *relay
+	call   *peer.Call        // Nil if the relay is only backing off.
+	target wire.Shard        // Where the route led when the call or the backoff began.
+	dueAt  monotonic.Instant // When to send the call next, or when the backoff ends.
 	// answered is set by an answer that is final, and no confirmation. The call is not sent again, and the relay backs off.
 	answered bool
 }
@@ -240,6 +241,7 @@ func (r *relay) backOff() {
 func (r *relay) waitFor(pending *pendingCall) wire.CallID {
 	b := r.leader.broker
 	r.busy = true
+	_, pending.target = r.target()
 	b.lastCall++
 	b.pendingCalls.Set(b.lastCall, pending)
 	return b.lastCall
@@ -262,10 +264,10 @@ func (r *relay) clear(through wire.Serial, abandoned bool) {
 
 // driveCall sends a pending call if that is due, or ends it if it has lost its purpose.
 func (b *Broker) driveCall(id wire.CallID, pending *pendingCall) {
-	// While the route has no topic, its shard is zero. That is the node manager's, where the request
-	// for a dead-letter topic goes. So that call, like a shipment, ends when the route's target changes.
+	// While the route has no topic, its shard is zero. That is the node manager's, where the request for a dead-letter
+	// topic goes. That call ends when the route's target changes, and so does a shipment, or a wait for the topic.
 	_, shard := pending.relay.target()
-	retargeted := pending.call != nil && pending.call.Shard != shard
+	retargeted := pending.target != shard
 	due := b.env.Now >= pending.dueAt
 	backoffOver := (pending.call == nil || pending.answered) && due
 	if !pending.relay.leader.current() || retargeted || backoffOver {
