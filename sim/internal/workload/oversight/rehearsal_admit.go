@@ -38,13 +38,25 @@ func (r *rehearsal) admitNodes() {
 
 	newcomer.Removable = true
 	r.mustSend(&api.Admin{Action: api.ClusterRemove, Node: newcomer.Name})
-	r.require(4*time.Second, newcomer.Name+" is no member", func() bool { return len(r.Catalog.Members) == 3 })
+	r.awaitRemoval(newcomer, 4*time.Second)
 	r.expect("whether a node has asked to join", len(requests) > 0, true)
 	for _, frame := range requests {
 		r.Leaders[wire.ManagerShard].Process.Frame(frame)
 	}
 	r.Sleep(soon)
 	r.expect("the members, after late requests to join from a node that has been removed", len(r.Catalog.Members), 3)
+}
+
+// awaitRemoval requires that a leaving host stops, and is then no member. Its supervisor may
+// start it again before the node manager has looked. It then stops once more, and the time counts anew.
+func (r *rehearsal) awaitRemoval(h *cluster.Host, within time.Duration) {
+	const mostStops = 10
+	isRemoved := func() bool { return r.Catalog.MemberByName(h.Name).ID == 0 }
+	for stops := 0; stops < mostStops && !isRemoved(); stops++ {
+		boots := h.Boots
+		r.require(within, h.Name+" has stopped, and is no member", func() bool { return isRemoved() || h.Boots > boots })
+	}
+	r.expect("whether "+h.Name+" has been removed after all its stops", isRemoved(), true)
 }
 
 // outgrowDisk orders a replica onto a host whose disk gets low as it copies. The move must

@@ -37,7 +37,7 @@ func (r *rehearsal) watchMove() {
 	r.setState(api.ClusterRemove, leaving.Name, api.Leaving)
 	r.followCopy(newcomer, kept)
 
-	r.require(3*time.Second, leaving.Name+" has stopped, and is no member", func() bool { return len(r.Catalog.Members) == 3 })
+	r.awaitRemoval(leaving, 3*time.Second)
 	r.expect("the moves that the nodes count as finished", r.sum(func(c machine.Counters) uint64 { return c.MovesFinished }), moves)
 	r.expectStored(r.topic, kept)
 }
