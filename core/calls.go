@@ -38,13 +38,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 		l.parked = append(l.parked, parkedCall{c, call})
 		return
 	}
-	if call.Former != (wire.RequestID{}) {
-		if logged := l.queue.Answer(call.Former); logged != nil {
-			l.repeatFormerAnswer(c, call, logged)
-			return
-		}
-	}
-	switch op := call.Op.(type) {
+	switch op := l.opOf(call).(type) {
 	case *wire.Publish:
 		l.publish(c, op)
 	case *wire.CloseProducer:
@@ -87,17 +81,27 @@ func (l *leader) unpark() {
 	}
 }
 
-// repeatFormerAnswer answers a request that was logged at cluster version 1, under the id that it had then.
-func (l *leader) repeatFormerAnswer(c caller, call *peer.Call, logged wire.Result) {
-	op, isFetch := call.Op.(*wire.Fetch)
-	if !isFetch {
-		l.confirm(c, logged)
-		return
+// opOf returns the op of a call. If a try of its request has come at cluster version 1, the op gets the id of that try, and so counts as a repeat.
+func (l *leader) opOf(call *peer.Call) wire.Op {
+	if call.Former == (wire.RequestID{}) {
+		return call.Op
 	}
-	// The log has only the offsets of what a fetch leased, so the bodies must be read again.
-	former := *op
-	former.Request = call.Former
-	l.fetch(&fetch{c, &former, l.broker.env.Now})
+	_, isWaiting := l.waiting[call.Former]
+	_, isInherited := l.inherited[call.Former]
+	if isWaiting || isInherited || l.queue.Answer(call.Former) != nil || l.hasQueuedFetch(call.Op, call.Former) {
+		return wire.WithRequest(call.Op, call.Former)
+	}
+	return call.Op
+}
+
+// hasQueuedFetch reports whether an op is a fetch, and one with a request id waits for a round of the same group.
+func (l *leader) hasQueuedFetch(op wire.Op, request wire.RequestID) bool {
+	asked, isFetch := op.(*wire.Fetch)
+	if !isFetch {
+		return false
+	}
+	d, found := l.dispatchers.Get(asked.Group)
+	return found && slices.ContainsFunc(d.fetches, func(f *fetch) bool { return f.Request == request })
 }
 
 // submit adds a command to the batch, and notes who waits for its result.

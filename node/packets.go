@@ -45,8 +45,18 @@ func (n *Node) deliverFrame(frame peer.Frame) {
 		return
 	}
 	for _, packet := range frame.Packets {
+		if call, isCall := packet.(*peer.Call); isCall && n.isOutdated(call, frame.Version) {
+			n.env.Send(frame.From, &peer.Answer{ID: call.ID, Result: &wire.Retry{}})
+			continue
+		}
 		n.deliver(frame.From, packet)
 	}
+}
+
+// isOutdated reports whether a call was sent before the rise, with an id that its request may no longer have.
+// A later try may have been carried out under the present id, which only a call of the present version names.
+func (n *Node) isOutdated(call *peer.Call, sentAt wire.ClusterVersion) bool {
+	return sentAt < n.env.Version && wire.RequestOf(call.Op) != (wire.RequestID{})
 }
 
 func (n *Node) reject(why error) {

@@ -107,9 +107,16 @@ func (m *Manager) Step(from wire.NodeID, call *peer.Call) {
 		m.replica.Barrier(func() { m.answer(c, &wire.AdminDone{Revision: m.state.catalog.Revision}) })
 	case logged != nil:
 		m.answerOutcome(c, logged)
+	case m.isProposed(call.Former): // A try from before the rise is on its way, and its outcome will stand.
+		m.answer(c, &wire.Retry{})
 	default:
 		m.propose(c, op)
 	}
+}
+
+func (m *Manager) isProposed(request wire.RequestID) bool {
+	_, found := m.leader.waiting[request]
+	return found
 }
 
 func (m *Manager) answer(to caller, result wire.Result) {
@@ -136,7 +143,7 @@ func (m *Manager) propose(c caller, op *wire.Admin) {
 	if err := json.Unmarshal(op.Command, e.Command); err != nil {
 		return
 	}
-	if _, proposed := m.leader.waiting[op.Request]; proposed {
+	if m.isProposed(op.Request) {
 		return
 	}
 	for _, member := range m.state.catalog.Members {

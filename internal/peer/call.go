@@ -9,7 +9,7 @@ type Call struct {
 	TopicRevision wire.Revision // The call waits until the partition has logged this revision of its topic, or a later one.
 	Op            wire.Op
 	// Former is the id that the op's request had at version 1, if that was another. A first
-	// try may have been logged under it before the cluster rose, and its answer then stands.
+	// try may have been taken under it before the cluster rose, and its answer then stands.
 	Former wire.RequestID
 }
 

@@ -69,7 +69,7 @@ func (s *Service) Serve(r admission.Request, req *api.Admin) {
 		}
 		r.Finish(s.pager.fit(req, response))
 	})
-	inner.FormerID = s.router.FormerID(router.AdminIDSource(r.Grants.User, req))
+	inner.IDs = router.BothIDs(router.AdminIDSource(r.Grants.User, req))
 	actions[req.Action].serve(s, inner, req)
 }
 

@@ -74,7 +74,7 @@ func (s *Service) changePartitions(r admission.Request, req *api.Admin, topic *c
 	for i := range wire.Partition(partitions) {
 		calls.Add()
 		s.router.Start(&router.Call{
-			Topic: topic, Partition: first + i, Group: req.Group, Op: op, FormerID: r.FormerID, Changes: true, Deadline: r.Deadline,
+			Topic: topic, Partition: first + i, Group: req.Group, Op: op, IDs: r.IDs, Changes: true, Deadline: r.Deadline,
 			Done: func(result wire.Result, err *api.Error) {
 				answer, err := router.Expect[*wire.RedriveProgress](result, err)
 				outcome.Note(err)

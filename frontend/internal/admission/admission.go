@@ -101,9 +101,8 @@ type Request struct {
 	Caller   machine.Caller
 	Grants   *access.Grants
 	Deadline monotonic.Instant
-	// FormerID is the id that the request would have had at cluster version 1, if that
-	// differs from its id today. Handlers set it, and their calls carry it to the leaders.
-	FormerID wire.RequestID
+	// IDs is set by the handlers of requests that may be retried, and their calls carry it to the leaders.
+	IDs wire.RequestIDs
 
 	pool *pool // Nil if the request is internal.
 	cost int

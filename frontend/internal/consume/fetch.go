@@ -79,7 +79,7 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 		waitUntil:  c.env.Now.Add(time.Duration(req.Wait)),
 		partitions: make([]partitionView, len(topic.Placement)),
 	}
-	f.FormerID = c.router.FormerID(idSource)
+	f.IDs = router.BothIDs(idSource)
 	f.Deadline = max(f.Deadline, f.waitUntil)
 	if req.Max != nil {
 		f.op.Max = *req.Max
@@ -143,7 +143,7 @@ func (f *fetch) waitIsOver() bool { return f.consumer.env.Now >= f.waitUntil || 
 func (f *fetch) peek(p wire.Partition) {
 	view := &f.partitions[p]
 	view.peeking = f.consumer.router.Start(&router.Call{
-		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, FormerID: f.FormerID, Deadline: f.Deadline,
+		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, IDs: f.IDs, Deadline: f.Deadline,
 		Op: &wire.Fetch{Request: f.op.Request, Group: f.op.Group, Certain: true},
 		Done: func(result wire.Result, err *api.Error) {
 			groupDeleted := view.peeking.GroupDeleted()
@@ -249,7 +249,7 @@ func (f *fetch) lease(p wire.Partition) {
 	view.logged = false
 	f.clientPresent = false
 	f.leasing = c.router.Start(&router.Call{
-		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, Op: &op, FormerID: f.FormerID, Changes: true,
+		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, Op: &op, IDs: f.IDs, Changes: true,
 		Deadline: c.env.Now.Add(c.router.Timeout()), // A lease that begins at the end of a long poll gets the full time too.
 		Done:     func(result wire.Result, err *api.Error) { f.leased(p, result, err) },
 	})
@@ -284,7 +284,7 @@ func (f *fetch) leased(p wire.Partition, result wire.Result, err *api.Error) {
 // Its new id follows from the old, so each retry of the request gets the same messages again.
 func (f *fetch) beginAgain() {
 	f.op.Request = wire.RequestNamed(fmt.Appendf(nil, "after %d %d", f.op.Request.Origin, f.op.Request.Serial))
-	f.FormerID = wire.RequestID{}
+	f.IDs = wire.RequestIDs{}
 	for p := range f.partitions {
 		f.consumer.router.Cancel(f.partitions[p].peeking)
 		f.partitions[p] = partitionView{}

@@ -38,7 +38,7 @@ func (c *Consumer) settle(r admission.Request, req *api.Settle, topic *catalog.T
 	idSource := settleIDSource(r, req)
 	op := c.settleOp(c.router.RequestID(idSource), req, group)
 	s := &settlement{Request: r, results: make([]string, len(req.Receipts))}
-	s.FormerID = c.router.FormerID(idSource)
+	s.IDs = router.BothIDs(idSource)
 	err := c.splitByPartition(s, op, req.Receipts, topic, group)
 	if err := cmp.Or(c.keys.Locked(), err); err != nil {
 		s.Finish(err)
@@ -47,7 +47,7 @@ func (c *Consumer) settle(r admission.Request, req *api.Settle, topic *catalog.T
 	s.parts.Scan(func(p wire.Partition, part *settlementPart) bool {
 		s.calls.Add()
 		c.router.Start(&router.Call{
-			Topic: topic, Partition: p, Group: req.Group, Op: &part.op, FormerID: s.FormerID, Changes: true, Deadline: s.Deadline,
+			Topic: topic, Partition: p, Group: req.Group, Op: &part.op, IDs: s.IDs, Changes: true, Deadline: s.Deadline,
 			Done: func(result wire.Result, err *api.Error) { c.partSettled(s, part, result, err) },
 		})
 		return true

@@ -32,8 +32,8 @@ type Call struct {
 
 	Op       wire.Op
 	NewOp    func() wire.Op // In place of Op, for an op that differs from one copy to the next.
-	FormerID wire.RequestID // See [peer.Call].
-	Changes  bool           // The op may change something, so silence does not mean refusal.
+	IDs      wire.RequestIDs
+	Changes  bool // The op may change something, so silence does not mean refusal.
 	Deadline monotonic.Instant
 
 	// Done gets the result or an error. It runs once, and never within [Router.Start]. It does not run for a cancelled call.
@@ -117,7 +117,13 @@ func (rt *Router) sendIfDue(c *Call) {
 }
 
 func (rt *Router) send(c *Call, to wire.NodeID, term wire.Term) {
-	packet := &peer.Call{ID: c.id, Shard: c.shard(), Op: c.op(), Former: c.FormerID}
+	packet := &peer.Call{ID: c.id, Shard: c.shard(), Op: c.op()}
+	if rt.env.Version >= wire.Version2 && c.IDs.Former != (wire.RequestID{}) {
+		packet.Former = c.IDs.Former
+		if wire.RequestOf(packet.Op) == c.IDs.Former { // The version has risen since the request came.
+			packet.Op = wire.WithRequest(packet.Op, c.IDs.Present)
+		}
+	}
 	if c.Topic != nil {
 		packet.TopicRevision = c.Topic.Revision
 	}

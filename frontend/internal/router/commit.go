@@ -22,7 +22,7 @@ type Proposal struct {
 func (rt *Router) Propose(r admission.Request, p Proposal, committed func(*wire.AdminDone)) {
 	rt.Start(&Call{
 		Node: p.Node, Op: &wire.Admin{Request: p.ID, Command: api.MustMarshal(p.Command)},
-		FormerID: r.FormerID, Changes: true, Deadline: r.Deadline,
+		IDs: r.IDs, Changes: true, Deadline: r.Deadline,
 		Done: func(result wire.Result, err *api.Error) {
 			answer, err := Expect[*wire.AdminDone](result, err)
 			if err == nil && answer.Refusal != nil {

@@ -53,16 +53,20 @@ func (rt *Router) RequestID(source IDSource) wire.RequestID {
 	case rt.env.Version < wire.Version2 || anonymous:
 		return wire.RequestNamed(source.Content())
 	default:
-		return wire.RequestNamed(fmt.Appendf(nil, "scope %q %q %s", source.User, source.Consumer, source.Content()))
+		return source.scopedID()
 	}
 }
 
-// FormerID returns the id that a user's request had at cluster version 1, or zero if there is none to look for.
-// With it a leader recognises a retry whose first try came before the version rose. In a cluster that has users
-// nothing is logged under such an id after the rise, so it cannot match another user's later request.
-func (rt *Router) FormerID(source IDSource) wire.RequestID {
-	if source.ClientID == "" || rt.env.Version < wire.Version2 || source.User == access.Unchecked {
-		return wire.RequestID{}
+// BothIDs returns the ids that a user's request has before and after the rise to cluster version 2.
+// With them a leader recognises a retry whose first try came before the rise. In a cluster that has users, no request
+// that begins after the rise is logged under a former id, so one user cannot get the answer of another's later request.
+func BothIDs(source IDSource) wire.RequestIDs {
+	if source.ClientID == "" || source.User == access.Unchecked {
+		return wire.RequestIDs{}
 	}
-	return wire.RequestNamed(source.Content())
+	return wire.RequestIDs{Former: wire.RequestNamed(source.Content()), Present: source.scopedID()}
+}
+
+func (s IDSource) scopedID() wire.RequestID {
+	return wire.RequestNamed(fmt.Appendf(nil, "scope %q %q %s", s.User, s.Consumer, s.Content()))
 }
