@@ -1,6 +1,6 @@
 // Package slow keeps the tests that take seconds out of a plain "go test ./...", which is to stay quick.
 //
-// They run with the build tag slow, as .ci/run gives it. A file whose imports take long to compile has that tag itself.
+// They run with the build tag slow, as .ci/run and .ci/full give it. A file whose imports take long to compile has that tag itself.
 package slow
 
 import "testing"
