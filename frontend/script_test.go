@@ -36,6 +36,7 @@ import (
 //	probed CLIENT [gone]              the edge answers a probe
 //	topic NAME ...                    the catalog gains or changes a topic; see [command.putTopic]
 //	keyring                           the catalog gains the keyring that was last proposed
+//	keyless NODE                      the catalog says that a node has no key
 //	user NAME [publish=..] [consume=..] [manage=..] [admin]
 //	drain, pending
 //	KIND CLIENT [user=NAME] ...       a client sends a request; see [command.clientRequest]
@@ -105,6 +106,10 @@ func (c command) run() {
 	case "keyring":
 		c.changeCatalog(catalog.Change{TopologyChange: catalog.TopologyChange{Keyring: c.proposedKeyring}})
 		c.printf("catalog at revision %d", c.catalogs.Catalog().Revision)
+	case "keyless":
+		member := c.catalogs.Catalog().Member(c.node(c.subject()))
+		member.Key = ""
+		c.changeCatalog(catalog.Change{TopologyChange: catalog.TopologyChange{Members: []catalog.Member{member}}})
 	case "user":
 		c.putUser()
 	case "drain":

@@ -96,16 +96,23 @@ func (k *Keys) Encrypted() bool { return k.keyring != nil || k.AboutToEncrypt() 
 
 // AboutToEncrypt reports whether encryption has yet to begin, though this node has a key and no good reason to store
 // messages in the clear. Requests that touch messages wait meanwhile. The only good reason is a running front end that lacks the key,
-// and a catalog that is behind is no evidence of one: it may lack the keyring, and the keys that the others have been given.
+// and a catalog that may be behind is no evidence of one: it may lack the keyring, and the keys that the others have been given.
 func (k *Keys) AboutToEncrypt() bool {
 	if k.keyring != nil || len(k.masters) == 0 {
 		return false
 	}
-	if k.neverHadTopic() || k.catalogs.Behind() {
+	if k.neverHadTopic() || k.catalogMayBeBehind() {
 		return true
 	}
 	running := func(m catalog.Member) bool { return k.heartbeats.Alive(m.ID) }
 	return !slices.ContainsFunc(k.withOtherKey(), running)
+}
+
+// catalogMayBeBehind reports whether a newer catalog is known of, or cannot be ruled out.
+// Without the node manager's leader, all the nodes that this one hears may have missed the same changes, or lost them in a crash.
+func (k *Keys) catalogMayBeBehind() bool {
+	leader, _ := k.catalogs.Leader(wire.ManagerShard)
+	return leader == 0 || k.catalogs.Behind()
 }
 
 // Tick proposes a keyring under the master key that this node wants, as soon as the rules allow.
