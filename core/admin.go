@@ -2,92 +2,27 @@ package core
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/wire"
 )
 
-var queueOrders = map[api.Order]queue.Order{
-	api.Unordered:   queue.Unordered,
-	api.ByKey:       queue.ByKey,
-	api.ByPartition: queue.ByPartition,
-}
-
-// followTopic brings the topic's settings and groups from the catalog into the log, if they are newer than those last proposed.
-// The nodes' catalogs change at different moments, and only through the log do all replicas change at the same index.
-func (l *leader) followTopic() {
-	if l.topicRevision < l.topic.Revision && !l.closing() {
-		l.topicRevision = l.topic.Revision
-		l.configure(l.topic, configureCommand(l.topic), 0)
-	}
-}
-
-// configureCommand returns the command for a topic's settings and groups. It does not yet say where new groups start.
-func configureCommand(topic *catalog.Topic) *queue.Configure {
-	settings := topic.Settings
-	partitions := uint64(len(topic.Placement))
-	cmd := &queue.Configure{TopicRevision: topic.Revision, Settings: queue.Settings{
-		DedupWindow: time.Duration(settings.DedupWindow),
-		Retain:      time.Duration(settings.Retain),
-		TTL:         time.Duration(settings.TTL),
-		MaxBytes:    (uint64(settings.MaxBytes) + partitions - 1) / partitions, // Rounded up, since zero means no limit.
-	}}
-	for _, group := range topic.Groups {
-		cmd.Groups = append(cmd.Groups, groupConfig(group))
-	}
-	return cmd
-}
-
-func groupConfig(group catalog.Group) queue.GroupConfig {
-	cfg := queue.GroupConfig{
-		ID:          group.ID,
-		Name:        group.Name,
-		Order:       queueOrders[group.Settings.Order],
-		AtMostOnce:  group.Settings.Delivery == api.AtMostOnce,
-		Paused:      group.Paused,
-		Passive:     group.Passive,
-		Lease:       time.Duration(group.Settings.Lease),
-		MaxAttempts: wire.Attempt(group.Settings.MaxAttempts),
-		DLQ:         group.Settings.DLQ,
-	}
-	for _, step := range group.Settings.Backoff {
-		cfg.Backoff = append(cfg.Backoff, time.Duration(step))
-	}
-	return cfg
-}
-
-// configure fills in where each new group starts, from the ith group on, and then adds the
-// command to the batch. A group that starts at a time needs a read of the store.
-func (l *leader) configure(topic *catalog.Topic, cmd *queue.Configure, i int) {
-	for i < len(cmd.Groups) && l.queue.HasGroup(cmd.Groups[i].ID) {
-		i++
-	}
-	if i == len(cmd.Groups) {
-		l.commands = append(l.commands, cmd)
-		l.broker.busy.Add(l)
-		return
-	}
-	start, _ := api.ParsePosition(string(topic.Groups[i].Settings.Start)) // It was checked when the group was created.
-	l.locate(start.Offset, start.Since, func(offset wire.Offset, err error) {
-		if err == nil { // Otherwise the group starts at the earliest message, and so misses none.
-			cmd.Groups[i].Start = offset
-		}
-		l.configure(topic, cmd, i+1)
-	})
-}
-
 // seek submits a seek. One to a time is first turned into one to an offset, since the queue cannot read messages' stamps.
 func (l *leader) seek(c caller, op *wire.Seek) {
-	l.locate(op.To, op.Since, func(to wire.Offset, err error) {
+	seekTo := func(to wire.Offset, err error) {
 		if err != nil {
 			l.answerUnreadable(c, err)
 			return
 		}
+		l.finishReading(c)
 		l.submit(c, op.TryID(), l.queue.Answer(op.Request), &wire.Seek{Once: op.Once, Group: op.Group, To: to})
-	})
+	}
+	if op.Since == 0 {
+		seekTo(op.To, nil)
+		return
+	}
+	l.serveByReading(c, func() { l.locate(op.To, op.Since, seekTo) })
 }
 
 // redrive serves one step of a redrive, in a partition of the dead-letter topic. It reads some dead letters
@@ -104,6 +39,7 @@ func (l *leader) redrive(c caller, op *wire.Redrive) {
 			l.answerUnreadable(c, err)
 			return
 		}
+		l.finishReading(c)
 		l.submit(c, op.TryID(), l.queue.Answer(op.Request), requeueCommand(op, until, messages))
 	})
 }

@@ -33,7 +33,7 @@ func (l *leader) backup(c caller, op *wire.BackupOp) {
 	case wire.CopyState:
 		l.afterBarrier(func() { l.broker.answer(c, l.statePart(op)) })
 	case wire.CopyMessages:
-		l.copyMessages(c, op)
+		l.serveByReading(c, func() { l.copyMessages(c, op) })
 	default:
 		l.submit(c, op.Request, nil, op)
 	}
@@ -42,7 +42,7 @@ func (l *leader) backup(c caller, op *wire.BackupOp) {
 func (l *leader) copyMessages(c caller, op *wire.BackupOp) {
 	until := min(op.Until, l.queue.Next())
 	if op.From >= until {
-		l.broker.answer(c, &wire.Messages{})
+		l.answerRead(c, &wire.Messages{})
 		return
 	}
 	count := int(min(until-op.From, api.MaxMessages))

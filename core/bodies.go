@@ -66,8 +66,10 @@ func (l *leader) continueBodyRead(read *bodyRead) {
 				read.done(nil, err)
 				return
 			}
+			before := len(read.messages)
 			read.take(batches)
 			if returned {
+				copyIfSparse(read.messages[before:], batches)
 				read.diskReads--
 				l.continueBodyRead(read)
 			} else {
@@ -135,6 +137,29 @@ func (r *bodyRead) take(batches []wire.Batch) {
 			}
 		}
 	}
+}
+
+// copyIfSparse gives messages bytes of their own if they are less than half of the batches that
+// they were read with. Otherwise a few small messages would keep a large buffer from being freed.
+func copyIfSparse(messages []wire.StoredRecord, batches []wire.Batch) {
+	read := 0
+	for _, batch := range batches {
+		read += len(batch.Records)
+	}
+	if 2*bytesOf(messages) >= read {
+		return
+	}
+	for i := range messages {
+		messages[i].Record = slices.Clone(messages[i].Record)
+	}
+}
+
+// bytesOf returns the size of some messages, as [queue.ReplyCost] counts it.
+func bytesOf(messages []wire.StoredRecord) (bytes int) {
+	for _, m := range messages {
+		bytes += queue.ReplyCost(m.Record)
+	}
+	return bytes
 }
 
 // readStore reads the partition's messages, and calls done unless l has been replaced by then.

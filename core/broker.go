@@ -9,6 +9,7 @@ import (
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/core/replica"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/heartbeat"
 	"github.com/detq/detq/internal/machine"
@@ -47,16 +48,21 @@ type Broker struct {
 
 	busy       worklist.List[*leader]         // The next Flush looks for something to propose in these.
 	confirming worklist.List[*leader]         // These have confirmations that wait for every voter.
-	timed      btree.Map[wire.Shard, *leader] // These become busy at their wakeAt.
+	timed      *btree.BTreeG[*leader]         // These become busy at their wakeAt, by which they are sorted.
+	evictable  btree.Map[wire.Shard, *leader] // These have settled messages to give up for a full disk.
 
 	pendingCalls btree.Map[wire.CallID, *pendingCall] // The calls that relays have made.
 	lastCall     wire.CallID
 
-	version  wire.ClusterVersion // The cluster's version, when the leaders were last woken for it.
-	evictAt  monotonic.Instant   // When a full disk may next cause an eviction.
-	clocksAt monotonic.Instant   // When the leaders' timers are next held against the replicas' clocks.
-	activity map[wire.TopicID]*topicActivity
-	ageReads int // The reads of the disk that the present call of NodeStats has started.
+	version       wire.ClusterVersion // The cluster's version, when the leaders were last woken for it.
+	evictAt       monotonic.Instant   // When a full disk may next cause an eviction.
+	clocksAt      monotonic.Instant   // When the leaders' timers are next held against the replicas' clocks.
+	activity      map[wire.TopicID]*topicActivity
+	reports       statsReports
+	configuration configuration
+
+	memory memory
+	reads  *allowance.Allowance // The share of messages that leaders read from the disk.
 
 	// Buffers that all partitions share, to save allocations.
 	effects []queue.Effect
@@ -73,32 +79,62 @@ func New(cfg Config, cat *catalog.Catalog) *Broker {
 		env:        cfg.Env,
 		partitions: map[wire.Shard]*partition{},
 		activity:   map[wire.TopicID]*topicActivity{},
+		timed:      btree.NewBTreeGOptions(wakesEarlier, btree.Options{NoLocks: true}),
+		reads:      allowance.New(cfg.Limits.ReadBytes),
 	}
 	// Call ids start at random, so that no answer to a call from before a restart matches a new one.
 	b.lastCall = wire.BrokerCall | wire.CallID(b.env.Rand.Uint64()>>2)
-	b.Reconcile(cat, cat.Topics(), true)
+	b.Reconcile(cat, cat.Topics(), nil)
+	b.DropDeleted()
 	return b
 }
 
-// Reconcile follows a change to the catalog. It takes the topics that have changed, and whether any has been deleted.
+// Reconcile follows a change to the catalog. It takes the topics that have changed, and those that have got their tombstones.
 //
 // A topic's replicas are deleted only on its tombstone. That this node's catalog lacks a topic proves nothing: it may be behind.
-func (b *Broker) Reconcile(cat *catalog.Catalog, changed []*catalog.Topic, deletions bool) {
+func (b *Broker) Reconcile(cat *catalog.Catalog, changed, ended []*catalog.Topic) {
 	b.catalog = cat
 	for _, topic := range changed {
 		b.follow(topic.ID)
 	}
-	if !deletions {
-		return
-	}
-	for _, shard := range b.cfg.Store.Shards() {
-		if cat.Tombstones.Has(shard.Topic()) {
-			b.cfg.Host.Drop(shard)
-			delete(b.partitions, shard)
-			delete(b.activity, shard.Topic())
+	for _, topic := range ended {
+		for partition := range topic.Placement {
+			if shard := wire.ShardOf(topic.ID, wire.Partition(partition)); b.cfg.Store.Replica(shard) != 0 {
+				b.drop(shard)
+			}
 		}
 	}
-	b.cfg.Heartbeats.Forget(cat.Tombstones)
+	for _, topic := range ended {
+		delete(b.activity, topic.ID) // The node may have led a replica that has since moved away.
+	}
+	if len(ended) > 0 {
+		b.cfg.Heartbeats.Forget(cat.Tombstones, ended)
+	}
+}
+
+// DropDeleted deletes the replicas of all topics that have tombstones. It goes through every replica.
+func (b *Broker) DropDeleted() {
+	for _, shard := range b.cfg.Store.Shards() {
+		if b.catalog.Tombstones.Has(shard.Topic()) {
+			b.drop(shard)
+		}
+	}
+	b.cfg.Heartbeats.ForgetAll(b.catalog.Tombstones)
+}
+
+// drop deletes a replica of a topic that has its tombstone.
+func (b *Broker) drop(shard wire.Shard) {
+	b.cfg.Host.Drop(shard)
+	b.forget(shard)
+	delete(b.activity, shard.Topic())
+}
+
+// forget lets go of a partition whose replica has been deleted, if it was open.
+func (b *Broker) forget(shard wire.Shard) {
+	if p := b.partitions[shard]; p != nil {
+		p.setCharge(0, 0)
+		delete(b.partitions, shard)
+	}
 }
 
 // follow opens, updates and deletes this node's replicas of a topic, to match the catalog.
@@ -112,7 +148,7 @@ func (b *Broker) follow(id wire.TopicID) {
 		shard := wire.ShardOf(id, wire.Partition(i))
 		deleted := b.cfg.Host.DropIfUnassigned(shard, assignment)
 		if deleted {
-			delete(b.partitions, shard)
+			b.forget(shard)
 		}
 		p := b.partitions[shard]
 		switch {
@@ -175,25 +211,38 @@ func (b *Broker) Tick() {
 	for i, call := range calls {
 		b.driveCall(ids[i], call)
 	}
-	lookAtClocks := b.env.Now >= b.clocksAt
-	if lookAtClocks {
-		b.clocksAt = b.env.Now.Add(time.Second)
-	}
-	b.timed.Scan(func(_ wire.Shard, l *leader) bool {
-		if lookAtClocks {
-			l.followClocks()
-		}
-		if b.env.Now >= l.wakeAt {
+	b.configuration.groupsInTick = 0
+	b.followClocks()
+	b.timed.Scan(func(l *leader) bool {
+		due := b.env.Now >= l.wakeAt
+		if due {
 			b.busy.Add(l)
 		}
-		return true
+		return due
 	})
+}
+
+// followClocks brings the leaders' timers forward if a wall clock has jumped. It looks at most once a second.
+func (b *Broker) followClocks() {
+	if b.env.Now < b.clocksAt {
+		return
+	}
+	b.clocksAt = b.env.Now.Add(time.Second)
+	jumped := b.cfg.Heartbeats.ClocksHaveJumped()
+	if !jumped {
+		return
+	}
+	for _, l := range b.timed.Items() {
+		l.followClocks()
+	}
 }
 
 // Flush proposes the commands that each leader has batched. It reports whether any
 // leader had its turn. That may have made more work, so call it until it reports false.
 func (b *Broker) Flush() bool {
 	b.followVersion()
+	b.reportMemory()
+	readsGoOn := b.reads.Grant()
 	for _, l := range b.confirming.Take() {
 		if l.current() {
 			l.confirmSynced()
@@ -205,7 +254,7 @@ func (b *Broker) Flush() bool {
 			l.flush()
 		}
 	}
-	return len(busy) > 0
+	return len(busy) > 0 || readsGoOn
 }
 
 // leaders returns the leaders of the partitions that this node serves, in the order of their shards.

@@ -54,7 +54,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 	case *wire.Seek:
 		l.seek(c, op)
 	case *wire.Redrive:
-		l.redrive(c, op)
+		l.serveByReading(c, func() { l.redrive(c, op) })
 	case *wire.BackupOp:
 		l.backup(c, op)
 	case *wire.Fetch:

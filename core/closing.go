@@ -38,13 +38,14 @@ func (l *leader) serveClosing(c caller, call *peer.Call) {
 // whileOpen serves a read after a barrier, unless the partition has closed by then.
 // A closed queue has no messages, so the read would show a deleted topic as an empty one.
 func (l *leader) whileOpen(c caller, serve func()) {
-	l.afterBarrier(func() {
+	serveIfOpen := func() {
 		if l.queue.Closed() {
-			l.broker.answer(c, &wire.Retry{})
+			l.answerRead(c, &wire.Retry{})
 		} else {
 			serve()
 		}
-	})
+	}
+	l.afterBarrier(func() { l.serveByReading(c, serveIfOpen) })
 }
 
 // advanceClose takes the next step in closing the partition, if its topic has been deleted. It returns when to call it again.

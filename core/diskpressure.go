@@ -1,6 +1,7 @@
 package core
 
 import (
+	"slices"
 	"time"
 
 	"github.com/detq/detq/core/internal/queue"
@@ -14,7 +15,17 @@ const evictInterval = 500 * time.Millisecond
 // anyVoterAt reports whether the disk of any live voter is under at least this much pressure.
 // Every voter stores every message, so the fullest disk decides for the partition.
 func (l *leader) anyVoterAt(pressure peer.DiskPressure) bool {
-	return l.replica.AnyVoter(func(node wire.NodeID) bool { return l.broker.cfg.Heartbeats.DiskPressure(node) >= pressure })
+	isAt := func(voter wire.ReplicaID) bool { return l.broker.cfg.Heartbeats.DiskPressure(voter.Node()) >= pressure }
+	return slices.ContainsFunc(l.replica.Voters(), isAt)
+}
+
+// noteEvictable keeps the leader in the broker's list for as long as it has something to evict.
+func (l *leader) noteEvictable() {
+	if l.queue.CanEvict() {
+		l.broker.evictable.Set(l.shard, l)
+	} else {
+		l.broker.evictable.Delete(l.shard)
+	}
 }
 
 // evictIfDiskFull drops settled messages before their retention ends, in the partitions that have a voter on a full disk.
@@ -28,7 +39,7 @@ func (b *Broker) evictIfDiskFull() {
 		threshold = peer.PressureFull
 		b.evictAt = b.env.Now.Add(evictInterval)
 	}
-	for _, l := range b.leaders() {
+	for _, l := range b.evictable.Values() {
 		if l.queue.CanEvict() && l.anyVoterAt(threshold) && !l.awaitsOwnEntry() {
 			l.commands = append(l.commands, &queue.Evict{})
 			b.busy.Add(l)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
@@ -51,6 +52,10 @@ type round struct {
 	id       queue.AssignmentID  // Random, so that the outcome of an earlier leader's assignment is not taken for this one's.
 	slots    int                 // How many of the dispatcher's fetches it serves. A sweep has none.
 	messages []wire.StoredRecord // What it has read. They are sorted by offset once all candidates are in.
+	claim    *allowance.Claim    // The memory for those, or nil if the store has them in memory anyway.
+	// lookUntil is the size of messages past which the round looks no further ahead. One more read then still fits the claim.
+	lookUntil int
+	proposed  bool
 }
 
 // dispatcher returns a group's dispatcher, and creates it if there is none.
@@ -65,10 +70,8 @@ func (l *leader) dispatcher(group wire.GroupID) *dispatcher {
 
 // dispatchAll starts a round for each group that needs one, and returns when the next sweep is due.
 func (l *leader) dispatchAll(now wire.Stamp, overdue bool) wire.Stamp {
-	for _, group := range l.topic.Groups {
-		if _, needsSweep := l.queue.BacklogNeedsScan(group.ID); needsSweep {
-			l.dispatcher(group.ID) // It needs one even if nobody has fetched from it.
-		}
+	for _, group := range l.queue.BacklogsToScan() {
+		l.dispatcher(group) // It needs one even if nobody has fetched from it.
 	}
 	nextSweep := queue.Never
 	for _, d := range l.dispatchers.Values() {
@@ -90,6 +93,9 @@ func (l *leader) dispatchAll(now wire.Stamp, overdue bool) wire.Stamp {
 // dropDispatcher tells all who wait on a group that it has been deleted.
 func (l *leader) dropDispatcher(d *dispatcher) {
 	l.dispatchers.Delete(d.group)
+	if d.round != nil && d.round.proposed {
+		d.endRound()
+	}
 	l.wakeWatchers(d)
 	for _, f := range d.fetches {
 		l.broker.answer(f.caller, &wire.Failed{Cause: wire.NoSuchGroup})
@@ -156,8 +162,7 @@ func (l *leader) sweep(d *dispatcher, now wire.Stamp) wire.Stamp {
 	if now < d.sweepAt {
 		return d.sweepAt
 	}
-	count := min(l.queue.Next()-cursor, wire.Offset(min(1+d.lookahead, messagesPerRound)))
-	l.startRound(d, 0, [][]wire.Run{runFrom(cursor, int(count))}, repliesPerRound)
+	l.startRound(d, 0, [][]wire.Run{l.queue.Backlog(d.group, min(1+d.lookahead, messagesPerRound))}, repliesPerRound)
 	return queue.Never
 }
 
@@ -166,7 +171,22 @@ func (l *leader) startRound(d *dispatcher, slots int, candidates [][]wire.Run, r
 		l.panicf("starting a round for group %d while round %d runs", d.group, d.round.id)
 	}
 	d.round = &round{id: queue.AssignmentID(l.broker.env.Rand.Uint64()), slots: slots}
-	l.readCandidates(d, candidates, replies)
+	beforeLastRead := len(candidates)*replies + repliesPerRound
+	d.round.lookUntil = beforeLastRead * l.broker.cfg.Limits.ReplyBytes
+	if !l.isOnDisk(candidates...) {
+		l.readCandidates(d, candidates, replies)
+		return
+	}
+	l.awaitReadMemory(beforeLastRead+repliesPerRound, func(claim *allowance.Claim) {
+		l.broker.busy.Add(l)
+		d.round.claim = claim
+		l.readCandidates(d, candidates, replies)
+	})
+}
+
+func (d *dispatcher) endRound() {
+	d.round.claim.Release()
+	d.round = nil
 }
 
 // readCandidates reads the parts of the candidates one after another. Each
@@ -185,7 +205,9 @@ func (l *leader) readCandidates(d *dispatcher, parts [][]wire.Run, replies int) 
 func (l *leader) lookAhead(d *dispatcher, mayRead bool) {
 	assignment := l.draftAssignment(d)
 	more := l.queue.Lookahead(assignment)
-	if more.Count == 0 || !mayRead {
+	held := bytesOf(d.round.messages)
+	if more.Count == 0 || !mayRead || held > d.round.lookUntil {
+		d.round.claim.Shrink(held)
 		l.proposeAssignment(d, assignment)
 		return
 	}
@@ -217,7 +239,7 @@ func (l *leader) failRound(d *dispatcher, err error) {
 	}
 	now, _ := l.now()
 	d.fetches = nil
-	d.round = nil
+	d.endRound()
 	d.sweepAt = now.Add(sweepInterval)
 }
 
@@ -243,10 +265,12 @@ func (l *leader) proposeAssignment(d *dispatcher, assignment *queue.LeaseAssignm
 	if len(assignment.Slots) == 0 {
 		d.limitSweep(assignment, now)
 	}
-	if len(assignment.Messages) == 0 {
-		d.round = nil
+	groupIsGone := !l.queue.HasGroup(d.group) // Its dispatcher has been dropped, so no outcome would end the round.
+	if groupIsGone || len(assignment.Messages) == 0 && !l.queue.WouldDefer(d.group) {
+		d.endRound()
 		return
 	}
+	d.round.proposed = true
 	l.commands = append(l.commands, assignment)
 }
 
@@ -279,7 +303,7 @@ func (l *leader) finishRound(outcome queue.Assigned) {
 	}
 	b := l.broker
 	r := d.round
-	passedOver := outcome.Passed > 0 // Some messages could not go out, and are out of the way of the next round.
+	passedOver := outcome.Passed+outcome.Deferred > 0 // Some messages could not go out, and are out of the way of the next round.
 	unserved := d.fetches[:0]
 	for i, f := range d.fetches {
 		nearTimeout := b.env.Now.Sub(f.since) >= b.cfg.Limits.RequestTimeout/2
@@ -295,10 +319,10 @@ func (l *leader) finishRound(outcome queue.Assigned) {
 	}
 	clear(d.fetches[len(unserved):])
 	d.fetches = unserved
-	d.round = nil
+	d.endRound()
 
 	readTooLittle := outcome.WantsMore || outcome.Passed == len(r.messages)
-	if passedOver && readTooLittle {
+	if outcome.Passed > 0 && readTooLittle {
 		d.lookahead = min(max(2*d.lookahead, minLookahead), messagesPerRound)
 	} else {
 		d.lookahead /= 2

@@ -18,13 +18,16 @@
 //	publish.go               publishes, and shipments from other partitions
 //	fetch.go, dispatcher.go  fetches, and the rounds that lease messages to them
 //	bodies.go, read.go       reading messages from the store
+//	read_allowance.go        the memory for that
 //	relay.go                 shipping forwards and dead letters to other partitions
-//	admin.go                 a topic's settings, seeks and redrives
+//	configure.go             a topic's settings and groups
+//	admin.go                 seeks and redrives
 //	backup.go                a partition's part in a backup
 //	closing.go               a deleted topic
 //	diskpressure.go          full disks
+//	memory.go                nodes that are short of memory
 //	version.go               a rise of the cluster's version
-//	stats.go                 figures for operators
+//	stats.go, report.go      figures for operators
 //
 // The transcripts in testdata show each of these at work.
 package core

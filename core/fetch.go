@@ -108,8 +108,10 @@ func (l *leader) answerLeased(f *fetch, leased *wire.Leased, alreadyRead []wire.
 		answer(messages, nil)
 		return
 	}
-	l.readBodies(wire.SortRuns(slices.Clone(leased.Runs)), unlimited, func(read []wire.StoredRecord, err error) {
-		answer(inLeaseOrder(leased, read), err)
+	l.serveByReading(f.caller, func() {
+		l.readBodies(wire.SortRuns(slices.Clone(leased.Runs)), unlimited, func(read []wire.StoredRecord, err error) {
+			answer(inLeaseOrder(leased, read), err)
+		})
 	})
 }
 

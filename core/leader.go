@@ -1,12 +1,14 @@
 package core
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/wire"
@@ -31,15 +33,19 @@ type leader struct {
 	// The leader's clock read stamp at stampedAt. See [leader.now].
 	stamp     wire.Stamp
 	stampedAt monotonic.Instant
-	wakeAt    monotonic.Instant // When to flush again, if the leader is in Broker.timed.
+	wakeAt    monotonic.Instant // When to flush again. It is zero unless the leader is in Broker.timed.
 	wakeStamp wire.Stamp        // What the leader's clock is to read by then.
 	// restsUntil keeps a restarted leader from flushing in the step that restarted it. Its proposal would be dropped
 	// again, and a relay that ships to this node would give it new work each time, so that the step would never end.
 	restsUntil monotonic.Instant
 
-	commands      []queue.Command // The batch for the next entry.
-	proposed      wire.Stamp      // The stamp of the last entry that was proposed.
-	topicRevision wire.Revision   // The revision of the topic's settings that was last proposed.
+	commands []queue.Command // The batch for the next entry.
+	proposed wire.Stamp      // The stamp of the last entry that was proposed.
+	// configuring is set once the leader has proposed settings of the topic. They are on their way while the queue is still at configuredFrom.
+	configuring         bool
+	configuredFrom      wire.Revision
+	shortage            queue.Shortage // What the queue will have once all that this leader has proposed is applied.
+	hasProposedShortage bool
 	// clusterVersion is the version that entries are encoded in: the queue's own, or that of an upgrade that has been proposed.
 	clusterVersion wire.ClusterVersion
 
@@ -47,6 +53,9 @@ type leader struct {
 	inherited   map[wire.RequestID][]caller // Those whose commands may have been proposed before a restart. See [leader.restart].
 	parked      []parkedCall
 	unconfirmed []unconfirmedPublish
+
+	claims  []*allowance.Claim          // Its parts of Broker.reads. Some may have been released.
+	reading map[caller]*allowance.Claim // The calls that read the disk, or wait for the memory to do so.
 
 	dispatchers  btree.Map[wire.GroupID, *dispatcher]
 	relays       map[queue.Route]*relay
@@ -62,7 +71,7 @@ func newLeader(p *partition) *leader {
 		partition:      p,
 		stamp:          p.queue.Now(),
 		stampedAt:      p.broker.env.Now,
-		topicRevision:  p.queue.TopicRevision(),
+		shortage:       p.queue.Shortage(),
 		clusterVersion: p.queue.ClusterVersion(),
 		waiting:        map[wire.RequestID][]caller{},
 	}
@@ -109,11 +118,15 @@ func (l *leader) flush() {
 		return
 	}
 	l.upgrade()
-	l.followTopic()
+	postponed := l.followTopic()
 	l.unpark()
+	l.noteEvictable()
 
 	deadline := l.queue.Deadline()
 	overdue := deadline <= now
+	if postponed {
+		deadline = min(deadline, now)
+	}
 	// A queue that has been restored from a backup would take its messages for expired, until it has applied its first entry.
 	if !l.queue.Suspended() {
 		nextSweep := l.dispatchAll(now, overdue)
@@ -123,6 +136,7 @@ func (l *leader) flush() {
 	deadline = min(deadline, nextReport)
 	l.relayOutbox()
 	l.pruneBackupStates()
+	l.followMemory()
 
 	// A timer never changes the queue. It only causes an entry, if need be without commands,
 	// and whatever is due happens on every replica when that entry's stamp is applied.
@@ -133,7 +147,7 @@ func (l *leader) flush() {
 	switch {
 	case !l.current(): // The proposal was dropped, and the leader that has replaced l has set its own time.
 	case deadline == queue.Never:
-		l.broker.timed.Delete(l.shard)
+		l.setWakeAt(0)
 	default:
 		l.wakeIn(time.Duration(deadline - now))
 	}
@@ -141,15 +155,38 @@ func (l *leader) flush() {
 
 // wakeIn asks for a flush at the first tick after d has passed.
 func (l *leader) wakeIn(d time.Duration) {
-	l.wakeAt = l.broker.env.Now.Add(d)
 	l.wakeStamp = l.stamp.Add(d)
-	l.broker.timed.Set(l.shard, l)
+	l.setWakeAt(l.broker.env.Now.Add(max(d, 0)))
+}
+
+// setWakeAt moves the leader's timer, or stops it if the time is zero.
+func (l *leader) setWakeAt(at monotonic.Instant) {
+	if l.wakeAt != 0 {
+		l.broker.timed.Delete(l)
+	}
+	l.wakeAt = at
+	if at != 0 {
+		l.broker.timed.Set(l)
+	}
+}
+
+func wakesEarlier(a, b *leader) bool {
+	return cmp.Or(cmp.Compare(a.wakeAt, b.wakeAt), cmp.Compare(a.shard, b.shard)) < 0
+}
+
+// retire takes a leader that is about to be replaced off the broker's lists, and gives back the memory of its reads.
+func (l *leader) retire() {
+	l.setWakeAt(0)
+	l.broker.evictable.Delete(l.shard)
+	for _, claim := range l.claims {
+		claim.Release()
+	}
 }
 
 // followClocks brings the next flush forward if the replicas' clocks have got ahead of the leader's, as when they are set right.
 func (l *leader) followClocks() {
 	if agreed, known := l.replica.Now(); known {
-		l.wakeAt = min(l.wakeAt, l.broker.env.Now.Add(time.Duration(l.wakeStamp-agreed)))
+		l.setWakeAt(min(l.wakeAt, l.broker.env.Now.Add(time.Duration(max(l.wakeStamp-agreed, 0)))))
 	}
 }
 
@@ -203,6 +240,11 @@ func (l *leader) restart() {
 	for _, d := range l.dispatchers.Values() {
 		next.dispatcher(d.group).watchers = d.watchers // Their front ends have seen no change of leader, and count on a Wake.
 	}
+	if l.hasProposedShortage {
+		next.shortage = unknownShortage
+		next.hasProposedShortage = true
+	}
+	l.retire()
 	l.leader = next
 	if len(next.unconfirmed) > 0 {
 		l.broker.confirming.Add(next)

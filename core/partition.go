@@ -21,6 +21,8 @@ type partition struct {
 	leader  *leader
 	// emptyFetches is here so that it outlasts a restart of the leader within its term.
 	emptyFetches emptyFetches
+
+	chargedState, chargedTables int // The partition's part of the broker's [memory].
 }
 
 // openPartition recovers this node's replica of a partition from the store, or creates it.
@@ -29,6 +31,7 @@ func (b *Broker) openPartition(topic *catalog.Topic, shard wire.Shard, assignmen
 	p.queue.Marks = b.env.Watcher
 	var err error
 	p.replica, err = b.cfg.Host.Open(shard, assignment, p)
+	p.charge()
 	return p, err
 }
 
@@ -63,6 +66,7 @@ func (p *partition) Apply(data []byte) error {
 		}
 	}
 	clear(b.effects)
+	p.charge()
 	if p.leader != nil {
 		b.busy.Add(p.leader) // Any entry may have freed messages, filled the outbox or moved a deadline.
 	}
@@ -84,6 +88,7 @@ func (p *partition) Restore(state []byte) error {
 	}
 	restored.Marks = p.queue.Marks
 	p.queue = restored
+	p.charge()
 	return nil
 }
 
@@ -91,6 +96,7 @@ func (p *partition) Restore(state []byte) error {
 func (p *partition) Recover(epoch wire.Revision) {
 	store := p.broker.cfg.Store
 	p.queue.Recover(epoch, store.First(p.shard), store.Next(p.shard))
+	p.charge()
 }
 
 // Serve creates or discards the leader. The callers of a discarded one get no answer, and repeat their calls.
@@ -100,9 +106,9 @@ func (p *partition) Serve(serving bool) {
 	}
 	if p.leader != nil {
 		p.collectActivity()
+		p.leader.retire()
 	}
 	p.leader = nil
-	p.broker.timed.Delete(p.shard)
 	if serving {
 		p.queue.TakeActivity(func(wire.GroupID, wire.Activity) {}) // What has happened so far was counted by another leader.
 		p.leader = newLeader(p)

@@ -59,15 +59,15 @@ func (l *leader) answerMessages(c caller, answer *wire.Messages, readErr error) 
 		l.answerUnreadable(c, readErr)
 		return
 	}
-	l.broker.answer(c, answer)
+	l.answerRead(c, answer)
 }
 
 // answerUnreadable answers a call that has run into a damaged segment, which the store has
 // already reported in the operator's log. While a repair may still succeed, the caller is told to retry.
 func (l *leader) answerUnreadable(c caller, err error) {
 	if l.replica.Unrepairable() {
-		l.broker.answer(c, &wire.Failed{Cause: wire.Unreadable, Detail: err.Error()})
+		l.answerRead(c, &wire.Failed{Cause: wire.Unreadable, Detail: err.Error()})
 	} else {
-		l.broker.answer(c, &wire.Retry{})
+		l.answerRead(c, &wire.Retry{})
 	}
 }

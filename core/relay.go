@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/core/internal/queue"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -168,21 +169,30 @@ func (r *relay) readDeadLetters(entries []queue.OutboxEntry) {
 		offsets[i] = entry.Offset
 	}
 	r.busy = true
-	l.readBodies(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
-		if err != nil {
-			r.backOff() // The dead letters wait until the segment has been repaired.
-			return
-		}
-		origin := api.OriginOf(l.topic.Name, r.route.GroupName)
-		sent := r.send(entries, func(entry queue.OutboxEntry) wire.RawRecord {
-			i, found := findOffset(messages, entry.Offset)
-			if !found {
-				return nil
+	l.awaitReadMemory(1, func(claim *allowance.Claim) {
+		l.readBodies(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
+			claim.Release()
+			if err != nil {
+				r.backOff() // The dead letters wait until the segment has been repaired.
+				return
 			}
-			return l.deadLetter(messages[i].Record, origin, entry)
+			r.sendDeadLetters(entries, messages)
 		})
-		r.readSingly = !sent
 	})
+}
+
+// sendDeadLetters ships entries from the front, for as long as their bodies are among some messages.
+func (r *relay) sendDeadLetters(entries []queue.OutboxEntry, messages []wire.StoredRecord) {
+	l := r.leader
+	origin := api.OriginOf(l.topic.Name, r.route.GroupName)
+	sent := r.send(entries, func(entry queue.OutboxEntry) wire.RawRecord {
+		i, found := findOffset(messages, entry.Offset)
+		if !found {
+			return nil
+		}
+		return l.deadLetter(messages[i].Record, origin, entry)
+	})
+	r.readSingly = !sent
 }
 
 // deadLetter returns a stored message as it goes to the dead-letter topic, with headers that say where it failed and why.

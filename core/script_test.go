@@ -150,7 +150,8 @@ func (s *suite) change(change catalog.Change) {
 	change.Revision = s.catalog.Revision + 1
 	changed := s.catalog.Apply(change)
 	for _, n := range s.cluster.Running() {
-		nodeOf(n).broker.Reconcile(s.catalog, changed, true)
+		nodeOf(n).broker.Reconcile(s.catalog, changed, nil)
+		nodeOf(n).broker.DropDeleted()
 	}
 }
 
@@ -222,7 +223,11 @@ func (s *suite) showReplicas(c clustertest.Command) {
 }
 
 func showNodeStats(c clustertest.Command) {
-	for _, t := range nodeOf(c.Node()).broker.NodeStats().Topics {
+	node := c.Node()
+	nodeOf(node).broker.ReportStats(node.Env.Self, 1)
+	answer := node.Env.Mail[len(node.Env.Mail)-1].Packet.(*peer.Answer)
+	node.Env.Mail = node.Env.Mail[:len(node.Env.Mail)-1]
+	for _, t := range answer.Result.(*wire.NodeStats).Topics {
 		c.Printf("topic %d: led=%d under-replicated=%d messages=%d published=%d", t.Topic, t.Led, t.UnderReplicated, t.Messages, t.Published)
 		for _, g := range t.Groups {
 			c.Printf("group %d: ready=%d leased=%d delivered=%d acked=%d oldest=%s",

@@ -10,7 +10,7 @@ import (
 
 // The exact age of a group's oldest message takes a read of the disk. Past these bounds on such reads, ages are rougher.
 const (
-	maxAgeReadsPerReport = 64 // Started by one call of NodeStats.
+	maxAgeReadsPerReport = 64 // Started for one report.
 	maxAgeReadsPerLeader = 16 // Under way at once.
 )
 
@@ -56,36 +56,6 @@ func (b *Broker) pruneActivity(topic *catalog.Topic) {
 	total.groups = kept
 }
 
-// NodeStats returns the figures of the partitions that this node leads, and the counts from those that it has led.
-// It waits for neither the disk nor other nodes, so it works when they do not.
-func (b *Broker) NodeStats() *wire.NodeStats {
-	stats := &wire.NodeStats{}
-	kept := map[wire.TopicID]*topicActivity{} // The counts of deleted topics are left behind.
-	for _, topic := range b.catalog.Topics() {
-		totals := wire.TopicTotals{Topic: topic.ID, Groups: make([]wire.GroupTotals, len(topic.Groups))}
-		for i := range topic.Placement {
-			if p := b.partitions[wire.ShardOf(topic.ID, wire.Partition(i))]; p != nil && p.leader != nil {
-				p.collectActivity()
-				p.leader.addTotals(&totals, topic)
-			}
-		}
-		activity := b.activity[topic.ID]
-		if activity == nil || !topic.HasReplicas() {
-			continue
-		}
-		for i, group := range topic.Groups {
-			totals.Groups[i].Group = group.ID
-			totals.Groups[i].Activity = activity.groups[group.ID]
-		}
-		totals.Published = activity.published
-		kept[topic.ID] = activity
-		stats.Topics = append(stats.Topics, totals)
-	}
-	b.activity = kept
-	b.ageReads = 0
-	return stats
-}
-
 // addTotals adds the partition's present figures to its topic's.
 func (l *leader) addTotals(totals *wire.TopicTotals, topic *catalog.Topic) {
 	now, _ := l.now()
@@ -95,7 +65,7 @@ func (l *leader) addTotals(totals *wire.TopicTotals, topic *catalog.Topic) {
 	totals.Messages += uint64(stats.Next - stats.First)
 	totals.Bytes += stats.Bytes
 	totals.Outbox += stats.Outbox
-	if len(l.replica.InSync()) < l.replica.VoterCount() {
+	if len(l.replica.InSync()) < len(l.replica.Voters()) {
 		totals.UnderReplicated++
 	}
 	known := l.oldest
@@ -122,7 +92,7 @@ func (l *leader) addTotals(totals *wire.TopicTotals, topic *catalog.Topic) {
 // the closest earlier time that is known. The next call then has the result of the read.
 func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
 	b := l.broker
-	mayRead := b.ageReads < maxAgeReadsPerReport && l.ageReads < maxAgeReadsPerLeader
+	mayRead := b.reports.ageReads < maxAgeReadsPerReport && l.ageReads < maxAgeReadsPerLeader
 	if l.oldest[group].offset != offset && mayRead {
 		before := l.ageReads
 		l.ageReads++
@@ -132,7 +102,7 @@ func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
 				l.oldest[group] = stampedOffset{batches[0].First, batches[0].Stamp}
 			}
 		})
-		b.ageReads += l.ageReads - before // A read from memory has finished already, and does not count.
+		b.reports.ageReads += l.ageReads - before // A read from memory has finished already, and does not count.
 	}
 	stamp := l.queue.StampBefore(offset)
 	if known := l.oldest[group]; known.offset <= offset {
@@ -144,7 +114,7 @@ func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
 // stat answers a call that asks for the details of the partition, and of one group in it.
 func (l *leader) stat(c caller, op *wire.StatPartition) {
 	if op.Group != 0 && !l.queue.HasGroup(op.Group) {
-		l.broker.answer(c, &wire.Failed{Cause: wire.NoSuchGroup})
+		l.answerRead(c, &wire.Failed{Cause: wire.NoSuchGroup})
 		return
 	}
 	now, _ := l.now()
@@ -167,12 +137,23 @@ func (l *leader) stat(c caller, op *wire.StatPartition) {
 	for _, blocked := range stats.Group.Blocked {
 		wanted = append(wanted, blocked.Offset)
 	}
-	// If a segment is damaged, the caller still gets the counts.
-	l.readBodies(runsOf(wanted), unlimited, func(messages []wire.StoredRecord, _ error) {
+	l.addDetails(stats, runsOf(wanted), now, func() { l.answerRead(c, stats) })
+}
+
+// addDetails reads some messages, a reply at a time, and keeps only what stats needs of each.
+// If a segment is damaged, it leaves out the rest: the caller still gets the counts.
+func (l *leader) addDetails(stats *wire.PartitionStats, runs []wire.Run, now wire.Stamp, done func()) {
+	l.readBodies(runs, l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, _ error) {
+		if len(messages) == 0 {
+			done()
+			return
+		}
 		for _, m := range messages {
 			addMessageDetails(stats, m, time.Duration(now-m.Stamp))
 		}
-		l.broker.answer(c, stats)
+		rest := bodyRead{runs: runs}
+		rest.skipTo(messages[len(messages)-1].Offset + 1)
+		l.addDetails(stats, rest.runs, now, done)
 	})
 }
 

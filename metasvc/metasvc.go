@@ -29,10 +29,11 @@ type Config struct {
 // A Service is one node's copy of the catalog. In the store the copy is a shard
 // without Raft: its indexes are revisions, and its entries are changes.
 type Service struct {
-	cfg     Config
-	catalog *catalog.Catalog
-	encoder catalog.Encoder
-	news    News
+	cfg      Config
+	catalog  *catalog.Catalog
+	encoder  catalog.Encoder
+	news     News
+	decoding bool // A whole catalog is being decoded outside the node's step.
 
 	recent   [][]byte   // The last changes that led to the present revision, encoded, for peers that pull.
 	unsynced []unsynced // Oldest first.
@@ -52,6 +53,8 @@ type unsynced struct {
 type News struct {
 	Changed         bool
 	Topics          []*catalog.Topic // The new versions of topics, oldest first.
+	Ended           []*catalog.Topic // The topics that have got their tombstones.
+	Replaced        bool             // The whole copy is new, so any topic may have its tombstone without being among Ended.
 	Deletions       bool             // A topic may have been deleted or forgotten.
 	TopologyChanged bool             // There may have been a [catalog.TopologyChange].
 }
@@ -69,7 +72,7 @@ func New(cfg Config) (*Service, error) {
 		return s, nil
 	}
 	var err error
-	s.catalog, err = catalog.Restore(image.Base.State[0], image.Data())
+	s.catalog, err = catalog.Restore(image.Base.Whole(), image.Data())
 	if err != nil {
 		return nil, store.Undecodable("the catalog", err)
 	}
@@ -98,7 +101,7 @@ func (s *Service) TakeNews() News {
 func Base(cat *catalog.Catalog) store.Base { return (&Service{catalog: cat}).base() }
 
 func (s *Service) base() store.Base {
-	return store.Base{Index: wire.Index(s.catalog.Revision), State: [][]byte{s.encoder.Encode(s.catalog)}}
+	return store.Base{Index: wire.Index(s.catalog.Revision), State: s.encoder.Pieces(s.catalog)}
 }
 
 // saved notes that the present revision will be durable at an LSN.

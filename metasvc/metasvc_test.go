@@ -49,7 +49,11 @@ func start(t *testing.T, id wire.NodeID, disk *simdisk.Disk) host {
 func (h host) sync() {
 	h.cfg.Store.Flush()
 	for _, job := range h.cfg.Env.Out.Jobs {
-		h.cfg.Store.Step(machine.JobDone{Job: job, Err: job.Run(h.disk)})
+		done := machine.JobDone{Job: job, Err: job.Run(h.disk)}
+		wasComputation := done.FinishComputation()
+		if !wasComputation {
+			h.cfg.Store.Step(done)
+		}
 	}
 	h.cfg.Env.Out.Jobs = nil
 	h.Flush()

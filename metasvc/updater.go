@@ -28,7 +28,7 @@ func (s *Service) Step(from wire.NodeID, msg peer.Packet) {
 		s.servePull(from, m.Have)
 	case *peer.CatalogPush:
 		if m.Whole != nil {
-			s.replace(m.Whole)
+			s.takeWhole(m.Whole)
 		}
 		for _, change := range m.Changes {
 			s.apply(change)
@@ -41,7 +41,7 @@ func (s *Service) Step(from wire.NodeID, msg peer.Packet) {
 // Tick fills gaps: it pulls from a node whose heartbeats show a newer revision.
 func (s *Service) Tick() {
 	env := s.cfg.Env
-	if env.Now < s.nextPull && s.pulledFrom == s.catalog.Revision {
+	if s.decoding || env.Now < s.nextPull && s.pulledFrom == s.catalog.Revision {
 		return
 	}
 	ahead := s.ahead()
@@ -101,7 +101,13 @@ func (s *Service) apply(data []byte) {
 		return // The change is old, or comes after a gap that a pull will fill.
 	}
 	data = append([]byte(nil), data...) // Otherwise it would keep the whole frame that it came in from being freed.
+	forgotten := s.catalog.TopicByID(change.Forget)
 	topics := s.catalog.Apply(change)
+	for _, topic := range []*catalog.Topic{change.Put, forgotten} {
+		if topic != nil && s.catalog.Tombstones.Has(topic.ID) {
+			s.news.Ended = append(s.news.Ended, topic)
+		}
+	}
 	s.news.Topics = append(s.news.Topics, topics...)
 	entry := &pb.Entry{Index: new(uint64(change.Revision)), Data: data}
 	s.saved(s.cfg.Store.Save(wire.CatalogShard, store.HardState{}, []*pb.Entry{entry}))
@@ -117,16 +123,41 @@ func (s *Service) apply(data []byte) {
 	}
 }
 
-// replace takes a whole catalog in place of the copy, if it is a newer one of the same cluster.
-func (s *Service) replace(data []byte) {
-	whole, err := catalog.Decode(data)
-	if err != nil || whole.Cluster != s.catalog.Cluster || whole.Revision <= s.catalog.Revision {
+// Decoding reports whether a large catalog that has come whole is still being decoded. Until then, no other is taken.
+func (s *Service) Decoding() bool { return s.decoding }
+
+// takeWhole decodes a whole catalog, and replaces the copy with it. A large one is decoded outside the node's step.
+func (s *Service) takeWhole(data []byte) {
+	var whole *catalog.Catalog
+	var err error
+	decode := func() { whole, err = catalog.Decode(data) }
+	take := func() {
+		if err == nil {
+			s.Replace(whole)
+		}
+	}
+	switch {
+	case len(data) <= s.cfg.Limits.ChunkBytes:
+		decode()
+		take()
+	case !s.decoding:
+		s.decoding = true
+		s.cfg.Env.Compute(decode, func() {
+			s.decoding = false
+			take()
+		})
+	}
+}
+
+// Replace takes a whole catalog in place of the copy, if it is a newer one of the same cluster.
+func (s *Service) Replace(whole *catalog.Catalog) {
+	if whole.Cluster != s.catalog.Cluster || whole.Revision <= s.catalog.Revision {
 		return
 	}
 	s.catalog = whole
 	s.recent = nil
 	s.cfg.Env.Reach(mark.CatalogReplaced)
 	s.saved(s.cfg.Store.SaveBase(wire.CatalogShard, s.base()))
-	s.news = News{Changed: true, Topics: whole.Topics(), Deletions: true, TopologyChanged: true}
+	s.news = News{Changed: true, Topics: whole.Topics(), Replaced: true, Deletions: true, TopologyChanged: true}
 	s.cfg.Heartbeats.SetMembers(whole.Members)
 }

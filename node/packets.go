@@ -132,11 +132,12 @@ func (n *Node) deliverCall(from wire.NodeID, call *peer.Call) {
 	_, wantsStats := call.Op.(*wire.StatNode)
 	switch {
 	case wantsStats:
-		n.env.Send(from, &peer.Answer{ID: call.ID, Result: n.broker.NodeStats()})
+		n.broker.ReportStats(from, call.ID)
 	case call.Shard == wire.ManagerShard && n.manager != nil:
 		n.manager.Step(from, call)
 	case call.Shard == wire.BootstrapShard:
 		nodemgr.RecoverUnclean(n.env, n.heartbeats, n.catalogs, from, call)
+		n.followCatalog()
 	default:
 		n.broker.Step(from, call)
 	}

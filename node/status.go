@@ -5,6 +5,7 @@ import (
 
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/inspect"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
 )
@@ -72,8 +73,26 @@ func (n *Node) Status() inspect.Node {
 	s.Members, s.MembersAlive = n.countMembers()
 	s.Replicas, s.ReplicasBehind = n.host.Counts()
 	s.PendingRequests, s.PendingBytes = n.frontend.Pending()
+	s.Memory = n.Memory()
+	s.MemoryPressure = n.heartbeats.Memory(n.env.Self).Pressure
 	return s
 }
+
+// Memory returns what the node has charged to its budget. It takes constant time.
+func (n *Node) Memory() (m machine.Memory) {
+	if n.isMember() {
+		m.State, m.Tables = n.broker.StateMemory()
+		m.Reads = n.broker.ReadMemory()
+		_, m.Requests = n.frontend.Pending()
+	}
+	return m
+}
+
+// RecountStateMemory works out the State of a member's [Node.Memory] afresh. The simulator compares the two.
+func (n *Node) RecountStateMemory() (int, error) { return n.broker.RecountStateMemory() }
+
+// SetStateBytes changes the share of replicated state in a member's memory. The simulator calls it, to make the node short of memory.
+func (n *Node) SetStateBytes(bytes int) { n.broker.SetStateBytes(bytes) }
 
 // whyNotReady says why a member should get no traffic, or returns "".
 func (n *Node) whyNotReady() string {

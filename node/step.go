@@ -65,7 +65,12 @@ func (n *Node) handleInput(in machine.Input) {
 	case machine.Frame:
 		n.receive(in)
 	case machine.JobDone:
-		n.store.Step(in)
+		wasComputation := in.FinishComputation()
+		if !wasComputation {
+			n.store.Step(in)
+		} else if n.isMember() {
+			n.followCatalog() // It may have decoded a new one.
+		}
 	case machine.Request:
 		n.handleRequest(in)
 	case machine.PeerLost:

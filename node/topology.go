@@ -31,7 +31,10 @@ func (n *Node) followCatalog() {
 	if news.TopologyChanged || n.Catalog().Member(n.env.Self).State != "" {
 		n.followTopology()
 	}
-	n.broker.Reconcile(n.catalogs.Catalog(), news.Topics, news.Deletions)
+	n.broker.Reconcile(n.catalogs.Catalog(), news.Topics, news.Ended)
+	if news.Replaced {
+		n.broker.DropDeleted()
+	}
 	n.frontend.Refresh(news)
 }
 

@@ -1,9 +1,6 @@
 package nodemgr
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 )
@@ -45,20 +42,11 @@ func (s *state) define(topic *catalog.Topic, e *entry) (defined *catalog.Topic, 
 	return defined, s.checkLabels(defined)
 }
 
-func labelBytes(labels api.Labels) (size int) {
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		size += len(name) + len(labels[name])
-	}
-	return size
-}
-
 func (s *state) checkLabels(topic *catalog.Topic) *api.Error {
-	own := labelBytes(topic.Labels)
-	all := 0
-	for _, other := range s.catalog.Topics() {
-		if other.ID != topic.ID {
-			all += labelBytes(other.Labels)
-		}
+	own := topic.Labels.Bytes()
+	all := s.catalog.Usage().LabelBytes
+	if before := s.catalog.TopicByID(topic.ID); before != nil {
+		all -= before.Labels.Bytes()
 	}
 	if own > maxLabelBytesPerTopic || all+own > maxLabelBytes {
 		return api.LimitReached.Errorf("the tags and attributes of a queue may have %s, and those of all %s; remove some",

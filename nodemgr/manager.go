@@ -14,6 +14,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/tidwall/btree"
+
 	"github.com/detq/detq/core/replica"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
@@ -62,8 +64,8 @@ type leaderState struct {
 	since   monotonic.Instant
 	waiting map[wire.RequestID]caller // The commands that are proposed and not yet applied.
 
-	leaderless   map[wire.Shard]leaderless
-	checkLeaders bool // Something has happened that may have left a partition without a leader.
+	leaderless      btree.Map[wire.Shard, leaderless] // The partitions that may have no leader.
+	checkAllLeaders bool                              // Any other partition may have none either.
 
 	deletions
 	reconciler
@@ -96,9 +98,9 @@ func (m *Manager) Step(from wire.NodeID, call *peer.Call) {
 		return
 	}
 	c := caller{from, call.ID}
-	logged := m.state.outcomeOf(op.Request)
+	logged := m.state.outcomeOf(op.Request, call.ID)
 	if logged == nil && call.Former != (wire.RequestID{}) {
-		logged = m.state.outcomeOf(call.Former)
+		logged = m.state.outcomeOf(call.Former, call.ID)
 	}
 	switch {
 	case m.leader == nil:
@@ -154,6 +156,10 @@ func (m *Manager) propose(c caller, op *wire.Admin) {
 			e.Full = append(e.Full, member.ID)
 		}
 	}
+	e.Memory = m.memoryOfMembers()
+	if e.Memory != nil {
+		e.Try = c.call
+	}
 	var timeKnown bool
 	e.Stamp, timeKnown = m.replica.Now()
 	if !timeKnown || len(m.leader.waiting) >= maxWaiting || m.state.mustWait(e.Command) || m.awaitsFirstRise() {
@@ -188,8 +194,11 @@ func (m *Manager) React(news heartbeat.News) {
 	if m.leader == nil {
 		return
 	}
-	m.leader.checkLeaders = true
+	for _, shard := range news.Shards {
+		m.suspect(shard)
+	}
 	if len(news.Nodes) > 0 {
+		m.leader.checkAllLeaders = true
 		m.leader.replan = true
 		m.nominate() // Failover should not wait for the next tick.
 	}
@@ -197,15 +206,13 @@ func (m *Manager) React(news heartbeat.News) {
 
 // Tick brings this node's copy of the catalog up to the replica's, and does the leader's periodic work.
 func (m *Manager) Tick() {
-	if m.catalogs.Catalog().Revision < m.state.catalog.Revision {
+	if m.catalogs.Catalog().Revision < m.state.catalog.Revision && !m.catalogs.Decoding() {
 		m.env.Send(m.env.Self, &peer.CatalogPush{Whole: m.state.encoder.Encode(m.state.catalog)})
 	}
 	if m.leader == nil {
 		return
 	}
-	if m.leader.checkLeaders {
-		m.nominate()
-	}
+	m.nominate()
 	m.advanceDeletions()
 	m.reconcile()
 }
@@ -232,7 +239,9 @@ func (s stateMachine) Apply(data []byte) error {
 // leaderApplied updates the leader's own state after an entry, and answers the caller that waits for it.
 func (m *Manager) leaderApplied(e *entry, o *outcome, change *catalog.Change) {
 	l := m.leader
-	l.checkLeaders = true
+	if change != nil {
+		m.suspectChanged(change)
+	}
 	l.reconciler.applied(e, change)
 	l.deletions.applied(e)
 	if c, found := l.waiting[e.Request]; found {
@@ -252,7 +261,7 @@ func (m *Manager) push(change *catalog.Change) {
 }
 
 func (s stateMachine) Snapshot() func() [][]byte {
-	state := [][]byte{s.m.state.encode()}
+	state := s.m.state.pieces()
 	return func() [][]byte { return state }
 }
 
@@ -275,11 +284,11 @@ func (s stateMachine) Serve(serving bool) {
 	m.leader = nil
 	if serving {
 		m.leader = &leaderState{
-			since:        m.env.Now,
-			waiting:      map[wire.RequestID]caller{},
-			checkLeaders: true,
-			deletions:    newDeletions(),
-			reconciler:   newReconciler(m.state.catalog.Revision),
+			since:           m.env.Now,
+			waiting:         map[wire.RequestID]caller{},
+			checkAllLeaders: true,
+			deletions:       newDeletions(),
+			reconciler:      newReconciler(m.state.catalog.Revision),
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/peer"
@@ -25,15 +26,22 @@ type leaderless struct {
 // benefits are that no election timer needs to run out, votes do not split, and new leaders are spread over the nodes.
 func (m *Manager) nominate() {
 	l := m.leader
-	before := l.leaderless
-	l.leaderless = map[wire.Shard]leaderless{}
+	if l.checkAllLeaders {
+		l.checkAllLeaders = false
+		for shard := range m.state.catalog.Assignments() {
+			m.suspect(shard)
+		}
+	}
 	nominated := map[wire.NodeID]int{}
-	for shard, assignment := range m.state.catalog.Assignments() {
+	shards, progresses := l.leaderless.KeyValues() // A copy, since the loop changes the map.
+	for i, shard := range shards {
+		assignment, runs := m.state.catalog.Assignment(shard)
 		leader, _ := m.heartbeats.Leader(shard)
-		if shard == wire.ManagerShard || leader != 0 || !m.heartbeats.MajorityAlive(assignment.Replicas) {
+		if !runs || leader != 0 || !m.heartbeats.MajorityAlive(assignment.Replicas) {
+			l.leaderless.Delete(shard)
 			continue
 		}
-		progress := before[shard]
+		progress := progresses[i]
 		candidates := m.rankCandidates(assignment.Replicas, nominated)
 		if m.env.Now >= progress.retryAt && len(candidates) > 0 {
 			nominee := candidates[progress.tries%len(candidates)]
@@ -44,9 +52,32 @@ func (m *Manager) nominate() {
 			progress.retryAt = m.env.Now.Add(renominateAfter << min(progress.tries, 2))
 			progress.tries++
 		}
-		l.leaderless[shard] = progress
+		l.leaderless.Set(shard, progress)
 	}
-	l.checkLeaders = len(l.leaderless) > 0
+}
+
+// suspect has the next nominations look at a partition, unless it has a leader.
+func (m *Manager) suspect(shard wire.Shard) {
+	if leader, _ := m.heartbeats.Leader(shard); leader != 0 || shard == wire.ManagerShard {
+		return
+	}
+	progress, _ := m.leader.leaderless.Get(shard)
+	m.leader.leaderless.Set(shard, progress)
+}
+
+// suspectChanged suspects the partitions that a change of the catalog has created or reassigned.
+func (m *Manager) suspectChanged(change *catalog.Change) {
+	for _, reassignment := range change.Reassignments {
+		m.suspect(reassignment.Shard)
+	}
+	if topic := change.Put; topic != nil {
+		for partition := range topic.Placement {
+			m.suspect(wire.ShardOf(topic.ID, wire.Partition(partition)))
+		}
+	}
+	if len(change.Members)+len(change.RemoveMembers) > 0 {
+		m.leader.checkAllLeaders = true
+	}
 }
 
 // rankCandidates returns the nodes that could lead a partition: the preferred leader, then the

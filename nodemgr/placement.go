@@ -31,15 +31,13 @@ type nodeLoads struct {
 func countLoads(cat *catalog.Catalog, healthy func(wire.NodeID) bool) nodeLoads {
 	loads := nodeLoads{byID: map[wire.NodeID]*nodeLoad{}}
 	for _, member := range cat.Members {
-		node := &nodeLoad{Member: member}
+		load := cat.Load(member.ID)
+		node := &nodeLoad{Member: member, leads: load.Leads, replicas: load.Replicas}
 		if !healthy(member.ID) {
 			node.unhealthy = 1
 		}
 		loads.all = append(loads.all, node)
 		loads.byID[member.ID] = node
-	}
-	for shard, assignment := range cat.Assignments() {
-		loads.count(shard, assignment.Target(), 1)
 	}
 	return loads
 }

@@ -20,15 +20,6 @@ const (
 	giveUpAfter = 5 * time.Second
 )
 
-// health is what the planner needs to know of the nodes. The heartbeat monitor provides it.
-type health interface {
-	Alive(wire.NodeID) bool
-	Staying(wire.NodeID) bool
-	Silence(wire.NodeID) time.Duration
-	DiskPressure(wire.NodeID) peer.DiskPressure
-	MajorityAlive([]wire.ReplicaID) bool
-}
-
 // A planner compares where the shards' replicas are with where they should be, and orders the next moves.
 // It lives for one call of [plan], and needs only the catalog and the heartbeats, so a new leader carries on where the last one stopped.
 //

@@ -10,19 +10,18 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/detq/detq/internal/catalog"
-	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/testutil/seeded"
 	"github.com/detq/detq/internal/wire"
 )
 
-// allHealthy is the health of a cluster whose nodes are all up and have disk space.
-type allHealthy struct{}
-
-func (allHealthy) Alive(wire.NodeID) bool                     { return true }
-func (allHealthy) Staying(wire.NodeID) bool                   { return true }
-func (allHealthy) Silence(wire.NodeID) time.Duration          { return 0 }
-func (allHealthy) DiskPressure(wire.NodeID) peer.DiskPressure { return peer.PressureOK }
-func (allHealthy) MajorityAlive([]wire.ReplicaID) bool        { return true }
+// allHealthy returns the health of a cluster whose nodes are all up and have disk space.
+func allHealthy(cat *catalog.Catalog) health {
+	h := health{}
+	for _, member := range cat.Members {
+		h[member.ID] = nodeHealth{alive: true, staying: true}
+	}
+	return h
+}
 
 func changeTopology(cat *catalog.Catalog, change catalog.TopologyChange) {
 	cat.Apply(catalog.Change{Revision: cat.Revision + 1, TopologyChange: change})
@@ -31,7 +30,7 @@ func changeTopology(cat *catalog.Catalog, change catalog.TopologyChange) {
 // carryOut finishes each plan's moves, until the planner wants no more. It returns how many replicas were copied.
 func carryOut(t *rapid.T, cat *catalog.Catalog) (copied int) {
 	for range 1000 {
-		change := plan(cat, allHealthy{}, time.Hour, &placementBackoff{})
+		change := plan(cat, allHealthy(cat), time.Hour, &placementBackoff{})
 		if change.Empty() {
 			return copied
 		}
@@ -67,7 +66,7 @@ func TestARebalanceEndsEvenAndCopiesLittleMoreThanItMust(t *testing.T) {
 		carryOut(t, cat) // The node manager's own voters.
 		changeTopology(cat, catalog.TopologyChange{Rebalancing: new(true)})
 		copied := carryOut(t, cat)
-		loads := countLoads(cat, allHealthy{}.Alive)
+		loads := countLoads(cat, allHealthy(cat).Alive)
 		replicas := map[int]bool{}
 		leads := map[int]bool{}
 		least := 0

@@ -1,6 +1,8 @@
 package nodemgr
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/catalog"
@@ -13,6 +15,8 @@ import (
 const (
 	// minReconcileGap spaces the passes, since each one walks every shard.
 	minReconcileGap = 100 * time.Millisecond
+	// gapPerPartition widens that gap in a large cluster, so that the passes never take more than a small share of a core.
+	gapPerPartition = 20 * time.Microsecond
 	// reconcileInterval is how often a pass runs when nothing has happened. Time alone can make a dead node's replicas due for rebuilding.
 	reconcileInterval = time.Second
 )
@@ -23,6 +27,7 @@ const (
 // A new leader needs none of this from the old one: nodes and replicas repeat their hellos and reports until they have had effect.
 type reconciler struct {
 	replan   bool // Something has happened since the last pass.
+	planning bool // The planner is at work, outside the node's step.
 	proposed bool // A topology change has been proposed, and not yet applied.
 	lastPass monotonic.Instant
 
@@ -81,7 +86,8 @@ func (m *Manager) Report(packet peer.Packet) {
 func (m *Manager) reconcile() {
 	l := m.leader
 	sinceLast := m.env.Now.Sub(l.lastPass)
-	if l.proposed || sinceLast < minReconcileGap {
+	gap := max(minReconcileGap, gapPerPartition*time.Duration(m.state.catalog.Usage().Partitions))
+	if l.proposed || l.planning || sinceLast < gap {
 		return
 	}
 	due := l.replan || m.canRaise() || sinceLast >= reconcileInterval
@@ -90,14 +96,42 @@ func (m *Manager) reconcile() {
 	}
 	l.replan = false
 	l.lastPass = m.env.Now
-	change := m.nextTopologyChange()
-	if !change.Empty() {
-		l.proposed = m.proposeEntry(entry{Topology: &change, PlannedAt: m.state.catalog.TopologyRevision})
+	urgent := m.urgentTopologyChange()
+	if urgent.Empty() {
+		m.startPlanning()
+	} else {
+		m.proposeTopology(urgent)
 	}
 }
 
-// nextTopologyChange returns the most urgent change that is needed, or an empty one.
-func (m *Manager) nextTopologyChange() catalog.TopologyChange {
+func (m *Manager) proposeTopology(change catalog.TopologyChange) {
+	m.leader.proposed = m.proposeEntry(entry{Topology: &change, PlannedAt: m.state.catalog.TopologyRevision})
+}
+
+// startPlanning has the planner go through a copy of the catalog, and proposes what it finds unless the topology has changed meanwhile.
+func (m *Manager) startPlanning() {
+	l := m.leader
+	l.planning = true
+	l.backoff.advance(m.env.Now)
+	cat := m.state.catalog.CopyByID()
+	nodes := healthOf(cat.Members, m.heartbeats)
+	rebuildAfter := m.limits.RebuildAfter
+	var change catalog.TopologyChange
+	work := func() { change = plan(cat, nodes, rebuildAfter, &l.backoff) }
+	m.env.Compute(work, func() {
+		l.planning = false
+		if m.leader != l || m.state.catalog.TopologyRevision != cat.TopologyRevision {
+			return
+		}
+		change.RemoveMembers = m.removableMembers()
+		if !change.Empty() {
+			m.proposeTopology(change)
+		}
+	})
+}
+
+// urgentTopologyChange returns the most urgent of the changes that need no planner, or an empty one.
+func (m *Manager) urgentTopologyChange() catalog.TopologyChange {
 	if m.canRaise() {
 		m.env.Reach(mark.VersionProposed)
 		return catalog.TopologyChange{RaiseTo: wire.LatestVersion}
@@ -110,15 +144,7 @@ func (m *Manager) nextTopologyChange() catalog.TopologyChange {
 	if finished != nil {
 		return catalog.TopologyChange{Reassignments: finished}
 	}
-	forced := m.advanceRecoveries()
-	if forced != nil {
-		return catalog.TopologyChange{Reassignments: forced}
-	}
-	backoff := &m.leader.backoff
-	backoff.advance(m.env.Now)
-	change := plan(m.state.catalog, m.heartbeats, m.limits.RebuildAfter, backoff)
-	change.RemoveMembers = m.removableMembers()
-	return change
+	return catalog.TopologyChange{Reassignments: m.advanceRecoveries()}
 }
 
 // takeFinishedMoves returns the final assignments of the shards that have reported their moves as done.
@@ -128,7 +154,8 @@ func (m *Manager) takeFinishedMoves() (finished []catalog.Reassignment) {
 	if len(done) == 0 {
 		return nil
 	}
-	for shard, assignment := range m.state.catalog.Assignments() {
+	for _, shard := range slices.Sorted(maps.Keys(done)) {
+		assignment, _ := m.state.catalog.Assignment(shard)
 		if assignment.Move != nil && done[shard] == assignment.Move.Epoch && len(finished) < maxReassignments {
 			final := catalog.Assignment{Replicas: assignment.Move.To, Moved: true}
 			finished = append(finished, catalog.Reassignment{Shard: shard, Assignment: final})

@@ -176,14 +176,15 @@ func RecoverUnclean(env *machine.Env, heartbeats *heartbeat.Monitor, catalogs *m
 	case leader != 0 || catalogs.Behind() || slices.ContainsFunc(cat.Members, unaccounted):
 		result = &wire.Retry{}
 	default:
-		revision := restartManager(env, cat, members)
+		revision := restartManager(env, catalogs, members)
 		result = &wire.AdminDone{Revision: revision}
 	}
 	env.Send(from, &peer.Answer{ID: call.ID, Result: result})
 }
 
 // restartManager replaces this node's catalog by one in which it is the node manager's only voter, and returns its revision.
-func restartManager(env *machine.Env, cat *catalog.Catalog, changed []catalog.Member) wire.Revision {
+func restartManager(env *machine.Env, catalogs *metasvc.Service, changed []catalog.Member) wire.Revision {
+	cat := catalogs.Catalog()
 	recovered := cloneCatalog(cat)
 	recovered.Revision += recoveryGap
 	revision := recovered.Revision + 1
@@ -192,7 +193,7 @@ func restartManager(env *machine.Env, cat *catalog.Catalog, changed []catalog.Me
 	}})
 	env.Reach(mark.ManagerRecovered)
 	env.Logf(slog.LevelWarn, "manager_rescued", "starting the node manager anew, from revision %d of the catalog", cat.Revision)
-	env.Send(env.Self, &peer.CatalogPush{Whole: recovered.Encode()})
+	catalogs.Replace(recovered)
 	return revision
 }
 

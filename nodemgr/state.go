@@ -22,6 +22,8 @@ type entry struct {
 	Stamp   wire.Stamp       `json:"stamp,omitempty"`
 	Live    []wire.NodeID    `json:"live,omitempty"` // The members that were up and fit to lead.
 	Full    []wire.NodeID    `json:"full,omitempty"` // The members that were under disk pressure.
+	Memory  []nodeMemory     `json:"memory,omitempty"`
+	Try     wire.CallID      `json:"try,omitempty"` // The call that has brought it. It is set only beside Memory.
 
 	// A step in the deletion of a topic. See [deletions].
 	Forget      wire.TopicID `json:"forget,omitempty"`
@@ -40,6 +42,8 @@ type outcome struct {
 	Deletion bool           `json:"deletion,omitempty"`
 	// Refusal is replicated with its text, so rewording a refusal makes the states of two releases differ.
 	Refusal *api.Error `json:"refusal,omitempty"`
+	// Try is set if the refusal is for lack of memory. It then holds only for copies of that call, and the client may try again.
+	Try wire.CallID `json:"try,omitempty"`
 
 	encoded []byte // The outcome as JSON, once a checkpoint has needed that.
 }
@@ -75,11 +79,14 @@ func StateFromBackup(cat *catalog.Catalog) [][]byte {
 	return [][]byte{s.encode()}
 }
 
-// encode returns a [stateDocument]. It joins parts that are already encoded, since few of them change between two checkpoints.
-func (s *state) encode() []byte {
-	cat := s.encoder.Encode(s.catalog)
+// encode returns a [stateDocument].
+func (s *state) encode() []byte { return slices.Concat(s.pieces()...) }
+
+// pieces is [state.encode] in parts, of which few change between two checkpoints.
+func (s *state) pieces() [][]byte {
+	pieces := append([][]byte{[]byte(`{"catalog":`)}, s.encoder.Pieces(s.catalog)...)
 	if len(s.outcomes) == 0 {
-		return slices.Concat([]byte(`{"catalog":`), cat, []byte("}"))
+		return append(pieces, []byte("}"))
 	}
 	outcomes := make([][]byte, len(s.outcomes))
 	for i := range s.outcomes {
@@ -89,7 +96,7 @@ func (s *state) encode() []byte {
 		}
 		outcomes[i] = o.encoded
 	}
-	return slices.Concat([]byte(`{"catalog":`), cat, []byte(`,"outcomes":[`), bytes.Join(outcomes, []byte(",")), []byte("]}"))
+	return append(pieces, []byte(`,"outcomes":[`), bytes.Join(outcomes, []byte(",")), []byte("]}"))
 }
 
 func decodeState(data []byte) (*state, error) {
@@ -101,9 +108,10 @@ func decodeState(data []byte) (*state, error) {
 	return &state{catalog: cat, outcomes: doc.Outcomes}, err
 }
 
-// outcomeOf returns the outcome of a command that has been applied, or nil.
-func (s *state) outcomeOf(request wire.RequestID) *outcome {
-	if i := slices.IndexFunc(s.outcomes, func(o outcome) bool { return o.Request == request }); i >= 0 {
+// outcomeOf returns the outcome that a try of a command is to get because the command has been applied, or nil.
+func (s *state) outcomeOf(request wire.RequestID, try wire.CallID) *outcome {
+	holds := func(o outcome) bool { return o.Request == request && (o.Try == 0 || o.Try == try) }
+	if i := slices.IndexFunc(s.outcomes, holds); i >= 0 {
 		return &s.outcomes[i]
 	}
 	return nil
@@ -150,7 +158,7 @@ func (s *state) dispatch(e *entry) (*outcome, *catalog.Change) {
 
 // applyCommand runs a command once, however often it has been logged.
 func (s *state) applyCommand(e *entry) (*outcome, *catalog.Change) {
-	if earlier := s.outcomeOf(e.Request); earlier != nil {
+	if earlier := s.outcomeOf(e.Request, e.Try); earlier != nil {
 		return earlier, nil
 	}
 	if s.mustWait(e.Command) {
@@ -164,6 +172,9 @@ func (s *state) applyCommand(e *entry) (*outcome, *catalog.Change) {
 		change = s.applyTopicCommand(e, &o)
 	}
 	o.Revision = s.catalog.Revision
+	if o.Refusal != nil && o.Refusal.Name == api.TooManyRequests {
+		o.Try = e.Try
+	}
 	evicted := max(len(s.outcomes)+1-maxOutcomes, 0)
 	s.outcomes = append(s.outcomes[evicted:], o)
 	if len(s.outcomes) > maxOutcomes {

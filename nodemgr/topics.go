@@ -83,15 +83,17 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 	if refusal := s.checkReplicas(nil, initial.Replicas, e); refusal != nil {
 		return nil, refusal
 	}
-	if partitions, _ := s.usage(); partitions+settings.Partitions > maxPartitions {
+	if partitions := s.catalog.Usage().Partitions; partitions+settings.Partitions > maxPartitions {
 		return nil, api.LimitReached.Errorf("the cluster has %d of at most %d partitions; ask for fewer, or delete a topic",
 			partitions, maxPartitions)
 	}
 	healthy := slices.DeleteFunc(slices.Clone(e.Live), func(id wire.NodeID) bool { return slices.Contains(e.Full, id) })
-	return &catalog.Topic{
-		ID: s.catalog.LastTopic + 1, Name: name, Created: e.Stamp, Settings: settings,
-		Placement: place(s.catalog, initial, healthy),
-	}, nil
+	placement := place(s.catalog, initial, healthy)
+	isOnDemand := e.Command.Action == catalog.EnsureTopic // Dead letters that cannot leave would take more memory than their topic.
+	if refusal := s.checkMemory(e, placement, catalog.Load{Replicas: 1}); refusal != nil && !isOnDemand {
+		return nil, refusal
+	}
+	return &catalog.Topic{ID: s.catalog.LastTopic + 1, Name: name, Created: e.Stamp, Settings: settings, Placement: placement}, nil
 }
 
 // createGroup returns a topic with a new group, or the same topic if it has that group with the settings asked for.
@@ -108,9 +110,12 @@ func (s *state) createGroup(topic *catalog.Topic, e *entry) (*catalog.Topic, *ap
 		}
 		return topic, nil
 	}
-	if _, groups := s.usage(); groups >= maxGroups || len(topic.Groups) >= maxGroupsPerTopic {
+	if s.catalog.Usage().Groups >= maxGroups || len(topic.Groups) >= maxGroupsPerTopic {
 		return nil, api.LimitReached.Errorf("a topic may have %d groups and the cluster %d; use an existing group, or delete one",
 			maxGroupsPerTopic, maxGroups)
+	}
+	if refusal := s.checkMemory(e, topic.Placement, catalog.Load{GroupReplicas: 1}); refusal != nil {
+		return nil, refusal
 	}
 	changed := *topic
 	changed.Groups = append(slices.Clip(topic.Groups), catalog.Group{
@@ -162,13 +167,4 @@ func changeGroup(topic *catalog.Topic, cmd *catalog.Command) (*catalog.Topic, *a
 		group.Paused = cmd.Action == api.GroupPause
 	}
 	return &changed, refusal
-}
-
-// usage counts what the limits on the catalog apply to.
-func (s *state) usage() (partitions, groups int) {
-	for _, topic := range s.catalog.Topics() {
-		partitions += len(topic.Placement)
-		groups += len(topic.Groups)
-	}
-	return partitions, groups
 }

@@ -54,7 +54,8 @@ type Config struct {
 	EncryptionKeyFile      string
 
 	// Zero stands for the default.
-	MaxConnections      int // Bounds each user's connections to NATS, and all connections to HTTP.
+	MaxConnections      int   // Bounds each user's connections to NATS, and all connections to HTTP.
+	Memory              int64 // The node's budget, in bytes. See [Server.GovernRuntime].
 	RebuildAfter        time.Duration
 	MoveRate, ScrubRate int64         // Bytes a second.
 	ScrubRest           time.Duration // From the end of one check of the files to the start of the next.
@@ -116,7 +117,7 @@ func (c *settings) complete() error {
 			return err
 		}
 	}
-	for _, step := range []func() error{c.completeRoles, c.completeLimits, c.readKey, c.completeJoin, c.checkExternal} {
+	for _, step := range []func() error{c.completeRoles, c.completeLimits, c.completeMemory, c.readKey, c.completeJoin, c.checkExternal} {
 		err := step()
 		if err != nil {
 			return err

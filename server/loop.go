@@ -36,7 +36,9 @@ func (s *Server) loop() error {
 		case <-timer.C:
 			timerSetFor = 0
 		case reply := <-s.statusRequests:
-			reply <- s.node.Status()
+			status := s.node.Status()
+			status.Latencies.Step = s.steps
+			reply <- status
 			continue
 		}
 		inputs = s.otherInputs.Take(inputs[:0])
@@ -45,6 +47,7 @@ func (s *Server) loop() error {
 		out := s.node.Step(now, inputs)
 		clear(inputs)
 		s.carryOut(out)
+		s.steps.Add(s.now().Now.Sub(now.Now), 1)
 		if out.Fatal != nil || out.Stopped {
 			return out.Fatal
 		}
@@ -58,6 +61,7 @@ func (s *Server) loop() error {
 // carryOut hands the effects of one step to the goroutines that do the work.
 func (s *Server) carryOut(out *machine.Effects) {
 	s.paceCheckpoint.Store(out.PaceCheckpoint)
+	s.tableBytes.Store(int64(s.node.Memory().Tables))
 	for _, send := range out.Sends {
 		s.endpoint.Send(send.To, send.Class, send.Frame)
 	}

@@ -25,6 +25,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, grants *ac
 	writeHistogram(out, "detq_publish_seconds", &status.Latencies.Publish)
 	writeHistogram(out, "detq_delivery_seconds", &status.Latencies.Delivery)
 	writeHistogram(out, "detq_sync_seconds", &status.Latencies.Sync)
+	writeHistogram(out, "detq_step_seconds", &status.Latencies.Step)
 	metrics.WriteGaugeFloat64(out, "detq_metadata_stale_seconds", status.Staleness.Seconds())
 	if config := s.credentials.Load().nats.TLS; config != nil && len(config.Certificates) > 0 {
 		metrics.WriteGaugeUint64(out, "detq_tls_expiry_timestamp_seconds", uint64(config.Certificates[0].Leaf.NotAfter.Unix()))
@@ -186,6 +187,11 @@ func (s *Server) writeMetrics(w io.Writer, status inspect.Node) {
 		{"segments_damaged", status.DamagedSegments},
 		{"pending_requests", status.PendingRequests},
 		{"pending_bytes", status.PendingBytes},
+		{"memory_budget_bytes", int(s.cfg.Memory)},
+		{"memory_state_bytes", status.Memory.State},
+		{"memory_replies_bytes", status.Memory.Replies},
+		{"memory_reads_bytes", status.Memory.Reads},
+		{"memory_pressure", int(status.MemoryPressure)},
 	} {
 		metrics.WriteGaugeUint64(w, "detq_"+gauge.name, uint64(gauge.value))
 	}

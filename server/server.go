@@ -64,8 +64,9 @@ type Server struct {
 	httpEdge *edge.Calls          // Makes the requests for the metrics and the page. Nil without HTTP.
 
 	// Only the loop touches these.
-	node *node.Node
-	stop policy.StopSequence
+	node  *node.Node
+	stop  policy.StopSequence
+	steps machine.Histogram
 
 	// The loop takes these in.
 	clientInputs   *mailbox.Mailbox[machine.Input]
@@ -78,6 +79,7 @@ type Server struct {
 	background     *mailbox.Mailbox[func()] // It needs no bound, because the node asks for few changes to NATS.
 	stopActions    chan policy.StopAction
 	paceCheckpoint atomic.Bool
+	tableBytes     atomic.Int64 // See [machine.Memory.Tables].
 
 	// Once the node runs, wiring is held to open, close, subscribe or reconnect an edge to NATS.
 	// It also guards the two fields below it.

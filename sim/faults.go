@@ -38,6 +38,8 @@ const (
 	OSError Fault = "os-error"
 	// Chance makes things common inside the nodes that break no rule, but are rare.
 	Chance Fault = "chance"
+	// MemoryShort leaves a node little more memory for its topics than they take, or less.
+	MemoryShort Fault = "memory-short"
 	// LyingFsync is outside what detq can survive, and comes only on request. It shows what a failure looks like.
 	LyingFsync Fault = "lying-fsync"
 )

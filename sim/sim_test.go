@@ -32,7 +32,8 @@ func TestSeedsPassAndRepeat(t *testing.T) {
 func TestThePublicKindsOfFaultAreThoseOfAPlan(t *testing.T) {
 	public := []Fault{
 		Loss, Duplicate, Delay, Clog, Partition, Crash, PowerCut, Pause, BitFlip, Truncate, Misdirect, Wipe,
-		SyncError, DiskStall, DiskFull, Clock, Consumer, Membership, Catalogue, Upgrade, IOError, OSError, Chance, LyingFsync,
+		SyncError, DiskStall, DiskFull, Clock, Consumer, Membership, Catalogue, Upgrade, IOError, OSError, Chance, MemoryShort,
+		LyingFsync,
 	}
 	if want := append(slices.Clone(plan.DefaultFaults), plan.LyingFsync); !slices.Equal(planFaults(public), want) {
 		t.Fatalf("got %v, want %v", public, want)

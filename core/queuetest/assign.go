@@ -44,6 +44,7 @@ type assignment struct {
 
 	cursorBefore wire.Offset
 	anyWasBack   bool
+	deferredMost bool // It has deferred as many messages as one assignment may.
 }
 
 // An offer is a message with what the leader has read of it.
@@ -71,13 +72,14 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 		}
 		return
 	}
-	if got.Passed > 0 {
+	if got.Passed+got.Deferred > 0 {
 		g.PassedOverAt = p.model.moment
 	}
 	g.moveCursor(max(g.cursor, p.first))
-	mostPassed := max(g.passed(), p.limits.Unsettled) // A redrive may have gone past the limit.
+	mostPassed := max(g.passed(), p.lowered(p.limits.Unsettled)) // A redrive may have gone past the limit.
 	a := &assignment{Group: g, cmd: cmd, cursorBefore: g.cursor, anyWasBack: g.Config.Order == queue.ByKey && g.anyIsBack()}
-	a.gatherOffers()
+	a.deferredMost = got.Deferred >= 4*p.limits.PartRuns
+	a.gatherOffers(q)
 	if p.model.fullReads {
 		a.offerUnread()
 	}
@@ -96,19 +98,27 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 }
 
 // gatherOffers also checks what the leader says of each message, on which all replicas rely.
-func (a *assignment) gatherOffers() {
+func (a *assignment) gatherOffers(q *queue.Queue) {
 	p := a.p
 	reachable := a.cursorBefore
+	cursorAfter, _ := q.BacklogNeedsScan(a.Config.ID)
+	_, anyLeftDue := q.Deferred(a.Config.ID)
 	for i := range a.cmd.Messages {
 		meta := &a.cmd.Messages[i]
 		if m := p.Message(meta.Offset); m == nil || !a.describesRightly(meta, m) {
 			p.failf("the leader describes offset %d to group %s as %+v, which is not the message that was stored", meta.Offset, a.Config.Name, *meta)
 			return
 		}
-		if meta.Offset == reachable {
+		for reachable < min(meta.Offset, cursorAfter) && (a.at(reachable) == nil || a.mayBeDeferred(a.at(reachable))) {
 			reachable++
 		}
-		if m := a.at(meta.Offset); m != nil && meta.Offset < reachable {
+		// A message that has come due must be released first. And an assignment defers only so many.
+		cursorIsStuck := anyLeftDue || a.deferredMost
+		if meta.Offset == reachable && (meta.Offset < cursorAfter || !cursorIsStuck) {
+			reachable++
+		}
+		m := a.at(meta.Offset)
+		if m != nil && meta.Offset < reachable && !(anyLeftDue && q.HasDeferred(a.Config.ID, meta.Offset)) {
 			a.offered = append(a.offered, offer{m, meta})
 		}
 	}
@@ -290,7 +300,7 @@ func (a *assignment) whyNoRoom(o offer, s *slot) string {
 	switch {
 	case a.Config.Paused:
 		return "the group is paused"
-	case a.leased >= a.p.limits.Leased:
+	case a.leased >= a.p.lowered(a.p.limits.Leased):
 		return "the group has as many messages leased as it may"
 	case s.count >= s.Max:
 		return "the fetch is full"

@@ -32,7 +32,7 @@ const (
 )
 
 // fetchLimits has the limits of docs/limits.md past which a group's fetches are refused.
-var fetchLimits = [...]wire.Cause{wire.LeasesFull, wire.DeadLettersFull, wire.UnsettledFull}
+var fetchLimits = [...]wire.Cause{wire.LeasesFull, wire.DeadLettersFull, wire.UnsettledFull, wire.MemoryFull}
 
 // hasReached reports whether the group is at one of the fetchLimits.
 func (g *Group) hasReached(limit wire.Cause) bool {
@@ -41,8 +41,10 @@ func (g *Group) hasReached(limit wire.Cause) bool {
 		return g.leased >= g.p.limits.Leased
 	case wire.DeadLettersFull:
 		return g.p.deadLettersOf(g) >= g.p.limits.Leased
+	case wire.MemoryFull:
+		return g.p.Shortage == queue.OnlyDrains && (g.refusesAllFetches() || !g.mayPassMore())
 	default:
-		return limit == wire.UnsettledFull && !g.mayPassMore()
+		return limit == wire.UnsettledFull && g.passed() >= g.p.limits.Unsettled
 	}
 }
 
@@ -57,7 +59,7 @@ func (g *Group) ReachedSince(limit wire.Cause, since Moment) bool {
 }
 
 // noteAvailability brings the group's Availability up to date, at the end of an entry.
-func (g *Group) noteAvailability() {
+func (g *Group) noteAvailability(q *queue.Queue) {
 	moment := g.p.model.moment
 	for i, limit := range fetchLimits {
 		if g.hasReached(limit) {
@@ -67,7 +69,7 @@ func (g *Group) noteAvailability() {
 		}
 	}
 	m := g.firstDeliverable()
-	heldBack := m != nil && (g.refusesAllFetches() || m.Offset >= g.cursor && !g.mayPassMore())
+	heldBack := m != nil && (g.refusesAllFetches() || !g.mayPassMore() && (m.Offset >= g.cursor || q.HasDeferred(g.Config.ID, m.Offset)))
 	if !heldBack {
 		g.HeldBackSince = 0
 	} else if g.HeldBackSince == 0 {
@@ -87,7 +89,7 @@ func (g *Group) noteAvailability() {
 }
 
 func (g *Group) refusesAllFetches() bool {
-	return g.hasReached(wire.LeasesFull) || g.hasReached(wire.DeadLettersFull)
+	return max(g.leased, g.p.deadLettersOf(g)) >= g.p.lowered(g.p.limits.Leased)
 }
 
 func (g *Group) endIdle() {

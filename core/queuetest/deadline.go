@@ -40,7 +40,7 @@ func (p *Partition) Deadline() (due wire.Stamp, what Duty) {
 				note(m.until, "the end of the backoff of offset %d", m.Offset)
 			}
 		}
-		if m := g.at(g.cursor); m != nil && g.mayPassMore() {
+		if m := g.at(g.cursor); m != nil && g.mayPassMore() && !g.mayBeDeferred(m) {
 			note(g.sweepDeadline(m), "dropping offset %d, which has expired or is for another group,", m.Offset)
 		}
 	}

@@ -13,14 +13,22 @@ import (
 
 // unreplicated has the fields in which replicas may differ, each under the name of its struct.
 var unreplicated = map[[2]string]bool{
-	{"Queue", "Marks"}:             true,
-	{"Queue", "published"}:         true,
-	{"group", "activity"}:          true,
-	{"group", "queue"}:             true, // It only leads back to the queue.
-	{"dedupTable", "positions"}:    true, // Positions count from the first record that the replica itself has had.
-	{"dedupTable", "droppedBytes"}: true,
-	{"producers", "ranks"}:         true, // Only the order of the producers is replicated.
-	{"producers", "last"}:          true,
+	{"Queue", "Marks"}:            true,
+	{"Queue", "published"}:        true,
+	{"group", "activity"}:         true,
+	{"group", "queue"}:            true, // It only leads back to the queue.
+	{"Queue", "messageIDs"}:       true, // Version 1 does not store where the parts of a dedup table begin. See [problemWithSnapshot].
+	{"Queue", "answers"}:          true,
+	{"Queue", "decisions"}:        true,
+	{"Queue", "closedProducers"}:  true,
+	{"delayTable", "byKey"}:       true, // Each replica numbers the parts for itself.
+	{"delayTable", "byNumber"}:    true,
+	{"delayTable", "freeNumbers"}: true,
+	{"groupIndex", "touched"}:     true, // It is empty, and only keeps its capacity.
+	{"delayPart", "number"}:       true,
+	{"delayPart", "counted"}:      true,
+	{"producers", "ranks"}:        true, // Only the order of the producers is replicated.
+	{"producers", "last"}:         true,
 }
 
 func stateOf(q *queue.Queue) reflect.Value { return reflect.ValueOf(q).Elem() }
@@ -38,7 +46,7 @@ func firstDifference(got, want reflect.Value) string {
 		return differenceOfTrees(got, want)
 	case kind == reflect.Struct:
 		return differenceOfStructs(got, want)
-	case kind == reflect.Slice:
+	case kind == reflect.Slice || kind == reflect.Array:
 		return differenceOfSlices(got, want)
 	case !got.Equal(want):
 		return fmt.Sprintf(" is %v, not %v", got, want)
@@ -65,7 +73,7 @@ func differenceOfStructs(got, want reflect.Value) string {
 }
 
 func differenceOfSlices(got, want reflect.Value) string {
-	if got.Type().Elem().Kind() == reflect.Uint8 && bytes.Equal(got.Bytes(), want.Bytes()) {
+	if got.Kind() == reflect.Slice && got.Type().Elem().Kind() == reflect.Uint8 && bytes.Equal(got.Bytes(), want.Bytes()) {
 		return ""
 	}
 	return differenceOfLists(got.Len(), want.Len(), got.Index, want.Index)

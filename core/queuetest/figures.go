@@ -43,10 +43,12 @@ func (g *Group) Figures(earliest, latest wire.Stamp) Figures {
 		DeadLettered: g.deadLettered, Expired: g.expired, DeadPending: uint64(g.p.deadLettersOf(g)),
 	}
 	for m := range g.all() {
-		if m.state == inBackoff || m.due() > latest || g.isKnownToWaitBehind(m, inBackoff) {
+		behindBackoff := g.isKnownToWaitBehind(m, inBackoff) && !g.mayBeDeferred(m)
+		if m.state == inBackoff || m.due() > latest || g.waitsShared(m.Message, latest) || behindBackoff {
 			f.LeastWaiting++
 		}
-		if m.state == inBackoff || m.due() > g.p.Now || g.isKnownToWaitBehind(m, inBackoff) || g.isKnownToWaitBehind(m, ready) {
+		waitsForDelay := m.due() > g.p.Now || g.waitsShared(m.Message, g.p.Now)
+		if m.state == inBackoff || waitsForDelay || g.isKnownToWaitBehind(m, inBackoff) || g.isKnownToWaitBehind(m, ready) {
 			f.MostWaiting++
 		}
 		f.LeastAge = max(f.LeastAge, time.Duration(earliest-m.due()))
@@ -129,6 +131,7 @@ func (g *Group) compareFigures(q *queue.Queue) {
 		got.Blocked = nil
 		p.failf("group %s is described as %+v with the oldest age %s, and should be within %+v", g.Config.Name, got, age, want)
 	}
+	g.compareDeferred(q)
 	g.compareHolders(got.Holders)
 	g.compareBlocked(got.Blocked)
 }
@@ -170,29 +173,41 @@ func (g *Group) compareHolders(got []wire.LeaseHolder) {
 }
 
 // Blocked returns how a message is to be listed among the blocked ones as of the last entry, without its key. It reports false if it must not be.
-func (g *Group) Blocked(offset wire.Offset) (wire.Blocked, bool) {
+// Of the messages behind it, as many as mayLack may go uncounted, since the group has deferred them.
+func (g *Group) Blocked(offset wire.Offset) (blocked wire.Blocked, mayLack uint64, allowed bool) {
 	m := g.at(offset)
 	if m == nil {
-		return wire.Blocked{}, false
+		return wire.Blocked{}, 0, false
 	}
-	blocked := wire.Blocked{Delivery: wire.Delivery{Offset: offset, Attempt: m.attempt}, Left: time.Duration(m.due() - g.p.Now)}
+	blocked = wire.Blocked{Delivery: wire.Delivery{Offset: offset, Attempt: m.attempt}, Left: time.Duration(m.due() - g.p.Now)}
+	if g.waitsShared(m.Message, g.p.Now) {
+		blocked.Behind = g.countHeldBy(m)
+		return blocked, 0, blocked.Behind > 0
+	}
 	for i := 1; m.key != nil && m.key.messages[0] == m && i < len(m.key.messages); i++ {
-		if g.isKnownToWaitBehind(m.key.messages[i], m.state) {
-			blocked.Behind++
+		later := m.key.messages[i]
+		if !g.isKnownToWaitBehind(later, m.state) || g.waitsShared(later.Message, g.p.Now) {
+			continue
+		}
+		blocked.Behind++
+		if g.mayBeDeferred(later) {
+			mayLack++
 		}
 	}
 	if m.state != inBackoff {
-		return blocked, blocked.Behind > 0
+		return blocked, mayLack, blocked.Behind > 0
 	}
 	blocked.Left = time.Duration(m.until - g.p.Now)
 	blocked.Reason = m.reason
-	return blocked, true
+	return blocked, mayLack, true
 }
 
 // compareBlocked requires that all messages in a backoff are listed. One that blocks its key with a delay is listed only once the queue has got to it.
 func (g *Group) compareBlocked(got []wire.Blocked) {
 	for _, listed := range got {
-		if want, allowed := g.Blocked(listed.Offset); !allowed || listed != want {
+		want, mayLack, allowed := g.Blocked(listed.Offset)
+		want.Behind -= min(want.Behind-listed.Behind, mayLack)
+		if !allowed || listed != want {
 			g.p.failf("group %s lists %+v as blocked, and the message is %s, so %+v", g.Config.Name, listed, g.describe(listed.Offset), want)
 		}
 	}

@@ -31,6 +31,8 @@ type Group struct {
 	cursor      wire.Offset
 	cursorSince wire.Stamp
 	turns       turns
+	deferred    int  // For how many unsettled messages before the cursor the queue keeps nothing.
+	hasRedriven bool // A redrive has gone through it since its start.
 }
 
 // A state is what a group does with a message that it has not settled.
@@ -96,6 +98,8 @@ func (g *Group) restartAt(offset wire.Offset) {
 	g.keys = map[string]*key{}
 	g.timed = nil
 	g.turns = turns{}
+	g.deferred = 0
+	g.hasRedriven = false
 	for _, m := range p.messages[g.start-1:] {
 		g.add(m)
 	}
@@ -197,6 +201,7 @@ func (g *Group) dropBefore(first wire.Offset) {
 func (g *Group) followCursor(q *queue.Queue) {
 	cursor, _ := q.BacklogNeedsScan(g.Config.ID)
 	g.moveCursor(cursor)
+	g.deferred, _ = q.Deferred(g.Config.ID)
 }
 
 func (g *Group) moveCursor(cursor wire.Offset) {
@@ -207,10 +212,10 @@ func (g *Group) moveCursor(cursor wire.Offset) {
 }
 
 // mayPassMore reports whether the limit on unsettled messages lets the cursor move on.
-func (g *Group) mayPassMore() bool { return g.passed() < g.p.limits.Unsettled }
+func (g *Group) mayPassMore() bool { return g.passed() < g.p.lowered(g.p.limits.Unsettled) }
 
-// passed counts the unsettled messages before the cursor.
-func (g *Group) passed() int { return g.unsettled - int(g.p.Next()-g.cursor) }
+// passed counts the unsettled messages before the cursor that take memory.
+func (g *Group) passed() int { return g.unsettled - g.deferred - int(g.p.Next()-g.cursor) }
 
 // isForeign reports whether a redrive has addressed a message to another group.
 func (g *Group) isForeign(m *Message) bool { return m.head.Only != 0 && m.head.Only != g.Config.ID }

@@ -11,6 +11,7 @@
 //	publish.go                  batches, duplicates and refusals
 //	group.go, settle.go         a group's messages, and the verbs that consumers send
 //	assign.go, assign_order.go  what a fetch may get, and what it must
+//	delays.go                   which messages wait without costing a group memory
 //	reads.go                    what a leader must read for a fetch
 //	availability.go             when a fetch must find a message, and when a limit refuses it
 //	retention.go                when messages are dropped

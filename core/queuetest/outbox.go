@@ -3,6 +3,7 @@ package queuetest
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,8 +104,8 @@ func (p *Partition) forward(cmd *wire.Forward) wire.Result {
 	}
 	return p.onceInGroup(cmd.Request, key, cmd.Group, func(g *Group) wire.Result {
 		m, verdict := g.checkReceipt(cmd.Lease)
-		if verdict == wire.OK && len(cmd.Entries) > 0 && p.outboxBytes >= p.limits.OutboxBytes {
-			return &wire.Failed{Cause: wire.OutboxFull}
+		if cause := p.outboxRefusal(); verdict == wire.OK && len(cmd.Entries) > 0 && cause != 0 {
+			return &wire.Failed{Cause: cause}
 		}
 		if verdict == wire.OK {
 			g.finish(m)
@@ -256,5 +257,18 @@ func (p *Partition) compareOutbox(q *queue.Queue) {
 		if !slices.EqualFunc(got.Letters, want, same) {
 			p.failf("its outbox has %+v for %+v, and should have %+v", got.Letters, got.Route, want)
 		}
+	}
+}
+
+// outboxRefusal returns why the outbox takes no forward or redrive, or zero.
+func (p *Partition) outboxRefusal() wire.Cause {
+	most := p.lowered(math.MaxInt)
+	switch {
+	case p.outboxBytes >= p.limits.OutboxBytes:
+		return wire.OutboxFull
+	case p.Stats().Outbox >= uint64(most) || p.decisions.count()/10 >= most:
+		return wire.MemoryFull
+	default:
+		return 0
 	}
 }

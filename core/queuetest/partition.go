@@ -27,6 +27,11 @@ type Partition struct {
 	HasLostGroup bool
 	// DiskWasFull says that a leader has refused or evicted messages for lack of space.
 	DiskWasFull bool
+	// MemoryWasShort says that a leader has logged a shortage of memory.
+	MemoryWasShort bool
+	// Shortage says how far the partition holds back for lack of memory, and ShortUntil is when it has last ceased to.
+	Shortage   queue.Shortage
+	ShortUntil Moment
 	// Resets has every seek and purge, oldest first.
 	Resets []Reset
 
@@ -42,6 +47,7 @@ type Partition struct {
 	verdicts map[wire.LeaseRef][]*Verdict
 
 	publishing
+	delaying
 	retention
 	results
 	outbox
@@ -56,12 +62,14 @@ type Message struct {
 	// StoredAt is when its entry was applied.
 	StoredAt time.Duration
 
-	head        wire.Head
-	batch       int         // Counts the batches that were stored before its own.
-	batchEnd    wire.Offset // The offset after its batch.
-	bytesUpTo   uint64      // The size of all messages up to and including it.
-	settledAt   wire.Stamp  // When every group last came to have settled it, and all before it.
-	forgetsWait bool        // Its age may count from when it was stored, and not from the end of its delay.
+	head         wire.Head
+	batch        int         // Counts the batches that were stored before its own.
+	batchEnd     wire.Offset // The offset after its batch.
+	bytesUpTo    uint64      // The size of all messages up to and including it.
+	settledAt    wire.Stamp  // When every group last came to have settled it, and all before it.
+	forgetsWait  bool        // Its age may count from when it was stored, and not from the end of its delay.
+	holder       *Message    // The earlier message of its key that is delayed for longest, if that is longer than it is itself.
+	fromVersion1 bool        // It was stored at that version.
 }
 
 // Cost returns what the message takes of a reply's budget.
@@ -91,7 +99,8 @@ func newPartition(m *Model, shard wire.Shard) *Partition {
 		Shard:      shard,
 		model:      m,
 		version:    wire.Version1,
-		limits:     queue.LimitsOf(m.cfg.Limits),
+		limits:     queue.Version1LimitsOf(m.cfg.Limits),
+		delaying:   delaying{lastOfKey: map[string]*Message{}},
 		extents:    []Extent{{First: 1, Next: 1}},
 		verdicts:   map[wire.LeaseRef][]*Verdict{},
 		publishing: publishing{producers: map[wire.ProducerID]*producer{}, batches: map[batchID]*wire.Published{}},
@@ -196,6 +205,9 @@ func (p *Partition) applyWhileOpen(q *queue.Queue, cmd queue.Command, effects []
 		p.publish(q, &wire.Publish{Producer: cmd.Producer, Sequence: cmd.Sequence, Floor: cmd.Floor, Count: cmd.Count}, effects)
 	case *wire.CloseProducer:
 		p.closeProducer(cmd.Producer)
+	case *queue.SetShortage:
+		p.MemoryWasShort = true
+		p.setShortage(cmd.To)
 	case *queue.Evict:
 		p.DiskWasFull = true
 		p.followEviction(q.First())
@@ -233,7 +245,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 	}
 	for _, g := range p.Groups {
 		g.followCursor(q)
-		g.noteAvailability()
+		g.noteAvailability(q)
 		g.compareAvailability(q)
 		g.checkReads(q)
 	}
@@ -249,6 +261,7 @@ func (p *Partition) upgrade(cmd *queue.Upgrade) {
 		for _, m := range p.messages {
 			m.forgetsWait = m.forgetsWait || m.due() <= p.Now
 		}
+		p.sharedFrom = p.Next()
 		if len(p.Groups) == 0 { // Version 1 kept all messages of such a topic, so their TTL begins now.
 			p.ttlFrom = p.Now
 		}
@@ -260,13 +273,47 @@ func (p *Partition) upgrade(cmd *queue.Upgrade) {
 	}
 }
 
+func (p *Partition) setShortage(to queue.Shortage) {
+	if p.Shortage != queue.NoShortage {
+		p.ShortUntil = p.model.moment
+	}
+	p.Shortage = to
+	p.boundAnswers()
+}
+
+// WasShortSince reports whether the partition has held back for lack of memory at any time since a moment.
+func (p *Partition) WasShortSince(moment Moment) bool {
+	return p.Shortage != queue.NoShortage || p.ShortUntil > moment
+}
+
+// lowered returns a limit as the shortage of memory leaves it.
+func (p *Partition) lowered(limit int) int {
+	if p.Shortage == queue.OnlyDrains {
+		return min(limit, max(p.limits.Leased/1024, 2))
+	}
+	return limit
+}
+
+// groupsAfter returns the configs of all groups that the partition has after a command.
+func (p *Partition) groupsAfter(cmd *queue.Configure) []queue.GroupConfig {
+	configs := slices.Clone(cmd.Groups)
+	for _, g := range p.Groups {
+		isListed := slices.ContainsFunc(cmd.Groups, func(config queue.GroupConfig) bool { return config.ID == g.Config.ID })
+		if cmd.Base != 0 && !isListed && !slices.Contains(cmd.Deleted, g.Config.ID) {
+			configs = append(configs, g.Config)
+		}
+	}
+	return configs
+}
+
 func (p *Partition) configure(cmd *queue.Configure) {
-	if cmd.TopicRevision <= p.Revision {
+	if cmd.TopicRevision <= p.Revision || cmd.Base != 0 && cmd.Base != p.Revision {
 		return
 	}
+	p.forgetSettledWaits()
 	var groups []*Group
 	left := len(p.Groups)
-	for _, config := range cmd.Groups {
+	for _, config := range p.groupsAfter(cmd) {
 		g := p.Group(config.ID)
 		if g == nil {
 			g = newGroup(p, config)
@@ -294,6 +341,7 @@ func (p *Partition) configure(cmd *queue.Configure) {
 
 func (p *Partition) seek(cmd *wire.Seek) wire.Result {
 	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
+		p.forgetSettledWaits()
 		g.restartAt(cmd.To)
 		p.floorMovedBackAt = p.Now
 		p.Resets = append(p.Resets, Reset{At: p.model.moment, Group: cmd.Group, To: cmd.To})

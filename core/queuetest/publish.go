@@ -102,7 +102,7 @@ func (p *Partition) resultOfBatch(q *queue.Queue, batch *wire.Publish) wire.Resu
 			return &wire.Retry{}
 		case p.version == wire.Version1:
 			p.forgetProducersWhile(func(wire.Stamp) bool { return len(p.producers) >= maxProducersAtOnce })
-		case len(p.producers) >= p.limits.Producers:
+		case len(p.producers) >= p.lowered(p.limits.Producers):
 			return &wire.Failed{Cause: wire.ProducersFull}
 		}
 		from = &producer{}
@@ -169,8 +169,11 @@ func (p *Partition) exceptionFor(head wire.Head, alias string, room *room) wire.
 		if offset, found := p.ids.get(alias, p.Now.Add(-window)); found {
 			return wire.Exception{Offset: offset, ByAlias: true}
 		}
-		if p.ids.count() >= p.limits.DedupIDs {
+		if p.version == wire.Version1 && p.ids.count() >= p.limits.DedupIDs {
 			return wire.Exception{Cause: wire.DedupFull}
+		}
+		if p.Shortage != queue.NoShortage {
+			return wire.Exception{Cause: wire.MemoryFull}
 		}
 	}
 	if ttl := p.Settings.TTL; ttl > 0 && head.Delay >= ttl {
@@ -182,8 +185,10 @@ func (p *Partition) exceptionFor(head wire.Head, alias string, room *room) wire.
 // limitFor returns the limit that keeps a record out, or zero.
 func (p *Partition) limitFor(head wire.Head, room *room) wire.Cause {
 	switch {
-	case head.Delay > 0 && len(p.delays) >= p.limits.Delayed:
+	case p.version == wire.Version1 && head.Delay > 0 && len(p.delays) >= p.limits.Delayed:
 		return wire.DelaysFull
+	case p.Shortage != queue.NoShortage && (head.Delay > 0 || p.holderOf(head.Key, p.Now) != nil):
+		return wire.MemoryFull
 	case room.isFull():
 		return wire.TopicFull
 	default:
@@ -203,6 +208,8 @@ func (p *Partition) store(record wire.RawRecord) {
 	size := binary.PutUvarint(length[:], uint64(len(record))) + len(record)
 	m := &Message{Offset: p.Next(), Stamp: p.Now, Record: record, head: record.Head(), bytesUpTo: p.bytesBefore(p.Next()) + uint64(size)}
 	m.StoredAt = p.AppliedAt
+	m.fromVersion1 = p.version == wire.Version1
+	p.noteHolder(m)
 	p.messages = append(p.messages, m)
 	if m.head.Delay > 0 {
 		i, _ := slices.BinarySearch(p.delays, m.due())

@@ -36,7 +36,7 @@ func (g *Group) checkReads(q *queue.Queue) {
 		return
 	}
 	fresh, returned, certain := g.readyHeads()
-	if !certain {
+	if _, anyDue := q.Deferred(g.Config.ID); !certain || anyDue {
 		return
 	}
 	t := &trialRead{Group: g, wants: fetchSizes[(p.entries/entriesPerTry+int(p.model.moment))%len(fetchSizes)]}
@@ -47,18 +47,29 @@ func (g *Group) checkReads(q *queue.Queue) {
 	t.read(q, slices.Concat(q.Candidates(g.Config.ID, t.wants)...))
 	t.requireTurns(returned)
 	room := t.requireTurns(fresh)
-	for offset := g.cursor; offset < min(g.cursor+wire.Offset(room), g.reach()); offset++ {
-		t.require(offset, "there is room for it")
-	}
+	t.requireBacklog(room)
 	if g.Config.Order == queue.ByKey && !g.Config.AtMostOnce && p.version > wire.Version1 {
 		t.lookAhead(q)
 		t.requireFirstKey(len(returned) > 0)
 	}
 }
 
+// requireBacklog requires as many messages from the backlog as there is room for, unless the group has many to defer on the way.
+func (t *trialRead) requireBacklog(room int) {
+	mayDefer := 4 * t.p.limits.PartRuns
+	for offset := t.cursor; room > 0 && mayDefer > 0 && offset < t.reach(); offset++ {
+		if t.waitsShared(t.p.Message(offset), t.p.Now) {
+			mayDefer--
+			continue
+		}
+		t.require(offset, "there is room for it")
+		room--
+	}
+}
+
 // reach returns the first offset that the limit on unsettled messages keeps the cursor from passing, or else the next offset.
 func (g *Group) reach() wire.Offset {
-	return min(g.p.Next(), g.cursor+wire.Offset(max(g.p.limits.Unsettled-g.passed(), 0)))
+	return min(g.p.Next(), g.cursor+wire.Offset(max(g.p.lowered(g.p.limits.Unsettled)-g.passed(), 0)))
 }
 
 // readyHeads returns the messages before the cursor with which a turn could begin, in the order of their turns.
@@ -66,7 +77,7 @@ func (g *Group) reach() wire.Offset {
 func (g *Group) readyHeads() (fresh, returned []*pending, certain bool) {
 	for m := range g.all() {
 		switch {
-		case m.Offset >= g.cursor:
+		case m.Offset >= g.cursor || g.waitsShared(m.Message, g.p.Now):
 		case m.due() > g.p.Now:
 			return nil, nil, false
 		case !m.isHead() || m.hasTimer():
@@ -125,7 +136,7 @@ func (t *trialRead) requireTurns(heads []*pending) (room int) {
 			if key := heads[0].key; key != nil {
 				turn = key.messages
 			}
-			for i := 0; want > 0 && i < len(turn) && turn[i].Offset < t.cursor && !turn[i].hasTimer(); i++ {
+			for i := 0; want > 0 && i < len(turn) && turn[i].Offset < t.cursor && !t.waits(turn[i]); i++ {
 				t.require(turn[i].Offset, "it may be its turn")
 				want--
 			}
@@ -151,8 +162,9 @@ func (t *trialRead) requireFirstKey(anyReturned bool) {
 	room := t.wants[0]
 	for m := range t.all() {
 		switch ofKey := m.key == first.key; {
-		case room == 0 || m.Offset >= min(t.reach(), first.Offset+keyWindow) || ofKey && m.hasTimer():
+		case room == 0 || m.Offset >= min(t.reach(), first.Offset+keyWindow) || ofKey && t.waits(m):
 			return
+		case t.waits(m) && m.Offset >= t.cursor:
 		case ofKey || m.key == nil && m.Offset >= t.cursor:
 			t.require(m.Offset, "a fetch takes all that it can of one key")
 			room--
@@ -165,9 +177,12 @@ func (t *trialRead) requireFirstKey(anyReturned bool) {
 // firstNewHead returns the new message that has the next turn, or nil.
 func (g *Group) firstNewHead() *pending {
 	for m := range g.all() {
-		if m.isHead() && !m.hasTimer() && m.attempt == 0 {
+		if m.isHead() && !g.waits(m) && m.attempt == 0 {
 			return m
 		}
 	}
 	return nil
 }
+
+// waits reports whether the queue knows without a read that a message cannot go out now.
+func (g *Group) waits(m *pending) bool { return m.hasTimer() || g.waitsShared(m.Message, g.p.Now) }

@@ -54,9 +54,10 @@ func (g *Group) UntouchedDeadLetters() (letters []DeadLetter) {
 
 func (p *Partition) requeue(cmd *queue.Requeue) wire.Result {
 	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
-		if p.outboxBytes >= p.limits.OutboxBytes {
-			return &wire.Failed{Cause: wire.OutboxFull}
+		if cause := p.outboxRefusal(); cause != 0 {
+			return &wire.Failed{Cause: cause}
 		}
+		g.hasRedriven = g.hasRedriven || g.Config.Order == queue.Unordered && p.version > wire.Version1
 		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
 		for _, back := range cmd.Returns {
 			if m := g.at(back.Offset); m != nil && m.state != leased && g.Config.Order == queue.Unordered {

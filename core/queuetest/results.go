@@ -10,8 +10,9 @@ import (
 
 // The bounds that docs/limits.md gives for remembered results.
 const (
-	minResultLifetime = time.Minute
-	maxAnswerBytes    = 2 << 20
+	minResultLifetime   = time.Minute
+	maxAnswerBytes      = 2 << 20
+	drainingAnswerBytes = 32 << 10
 )
 
 // results is how a partition gives a retry the result of its first try.
@@ -57,8 +58,16 @@ func (p *Partition) remember(request wire.RequestID, result wire.Result) wire.Re
 	size := keyAndStampBytes + len(wire.Records(nil).Append(encode(result)))
 	p.answers.put(request, answer{result, size}, p.Now)
 	p.answerBytes += size
-	p.forgetAnswersWhile(func(wire.Stamp) bool { return p.answerBytes > maxAnswerBytes })
+	p.boundAnswers()
 	return result
+}
+
+func (p *Partition) boundAnswers() {
+	most := maxAnswerBytes
+	if p.Shortage == queue.OnlyDrains {
+		most = drainingAnswerBytes
+	}
+	p.forgetAnswersWhile(func(wire.Stamp) bool { return p.answerBytes > most })
 }
 
 // remembered returns the result of an earlier try of a request, or nil.
@@ -72,7 +81,7 @@ func (p *Partition) once(request wire.RequestID, key decisionKey, run func() wir
 	if result := p.earlierResult(request, key); result != nil {
 		return result
 	}
-	if p.decisions.count() >= p.limits.Decisions {
+	if p.version == wire.Version1 && p.decisions.count() >= p.limits.Decisions {
 		return p.remember(request, &wire.Failed{Cause: wire.DecisionsFull})
 	}
 	result := run()

@@ -196,6 +196,7 @@ func (p *Partition) retentionDeadline() (due wire.Stamp, what Duty) {
 
 // dropUntil moves the first offset. Groups lose what they have not settled before it, unless a consumer has it.
 func (p *Partition) dropUntil(first wire.Offset) {
+	p.noteDroppedDelays(first)
 	p.first = first
 	for _, g := range p.Groups {
 		g.dropBefore(first)
@@ -205,6 +206,7 @@ func (p *Partition) dropUntil(first wire.Offset) {
 func (p *Partition) dropAll() {
 	p.first = p.Next()
 	p.delays = nil
+	p.delaying = delaying{lastOfKey: map[string]*Message{}}
 }
 
 // CanEvict reports whether the partition is sure to have messages that a full disk lets it drop.

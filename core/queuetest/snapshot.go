@@ -1,6 +1,7 @@
 package queuetest
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -25,7 +26,10 @@ func (p *Partition) checkState(q *queue.Queue) {
 	}
 	state := stateOf(q)
 	p.boundTable("spans", state.FieldByName("timeline").FieldByName("spans").Len(), p.limits.Spans)
-	p.boundTable("ended delays", len(itemsOf(state.FieldByName("endedDelays").FieldByName("runs"))), p.delayedPastFloor())
+	if delays := state.FieldByName("delays"); !delays.FieldByName("changed").Bool() && delays.FieldByName("tidyFrom").IsZero() {
+		// The table is tidy, and a part is rewritten only when half of it has no use.
+		p.boundTable("delays", int(delays.FieldByName("runs").Int()), 2*p.delaysInUse(wire.Stamp(delays.FieldByName("passBegan").Int())))
+	}
 	for i, g := range p.Groups {
 		group := state.FieldByName("groups").Index(i).Elem()
 		p.boundTable("holders of leases", len(itemsOf(group.FieldByName("holders"))), g.leased)
@@ -40,10 +44,17 @@ func (p *Partition) boundTable(name string, size, most int) {
 	}
 }
 
-// delayedPastFloor counts the messages that were published with a delay, from the first one that is unsettled.
-func (p *Partition) delayedPastFloor() (count int) {
-	for _, m := range p.messages[p.floor()-1:] {
-		if m.head.Delay > 0 {
+// delaysInUse counts the messages that had to wait for a delay, and may still have waited at a time, or be in a backlog or unsettled.
+func (p *Partition) delaysInUse(at wire.Stamp) (count int) {
+	from := min(p.first, p.firstDeadLetterBody())
+	if len(p.Groups) > 0 {
+		from = min(p.Next(), p.firstDeadLetterBody())
+	}
+	for _, g := range p.Groups {
+		from = min(from, g.floor)
+	}
+	for _, m := range p.messages {
+		if cause := m.holderOrSelf(); cause.head.Delay > 0 && (m.Offset >= from || m.Offset >= p.first && cause.due() > at) {
 			count++
 		}
 	}
@@ -52,12 +63,15 @@ func (p *Partition) delayedPastFloor() (count int) {
 
 // problemWithSnapshot returns how a queue differs from the one that its snapshot restores to, or "".
 func problemWithSnapshot(q *queue.Queue, limits machine.Limits) string {
-	restored, err := queue.Restore(limits, slices.Concat(q.Snapshot()()...))
+	restored, err := queue.Restore(limits, q.Snapshot()()...)
 	if err != nil {
 		return fmt.Sprintf("its snapshot cannot be restored: %v", err)
 	}
 	if difference := firstDifference(stateOf(restored), stateOf(q)); difference != "" {
 		return "once it is restored from a snapshot, its state" + difference
+	}
+	if !slices.EqualFunc(restored.DedupRecords(), q.DedupRecords(), bytes.Equal) {
+		return "once it is restored from a snapshot, its dedup tables have other records"
 	}
 	return ""
 }

@@ -79,7 +79,7 @@ func (h *Host) Open(shard wire.Shard, assignment catalog.Assignment, sm StateMac
 	if !found {
 		image.Base = r.initialBase()
 		h.store.SaveBase(shard, image.Base)
-	} else if err := sm.Restore(image.Base.State[0]); err != nil {
+	} else if err := sm.Restore(image.Base.Whole()); err != nil {
 		return nil, store.Undecodable(fmt.Sprintf("the state of shard %s", shard), err)
 	}
 	r.start(image)

@@ -136,13 +136,8 @@ func (r *Replica) Redirect() *wire.Retry {
 	return &wire.Retry{Leader: wire.ReplicaID(status.Lead).Node(), Term: wire.Term(status.GetTerm())}
 }
 
-// VoterCount returns how many voters the shard has.
-func (r *Replica) VoterCount() int { return len(r.configuration.Voters) }
-
-// AnyVoter reports whether the node of any voter meets a condition.
-func (r *Replica) AnyVoter(is func(wire.NodeID) bool) bool {
-	return slices.ContainsFunc(r.configuration.Voters, func(v wire.ReplicaID) bool { return is(v.Node()) })
-}
+// Voters returns the shard's voters. Callers must not change the slice.
+func (r *Replica) Voters() []wire.ReplicaID { return r.configuration.Voters }
 
 func (r *Replica) isVoter(id wire.ReplicaID) bool { return slices.Contains(r.configuration.Voters, id) }
 

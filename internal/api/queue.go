@@ -1,6 +1,11 @@
 package api
 
-import "github.com/detq/detq/internal/wire"
+import (
+	"maps"
+	"slices"
+
+	"github.com/detq/detq/internal/wire"
+)
 
 // The requests in this file have no NATS subject. They are for edges that show a topic with one of its groups as a queue.
 
@@ -31,6 +36,14 @@ type Definition struct {
 
 // Labels are texts that a topic keeps for an edge, by name. They mean nothing to the cluster.
 type Labels map[string]string
+
+// Bytes returns the size of all names and texts.
+func (labels Labels) Bytes() (size int) {
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		size += len(name) + len(labels[name])
+	}
+	return size
+}
 
 // Define creates a topic with a group, or changes both, in one step. The answer is a [TopicInfo].
 type Define struct {

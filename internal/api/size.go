@@ -29,6 +29,15 @@ func (s Size) String() string {
 	return none
 }
 
+// Rounded returns the size in whole MiB, or in whole KiB if it is small, for a figure that a person reads.
+func (s Size) Rounded() Size {
+	unit := Size(1 << 20)
+	if s < 10*unit {
+		unit = 1 << 10
+	}
+	return max((s+unit/2)/unit, 1) * unit
+}
+
 // MarshalText implements encoding.TextMarshaler.
 func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 

@@ -75,13 +75,25 @@ func (a Assignment) MinVoters() int {
 // MaxReplicas returns how many replicas the shard has before or after its move, whichever is more.
 func (a Assignment) MaxReplicas() int { return max(len(a.Replicas), len(a.Target())) }
 
+// Assignment returns a shard's assignment, and whether the shard is among the [Catalog.Assignments].
+func (c *Catalog) Assignment(shard wire.Shard) (Assignment, bool) {
+	if shard == wire.ManagerShard {
+		return c.Managers, true
+	}
+	topic := c.TopicByID(shard.Topic())
+	if topic == nil || !topic.HasReplicas() || int(shard.Partition()) >= len(topic.Placement) {
+		return Assignment{}, false
+	}
+	return topic.Placement[shard.Partition()], true
+}
+
 // Assignments yields the assignment of the node manager, then that of each partition that still runs.
 func (c *Catalog) Assignments() iter.Seq2[wire.Shard, Assignment] {
 	return func(yield func(wire.Shard, Assignment) bool) {
 		if !yield(wire.ManagerShard, c.Managers) {
 			return
 		}
-		for _, topic := range c.Topics() {
+		for _, topic := range c.topics {
 			if !topic.HasReplicas() {
 				continue
 			}
@@ -108,7 +120,7 @@ func (c *Catalog) ReplicaCounts() map[wire.NodeID]int {
 // HasReplicaOn reports whether any assignment has a replica on a node, even that of a deleted topic which is not yet forgotten.
 func (c *Catalog) HasReplicaOn(node wire.NodeID) bool {
 	onNode := func(a Assignment) bool { return a.On(node) != 0 }
-	return onNode(c.Managers) || slices.ContainsFunc(c.Topics(), func(t *Topic) bool { return slices.ContainsFunc(t.Placement, onNode) })
+	return onNode(c.Managers) || slices.ContainsFunc(c.topics, func(t *Topic) bool { return slices.ContainsFunc(t.Placement, onNode) })
 }
 
 // NameOf returns what users call a shard that [Catalog.Assignments] has yielded.
@@ -116,7 +128,7 @@ func (c *Catalog) NameOf(shard wire.Shard) api.ShardName {
 	if shard == wire.ManagerShard {
 		return api.ShardName{}
 	}
-	topic := c.byID[shard.Topic()]
+	topic := c.TopicByID(shard.Topic())
 	return api.ShardName{Topic: topic.Name, Partition: shard.Partition(), Deleted: topic.Deleted}
 }
 

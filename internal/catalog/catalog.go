@@ -38,9 +38,10 @@ import (
 // A [Topic], an [Assignment] and the slice of members are never changed in place, so callers may keep them across changes.
 type Catalog struct {
 	header
-	byID    map[wire.TopicID]*Topic // Every topic that has not been forgotten.
+	topics  []*Topic                // Every topic that has not been forgotten, sorted by id.
 	byName  map[string]*Topic       // The topics that own their names, deleted or not.
-	deleted map[wire.TopicID]*Topic // The part of byID that is deleted.
+	deleted map[wire.TopicID]*Topic // Those of the topics that are deleted.
+	usage   Usage
 }
 
 // A header is all of a catalog except its topics.
@@ -68,7 +69,7 @@ type document struct {
 func New(membership Membership) *Catalog {
 	return &Catalog{
 		header:  header{Membership: membership, Revision: 1, LastNode: wire.NodeID(len(membership.Members))},
-		byID:    map[wire.TopicID]*Topic{},
+		usage:   Usage{loads: map[wire.NodeID]Load{}},
 		byName:  map[string]*Topic{},
 		deleted: map[wire.TopicID]*Topic{},
 	}
@@ -130,7 +131,7 @@ func (c *Catalog) Rebootstrap(node Member) wire.ReplicaID {
 		if topic.HasReplicas() {
 			c.put(topic)
 		} else {
-			c.remove(topic)
+			c.remove(topic.ID)
 		}
 	}
 	return c.Managers.Replicas[0]
@@ -151,30 +152,58 @@ func (c *Catalog) Topic(name string) *Topic {
 func (c *Catalog) NameOwner(name string) *Topic { return c.byName[name] }
 
 // TopicByID returns a topic, even if it is deleted, or nil.
-func (c *Catalog) TopicByID(id wire.TopicID) *Topic { return c.byID[id] }
+func (c *Catalog) TopicByID(id wire.TopicID) *Topic {
+	if i, found := c.find(id); found {
+		return c.topics[i]
+	}
+	return nil
+}
+
+func (c *Catalog) find(id wire.TopicID) (int, bool) {
+	return slices.BinarySearchFunc(c.topics, id, func(t *Topic, id wire.TopicID) int { return cmp.Compare(t.ID, id) })
+}
+
+// TopicAfter returns the topic with the lowest id above one, even if it is deleted, or nil.
+func (c *Catalog) TopicAfter(id wire.TopicID) *Topic {
+	if i, _ := c.find(id + 1); i < len(c.topics) {
+		return c.topics[i]
+	}
+	return nil
+}
+
+// CopyByID returns a copy that later changes do not affect. It must not be changed, and knows no topic by its name.
+func (c *Catalog) CopyByID() *Catalog {
+	clone := &Catalog{header: c.header, topics: slices.Clone(c.topics), usage: c.usage}
+	clone.Tombstones = slices.Clone(c.Tombstones)
+	clone.usage.loads = maps.Clone(c.usage.loads)
+	return clone
+}
 
 // IsDeleted reports whether a topic has been deleted, even if it is still closing.
 func (c *Catalog) IsDeleted(id wire.TopicID) bool {
-	if topic := c.byID[id]; topic != nil && topic.Deleted {
+	if topic := c.deleted[id]; topic != nil {
 		return true
 	}
 	return c.Tombstones.Has(id)
 }
 
 // Topics returns all topics in order of creation, including the deleted ones that are not yet forgotten.
-func (c *Catalog) Topics() []*Topic { return inOrderOfCreation(c.byID) }
+func (c *Catalog) Topics() []*Topic { return append([]*Topic(nil), c.topics...) }
 
 // DeletedTopics returns the topics that are deleted and not yet forgotten, in order of creation.
-func (c *Catalog) DeletedTopics() []*Topic { return inOrderOfCreation(c.deleted) }
-
-func inOrderOfCreation(topics map[wire.TopicID]*Topic) []*Topic {
-	return slices.SortedFunc(maps.Values(topics), func(a, b *Topic) int { return cmp.Compare(a.ID, b.ID) })
+func (c *Catalog) DeletedTopics() []*Topic {
+	return slices.SortedFunc(maps.Values(c.deleted), func(a, b *Topic) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// put adds a topic to the indexes, in place of any earlier version of it.
+// put adds a topic, in place of any earlier version of it. The topic must not change afterwards.
 func (c *Catalog) put(topic *Topic) {
-	c.remove(topic)
-	c.byID[topic.ID] = topic
+	if i, found := c.find(topic.ID); found {
+		c.unindex(c.topics[i])
+		c.topics[i] = topic
+	} else {
+		c.topics = slices.Insert(c.topics, i, topic)
+	}
+	c.usage.add(topic, 1)
 	if topic.Deleted {
 		c.deleted[topic.ID] = topic
 	}
@@ -183,9 +212,22 @@ func (c *Catalog) put(topic *Topic) {
 	}
 }
 
-// remove takes a topic out of the indexes. It leaves the name alone if a later topic has taken it.
-func (c *Catalog) remove(topic *Topic) {
-	delete(c.byID, topic.ID)
+// remove takes out the topic with an id.
+func (c *Catalog) remove(id wire.TopicID) {
+	i, found := c.find(id)
+	if !found {
+		return
+	}
+	c.unindex(c.topics[i])
+	c.topics = slices.Delete(c.topics, i, i+1)
+	if len(c.topics) == 0 {
+		c.topics = nil
+	}
+}
+
+// unindex takes a topic out of the indexes and counts. It leaves the name alone if a later topic has taken it.
+func (c *Catalog) unindex(topic *Topic) {
+	c.usage.add(topic, -1)
 	delete(c.deleted, topic.ID)
 	if holder := c.byName[topic.Name]; holder != nil && holder.ID == topic.ID {
 		delete(c.byName, topic.Name)

@@ -58,7 +58,7 @@ func (c *Catalog) hasShardAfter(change Change, shard wire.Shard) bool {
 	if shard == wire.ManagerShard {
 		return true
 	}
-	topic := c.byID[shard.Topic()]
+	topic := c.TopicByID(shard.Topic())
 	if change.Put != nil && change.Put.ID == shard.Topic() {
 		topic = change.Put
 	}
@@ -84,8 +84,8 @@ func (c *Catalog) Apply(change Change) (changed []*Topic) {
 			c.Tombstones = c.Tombstones.with(topic.ID)
 		}
 	}
-	if topic := c.byID[change.Forget]; topic != nil {
-		c.remove(topic)
+	if topic := c.TopicByID(change.Forget); topic != nil {
+		c.remove(topic.ID)
 		c.Tombstones = c.Tombstones.with(topic.ID)
 	}
 	if !change.Empty() {
@@ -167,14 +167,17 @@ func (c *Catalog) reassign(reassignments []Reassignment) (changed []*Topic) {
 			c.Managers = reassignment.Assignment
 			continue
 		}
-		topic := c.byID[reassignment.Shard.Topic()]
-		if !slices.Contains(changed, topic) {
-			topic = new(*topic)
-			topic.Placement = slices.Clone(topic.Placement)
-			c.put(topic)
-			changed = append(changed, topic)
+		id := reassignment.Shard.Topic()
+		i := slices.IndexFunc(changed, func(t *Topic) bool { return t.ID == id })
+		if i < 0 {
+			i = len(changed)
+			changed = append(changed, new(*c.TopicByID(id)))
+			changed[i].Placement = slices.Clone(changed[i].Placement)
 		}
-		topic.Placement[reassignment.Shard.Partition()] = reassignment.Assignment
+		changed[i].Placement[reassignment.Shard.Partition()] = reassignment.Assignment
+	}
+	for _, topic := range changed {
+		c.put(topic)
 	}
 	return changed
 }

@@ -57,9 +57,23 @@ func (m *Monitor) Claim(shard wire.Shard, term wire.Term) {
 	m.sendSoon()
 }
 
-// Forget drops all claims to the partitions of deleted topics, and ignores any that come later.
+// Forget drops all claims to the partitions of topics that have just got their tombstones, and ignores any that come later.
 // No heartbeat withdraws those claims: each node drops them when it learns of the tombstones.
-func (m *Monitor) Forget(deleted catalog.Tombstones) {
+func (m *Monitor) Forget(deleted catalog.Tombstones, ended []*catalog.Topic) {
+	m.deleted = slices.Clone(deleted)
+	for _, topic := range ended {
+		for partition := range topic.Placement {
+			shard := wire.ShardOf(topic.ID, wire.Partition(partition))
+			m.own.forget(shard)
+			for _, p := range m.peers {
+				delete(p.claims, shard)
+			}
+		}
+	}
+}
+
+// ForgetAll is [Monitor.Forget] for all topics that have tombstones. It goes through every claim.
+func (m *Monitor) ForgetAll(deleted catalog.Tombstones) {
 	m.deleted = slices.Clone(deleted)
 	for _, shard := range m.own.versionOf.Keys() {
 		if deleted.Has(shard.Topic()) {

@@ -85,7 +85,7 @@ func TestClaimsToADeletedTopicAreForgottenForGood(t *testing.T) {
 	if a.LeaderCount(2) != 2 {
 		t.Fatalf("got a load of %d partitions, want 2", a.LeaderCount(2))
 	}
-	a.Forget(catalog.Tombstones{{1, 1}})
+	a.Forget(catalog.Tombstones{{1, 1}}, []*catalog.Topic{{ID: 1, Placement: make([]catalog.Assignment, 2)}})
 	b.Claim(wire.ShardOf(1, 1), 1) // Node 2 has not yet heard of the deletion.
 	run(Interval, a, b)
 	if a.LeaderCount(2) != 1 || a.Leads(2, wire.ShardOf(2, 0)) != 1 {

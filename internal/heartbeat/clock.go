@@ -13,6 +13,10 @@ import (
 type clock struct {
 	known bool
 	ahead time.Duration // The peer's wall clock minus this node's monotonic clock.
+
+	// reported is the lowest that ahead has been since [Monitor.ClocksHaveJumped] has last reported this clock, if it ever has.
+	reported    time.Duration
+	wasReported bool
 }
 
 const (
@@ -52,4 +56,23 @@ func (m *Monitor) AgreedTime(voters []wire.ReplicaID) (wire.Stamp, bool) {
 	}
 	slices.Sort(walls)
 	return walls[len(walls)-need], true
+}
+
+// clockJump is by how much a wall clock must gain on the monotonic one to count as having jumped.
+const clockJump = 10 * time.Millisecond
+
+// ClocksHaveJumped reports whether any node's wall clock, this one's included, has jumped ahead or become known since that was last reported.
+func (m *Monitor) ClocksHaveJumped() (jumped bool) {
+	m.self.clock.known = true
+	m.self.clock.ahead = time.Duration(int64(m.env.Wall) - int64(m.env.Now))
+	for _, p := range m.peers {
+		c := &p.clock
+		if c.known && (!c.wasReported || c.ahead-c.reported >= clockJump) {
+			c.wasReported = true
+			c.reported = c.ahead
+			jumped = true
+		}
+		c.reported = min(c.reported, c.ahead)
+	}
+	return jumped
 }

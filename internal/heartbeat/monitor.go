@@ -63,6 +63,7 @@ type peerState struct {
 	boot        wire.Boot
 	serial      uint64
 	pressure    peer.DiskPressure
+	memory      peer.Memory
 	lifecycle   peer.Lifecycle
 	revision    wire.Revision
 	clock       clock
@@ -184,6 +185,22 @@ func (m *Monitor) SetDiskPressure(pressure peer.DiskPressure) {
 	}
 }
 
+// Memory returns what a node says of its memory. Of a dead node nothing is known, so it makes nobody refuse a publish.
+func (m *Monitor) Memory(id wire.NodeID) peer.Memory {
+	if p := m.peer(id); p.alive {
+		return p.memory
+	}
+	return peer.Memory{}
+}
+
+// SetMemory sets what this node says of its memory.
+func (m *Monitor) SetMemory(memory peer.Memory) {
+	if memory.Pressure != m.self.memory.Pressure {
+		m.sendSoon()
+	}
+	m.self.memory = memory
+}
+
 // SetRevision sets the revision of the catalog that this node says is on its disk.
 func (m *Monitor) SetRevision(revision wire.Revision) {
 	if revision != m.self.revision {
@@ -238,6 +255,7 @@ func (m *Monitor) Step(from wire.NodeID, heartbeat *peer.Heartbeat) {
 	p.heardAt = m.env.Now
 	p.lifecycle = heartbeat.Lifecycle
 	p.pressure = heartbeat.DiskPressure
+	p.memory = heartbeat.Memory
 	p.revision = heartbeat.Revision
 	p.versions = heartbeat.Versions
 	setBack := p.clock.observe(heartbeat.Wall, m.env.Now)
@@ -321,6 +339,7 @@ func (m *Monitor) send(to *peerState) {
 		Serial:       m.serial,
 		Lifecycle:    m.self.lifecycle,
 		DiskPressure: m.self.pressure,
+		Memory:       m.self.memory,
 		Wall:         m.env.Wall,
 		Revision:     m.self.revision,
 		Since:        to.claimsAcked,

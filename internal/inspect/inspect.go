@@ -24,6 +24,8 @@ type Node struct {
 	Self                  wire.NodeID
 	DiskFull, DiskStalled bool
 	DamagedSegments       int
+	Memory                machine.Memory
+	MemoryPressure        peer.MemoryPressure
 
 	Members, MembersAlive         int
 	Replicas, ReplicasBehind      int

@@ -34,6 +34,7 @@ const (
 	CheckpointQueue
 	ReadQueue       // Reads of messages for fetches and for peers.
 	BackgroundQueue // Scrubbing and measuring, which nothing should wait behind.
+	ComputeQueue    // Work that needs no disk. See [Computation].
 	IOQueues        // Their number.
 )
 

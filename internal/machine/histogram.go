@@ -30,4 +30,5 @@ type Latencies struct {
 	Publish  Histogram // From a message's arrival at this front end to its confirmation.
 	Delivery Histogram // From when a message was stored and due, to its first delivery by this front end.
 	Sync     Histogram // Of a frame of the WAL.
+	Step     Histogram // Of one step of the node. The driver measures it, since a step cannot read the clock.
 }

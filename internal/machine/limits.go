@@ -23,10 +23,19 @@ type Limits struct {
 	PendingBytes int // The requests that a front end keeps. Past it they are refused with too_many_requests.
 	PayloadBytes int // The largest reply that reaches a client, or 0 for any. A message that would not fit in one is refused.
 
+	// These are shares of the node's memory, as PendingBytes is. See [Limits.WithMemory].
+	StateBytes     int // Partitions and the catalog. Near it, what would take more is refused.
+	ReplyRoomBytes int // Replies with messages, from before those are leased or read until the reply has left. Past it, fetches and reads wait.
+	ReadBytes      int // Messages that leaders have read for calls. Past it, calls wait.
+	LogBytes       int // Entries that are kept for followers which are installing a snapshot. Past it, they need another.
+
+	// Replicated, for each partition, and only at cluster version 1.
+	DedupIDs  int // Ids in the dedup window. Past it, messages with new ids are refused.
+	Decisions int // Forwards, seeks, purges and steps of redrives in the dedup window. Past it, they are refused.
+	Delayed   int // Messages that are not yet due. Past it, more such are refused.
+
 	// Replicated, for each partition.
-	DedupIDs    int // Ids in the dedup window. Past it, messages with new ids are refused.
-	Decisions   int // Forwards, seeks, purges and steps of redrives in the dedup window. Past it, they are refused.
-	Delayed     int // Messages that are not yet due. Past it, more such are refused.
+	PartRuns    int // The runs in one part of the table of delays, and so the unit of the work on that table.
 	OutboxBytes int // Forwarded and redriven messages on their way out. Past it, more are refused.
 	Producers   int // Those that have neither closed nor been silent for an hour. Past it, new ones must wait.
 	Spans       int // The resolution of retention. Past it, spans are merged.
@@ -36,6 +45,7 @@ type Limits struct {
 	Unsettled int // Unsettled messages before the cursor. Past it, only those are delivered.
 
 	RecentChanges  int           // Catalog changes kept for peers. One that is further behind gets the whole.
+	FiguresPerStep int           // The partitions, and the groups in them, whose figures one step adds to a report.
 	RequestTimeout time.Duration // How long a front end keeps and retries a request.
 
 	MoveRate     int           // Bytes a second at which a node copies in the backlogs of its new replicas.
@@ -57,16 +67,17 @@ func DefaultLimits() Limits {
 		UncommittedBytes: 64 << 20,
 		BatchBytes:       api.UsualBatchBytes,
 		ReplyBytes:       1 << 20,
-		PendingBytes:     160 << 20,
 		DedupIDs:         4_000_000,
 		Decisions:        4_000_000,
 		Delayed:          2_000_000,
+		PartRuns:         4096,
 		OutboxBytes:      16 << 20,
 		Producers:        1_000_000,
 		Spans:            384,
 		Leased:           100_000,
 		Unsettled:        4_000_000,
 		RecentChanges:    256,
+		FiguresPerStep:   4096,
 		RequestTimeout:   4 * time.Second, // NATS clients give up after five.
 		MoveRate:         64 << 20,
 		ScrubRate:        8 << 20,
@@ -74,5 +85,5 @@ func DefaultLimits() Limits {
 		StallAfter:       2 * time.Second,
 		SteadyAfter:      10 * time.Second,
 		RebuildAfter:     10 * time.Minute,
-	}
+	}.WithMemory(defaultMemory)
 }

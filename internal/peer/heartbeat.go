@@ -15,6 +15,23 @@ const (
 	PressureExhausted              // The reserve is in use. Dead letters and forwards wait too.
 )
 
+// MemoryPressure says how much of its share of a node's memory replicated state has taken.
+type MemoryPressure uint8
+
+// Each level is worse than the one before. The numbers are part of the format.
+const (
+	MemoryOK        MemoryPressure = iota
+	MemoryLow                      // Large partitions refuse messages that would take memory.
+	MemoryFull                     // All do, and large ones only drain. No topic or group is created.
+	MemoryExhausted                // All partitions only drain.
+)
+
+// Memory is what a node tells its peers of its memory, from [wire.Version2] on.
+type Memory struct {
+	Pressure   MemoryPressure
+	StateBytes uint64 // The share of replicated state.
+}
+
 // Lifecycle is what a node tells its peers about its fitness to lead.
 type Lifecycle uint8
 
@@ -36,6 +53,7 @@ type Heartbeat struct {
 	Serial       uint64 // Rises within a boot, so that an overtaken heartbeat is ignored.
 	Lifecycle    Lifecycle
 	DiskPressure DiskPressure
+	Memory       Memory
 	Wall         wire.Stamp
 	Revision     wire.Revision // Of the catalog that is on the sender's disk.
 
@@ -61,6 +79,10 @@ func (m *Heartbeat) Code(c *wire.Codec) {
 	wire.Structs(c, &m.Claims)
 	wire.Uint(c, &m.SeenBoot)
 	wire.Uint(c, &m.SeenClaims)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &m.Memory.Pressure)
+		wire.Uint(c, &m.Memory.StateBytes)
+	}
 	codeHeartbeatTrailer(c, &m.Versions)
 }
 

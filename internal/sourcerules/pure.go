@@ -12,9 +12,9 @@ const Module = "github.com/detq/detq/"
 var (
 	purePackages = []string{
 		"frontend", "frontend/edge", "frontend/natsapi", "frontend/sqs", "metasvc", "nodemgr", "transport",
-		"internal/access", "internal/api", "internal/catalog", "internal/heartbeat", "internal/inspect", "internal/machine",
-		"internal/mark", "internal/monotonic", "internal/peer", "internal/sdk/natscodec", "internal/sdk/session", "internal/store",
-		"internal/vault", "internal/wire", "internal/worklist",
+		"internal/access", "internal/allowance", "internal/api", "internal/catalog", "internal/heartbeat", "internal/inspect",
+		"internal/machine", "internal/mark", "internal/monotonic", "internal/peer", "internal/sdk/natscodec", "internal/sdk/session",
+		"internal/store", "internal/vault", "internal/wire", "internal/worklist",
 	}
 	pureTrees = []string{"core", "frontend/internal", "node"}
 )

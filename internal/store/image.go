@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"slices"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -27,6 +28,14 @@ type Base struct {
 	State [][]byte
 	// Snapshot, if set, gives the state in place of State. A checkpoint calls it in its job, outside the node's step.
 	Snapshot func() [][]byte
+}
+
+// Whole returns the state in one piece.
+func (b *Base) Whole() []byte {
+	if len(b.State) == 1 {
+		return b.State[0]
+	}
+	return slices.Concat(b.State...)
 }
 
 // materialize calls Snapshot, if that is set, and keeps the result as State.

@@ -169,6 +169,15 @@ func (s *Store) First(id wire.Shard) wire.Offset { return s.shards[id].log.first
 // Next returns the offset after a shard's last message.
 func (s *Store) Next(id wire.Shard) wire.Offset { return s.shards[id].log.next }
 
+// InMemoryFrom returns the offset from which [Store.Read] finds a shard's messages without the disk.
+func (s *Store) InMemoryFrom(id wire.Shard) wire.Offset {
+	segments := s.shards[id].log.segments
+	if len(segments) == 0 {
+		return 0
+	}
+	return segments[len(segments)-1].Next
+}
+
 // Secured returns the offset from which recovery needs a shard's entries to get its messages back.
 // Installing a snapshot discards those entries, so the snapshot must bring all messages from here on.
 func (s *Store) Secured(id wire.Shard) wire.Offset { return s.shards[id].log.secured }

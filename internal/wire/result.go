@@ -73,6 +73,7 @@ const (
 	DiskFull
 	BackupsFull   // The partition is pinned by as many backups as it may be.
 	ProducersFull // The partition knows as many producers as it may. Nothing remembers this refusal, so another copy of the batch may yet be stored.
+	MemoryFull    // The node of one of the partition's replicas is short of memory.
 )
 
 // Failed is a final refusal of an op.

@@ -45,7 +45,7 @@ func unusedCatalog(s *store.Store) *catalog.Catalog {
 	if manager.Last() != 1 || manager.Hard.Vote != 0 {
 		return nil
 	}
-	cat, err := catalog.Restore(stored.Base.State[0], stored.Data())
+	cat, err := catalog.Restore(stored.Base.Whole(), stored.Data())
 	if err != nil || len(cat.Members) != 1 {
 		return nil
 	}

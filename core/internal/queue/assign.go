@@ -70,6 +70,8 @@ type Assigned struct {
 	// Passed counts the messages that could not be delivered, and were instead parked,
 	// made to wait, dropped or dead-lettered. That is progress even if no fetch got anything.
 	Passed int
+	// Deferred counts the runs of delayed messages that the cursor has passed without their metadata. That is progress too.
+	Deferred int
 	// WantsMore says that the metadata ran out before the slots were full, so the leader should read more.
 	WantsMore bool
 }
@@ -89,7 +91,7 @@ type assigner struct {
 
 func (q *Queue) assignLeases(cmd *LeaseAssignment) Assigned {
 	result := Assigned{ID: cmd.ID, Group: cmd.Group, Answers: make([]*wire.Leased, len(cmd.Slots))}
-	g := q.group(cmd.Group)
+	g := q.groupToChange(cmd.Group)
 	if g == nil {
 		return result
 	}
@@ -110,7 +112,7 @@ func (q *Queue) assignLeases(cmd *LeaseAssignment) Assigned {
 // hasOpenSlot reports whether there is a slot to fill, and the group may lease another message.
 func (a *assigner) hasOpenSlot() bool {
 	g := a.group
-	return a.slot < len(a.cmd.Slots) && !g.config.Paused && g.leased < g.queue.limits.Leased
+	return a.slot < len(a.cmd.Slots) && !g.config.Paused && g.leased < g.queue.limitNow(g.queue.limits.Leased)
 }
 
 // nextSlot closes the slot that is being filled, and moves to the next fetch that has no answer yet.
@@ -206,8 +208,7 @@ func (g *group) take(from location, offset wire.Offset, msg trackedMessage) {
 	case atCursor:
 		g.cursor++
 	case firstParked:
-		g.keyQueueFor(msg.key).parked.pop()
-		g.parkedCount--
+		g.unpark(g.keyQueueFor(msg.key))
 	default:
 		g.isolate(offset)
 	}
@@ -250,7 +251,7 @@ func (a *assigner) delay(c candidate) {
 
 // parkBehindKey parks the message at the cursor, because an earlier one of its key is in its way.
 func (a *assigner) parkBehindKey(c candidate) {
-	a.group.park(c.msg.key)
+	a.group.park(c.meta)
 	a.result.Passed++
 }
 

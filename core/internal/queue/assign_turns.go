@@ -47,6 +47,8 @@ const (
 
 func (a *assigner) assignInTurns() {
 	t := turnTaker{assigner: a, unseen: a.cmd.Messages}
+	a.result.Passed += a.group.releaseDue(a.mayRelease)
+	defer a.deferAtCursor() // Otherwise the next fetch would need an entry to find that nothing is ready.
 	if !a.hasOpenSlot() {
 		t.nextNew() // This still moves the cursor past messages that no fetch could have.
 		return
@@ -60,6 +62,16 @@ func (a *assigner) assignInTurns() {
 		}
 	}
 	a.result.WantsMore = len(t.unseen) == 0 && a.hasOpenSlot()
+}
+
+// mayRelease reports whether a deferred message that is due should be released. The leader reads as many as the fetches want.
+func (a *assigner) mayRelease(offset wire.Offset) bool {
+	return a.hasOpenSlot() && a.group.unsettledCapacity() > 0 && a.cmd.metaOf(offset) != nil
+}
+
+// deferAtCursor moves the cursor past the messages that have to wait for a delay, as far as one assignment may.
+func (a *assigner) deferAtCursor() {
+	a.result.Deferred += a.group.deferAtCursor(a.group.queue.maxDeferredRuns() - a.result.Deferred)
 }
 
 // findReturned collects the returned messages that are eligible, in the order in which they came back.
@@ -171,6 +183,7 @@ func (a *assigner) fillFrom(first candidate) {
 	windowEnd := first.meta.Offset + wire.Offset(a.cmd.Window)
 	a.deliver(first)
 	for key != noKey && a.slot == slot && a.hasOpenSlot() {
+		a.deferAtCursor()
 		meta := a.cmd.metaOf(g.nextToLookAt(key, windowEnd))
 		if meta == nil {
 			return
@@ -182,7 +195,7 @@ func (a *assigner) fillFrom(first candidate) {
 		case status != eligible || !a.fits(c):
 			return
 		case c.location == atCursor && c.msg.key != key && g.wouldLock(c.msg.key):
-			g.park(c.msg.key)
+			g.park(c.meta)
 			g.queue.Marks.Reach(mark.KeyLeftForOthers)
 		default:
 			a.deliver(c)
@@ -228,10 +241,15 @@ func (m *LeaseAssignment) metaOf(offset wire.Offset) *MessageMeta {
 func (a *assigner) examine(meta *MessageMeta) (candidate, eligibility) {
 	g := a.group
 	now := g.queue.now
+	if meta.Offset >= g.cursor {
+		a.deferAtCursor()
+	}
 	c := g.locate(meta)
 	switch {
 	case c.location == unavailable:
 		return c, blocked
+	case c.location == atCursor && a.result.Deferred == g.queue.maxDeferredRuns(): // It may be one more to defer.
+		return c, blocksBacklog
 	case g.awaitsDeadLetter(c.msg) && a.hasOpenSlot():
 		g.deadLetter(meta.Offset, c.msg, leaseExpiredReason)
 		a.result.Passed++
@@ -239,7 +257,7 @@ func (a *assigner) examine(meta *MessageMeta) (candidate, eligibility) {
 	case meta.Foreign || meta.expired(now):
 		a.drop(c)
 		return c, skipped
-	case c.location == atCursor && g.unsettledCapacity() <= 0:
+	case c.location == atCursor && (g.unsettledCapacity() <= 0 || g.anyDeferredDue()):
 		return c, blocksBacklog
 	case meta.Due <= now && !a.hasOpenSlot():
 		return c, blocksBacklog

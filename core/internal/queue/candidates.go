@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -14,17 +15,17 @@ func (q *Queue) Available(id wire.GroupID) (bool, wire.Cause) {
 	switch {
 	case g == nil || g.config.Paused:
 		return false, 0
-	case !g.anyReady() && !g.mayAdvance():
+	case !g.anyReady() && !g.mayAdvance() && !g.anyDeferredDue():
 		return false, 0
-	case g.leased >= q.limits.Leased:
-		return false, wire.LeasesFull
-	case q.outbox.deadLetters(id) >= q.limits.Leased:
-		return false, wire.DeadLettersFull
-	case !g.anyReady() && g.unsettledCapacity() <= 0:
-		return false, wire.UnsettledFull
-	default:
-		return true, 0
 	}
+	cause := cmp.Or(
+		q.refusalAt(g.leased, q.limits.Leased, wire.LeasesFull),
+		q.refusalAt(q.outbox.deadLetters(id), q.limits.Leased, wire.DeadLettersFull),
+	)
+	if cause == 0 && !g.anyReady() {
+		cause = q.refusalAt(g.trackedCount+g.parkedCount, q.limits.Unsettled, wire.UnsettledFull)
+	}
+	return cause == 0, cause
 }
 
 // Candidates returns the messages that the leader should read for a lease assignment. wants has the number
@@ -48,13 +49,73 @@ func (q *Queue) Candidates(id wire.GroupID, wants []int) (parts [][]wire.Run) {
 	fresh := candidatePicker{group: g, wants: wants}
 	g.readyNew.Scan(fresh.pick)
 	runs := wire.SortRuns(fresh.runs)
-	backlog := int(min(q.next-g.cursor, math.MaxInt32))
-	fromBacklog := min(fresh.unfilled(), g.unsettledCapacity(), backlog)
-	if fromBacklog > 0 && g.mayAdvance() {
-		runs = wire.AppendRun(runs, wire.Delivery{Offset: g.cursor}, fromBacklog)
+	due, left := g.dueRuns(min(fresh.unfilled(), g.unsettledCapacity()))
+	if len(due) > 0 {
+		parts = append(parts, splitAt(due[0].Offset, due)...) // None can be released before the first.
+	}
+	if g.mayAdvance() {
+		runs = g.appendBacklog(runs, left)
 	}
 	parts = append(parts, runs)
 	return slices.DeleteFunc(parts, func(part []wire.Run) bool { return len(part) == 0 })
+}
+
+// dueRuns returns up to count deferred messages that are due, in the order of their release, and by how many they fall short.
+func (g *group) dueRuns(count int) (runs []wire.Run, left int) {
+	left = count
+	for run := range g.deferredByPlaceIfDue {
+		if left <= 0 || run.place(g.view()).due > g.queue.now {
+			break
+		}
+		taken := min(run.count, left)
+		runs = wire.AppendRun(runs, wire.Delivery{Offset: run.offset}, taken)
+		left -= taken
+	}
+	return runs, left
+}
+
+// Backlog returns up to count messages from the front of a group's backlog. It leaves out those that the group would defer.
+func (q *Queue) Backlog(id wire.GroupID, count int) []wire.Run {
+	return q.group(id).appendBacklog(nil, count)
+}
+
+// appendBacklog is [Queue.Backlog], and adds to runs. It looks no further than one lease assignment may move the cursor.
+func (g *group) appendBacklog(runs []wire.Run, count int) []wire.Run {
+	q := g.queue
+	from := g.cursor
+	takeUntil := func(end wire.Offset) {
+		if taken := min(count, int(min(end-from, math.MaxInt32))); taken > 0 {
+			runs = wire.AppendRun(runs, wire.Delivery{Offset: from}, taken)
+			count -= taken
+		}
+	}
+	if g.tracksDelays || q.atVersion1() {
+		takeUntil(q.next)
+		return runs
+	}
+	deferred := 0
+	for run := range q.delayRunsIn(from, q.next) {
+		if count <= 0 || run.offset-from >= wire.Offset(count) {
+			break
+		}
+		if run = g.sharedPart(run); run.count == 0 || run.place(g.view()).due <= q.now {
+			continue
+		}
+		takeUntil(run.offset)
+		from = run.end()
+		deferred++
+		if deferred == q.maxDeferredRuns() {
+			return runs
+		}
+	}
+	takeUntil(q.next)
+	return runs
+}
+
+// WouldDefer reports whether a lease assignment would move a group's cursor even if it had no message's metadata.
+func (q *Queue) WouldDefer(id wire.GroupID) bool {
+	g := q.group(id)
+	return g != nil && g.deferrableAtCursor().count > 0
 }
 
 // splitAt divides runs into those that begin before an offset and the others, and sorts both.
@@ -72,7 +133,7 @@ func splitAt(offset wire.Offset, runs []wire.Run) [][]wire.Run {
 
 // unsettledCapacity returns how many more messages the cursor may pass without settling them.
 func (g *group) unsettledCapacity() int {
-	return g.queue.limits.Unsettled - g.trackedCount - g.parkedCount
+	return g.queue.limitNow(g.queue.limits.Unsettled) - g.trackedCount - g.parkedCount
 }
 
 // mayAdvance reports whether the backlog might have a message that can be delivered.
@@ -152,12 +213,31 @@ func (g *group) advanceWalk(w *keyWalk) wire.Offset {
 	return w.tracked[0]
 }
 
-// BacklogNeedsScan returns a group's cursor, and reports whether the backlog may have messages that are delayed,
-// past their own TTL, or meant for another group. A lease assignment without fetch slots moves the cursor past those.
+// BacklogNeedsScan returns a group's cursor, and reports whether the backlog may have messages that are past their own TTL,
+// meant for another group, or delayed in a group that tracks delays. A lease assignment without fetch slots moves the cursor past those.
 func (q *Queue) BacklogNeedsScan(id wire.GroupID) (wire.Offset, bool) {
 	g := q.group(id)
 	if g == nil {
 		return 0, false
 	}
-	return g.cursor, g.cursor < q.lastSpecialEnd && g.unsettledCapacity() > 0
+	return g.cursor, g.backlogNeedsScan()
+}
+
+// BacklogsToScan returns the groups of which [Queue.BacklogNeedsScan] is true.
+func (q *Queue) BacklogsToScan() (ids []wire.GroupID) {
+	if q.index.floors.lowest() >= max(q.lastSpecialEnd, q.delays.next()) {
+		return nil
+	}
+	for _, g := range q.groups {
+		if g.backlogNeedsScan() {
+			ids = append(ids, g.config.ID)
+		}
+	}
+	return ids
+}
+
+func (g *group) backlogNeedsScan() bool {
+	q := g.queue
+	mayBeDelayed := g.config.Order == ByPartition && g.cursor < q.delays.next()
+	return (g.cursor < q.lastSpecialEnd || mayBeDelayed) && g.unsettledCapacity() > 0
 }

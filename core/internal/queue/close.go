@@ -21,9 +21,10 @@ func (q *Queue) close() {
 	q.Marks.ReachIf(q.outbox.count > 0, mark.ClosedWithOutbox)
 	q.closed = true
 	q.groups = nil
+	q.indexGroups()
 	q.first = q.next
 	q.timeline = timeline{}
-	q.delays = delays{}
+	q.dropAllDelays()
 }
 
 // appliesAfterClose reports whether a closed queue still carries out a command.

@@ -43,6 +43,7 @@ var newCommand = []func() Command{
 	14: func() Command { return new(Upgrade) },
 	15: func() Command { return new(wire.CloseProducer) },
 	16: func() Command { return new(Close) },
+	17: func() Command { return new(SetShortage) },
 }
 
 // commandKinds gives the number of each type of command.
@@ -68,21 +69,6 @@ func codeCommand(c *wire.Codec, cmd *Command) {
 		*cmd = newCommand[kind]()
 	}
 	(*cmd).Code(c)
-}
-
-// Configure is the command that brings a topic's settings and groups from the catalog into the log,
-// so that all replicas change at the same index. A group that it does not list is deleted.
-type Configure struct {
-	TopicRevision wire.Revision
-	Settings
-	Groups []GroupConfig
-}
-
-// Code implements [wire.Coder].
-func (m *Configure) Code(c *wire.Codec) {
-	wire.Uint(c, &m.TopicRevision)
-	m.Settings.Code(c)
-	wire.Structs(c, &m.Groups)
 }
 
 // Settings are the part of a topic's settings that a partition's state depends on.

@@ -18,7 +18,9 @@ import (
 // everyCommand returns the entries of a short history that has every command, and the state before each entry.
 func everyCommand(f *testing.F) (states, entries [][]byte) {
 	f.Helper()
-	h := newHarness(machine.DefaultLimits())
+	limits := machine.DefaultLimits()
+	limits.PartRuns = 2
+	h := newHarness(limits)
 	unseen := maps.Clone(commandKinds)
 	states = [][]byte{stateOf(h.Queue)}
 	h.watch = func(entry []byte, _ []Effect) {
@@ -58,6 +60,9 @@ func everyCommand(f *testing.F) (states, entries [][]byte) {
 	h.step(&wire.Ship{Source: 9, Serials: []wire.Serial{1}, Records: wire.Records(nil).Append(outgoing.Record)})
 	h.step(&ClearOutbox{Route: h.Outbox()[0].Route, Through: h.outbox.lastSerial}, &RefuseBatch{Producer: 2, Sequence: 1, Floor: 1, Count: 2})
 	h.step(&wire.CloseProducer{Producer: 2})
+	h.publishAll(wire.Record{Key: "d", Delay: time.Hour}, wire.Record{Key: "d"}, wire.Record{Delay: time.Minute})
+	h.fetch(1, 10, FetchSlot{Request: h.newRequest(), Max: 10})
+	h.step(&SetShortage{RefusesGrowth})
 	h.step(&wire.Seek{Once: wire.Once{Request: h.newRequest()}, Group: 1, To: 2}, &Evict{})
 	h.step(&wire.BackupOp{Request: h.newRequest(), Backup: 1, Step: wire.Freeze})
 	h.step(&wire.Purge{Once: wire.Once{Request: h.newRequest()}})

@@ -12,8 +12,8 @@ import (
 //
 //   - start <= cursor <= the queue's next offset.
 //   - Each message from start on is in exactly one place. It is in the backlog, from the cursor on, which
-//     takes no memory; or tracked; or parked in its key queue; or nowhere, which means settled.
-//     So cursor - start = trackedCount + parkedCount + settledCount.
+//     takes no memory; or deferred, which takes none either; or tracked; or parked in its key queue; or nowhere,
+//     which means settled. So cursor - start = deferredCount + trackedCount + parkedCount + settledCount.
 //   - A tracked message has a timer if and only if it is leased or waiting.
 //   - The ready lists have exactly the messages that could be delivered next. See [readyEntry].
 //   - Each holder counts the messages that are leased under its lease, and has at least one.
@@ -26,6 +26,7 @@ type group struct {
 	deadLettered uint64        // Counts the dead letters over the group's life.
 	expired      uint64        // Counts the messages that a TTL has dropped, likewise.
 	activity     wire.Activity // Counts events since the last [Queue.TakeActivity]. It is not replicated.
+	indexed      indexedGroup
 	progress
 }
 
@@ -36,6 +37,8 @@ type progress struct {
 	fence        wire.LeaseID // Leases up to this one are from before the last reset, and their receipts do not count.
 	settledCount uint64       // How many messages between start and the cursor are settled.
 	turn         turn
+	deferral
+	lastParkedDue wire.Stamp // No parked message is delayed for longer. It is zero at version 1.
 
 	tracked   btree.Map[wire.Offset, trackedMessage]
 	keyQueues btree.Map[KeyHash, *keyQueue]
@@ -49,6 +52,7 @@ type progress struct {
 
 	// parkedByKey repeats the parked lists of the key queues as values, so that a snapshot can share them.
 	parkedByKey   btree.Map[KeyHash, offsetQueue]
+	parkedOffsets offsetBits
 	readyNew      btree.Map[wire.Offset, KeyHash] // The ready messages that have no attempt yet, by offset.
 	readyReturned *btree.BTreeG[timer]            // The ready messages that have one, by when they came back.
 	timers        *btree.BTreeG[timer]            // The leased and the waiting messages, by when that ends.
@@ -141,7 +145,11 @@ func (g *group) reset(start wire.Offset) {
 	q := g.queue
 	start = min(max(start, q.first), q.next)
 	g.progress = progress{start: start, cursor: start, fence: q.lastLease, timers: newTimers(), readyReturned: newTimers()}
+	g.deferral = g.newDeferral()
 }
+
+// passedCount counts the unsettled messages behind the cursor.
+func (g *group) passedCount() int { return g.deferredCount + g.trackedCount + g.parkedCount }
 
 // track starts to track a message, or changes its state. A message that
 // was not tracked before must come after all tracked messages of its key.
@@ -296,6 +304,9 @@ func (g *group) floor() wire.Offset {
 	// A parked message can be the lowest only if its key has no tracked one, and then it is among the ready ones.
 	if offset, _, found := g.readyNew.Min(); found {
 		floor = min(floor, offset)
+	}
+	if g.deferredCount > 0 {
+		floor = min(floor, g.lowestDeferred)
 	}
 	return floor
 }

@@ -23,6 +23,7 @@ type harness struct {
 	sequence   wire.Sequence
 	index      wire.Index
 	reference  Reference                            // If set, it follows each step.
+	log        func([]Command)                      // If set, it is called before each step.
 	watch      func(entry []byte, effects []Effect) // If set, it is called after each step.
 }
 
@@ -42,6 +43,9 @@ func mustDecode(data []byte) *Entry {
 // step applies an entry, by way of its encoding.
 func (h *harness) step(commands ...Command) []Effect {
 	data := wire.Encode(nil, &Entry{Version: h.encoding, Stamp: h.clock, Commands: commands})
+	if h.log != nil {
+		h.log(commands)
+	}
 	h.index++
 	var watcher Watcher
 	if h.reference != nil {
@@ -153,7 +157,7 @@ func (h *harness) fetch(group wire.GroupID, most int, slot FetchSlot) (*wire.Lea
 		if outcome.Answers[0] != nil {
 			return outcome.Answers[0], 0
 		}
-		if outcome.Passed == 0 {
+		if outcome.Passed+outcome.Deferred == 0 {
 			panic("a lease assignment has changed nothing, so a leader would repeat it for ever")
 		}
 	}

@@ -15,12 +15,21 @@ const (
 	minResultLifetime = time.Minute
 	// maxAnswerBytes bounds [Queue.answers], whose oldest results are forgotten early if need be. A retry of one of those
 	// runs as a new request, and if it is a fetch, its first leases are left to run out. Decisions are never forgotten early.
-	maxAnswerBytes = 2 << 20
+	maxAnswerBytes      = 2 << 20
+	drainingAnswerBytes = 32 << 10 // That bound while the partition only drains.
 
 	noGroup wire.GroupID = 0
 )
 
 func (q *Queue) resultLifetime() time.Duration { return max(q.settings.DedupWindow, minResultLifetime) }
+
+// answerBytes returns the bound on [Queue.answers].
+func (q *Queue) answerBytes() int {
+	if q.shortage == OnlyDrains {
+		return drainingAnswerBytes
+	}
+	return maxAnswerBytes
+}
 
 // lookUpResult returns the result that a table has for a request, or nil.
 func (q *Queue) lookUpResult(table *dedupTable, id wire.RequestID) wire.Result {
@@ -47,7 +56,7 @@ func (q *Queue) rememberResult(table *dedupTable, id wire.RequestID, result wire
 		wire.Uint(c, &progress.Earlier)
 	}
 	table.put(keyOfRequest(id), q.now, c.Buffer())
-	q.answers.shrink(maxAnswerBytes)
+	q.answers.shrink(q.answerBytes())
 	return result
 }
 
@@ -72,11 +81,11 @@ func (q *Queue) decideOnce(request, idempotencyKey wire.RequestID, id wire.Group
 	if result := q.lookUpResult(&q.answers, request); result != nil {
 		return result
 	}
-	g := q.group(id)
+	g := q.groupToChange(id)
 	switch {
 	case g == nil && id != noGroup:
 		return &wire.Failed{Cause: wire.NoSuchGroup}
-	case q.decisions.count >= q.limits.Decisions:
+	case q.hasAllDecisions():
 		return q.rememberResult(&q.answers, request, &wire.Failed{Cause: wire.DecisionsFull})
 	}
 	result := run(g)

@@ -1,12 +1,24 @@
 package queue
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 // checkCounts checks those invariants of the queue that take constant time for each group.
 //
 // [Restore] refuses a snapshot that fails the check, and no command can make a queue fail it. So if
 // it fails after an entry, the cause is a bug in this package. The tests check the other invariants.
 func (q *Queue) checkCounts() error {
+	err := q.checkOwnCounts()
+	for _, g := range q.groups {
+		err = cmp.Or(err, g.checkCounts())
+	}
+	return err
+}
+
+// checkOwnCounts is [Queue.checkCounts] without the groups.
+func (q *Queue) checkOwnCounts() error {
 	if q.kept > q.first || q.first > q.next {
 		return fmt.Errorf("the offsets are out of order: kept %d, first %d, next %d", q.kept, q.first, q.next)
 	}
@@ -23,11 +35,6 @@ func (q *Queue) checkCounts() error {
 	if q.producers.ranks.Len() != q.producers.byRank.Len() {
 		return fmt.Errorf("%d producers have %d ranks", q.producers.byRank.Len(), q.producers.ranks.Len())
 	}
-	for _, g := range q.groups {
-		if err := g.checkCounts(); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
@@ -37,16 +44,16 @@ func (g *group) checkCounts() error {
 	if g.cursor < q.first || g.cursor > q.next {
 		return fmt.Errorf("group %d has its cursor at %d, outside the offsets %d to %d", g.config.ID, g.cursor, q.first, q.next)
 	}
-	if uint64(g.cursor-g.start) != uint64(g.trackedCount+g.parkedCount)+g.settledCount {
-		return fmt.Errorf("group %d has passed the offsets %d to %d, but counts %d tracked, %d parked and %d settled messages",
-			g.config.ID, g.start, g.cursor, g.trackedCount, g.parkedCount, g.settledCount)
+	if uint64(g.cursor-g.start) != uint64(g.passedCount())+g.settledCount {
+		return fmt.Errorf("group %d has passed the offsets %d to %d, but counts %d deferred, %d tracked, %d parked and %d settled messages",
+			g.config.ID, g.start, g.cursor, g.deferredCount, g.trackedCount, g.parkedCount, g.settledCount)
 	}
 	return nil
 }
 
-// assertCounts stops the node before a broken state can lose messages, or reach a snapshot.
-func (q *Queue) assertCounts() {
-	if err := q.checkCounts(); err != nil {
+// assertValid stops the node if a check has failed, before a broken state can lose messages or reach a snapshot.
+func assertValid(err error) {
+	if err != nil {
 		panic(fmt.Sprintf("queue: %v", err))
 	}
 }

@@ -1,9 +1,11 @@
 package queue
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -18,15 +20,21 @@ import (
 // checkInvariants checks the invariants that stand on the queue's types, by computing every index
 // and count afresh. That takes time in proportion to the state, so only tests do it.
 func (q *Queue) checkInvariants() error {
-	errs := []error{q.checkCounts(), q.checkTimeline(), q.checkOutbox(), q.delays.check(), q.producers.check()}
-	for _, table := range []*dedupTable{&q.messageIDs, &q.answers, &q.decisions, &q.closedProducers} {
+	errs := []error{q.checkCounts(), q.checkTimeline(), q.checkOutbox(), q.version1Delays.check(), q.checkDelayTable(), q.producers.check()}
+	for _, table := range q.dedupTables() {
 		errs = append(errs, table.check())
+	}
+	indexed := q.index
+	q.indexGroups()
+	indexed.touched = nil
+	if !reflect.DeepEqual(indexed, q.index) {
+		errs = append(errs, fmt.Errorf("the index of the groups is %+v, and should be %+v", indexed, q.index))
 	}
 	if !slices.IsSortedFunc(q.groups, func(a, b *group) int { return compareGroupID(a, b.config.ID) }) {
 		errs = append(errs, errors.New("the groups are not sorted"))
 	}
 	for _, g := range q.groups {
-		if err := errors.Join(g.checkKeyQueues(), g.checkIndexes()); err != nil {
+		if err := errors.Join(g.checkKeyQueues(), g.checkIndexes(), g.checkDeferral()); err != nil {
 			errs = append(errs, fmt.Errorf("group %d: %w", g.config.ID, err))
 		}
 	}
@@ -79,19 +87,74 @@ func (q *Queue) checkOutbox() error {
 	return nil
 }
 
-func (d *delays) check() error {
-	indexed := d.index.all()
+func (d *version1Delays) check() error {
 	count := 0
 	var end wire.Offset
-	for _, run := range indexed {
-		if byTime, _ := d.runs.Get(run); byTime != run || run.offset < end {
+	for _, run := range d.byOffset.Scan {
+		if byTime, _ := d.byDue.Get(run); byTime != run || run.offset < end {
 			return fmt.Errorf("the delayed run %+v overlaps another, or is %+v by its due time", run, byTime)
 		}
 		count += run.count
 		end = run.offset + wire.Offset(run.count)
 	}
-	if count != d.count || count > 0 && d.runs.Len() != len(indexed) {
-		return fmt.Errorf("%d messages count as delayed, and the index has %v", d.count, indexed)
+	if count != d.count || count > 0 && d.byDue.Len() != d.byOffset.Len() {
+		return fmt.Errorf("%d messages count as delayed, and the index has %d", d.count, count)
+	}
+	return nil
+}
+
+func (q *Queue) checkDelayTable() error {
+	t := &q.delays
+	var want delayTable
+	lastOfKey := map[KeyHash]position{}
+	var end wire.Offset
+	for i, part := range t.parts {
+		if part.first < end || part.sealed == nil && i < len(t.parts)-1 || t.byNumber[part.number] != part {
+			return fmt.Errorf("part %d of the delay table is out of order, open or misnumbered", i)
+		}
+		end = part.next
+		want.addToCounts(part, 1)
+		for row := range part.runs() {
+			lastOfKey[part.keyOf(row)] = part.positionOf(row)
+			for v := range views {
+				if row > 0 && !part.ranked(v, row-1).lastPlace(v).before(part.ranked(v, row).place(v)) {
+					return fmt.Errorf("part %d of the delay table is not sorted in view %d", i, v)
+				}
+			}
+		}
+	}
+	for key, at := range lastOfKey {
+		last := t.byNumber[at/maxPartRuns].run(int(at % maxPartRuns)).place(byKeyDelay)
+		holdsKey := key != noKey && last.due > q.now && last.cause >= t.sharedFrom
+		if got, found := t.byKey.get(key, t.keyAt); holdsKey && (!found || got != at) {
+			return fmt.Errorf("key %d leads to position %d of the delay table, and should lead to %d", key, got, at)
+		}
+	}
+	if t.runs != want.runs || t.keyedRuns != want.keyedRuns || t.bytes != want.bytes {
+		return fmt.Errorf("the delay table counts %d runs, %d keys and %d bytes, and has %d, %d and %d",
+			t.runs, t.keyedRuns, t.bytes, want.runs, want.keyedRuns, want.bytes)
+	}
+	return nil
+}
+
+// checkDeferral checks a group's counts of deferred messages against the whole table.
+func (g *group) checkDeferral() error {
+	q := g.queue
+	want := deferral{tracksDelays: g.tracksDelays, dueCursor: g.dueCursor}
+	for _, part := range q.delays.parts {
+		for run := range part.runsIn(part.first, part.next) {
+			if run = g.deferredPart(run); run.count == 0 {
+				continue
+			}
+			if at := run.place(g.view()); want.deferredCount == 0 || at.before(want.nextDeferred) {
+				want.nextDeferred = at
+			}
+			want.lowestDeferred = cmp.Or(want.lowestDeferred, run.offset)
+			want.deferredCount += run.count
+		}
+	}
+	if g.deferral != want || placeAfter(q.now).before(g.dueCursor) {
+		return fmt.Errorf("the deferral is %+v at %d, and should be %+v", g.deferral, q.now, want)
 	}
 	return nil
 }
@@ -106,20 +169,24 @@ func (ps *producers) check() error {
 }
 
 func (t *dedupTable) check() error {
-	positions := map[dedupKey]uint32{}
-	count := 0
-	var newest wire.Stamp
-	for data := t.records; len(data) > 0; count++ {
-		key, stamp, _, rest, ok := cutDedupRecord(data)
-		if !ok || stamp < newest {
-			return fmt.Errorf("record %d of a dedup table is cut off or out of order", count)
+	positions := map[dedupKey]position{}
+	var want dedupTable
+	for record, at := range t.records {
+		if record.stamp < want.newest {
+			return fmt.Errorf("record %d of a dedup table is out of order", want.count)
 		}
-		positions[key] = t.droppedBytes + uint32(len(t.records)-len(data))
-		newest = stamp
-		data = rest
+		positions[record.key] = at
+		want.newest = record.stamp
+		want.count++
+		want.flatBytes += record.flatBytes()
 	}
-	if count != t.count || newest != t.newest || !maps.Equal(positions, t.positions) {
-		return fmt.Errorf("a dedup table has %d records with %d keys, but counts %d with %d", count, len(positions), t.count, len(t.positions))
+	for key, at := range positions {
+		if got, found := t.index.get(key, t.keyAt); !found || got != at {
+			return fmt.Errorf("a key of a dedup table leads to position %d, and should lead to %d", got, at)
+		}
+	}
+	if want.count != t.count || want.newest != t.newest || want.flatBytes != t.flatBytes || len(slices.Concat(t.parts...)) != t.partBytes {
+		return fmt.Errorf("a dedup table has %d records of %d bytes, but counts %d of %d", want.count, want.flatBytes, t.count, t.flatBytes)
 	}
 	return nil
 }
@@ -140,6 +207,11 @@ func (g *group) checkKeyQueues() error {
 	if end > g.cursor {
 		return fmt.Errorf("messages are tracked up to offset %d, past the cursor at %d", end, g.cursor)
 	}
+	var parkedOffsets, indexed []wire.Offset
+	g.parkedOffsets.ascend(0, func(offset wire.Offset) bool {
+		indexed = append(indexed, offset)
+		return true
+	})
 	for key, kq := range g.keyQueues.Scan {
 		all := slices.Clone(kq.tracked)
 		for parked := kq.parked; parked.count > 0; parked.pop() {
@@ -147,6 +219,7 @@ func (g *group) checkKeyQueues() error {
 				return fmt.Errorf("offset %d is parked, yet is tracked, in the backlog or dropped", parked.first)
 			}
 			all = append(all, parked.first)
+			parkedOffsets = append(parkedOffsets, parked.first)
 		}
 		if len(all) == 0 || !slices.IsSorted(all) || !slices.Equal(kq.tracked, trackedByKey[key]) {
 			return fmt.Errorf("key %d has the offsets %v, of which %v should be the tracked ones", key, all, trackedByKey[key])
@@ -155,6 +228,10 @@ func (g *group) checkKeyQueues() error {
 			return fmt.Errorf("key %d has parked %+v, and a snapshot would have %+v", key, kq.parked, shared)
 		}
 		delete(trackedByKey, key)
+	}
+	slices.Sort(parkedOffsets)
+	if !slices.Equal(parkedOffsets, indexed) {
+		return fmt.Errorf("the offsets %v are parked, and their index has %v", parkedOffsets, indexed)
 	}
 	if len(trackedByKey) > 0 {
 		return fmt.Errorf("the tracked messages %v have no key queue", trackedByKey)
@@ -277,22 +354,24 @@ func TestABrokenCountStopsAStepAndIsRefusedInASnapshot(t *testing.T) {
 					t.Errorf("the step panicked with %s", got)
 				}
 			}()
-			q.Step(&Entry{}, nil)
+			q.Step(&Entry{Commands: []Command{&wire.Settle{Group: 1}}}, nil)
 		})
 	}
 }
 
 func TestCheckInvariantsNoticesABrokenIndex(t *testing.T) {
 	for what, corrupt := range map[string]func(*Queue){
-		"a lost timer":        func(q *Queue) { q.groups[0].timers.PopMin() },
-		"a stray ready entry": func(q *Queue) { q.groups[0].readyNew.Set(2, noKey) },
-		"a lost holder":       func(q *Queue) { q.groups[0].holders.PopMin() },
-		"a lost key queue":    func(q *Queue) { q.groups[0].keyQueues.PopMin() },
-		"an unpinned body":    func(q *Queue) { q.outbox.pinnedBodies.PopMin() },
-		"a lost delay":        func(q *Queue) { q.delays.index.runs.PopMin() },
-		"a lost message id":   func(q *Queue) { clear(q.messageIDs.positions) },
-		"a wrong rank":        func(q *Queue) { q.producers.ranks.Set(1, 0) },
-		"a wrong size":        func(q *Queue) { q.timeline.bytes++ },
+		"a lost timer":          func(q *Queue) { q.groups[0].timers.PopMin() },
+		"a stray ready entry":   func(q *Queue) { q.groups[0].readyNew.Set(2, noKey) },
+		"a lost holder":         func(q *Queue) { q.groups[0].holders.PopMin() },
+		"a lost key queue":      func(q *Queue) { q.groups[0].keyQueues.PopMin() },
+		"an unpinned body":      func(q *Queue) { q.outbox.pinnedBodies.PopMin() },
+		"a lost delay":          func(q *Queue) { q.delays.parts = nil },
+		"a miscounted deferral": func(q *Queue) { q.groups[0].deferredCount++ },
+		"a lost parked offset":  func(q *Queue) { q.groups[0].parkedOffsets.remove(2) },
+		"a lost message id":     func(q *Queue) { q.messageIDs.index = hashIndex[dedupKey]{} },
+		"a wrong rank":          func(q *Queue) { q.producers.ranks.Set(1, 0) },
+		"a wrong size":          func(q *Queue) { q.timeline.bytes++ },
 	} {
 		q := busyQueue(t)
 		corrupt(q)

@@ -111,12 +111,28 @@ func (kq *keyQueue) removeTracked(offset wire.Offset) {
 }
 
 // park puts the message at the cursor at the end of its key queue, and moves the cursor past it.
-func (g *group) park(key KeyHash) {
-	kq := g.keyQueueFor(key)
-	kq.parked.push(g.cursor)
+func (g *group) park(meta *MessageMeta) {
+	g.parkAt(g.cursor, meta.Key, meta.Due)
 	g.cursor++
+}
+
+// parkAt puts a message at the end of its key queue. due is when its delay ends, if it has one.
+func (g *group) parkAt(offset wire.Offset, key KeyHash, due wire.Stamp) {
+	kq := g.keyQueueFor(key)
+	kq.parked.push(offset)
+	g.parkedOffsets.add(offset)
 	g.parkedCount++
 	g.refreshKeyQueue(key, kq)
+	if due > g.queue.now && !g.queue.atVersion1() {
+		g.lastParkedDue = max(g.lastParkedDue, due)
+	}
+}
+
+// unpark takes the first parked message out of a key queue. [group.refreshKeyQueue] must follow.
+func (g *group) unpark(kq *keyQueue) {
+	g.parkedOffsets.remove(kq.parked.first)
+	kq.parked.pop()
+	g.parkedCount--
 }
 
 // An offsetQueue is a first-in, first-out list of rising offsets, which mostly take a byte each. An empty one is zero.
@@ -152,7 +168,11 @@ func (o *offsetQueue) Code(c *wire.Codec) {
 	wire.Uint(c, &o.first)
 	wire.Uint(c, &o.last)
 	wire.Bytes(c, &o.gaps)
-	if c.Reading() {
-		o.gaps = slices.Clone(o.gaps)
+	if !c.Reading() {
+		return
+	}
+	o.gaps = slices.Clone(o.gaps)
+	if o.count > len(o.gaps)+1 {
+		c.Fail("%d parked messages have only %d bytes", o.count, len(o.gaps))
 	}
 }

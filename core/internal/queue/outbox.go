@@ -64,8 +64,9 @@ type outbox struct {
 	abandoned  uint64 // Counts the entries that were dropped because their target topic had been deleted.
 	routes     []*OutboxRoute
 
-	count int // The number of entries.
-	bytes int // The cost of the entries that have a record.
+	count       int // The number of entries.
+	bytes       int // The cost of the entries that have a record.
+	reasonBytes int // The size of the dead letters' reasons.
 	// pinnedBodies counts the dead letters at each offset. The store must keep those bodies.
 	pinnedBodies btree.Map[wire.Offset, int]
 }
@@ -104,6 +105,7 @@ func (o *outbox) account(entry OutboxEntry, sign int) {
 		o.bytes += sign * ReplyCost(entry.Record)
 		return
 	}
+	o.reasonBytes += sign * len(entry.Reason)
 	pins, _ := o.pinnedBodies.Get(entry.Offset)
 	pins += sign
 	if pins > 0 {
@@ -162,8 +164,6 @@ func (q *Queue) clearOutbox(cmd *ClearOutbox) {
 	}
 }
 
-func (q *Queue) outboxFull() bool { return q.outbox.bytes >= q.limits.OutboxBytes }
-
 // forward acks a message and puts new ones into the outbox, or does neither.
 func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 	idempotencyKey := idempotencyKeyOf(cmd)
@@ -174,9 +174,8 @@ func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 	return q.decideOnceInGroup(cmd.Request, idempotencyKey, cmd.Group, func(g *group) wire.Result {
 		_, verdict := g.checkReceipt(cmd.Lease)
 		if verdict == wire.OK {
-			if len(cmd.Entries) > 0 && q.outboxFull() {
-				q.Marks.Reach(mark.OutboxFull)
-				return &wire.Failed{Cause: wire.OutboxFull}
+			if cause := q.outboxRefusal(); cause != 0 && len(cmd.Entries) > 0 {
+				return &wire.Failed{Cause: cause}
 			}
 			g.remove(cmd.Lease.Offset)
 			g.activity.Acked++

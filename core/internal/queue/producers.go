@@ -69,9 +69,20 @@ type rank uint64
 //
 // Invariant: ranks and byRank are inverses, so a producer is in both or in neither. No rank is above last.
 type producers struct {
-	byRank btree.Map[rank, producer] // The producer that has been silent for longest comes first.
-	ranks  btree.Map[wire.ProducerID, rank]
-	last   rank
+	byRank     btree.Map[rank, producer] // The producer that has been silent for longest comes first.
+	ranks      btree.Map[wire.ProducerID, rank]
+	last       rank
+	exceptions int // Counts those in all results.
+}
+
+// exceptions counts the records that the producer's results list as not stored.
+func (p *producer) exceptions() (count int) {
+	for _, result := range p.Results {
+		if published, ok := result.(*wire.Published); ok {
+			count += len(published.Exceptions)
+		}
+	}
+	return count
 }
 
 func (ps *producers) count() int { return ps.byRank.Len() }
@@ -90,16 +101,22 @@ func (ps *producers) put(p producer) {
 	ps.last++
 	before, known := ps.ranks.Set(p.ID, ps.last)
 	if known {
-		ps.byRank.Delete(before)
+		ps.deleteRank(before)
 	}
+	ps.exceptions += p.exceptions()
 	ps.byRank.Load(ps.last, p)
 }
 
 func (ps *producers) remove(id wire.ProducerID) {
 	at, known := ps.ranks.Delete(id)
 	if known {
-		ps.byRank.Delete(at)
+		ps.deleteRank(at)
 	}
+}
+
+func (ps *producers) deleteRank(at rank) {
+	p, _ := ps.byRank.Delete(at)
+	ps.exceptions -= p.exceptions()
 }
 
 // cloneForEncoding returns a copy that cannot look up ids. It takes no memory until the original changes.

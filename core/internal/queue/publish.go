@@ -35,7 +35,7 @@ func (q *Queue) publish(batch *wire.Publish, out []Effect) []Effect {
 			return append(out, Answered{RequestOf(batch), &wire.Retry{}})
 		case q.evictsProducers():
 			q.evictProducer()
-		case q.producers.count() >= q.limits.Producers:
+		case q.producers.count() >= q.limitNow(q.limits.Producers):
 			return append(out, Answered{RequestOf(batch), &wire.Failed{Cause: wire.ProducersFull}})
 		}
 	}
@@ -123,9 +123,13 @@ func (q *Queue) admitOrExcept(head wire.Head, alias string, pendingBytes int) (w
 			q.Marks.Reach(mark.DuplicateID)
 			return duplicate, true
 		}
-		if q.messageIDs.count >= q.limits.DedupIDs {
+		if q.hasAllIDs() {
 			q.Marks.Reach(mark.DedupFull)
 			return wire.Exception{Cause: wire.DedupFull}, true
+		}
+		if q.shortage != NoShortage {
+			q.Marks.Reach(mark.MemoryFull)
+			return wire.Exception{Cause: wire.MemoryFull}, true
 		}
 	}
 	if q.settings.TTL > 0 && head.Delay >= q.settings.TTL {
@@ -157,8 +161,14 @@ func (q *Queue) duplicateOf(id dedupKey, alias string) (wire.Exception, bool) {
 
 // refusal returns the limit that keeps a record out, or zero. It may evict settled messages to make room.
 func (q *Queue) refusal(head wire.Head, pendingBytes int) wire.Cause {
-	if head.Delay > 0 && q.delays.count >= q.limits.Delayed {
+	if head.Delay > 0 && q.hasAllDelays() {
 		return wire.DelaysFull
+	}
+	if q.shortage != NoShortage {
+		if _, waits := q.delays.runFor(head, q.next, q.now); waits {
+			q.Marks.Reach(mark.MemoryFull)
+			return wire.MemoryFull
+		}
 	}
 	hasRoom := q.makeRoom(pendingBytes)
 	if !hasRoom {
@@ -169,12 +179,15 @@ func (q *Queue) refusal(head wire.Head, pendingBytes int) wire.Cause {
 
 // admit gives a record the next offset. The caller must then pass it to [Queue.appendBatch].
 func (q *Queue) admit(head wire.Head) {
-	if head.Delay > 0 {
-		q.delays.add(delayRun{timer{q.now.Add(head.Delay), q.next}, 1})
-	}
+	offset := q.next
 	q.next++
-	if head.Delay > 0 || head.TTL > 0 || head.Only != 0 {
+	if head.TTL > 0 || head.Only != 0 {
 		q.lastSpecialEnd = q.next
+	}
+	if q.atVersion1() {
+		q.noteVersion1Delay(head, offset)
+	} else if run, waits := q.delays.runFor(head, offset, q.now); waits {
+		q.delays.add(run, q.limits.PartRuns)
 	}
 }
 

@@ -55,6 +55,7 @@ type Queue struct {
 	revision       wire.Revision // The topic's revision in the catalog, from the last [Configure].
 	settings       Settings
 	closed         bool // A [Close] has been applied.
+	shortage       Shortage
 
 	now       wire.Stamp   // The latest stamp of any applied entry.
 	kept      wire.Offset  // The store must keep the messages from here on.
@@ -62,7 +63,7 @@ type Queue struct {
 	next      wire.Offset  // The offset that the next message gets.
 	lastLease wire.LeaseID // The newest lease of any group.
 	// lastSpecialEnd is the offset after the last message that a group might not deliver as soon
-	// as it gets there: one with a delay, with a TTL of its own, or for one group only.
+	// as it gets there: one with a TTL of its own, for one group only, or with a delay that the delay table lacks.
 	lastSpecialEnd wire.Offset
 
 	// These recognize retries and duplicates.
@@ -73,10 +74,11 @@ type Queue struct {
 	closedProducers dedupTable // The ids of producers that have closed.
 	inbox           inbox
 
-	groups      []*group
-	outbox      outbox
-	delays      delays
-	endedDelays delayIndex // Delays that are over. An unsettled message's age counts from the end of its delay.
+	groups         []*group
+	index          groupIndex
+	outbox         outbox
+	delays         delayTable
+	version1Delays version1Delays
 
 	// These decide when messages are dropped.
 	timeline   timeline
@@ -89,7 +91,9 @@ type Queue struct {
 
 // New returns an empty queue of version 1. It uses the node's limits until an [Upgrade] brings logged ones.
 func New(limits machine.Limits) *Queue {
-	return &Queue{clusterVersion: wire.Version1, limits: LimitsOf(limits), kept: 1, first: 1, next: 1}
+	q := &Queue{clusterVersion: wire.Version1, limits: Version1LimitsOf(limits), kept: 1, first: 1, next: 1}
+	q.indexGroups()
+	return q
 }
 
 // Step applies one committed entry, and appends the effects that it causes to out.
@@ -113,10 +117,11 @@ func (q *Queue) StepWatched(entry *Entry, out []Effect, w Watcher) []Effect {
 		}
 	}
 	q.applyRetention()
-	q.pruneEndedDelays()
+	q.tidyDelays(len(entry.Commands) > 0)
 	before := len(out)
 	out = q.trim(out)
-	q.assertCounts()
+	q.finishTouched()
+	assertValid(q.checkOwnCounts())
 	if w != nil {
 		w.Finished(q, out[before:])
 	}
@@ -143,6 +148,9 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return q.publish(&wire.Publish{Producer: cmd.Producer, Sequence: cmd.Sequence, Floor: cmd.Floor, Count: cmd.Count}, out)
 	case *wire.CloseProducer:
 		return append(out, q.closeProducer(cmd))
+	case *SetShortage:
+		q.setShortage(cmd)
+		return out
 	case *Evict:
 		q.evict()
 		return out
@@ -176,34 +184,10 @@ func (q *Queue) expire() {
 	q.answers.expire(q.now.Add(-q.resultLifetime()))
 	q.decisions.expire(q.now.Add(-q.resultLifetime()))
 	q.expireProducers()
-	q.endDelays()
+	q.version1Delays.expire(q.now)
 	q.backupPins.expire(q.now)
-	for _, g := range q.groups {
-		g.expire()
-	}
+	touchUpTo(q, q.index.deadlines, q.now, (*group).expire)
 	q.applyRetention()
-}
-
-// configure takes over a topic's settings and groups, unless the queue already has that revision or a later one.
-func (q *Queue) configure(cmd *Configure) {
-	if cmd.TopicRevision <= q.revision {
-		return
-	}
-	groups := make([]*group, len(cmd.Groups))
-	for i, config := range cmd.Groups {
-		g := q.group(config.ID)
-		if g == nil {
-			g = &group{queue: q, config: config}
-			g.reset(config.Start)
-		}
-		config.Order = g.config.Order // The key queues are built on the order, so it never changes.
-		g.config = config
-		groups[i] = g
-	}
-	slices.SortFunc(groups, func(a, b *group) int { return compareGroupID(a, b.config.ID) })
-	q.revision = cmd.TopicRevision
-	q.settings = cmd.Settings
-	q.groups = groups
 }
 
 func compareGroupID(g *group, id wire.GroupID) int { return int(int64(g.config.ID) - int64(id)) }
@@ -230,9 +214,9 @@ func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 		purged := &wire.RedriveProgress{Count: uint64(q.next - q.first), Next: q.next}
 		q.first = q.next
 		q.timeline = timeline{}
-		q.delays = delays{}
-		q.endedDelays = delayIndex{}
+		q.dropAllDelays()
 		for _, g := range q.groups {
+			q.touch(g)
 			g.reset(q.next)
 		}
 		if !q.purgeKeepsIDs() {
@@ -241,6 +225,11 @@ func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 		}
 		return purged
 	})
+}
+
+func (q *Queue) dropAllDelays() {
+	q.delays = delayTable{}
+	q.version1Delays = version1Delays{}
 }
 
 // Now returns the latest stamp of any applied entry.
@@ -264,19 +253,15 @@ func (q *Queue) HasGroup(id wire.GroupID) bool { return q.group(id) != nil }
 // Deadline returns the earliest time at which an entry without commands would end a lease or a wait,
 // drop messages, or free the memory of a whole table. The leader proposes such an entry then.
 func (q *Queue) Deadline() wire.Stamp {
-	deadline := min(
+	return min(
 		q.messageIDs.deadline(q.settings.DedupWindow),
 		q.answers.deadline(q.resultLifetime()),
 		q.decisions.deadline(q.resultLifetime()),
 		q.producersDeadline(),
 		q.delays.deadline(),
+		q.version1Delays.deadline(),
 		q.backupPins.deadline(),
 		q.retentionDeadline(),
+		q.index.deadlines.lowest(),
 	)
-	for _, g := range q.groups {
-		if first, found := g.timers.Min(); found {
-			deadline = min(deadline, first.due)
-		}
-	}
-	return deadline
 }

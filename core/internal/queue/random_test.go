@@ -57,6 +57,7 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 	})
 	for _, what := range []string{
 		"version 1", "version 2", "key-left-for-others", "last-attempt-alone", "last-timeout-ended", "new-before-returned", "dead-lettered",
+		"deferred", "released", "holder-dropped", "memory-full", "only-drains",
 		"duplicate-id", "shed", "stale assignment", "unsettled full", "topic full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
 	} {
 		if seen[what] == 0 {
@@ -72,9 +73,16 @@ func newRandomRun(t *rapid.T, seen map[string]int) *randomRun {
 	limits.Unsettled = oneOf(t, limits.Unsettled, limits.Unsettled, 6)
 	limits.ReplyBytes = oneOf(t, limits.ReplyBytes, limits.ReplyBytes, 100)
 	limits.Spans = oneOf(t, limits.Spans, 12)
+	limits.Leased = oneOf(t, limits.Leased, 2000) // A partition that only drains may have a thousandth.
+	limits.PartRuns = oneOf(t, limits.PartRuns, limits.PartRuns, 1, 4)
 	r := &randomRun{harness: newHarness(limits), twin: New(limits), seen: seen}
 	r.Marks = func(m mark.Mark) { seen[m.String()]++ }
 	r.reference = NewReference(limits, func(problem string) { t.Fatal(problem) })
+	r.log = func(commands []Command) {
+		for _, cmd := range commands {
+			t.Logf("at %s: %T%+v", time.Duration(r.clock-epoch), cmd, cmd)
+		}
+	}
 	r.watch = func(entry []byte, effects []Effect) {
 		if err := r.checkInvariants(); err != nil {
 			t.Fatal(err)
@@ -112,9 +120,12 @@ func (r *randomRun) publish(t *rapid.T) {
 		record := wire.Record{
 			ID:    oneOf(t, "", "", "", "x", "y"),
 			Key:   oneOf(t, "a", "", "b", "c"),
-			Delay: oneOf(t, 0, 0, 0, 2*time.Second),
+			Delay: oneOf(t, 0, 0, 0, 0, 2*time.Second, 5*time.Second, 15*time.Second),
 			Only:  oneOf[wire.GroupID](t, 0, 0, 0, 0, 0, 2),
 			TTL:   oneOf(t, 0, 0, 0, 0, 6*time.Second),
+		}
+		if record.TTL > 0 && record.Delay > record.TTL || record.Only != 0 { // A front end would refuse the one, and a redrive gives no delay.
+			record.Delay = 0
 		}
 		records = append(records, slices.Repeat([]wire.Record{record}, oneOf(t, 1, 1, 3))...)
 	}
@@ -129,7 +140,7 @@ func (r *randomRun) wait(t *rapid.T) {
 	r.clock = r.clock.Add(oneOf(t, time.Second, 3*time.Second, 7*time.Second))
 	figures := func() *wire.PartitionStats {
 		stats := r.Stats(1, r.clock)
-		if r.forgetsEndedDelays() { // At version 1 any entry may change what an age counts from.
+		if r.atVersion1() { // At version 1 any entry may change what an age counts from.
 			stats.PinnedAt = 0
 			stats.PinnedAge = 0
 			stats.Group.Oldest = 0
@@ -159,7 +170,8 @@ func (r *randomRun) fetchOne(t *rapid.T) {
 	group := r.anyGroup(t).ID
 	slot := r.newSlot(t)
 	most := oneOf(t, 1000, 1, 4)
-	r.reference.ExpectFullReads(most == 1000 && r.nodeLimits.ReplyBytes > 100 && r.nodeLimits.Unsettled > 6)
+	limits := r.nodeLimits
+	r.reference.ExpectFullReads(most == 1000 && limits.ReplyBytes > 100 && limits.Unsettled > 6 && limits.PartRuns > 4 && r.shortage != OnlyDrains)
 	leased, full := r.fetch(group, most, slot)
 	r.reference.ExpectFullReads(false)
 	if full == wire.UnsettledFull {
@@ -228,7 +240,7 @@ func (r *randomRun) forward(t *rapid.T) {
 func (r *randomRun) administer(t *rapid.T) {
 	group := r.anyGroup(t)
 	offset := wire.Offset(rapid.IntRange(1, int(r.Next())).Draw(t, "offset"))
-	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "evict", "pause", "at-most-once", "upgrade") {
+	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "evict", "pause", "at-most-once", "upgrade", "ttl", "memory") {
 	case "seek":
 		r.step(&wire.Seek{Once: wire.Once{Request: r.newRequest()}, Group: group.ID, To: offset})
 	case "purge":
@@ -239,6 +251,12 @@ func (r *randomRun) administer(t *rapid.T) {
 		r.step(&ClearOutbox{Route: Route{DLQ: "dlq", Group: group.ID}, Through: 1 << 40, Abandoned: true})
 	case "redrive":
 		r.redrive(t, group, offset)
+	case "memory":
+		if !r.atVersion1() {
+			r.step(&SetShortage{oneOf(t, NoShortage, RefusesGrowth, OnlyDrains)})
+		}
+	case "ttl":
+		r.config.TTL = oneOf(t, 0, 4*time.Second, 20*time.Second)
 	case "pause":
 		group.Paused = true
 	case "at-most-once":
@@ -254,7 +272,7 @@ func (r *randomRun) administer(t *rapid.T) {
 
 // redrive requires that the queue lists a message for a redrive exactly if that would settle it.
 func (r *randomRun) redrive(t *rapid.T, group *GroupConfig, offset wire.Offset) {
-	if group.Order != Unordered || offset >= r.Next() || offset < r.Kept() {
+	if group.Order != Unordered || offset >= r.Next() || offset < r.Kept() || r.outboxRefusal() != 0 {
 		return
 	}
 	listed := r.Unsettled(group.ID, offset, offset+1, 5)
@@ -276,7 +294,7 @@ func (r *randomRun) snapshot(t *rapid.T) {
 	r.lastSnapshot = r.Snapshot()
 	r.lastSnapshotBytes = slices.Clone(state)
 	var err error
-	r.twin, err = Restore(r.nodeLimits, state)
+	r.twin, err = Restore(r.nodeLimits, oneOf(t, [][]byte{state}, r.lastSnapshot())...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -44,16 +44,18 @@ func (m *Return) Code(c *wire.Codec) {
 
 func (q *Queue) requeue(cmd *Requeue) wire.Result {
 	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
-		if q.outboxFull() {
-			return &wire.Failed{Cause: wire.OutboxFull}
+		if cause := q.outboxRefusal(); cause != 0 {
+			return &wire.Failed{Cause: cause}
 		}
 		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
-		delayed := q.delays.index.all()
+		if !g.tracksDelays && !q.atVersion1() && g.config.Order == Unordered {
+			g.stopDeferring() // A deferred message cannot be settled out of order.
+		}
 		for _, r := range cmd.Returns {
 			if g.config.Order != Unordered || r.Offset >= q.next {
 				continue
 			}
-			settled := g.settleOutOfOrder(r.Offset, delayed)
+			settled := g.settleOutOfOrder(r.Offset)
 			if settled {
 				q.outbox.add(Route{To: r.Entry.To}, OutboxEntry{Record: r.Entry.Record})
 				result.Count++
@@ -65,12 +67,14 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 
 // settleOutOfOrder settles a message of an unordered group, unless it is settled or leased, and reports whether it did.
 // If the message is in the backlog, the cursor moves past it. The messages on the way are tracked as ready, or as
-// waiting if they are among the delayed runs, which must be sorted by offset.
-func (g *group) settleOutOfOrder(offset wire.Offset, delayed []delayRun) bool {
-	for _, run := range delayed {
-		runEnd := run.offset + wire.Offset(run.count)
-		g.trackBacklogUntil(min(run.offset, offset), trackedMessage{state: stateReady})
-		g.trackBacklogUntil(min(runEnd, offset), trackedMessage{state: stateWaiting, due: run.due})
+// waiting if they are delayed.
+func (g *group) settleOutOfOrder(offset wire.Offset) bool {
+	q := g.queue
+	for run := range q.delayRunsIn(g.cursor, offset) {
+		if run.due > q.now || q.atVersion1() {
+			g.trackBacklogUntil(run.offset, trackedMessage{state: stateReady})
+			g.trackBacklogUntil(run.end(), trackedMessage{state: stateWaiting, due: run.due})
+		}
 	}
 	g.trackBacklogUntil(offset, trackedMessage{state: stateReady})
 	if offset == g.cursor {
@@ -99,22 +103,27 @@ func (q *Queue) Unsettled(id wire.GroupID, from, until wire.Offset, limit int) (
 	if g == nil {
 		return nil
 	}
-	add := func(first, end wire.Offset) {
-		first = max(first, from)
-		end = min(end, until, q.next)
-		if first < end && limit > 0 {
-			count := min(limit, int(min(end-first, math.MaxInt32)))
-			runs = wire.AppendRun(runs, wire.Delivery{Offset: first}, count)
+	until = min(until, q.next)
+	c := rangeCollector{from: from, until: until, share: limit}
+	start, _, _ := g.covering(from)
+	c.beginSource()
+	g.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
+		return msg.state == stateLeased && offset < until || c.add(offset, offset+wire.Offset(msg.count()))
+	})
+	c.beginSource()
+	for run := range g.deferredIn(from, until) {
+		if !c.add(run.offset, run.end()) {
+			break
+		}
+	}
+	c.beginSource()
+	c.add(g.cursor, q.next)
+	for _, r := range unionOf(c.ranges) {
+		if end := min(r.next, c.until); r.first < end && limit > 0 {
+			count := min(limit, int(min(end-r.first, math.MaxInt32)))
+			runs = wire.AppendRun(runs, wire.Delivery{Offset: r.first}, count)
 			limit -= count
 		}
 	}
-	start, _, _ := g.covering(from)
-	g.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
-		if msg.state != stateLeased {
-			add(offset, offset+wire.Offset(msg.count()))
-		}
-		return limit > 0 && offset < until
-	})
-	add(g.cursor, q.next)
 	return runs
 }

@@ -22,20 +22,20 @@ func TestARetriedRedriveIsToldHowManyItHasLeft(t *testing.T) {
 
 func TestARefusalHoldsForOneTryOfARedrive(t *testing.T) {
 	limits := machine.DefaultLimits()
-	limits.Decisions = 1
+	limits.OutboxBytes = 1
 	h := newHarness(limits)
 	h.upgrade()
 	h.config.Groups = []GroupConfig{{ID: 1, Order: Unordered}}
 	h.reconfigure()
-	h.ask(&wire.Purge{Once: wire.Once{Request: h.newRequest()}})
-	h.clock = h.clock.Add(h.resultLifetime() / 2)
+	h.publishAll(wire.Record{})
+	h.ask(&Requeue{Once: wire.Once{Request: h.newRequest()}, Group: 1, Returns: []Return{{1, wire.OutboxEntry{To: 7}}}})
 
 	request := h.newRequest()
 	first := &Requeue{Once: wire.Once{Request: request, Try: h.newRequest()}, Group: 1}
 	if _, refused := h.ask(first).(*wire.Failed); !refused {
-		t.Fatal("a redrive is not refused, though the partition remembers all the decisions that it may")
+		t.Fatal("a redrive is not refused, though the outbox is full")
 	}
-	h.clock = h.clock.Add(h.resultLifetime() / 2) // The purge is forgotten, and the refusal is not.
+	h.step(&ClearOutbox{Route: Route{To: 7}, Through: 1})
 	if _, refused := h.ask(first).(*wire.Failed); !refused {
 		t.Fatal("a late copy of a refused try takes effect")
 	}

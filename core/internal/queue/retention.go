@@ -95,15 +95,19 @@ func (q *Queue) dropSpans(n int) {
 		return
 	}
 	t := &q.timeline
+	q.dropDelaysBefore(t.spans[n-1].next)
 	for _, s := range t.spans[:n] {
-		q.first = s.next
 		t.bytes -= s.bytes
 	}
 	t.spans = slices.Delete(t.spans, 0, n)
 	t.settled = max(t.settled-n, 0)
-	for _, g := range q.groups {
-		g.dropExpired()
-	}
+	q.dropExpired()
+}
+
+// dropExpired makes every group give up the messages before the first offset.
+func (q *Queue) dropExpired() {
+	q.refreshIndex()
+	touchUpTo(q, q.index.floors, q.first-1, (*group).dropExpired)
 }
 
 // StampBefore returns a time no later than when a message was stored.
@@ -120,19 +124,13 @@ func (q *Queue) floor() (wire.Offset, wire.GroupID) {
 	if len(q.groups) == 0 {
 		return q.first, noGroup
 	}
-	floor := q.next
-	slowest := noGroup
-	anyActive := slices.ContainsFunc(q.groups, func(g *group) bool { return !g.config.Passive })
-	for _, g := range q.groups {
-		if anyActive && g.config.Passive {
-			continue
-		}
-		if offset := g.floor(); offset < floor {
-			floor = offset
-			slowest = g.config.ID
-		}
+	q.refreshIndex()
+	floor := q.index.retainingFloors.lowest()
+	if floor >= q.next {
+		return q.next, noGroup
 	}
-	return floor, slowest
+	slowest, _ := q.index.retainingFloors.firstUpTo(floor, 0)
+	return floor, q.groups[slowest].config.ID
 }
 
 // updateSettledSpans brings the number of settled spans in step with the groups. Retention counts from then.
@@ -244,9 +242,19 @@ func (g *group) dropExpired() {
 
 	g.split(first)
 	var expired []wire.Offset
+	var keys []KeyHash // The first message of each of these keys is before the first offset, so its parked ones may be too.
 	g.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
 		if offset < first && msg.state != stateLeased {
 			expired = append(expired, offset)
+		}
+		if offset < first && msg.key != noKey {
+			keys = append(keys, msg.key)
+		}
+		return offset < first
+	})
+	g.readyNew.Scan(func(offset wire.Offset, key KeyHash) bool {
+		if offset < first && key != noKey {
+			keys = append(keys, key)
 		}
 		return offset < first
 	})
@@ -254,11 +262,10 @@ func (g *group) dropExpired() {
 		g.remove(offset)
 	}
 
-	for _, key := range g.keyQueues.Keys() {
-		kq := g.keyQueueFor(key)
-		for kq.parked.count > 0 && kq.parked.first < first {
-			kq.parked.pop()
-			g.parkedCount--
+	for _, key := range keys {
+		kq, found := g.keyQueues.Get(key)
+		for found && kq.parked.count > 0 && kq.parked.first < first {
+			g.unpark(kq)
 			g.settledCount++
 		}
 		g.refreshKeyQueue(key, kq)
@@ -276,10 +283,8 @@ func (q *Queue) trim(out []Effect) []Effect {
 	if q.kept == q.first || q.backupPins.anyBefore(wire.Unpin) {
 		return out
 	}
-	floor := q.first
-	for _, g := range q.groups {
-		floor = min(floor, g.floor())
-	}
+	q.refreshIndex()
+	floor := min(q.first, q.index.floors.lowest())
 	if pinned, _, found := q.outbox.pinnedBodies.Min(); found {
 		floor = min(floor, pinned)
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/detq/detq/internal/machine"
-	"github.com/detq/detq/internal/testutil/slow"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -74,27 +73,78 @@ func TestHalfAMillionBehindOneKeyBlockNoOther(t *testing.T) {
 	}
 }
 
-func TestAMillionDelayedBlockNoReadyOne(t *testing.T) {
-	slow.Test(t)
-	const delayed = 1_000_000
-	for name, record := range map[string]func(int) wire.Record{
-		"alike": func(int) wire.Record { return wire.Record{Delay: time.Hour} },
-		"each with its own key and time": func(i int) wire.Record {
-			return wire.Record{Key: fmt.Sprint(i), Delay: time.Hour + time.Duration(i)*time.Millisecond}
-		},
-	} {
-		h := newScaleHarness()
-		h.publishMany(delayed, record)
-		h.publishAll(wire.Record{})
-		before := heapBytes()
-		h.step(&wire.Settle{Request: h.newRequest(), Group: 1, Verb: wire.Ack, Leases: []wire.LeaseRef{h.mustGet(t, delayed+1)}})
-		t.Logf("%s: %.1f bytes of memory for each in the group", name, float64(heapBytes()-before)/delayed)
-		if stats := h.Stats(1, h.clock).Group; stats.Waiting != delayed || stats.Ready != 0 {
-			t.Fatalf("%s: %+v", name, stats)
-		}
-		h.clock = h.clock.Add(time.Hour)
-		h.mustGet(t, 1)
+// delayedWithKey returns a message with a key and a due time of its own.
+func delayedWithKey(i int) wire.Record {
+	return wire.Record{Key: fmt.Sprint(i), Delay: time.Hour + time.Duration(i*7919%1000)*time.Second}
+}
+
+func TestDelaysCostAGroupNothing(t *testing.T) {
+	const delayed, groups = 100_000, 20
+	h := newScaleHarness()
+	for id := range wire.GroupID(groups - 1) {
+		h.config.Groups = append(h.config.Groups, GroupConfig{ID: id + 2, Order: Order(id % 2), Lease: time.Minute})
 	}
+	h.reconfigure()
+	h.publishMany(delayed, delayedWithKey)
+	h.publishAll(wire.Record{})
+	before := h.Memory()
+	fetchFromEach := func(want int) {
+		for _, g := range h.config.Groups {
+			leased, _ := h.fetch(g.ID, 10, FetchSlot{Request: h.newRequest(), Max: 10})
+			if leased.Count() != want {
+				t.Fatalf("group %d gets %+v, and should get %d messages", g.ID, leased, want)
+			}
+		}
+		if each := (h.Memory() - before) / groups; each > 8<<10 {
+			t.Fatalf("each group has taken %d bytes", each)
+		}
+	}
+	fetchFromEach(1)
+	if stats := h.Stats(1, h.clock).Group; stats.Waiting != delayed || stats.Ready != 0 {
+		t.Fatalf("%+v", stats)
+	}
+	h.clock = h.clock.Add(2 * time.Hour) // They all come due at once.
+	fetchFromEach(10)
+}
+
+func TestTheDelaysOfSettledMessagesAreForgotten(t *testing.T) {
+	const delayed = 20_000
+	h := newScaleHarness()
+	h.publishMany(delayed, func(i int) wire.Record {
+		if i%1000 == 0 {
+			return wire.Record{Key: fmt.Sprint(i), Delay: 24 * time.Hour}
+		}
+		return delayedWithKey(i)
+	})
+	h.clock = h.clock.Add(2 * time.Hour)
+	h.drain(1)
+	for h.Deadline() < h.clock.Add(time.Minute) {
+		h.clock = max(h.clock, h.Deadline())
+		h.step()
+	}
+	if h.delays.runs != delayed/1000 || len(h.delays.parts) > 2 {
+		t.Fatalf("%d runs are left in %d parts", h.delays.runs, len(h.delays.parts))
+	}
+}
+
+// drain fetches and acks all that a group can deliver.
+func (h *harness) drain(group wire.GroupID) {
+	for {
+		leased, _ := h.fetch(group, 1000, FetchSlot{Request: h.newRequest(), Max: 1000})
+		if leased == nil {
+			return
+		}
+		h.settleAll(group, leased, wire.Settle{Verb: wire.Ack})
+	}
+}
+
+func (h *harness) settleAll(group wire.GroupID, leased *wire.Leased, cmd wire.Settle) {
+	cmd.Request = h.newRequest()
+	cmd.Group = group
+	for _, d := range deliveriesOf(leased) {
+		cmd.Leases = append(cmd.Leases, wire.LeaseRef{Offset: d.Offset, Lease: leased.Lease.ID})
+	}
+	h.step(&cmd)
 }
 
 func TestRetentionKeepsFewSpansAndAFineGrain(t *testing.T) {

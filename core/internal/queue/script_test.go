@@ -79,6 +79,7 @@ var causes = map[wire.Cause]string{
 	wire.LeasesFull:      "leases full",
 	wire.UnsettledFull:   "unsettled full",
 	wire.DeadLettersFull: "dead letters full",
+	wire.MemoryFull:      "memory full",
 	wire.ProducersFull:   "producers full",
 }
 
@@ -125,6 +126,9 @@ func (c command) run() string {
 	case "upgrade":
 		c.upgrade()
 		return ""
+	case "shortage":
+		c.step(&SetShortage{map[string]Shortage{"refuses-growth": RefusesGrowth, "only-drains": OnlyDrains}[c.text("to")]})
+		return ""
 	case "age":
 		return c.showAge()
 	case "show":
@@ -157,7 +161,7 @@ func (c command) set() string {
 	} {
 		*limit = c.number(name, *limit)
 	}
-	c.limits = LimitsOf(c.nodeLimits)
+	c.limits = Version1LimitsOf(c.nodeLimits)
 	settings := &c.config.Settings
 	settings.Retain = c.duration("retain", settings.Retain)
 	settings.TTL = c.duration("ttl", settings.TTL)

@@ -22,7 +22,7 @@ func (q *Queue) settle(cmd *wire.Settle) wire.Result {
 		q.Marks.Reach(mark.SettleRepeated)
 		return result
 	}
-	g := q.group(cmd.Group)
+	g := q.groupToChange(cmd.Group)
 	if g == nil {
 		return &wire.Failed{Cause: wire.NoSuchGroup}
 	}

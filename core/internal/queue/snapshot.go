@@ -12,49 +12,42 @@ import (
 // Snapshot captures the queue's present state. The function that it returns encodes that state, and
 // may be called at any later time and in any goroutine. Replicas at the same index give the same bytes.
 //
-// A snapshot has three parts. The head is small, and is encoded at once. The tables can have millions of
-// entries, and encoding them here would stall the node, so they are cloned copy-on-write and encoded by the
-// returned function. The dedup tables are always in their encoded form, and are only shared.
+// The first piece of the encoding has the head and the tables. The head is small, and is encoded at once. The tables can have millions
+// of entries, and encoding them here would stall the node, so they are cloned copy-on-write and encoded by the returned function.
+// The other pieces are the [sealedParts] of the largest tables, which are always in their encoded form.
 func (q *Queue) Snapshot() func() [][]byte {
 	const usualHeadBytes = 512
 	head := wire.Writer(make([]byte, 0, usualHeadBytes))
 	q.codeHead(head)
 
 	version := q.clusterVersion
-	producers := q.producers.cloneForEncoding()
-	endedDelays := q.endedDelays.clone()
-	delays := q.delays.cloneForEncoding()
-	groups := make([]*group, len(q.groups))
-	trackedEntries := 0
-	for i, g := range q.groups {
-		groups[i] = &group{progress: progress{tracked: *g.tracked.Copy(), parkedByKey: *g.parkedByKey.Copy()}}
-		trackedEntries += g.tracked.Len()
-	}
-
-	dedupTables := slices.Concat(q.messageIDs.encodedPieces(), q.answers.encodedPieces(), q.decisions.encodedPieces())
-	if !q.atVersion1() {
-		dedupTables = append(dedupTables, q.closedProducers.encodedPieces()...)
-	}
+	clone := q.tables().cloneForEncoding()
 	return func() [][]byte {
-		const usualEntryBytes = 20
-		tables := wire.Writer(make([]byte, 0, usualEntryBytes*trackedEntries))
-		tables.SetVersion(version)
-		codeTables(tables, producers, endedDelays, &delays, groups)
-		return slices.Concat([][]byte{head.Buffer(), tables.Buffer()}, dedupTables)
+		var sealed sealedParts
+		body := wire.Writer(nil)
+		body.SetVersion(version)
+		clone.code(body, &sealed)
+		sizes := wire.Writer(nil)
+		if body.Since(wire.Version2) {
+			sealed.appendSizes(sizes)
+		}
+		return append([][]byte{slices.Concat(head.Buffer(), sizes.Buffer(), body.Buffer())}, sealed.parts...)
 	}
 }
 
-// Restore decodes a snapshot. The queue keeps no reference to the bytes. The limits count only if it is of version 1.
-func Restore(limits machine.Limits, state []byte) (*Queue, error) {
+// Restore decodes a snapshot, which is either in the pieces that [Queue.Snapshot] has given, or in one. The queue keeps no
+// reference to the first piece, but does keep the others. The limits count only if the snapshot is of version 1.
+func Restore(limits machine.Limits, pieces ...[]byte) (*Queue, error) {
 	q := New(limits)
-	c := wire.Reader(state)
+	c := wire.Reader(pieces[0])
 	q.codeHead(c)
-	codeTables(c, &q.producers, &q.endedDelays, &q.delays, q.groups)
-	q.messageIDs.decode(c)
-	q.answers.decode(c)
-	q.decisions.decode(c)
+	sealed := &sealedParts{pieces[1:]}
 	if c.Since(wire.Version2) {
-		q.closedProducers.decode(c)
+		sealed = readSealedParts(c, pieces[1:])
+	}
+	q.tables().code(c, sealed)
+	if len(sealed.parts) > 0 {
+		c.Fail("the state has sealed parts left over")
 	}
 	if c.More() {
 		c.Fail("the state has bytes left over")
@@ -66,6 +59,7 @@ func Restore(limits machine.Limits, state []byte) (*Queue, error) {
 	if err := q.checkCounts(); err != nil {
 		c.Fail("%v", err)
 	}
+	q.indexGroups()
 	return q, c.Err()
 }
 
@@ -77,13 +71,14 @@ func HasOutbox(state []byte) (bool, error) {
 	return c.Err() == nil && len(q.Outbox()) > 0, c.Err()
 }
 
-// codeHead codes the part of the state that is small: all but the tables and the dedup tables.
+// codeHead codes the part of the state that is small: all but the [tables].
 func (q *Queue) codeHead(c *wire.Codec) {
 	wire.CodeVersion(c, &q.clusterVersion)
 	wire.Int(c, &q.now)
 	if c.Since(wire.Version2) {
 		q.limits.Code(c)
 		wire.Bool(c, &q.closed)
+		q.shortage.Code(c)
 		wire.Int(c, &q.ttlFrom)
 		wire.Structs(c, (*[]outage)(&q.downtime))
 	}
@@ -126,7 +121,7 @@ func (o *outbox) code(c *wire.Codec) {
 	})
 }
 
-// code codes the group's part of the head. Its tracked and parked messages are in [codeTables].
+// code codes the group's part of the head. Its tracked and parked messages are among the [tables].
 func (g *group) code(c *wire.Codec) {
 	g.config.Code(c)
 	wire.Uint(c, &g.deadLettered)
@@ -137,6 +132,8 @@ func (g *group) code(c *wire.Codec) {
 	wire.Uint(c, &g.settledCount)
 	if c.Since(wire.Version2) {
 		wire.Uint(c, &g.turn)
+		g.deferral.Code(c)
+		wire.Int(c, &g.lastParkedDue)
 	}
 	codeMap(c, &g.nackReasons, wire.String, func(offset wire.Offset, reason string) { g.nackReasons.Set(offset, reason) })
 	codeMap(c, &g.firstDeliveries, wire.Int, func(offset wire.Offset, stamp wire.Stamp) { g.firstDeliveries.Set(offset, stamp) })
@@ -149,17 +146,62 @@ func (g *group) code(c *wire.Codec) {
 	}, func(id wire.LeaseID, h *leaseHolder) { g.holders.Set(id, h) })
 }
 
-// codeTables codes the parts of the state that can be large. Decoding them rebuilds each group's indexes and counts.
-func codeTables(c *wire.Codec, producers *producers, endedDelays *delayIndex, delays *delays, groups []*group) {
-	if c.Since(wire.Version2) {
-		producers.Code(c)
-		endedDelays.Code(c)
+// tables are the parts of the state that can be large.
+type tables struct {
+	producers      *producers
+	version1Delays *version1Delays
+	delays         *delayTable
+	groups         []*group
+	dedup          [4]*dedupTable
+}
+
+func (q *Queue) tables() tables {
+	return tables{&q.producers, &q.version1Delays, &q.delays, q.groups, q.dedupTables()}
+}
+
+// dedupTables returns the dedup tables in the order of their encoding. Version 1 does not have the last.
+func (q *Queue) dedupTables() [4]*dedupTable {
+	return [...]*dedupTable{&q.messageIDs, &q.answers, &q.decisions, &q.closedProducers}
+}
+
+// cloneForEncoding returns a copy that has only what is encoded. It takes little memory until the original changes.
+func (t tables) cloneForEncoding() tables {
+	clone := tables{
+		producers:      t.producers.cloneForEncoding(),
+		version1Delays: t.version1Delays.cloneForEncoding(),
+		delays:         t.delays.cloneForEncoding(),
+		groups:         make([]*group, len(t.groups)),
 	}
-	delays.Code(c)
+	idle := &group{} // It stands for every group that has nothing in its tables.
+	for i, g := range t.groups {
+		clone.groups[i] = idle
+		if g.trackedCount+g.parkedCount > 0 {
+			clone.groups[i] = &group{progress: progress{tracked: *g.tracked.Copy(), parkedByKey: *g.parkedByKey.Copy()}}
+		}
+	}
+	for i, table := range t.dedup {
+		clone.dedup[i] = table.cloneForEncoding()
+	}
+	return clone
+}
+
+// code codes the tables. Decoding them rebuilds their indexes, and each group's indexes and counts.
+func (t tables) code(c *wire.Codec, sealed *sealedParts) {
+	dedup := t.dedup[:]
+	if c.Since(wire.Version2) {
+		t.producers.Code(c)
+		t.delays.code(c, sealed)
+	} else {
+		t.version1Delays.Code(c)
+		dedup = dedup[:len(dedup)-1]
+	}
 	codeParked := func(c *wire.Codec, parked *offsetQueue) { parked.Code(c) }
-	for _, g := range groups {
+	for _, g := range t.groups {
 		codeMap(c, &g.tracked, trackedMessageCoder(), g.track)
 		codeMap(c, &g.parkedByKey, codeParked, g.restoreParked)
+	}
+	for _, table := range dedup {
+		table.code(c, sealed)
 	}
 }
 
@@ -171,6 +213,9 @@ func (g *group) restoreParked(key KeyHash, parked offsetQueue) {
 	}
 	kq.parked = parked
 	g.parkedCount += parked.count
+	for walk := parked; walk.count > 0; walk.pop() {
+		g.parkedOffsets.add(walk.first)
+	}
 	g.refreshKeyQueue(key, kq)
 }
 

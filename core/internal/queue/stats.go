@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/wire"
@@ -54,7 +56,7 @@ func (g *group) stats(now wire.Stamp) wire.GroupStats {
 	q := g.queue
 	stats := wire.GroupStats{
 		Leased:       uint64(g.leased),
-		Waiting:      uint64(g.waiting+g.blockedCount) + g.parkedDelays(now),
+		Waiting:      uint64(g.waiting + g.blockedCount + g.parkedDelays(now)),
 		DeadLettered: g.deadLettered,
 		Expired:      g.expired,
 		DeadPending:  uint64(q.outbox.deadLetters(g.config.ID)),
@@ -64,9 +66,9 @@ func (g *group) stats(now wire.Stamp) wire.GroupStats {
 	if g.wholePartitionWaits() {
 		stats.Waiting += backlog
 	} else {
-		stats.Waiting += q.delays.index.countFrom(g.cursor, now)
+		stats.Waiting += uint64(g.untrackedDelays(now))
 	}
-	unsettled := backlog + uint64(g.trackedCount+g.parkedCount)
+	unsettled := backlog + uint64(g.passedCount())
 	stats.Ready = unsettled - stats.Leased - stats.Waiting
 	return stats
 }
@@ -77,14 +79,14 @@ func (g *group) wholePartitionWaits() bool {
 	return found && g.config.Order == ByPartition && len(kq.tracked) > 0 && g.isWaiting(kq.tracked[0])
 }
 
-// maxDelaysSampled bounds how many delayed messages the stats look at one by one. Looking at millions would stall the node.
-const maxDelaysSampled = 10_000
+// maxSampled bounds how many messages the stats look at one by one for their lists. Looking at millions would stall the node.
+const maxSampled = 20_000
 
 // listHoldersAndBlocked adds two lists to the stats, each of the lowest offsets: the leases, and the
 // waiting messages that have been nacked or that keep others of their key waiting.
 func (g *group) listHoldersAndBlocked(stats *wire.GroupStats, now wire.Stamp) {
 	listed := map[wire.LeaseID]bool{}
-	delaysSampled := 0
+	samples := 0
 	g.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
 		delivery := wire.Delivery{Offset: offset, Attempt: msg.attempt}
 		left := time.Duration(max(msg.due-now, 0))
@@ -94,17 +96,19 @@ func (g *group) listHoldersAndBlocked(stats *wire.GroupStats, now wire.Stamp) {
 			holder := g.holder(msg.lease)
 			listed[msg.lease] = true
 			stats.Holders = append(stats.Holders, wire.LeaseHolder{Delivery: delivery, Consumer: holder.consumer, Count: holder.count, Left: left})
-		case msg.state == stateWaiting && len(stats.Blocked) < wire.MaxListed && (nacked || delaysSampled < maxDelaysSampled):
+		case msg.state == stateWaiting && len(stats.Blocked) < wire.MaxListed:
 			behind := g.countBehind(offset, msg.key)
 			if nacked || behind > 0 {
 				reason, _ := g.nackReasons.Get(offset)
 				stats.Blocked = append(stats.Blocked, wire.Blocked{Delivery: delivery, Behind: behind, Left: left, Reason: reason})
-			} else {
-				delaysSampled++
 			}
 		}
-		return true
+		samples++
+		return samples < maxSampled
 	})
+	stats.Blocked = append(stats.Blocked, g.listHolds(now)...)
+	slices.SortFunc(stats.Blocked, func(a, b wire.Blocked) int { return cmp.Compare(a.Offset, b.Offset) })
+	stats.Blocked = stats.Blocked[:min(len(stats.Blocked), wire.MaxListed)]
 }
 
 // countBehind counts the messages that are known to wait for a message, if that is the first of its key.

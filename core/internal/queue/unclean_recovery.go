@@ -22,9 +22,8 @@ func (q *Queue) Recover(epoch wire.Revision, first, next wire.Offset) {
 	}
 	if first > q.first {
 		q.dropSpans(q.timeline.spanOf(first))
-		q.first = first
-		for _, g := range q.groups {
-			g.dropExpired()
-		}
+		q.dropDelaysBefore(first)
+		q.dropExpired()
+		q.finishTouched()
 	}
 }

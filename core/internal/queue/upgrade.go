@@ -23,32 +23,47 @@ func (m *Upgrade) Code(c *wire.Codec) {
 // Limits are those of [machine.Limits] that shape a queue's state. At version 1 each replica takes
 // them from its own build. From version 2 on they are in the log, so builds need not agree on them.
 type Limits struct {
-	DedupIDs    int
-	Decisions   int
-	Delayed     int
 	OutboxBytes int
+	PartRuns    int
 	Spans       int
 	Leased      int
 	Unsettled   int
 	Producers   int
+
+	// Only version 1 has these, so they are zero in the log.
+	DedupIDs, Decisions, Delayed int
 }
 
-// LimitsOf returns the limits that a node would give a queue.
+// LimitsOf returns the limits that a node would give a queue in an [Upgrade].
 func LimitsOf(l machine.Limits) Limits {
 	return Limits{
-		DedupIDs: l.DedupIDs, Decisions: l.Decisions, Delayed: l.Delayed, OutboxBytes: l.OutboxBytes,
-		Spans: l.Spans, Leased: l.Leased, Unsettled: l.Unsettled, Producers: l.Producers,
+		OutboxBytes: l.OutboxBytes, PartRuns: l.PartRuns, Spans: l.Spans, Leased: l.Leased, Unsettled: l.Unsettled, Producers: l.Producers,
 	}
+}
+
+// Version1LimitsOf returns the limits that a node gives a queue of version 1.
+func Version1LimitsOf(l machine.Limits) Limits {
+	limits := LimitsOf(l)
+	limits.DedupIDs = l.DedupIDs
+	limits.Decisions = l.Decisions
+	limits.Delayed = l.Delayed
+	return limits
 }
 
 // Code implements [wire.Coder].
 func (l *Limits) Code(c *wire.Codec) {
-	limits := [...]*int{&l.DedupIDs, &l.Decisions, &l.Delayed, &l.OutboxBytes, &l.Spans, &l.Leased, &l.Unsettled, &l.Producers}
+	if c.Reading() {
+		*l = Limits{}
+	}
+	limits := [...]*int{&l.OutboxBytes, &l.PartRuns, &l.Spans, &l.Leased, &l.Unsettled, &l.Producers}
 	for _, limit := range limits {
 		wire.Count(c, limit)
 		if c.Reading() && *limit == 0 {
 			c.Fail("a limit is zero")
 		}
+	}
+	if c.Reading() && l.PartRuns > maxPartRuns {
+		c.Fail("a part of the delay table cannot have %d runs", l.PartRuns)
 	}
 }
 

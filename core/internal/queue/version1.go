@@ -27,8 +27,20 @@ func (q *Queue) evictProducer() {
 	}
 }
 
-// forgetsEndedDelays reports whether a delayed message that has come due is aged from when it was stored.
-func (q *Queue) forgetsEndedDelays() bool { return q.atVersion1() }
+// These report whether a table takes no more. Version 1 limits each by itself. From
+// version 2 on the node's memory does, long before a table has more than its positions can tell apart.
+
+func (q *Queue) hasAllIDs() bool {
+	return q.atVersion1() && q.messageIDs.count >= q.limits.DedupIDs || q.messageIDs.isFull()
+}
+
+func (q *Queue) hasAllDecisions() bool {
+	return q.atVersion1() && q.decisions.count >= q.limits.Decisions || q.decisions.isFull()
+}
+
+func (q *Queue) hasAllDelays() bool {
+	return q.atVersion1() && q.version1Delays.count >= q.limits.Delayed || q.delays.isFull()
+}
 
 // leaveVersion1 migrates the state of a queue whose version has just been raised from 1.
 func (q *Queue) leaveVersion1() {
@@ -38,6 +50,11 @@ func (q *Queue) leaveVersion1() {
 		q.ttlFrom = q.now
 	}
 	for _, g := range q.groups {
+		q.touch(g)
 		g.relistReturned()
+	}
+	q.migrateDelays()
+	for _, table := range q.dedupTables() {
+		table.repartition()
 	}
 }

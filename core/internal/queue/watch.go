@@ -16,7 +16,7 @@ type Watcher interface {
 // HasSettled reports whether a group, which must exist, is done with a message that has a key.
 func (q *Queue) HasSettled(id wire.GroupID, offset wire.Offset, key KeyHash) bool {
 	g := q.group(id)
-	if _, _, tracked := g.covering(offset); tracked || offset >= g.cursor {
+	if _, _, tracked := g.covering(offset); tracked || offset >= g.cursor || q.HasDeferred(id, offset) {
 		return false
 	}
 	parked, _ := g.parkedByKey.Get(key)
@@ -24,4 +24,26 @@ func (q *Queue) HasSettled(id wire.GroupID, offset wire.Offset, key KeyHash) boo
 		parked.pop()
 	}
 	return parked.first != offset
+}
+
+// HasDeferred reports whether a group, which must exist, has deferred a message.
+func (q *Queue) HasDeferred(id wire.GroupID, offset wire.Offset) bool {
+	for range q.group(id).deferredIn(offset, offset+1) {
+		return true
+	}
+	return false
+}
+
+// Deferred counts the messages that a group, which must exist, has deferred, and reports whether any of them is due.
+func (q *Queue) Deferred(id wire.GroupID) (count int, anyDue bool) {
+	g := q.group(id)
+	return g.deferredCount, g.anyDeferredDue()
+}
+
+// DedupRecords returns the records of each dedup table, in a form that does not show how they are cut into parts.
+func (q *Queue) DedupRecords() (records [][]byte) {
+	for _, table := range q.dedupTables() {
+		records = append(records, table.flat())
+	}
+	return records
 }

@@ -105,8 +105,9 @@ func (rt *Router) explainFailure(c *Call, failed *wire.Failed) *api.Error {
 		return api.TooManyRequests.Errorf("%s already remembers %d forwards, seeks and purges; send again as they expire, "+
 			"or use a topic with a shorter dedup-window or more partitions", where, limits.Decisions)
 	case wire.ProducersFull: // The partition does not remember this refusal, so another copy of the batch may yet be stored.
-		return api.OutcomeUnknown.Errorf("%s already remembers %d producers, which is the limit, and takes a new one only when "+
-			"another has closed or been silent for an hour; reuse clients, and close them when they are done. As for the request, %s",
+		return api.OutcomeUnknown.Errorf("%s already remembers %d producers, which is the limit, or is short of memory. "+
+			"It takes a new one only when another has closed or been silent for an hour; "+
+			"reuse clients, and close them when they are done. As for the request, %s",
 			where, limits.Producers, retryAdvice)
 	case wire.TopicFull:
 		return api.TopicFull.Errorf("%s has filled its share of max-bytes, %s, with unsettled messages; send again when its groups "+
@@ -114,6 +115,9 @@ func (rt *Router) explainFailure(c *Call, failed *wire.Failed) *api.Error {
 	case wire.DiskFull:
 		return api.DiskFull.Errorf("a replica of %s is on a full disk (see: detq cluster status); nothing was stored. "+
 			"Send again when consumers have drained it, or free space on that node", where)
+	case wire.MemoryFull:
+		return api.TooManyRequests.Errorf("a replica of %s is on a node that is short of memory; nothing was changed. Send again as "+
+			"consumers catch up and ids and delays run out, or raise --memory on the node that logs memory_full", where)
 	case wire.DelaysFull:
 		return api.TooManyRequests.Errorf("%s already holds %d delayed messages, which is the limit; send again as they come due, "+
 			"or use a topic with more partitions", where, limits.Delayed)

@@ -137,7 +137,11 @@ func (n *Node) runJobs() {
 			continue
 		}
 		err := job.Run(n.disk)
-		n.Store.Step(machine.JobDone{Job: job, Err: err})
+		done := machine.JobDone{Job: job, Err: err}
+		wasComputation := done.FinishComputation()
+		if !wasComputation {
+			n.Store.Step(done)
+		}
 	}
 	n.jobs = waiting
 	if n.Store.Durable() != durable {

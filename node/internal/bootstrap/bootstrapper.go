@@ -70,7 +70,7 @@ func New(cfg Config) (*Bootstrapper, error) {
 	image, found := cfg.Store.Adopt(wire.BootstrapShard, recordOwner{b})
 	if !found {
 		b.save(record{})
-	} else if err := json.Unmarshal(image.Base.State[0], &b.record); err != nil {
+	} else if err := json.Unmarshal(image.Base.Whole(), &b.record); err != nil {
 		return nil, store.Undecodable("the bootstrap record", err)
 	}
 	switch {

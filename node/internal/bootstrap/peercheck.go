@@ -73,7 +73,7 @@ func storedCatalog(s *store.Store) *catalog.Catalog {
 	if image == nil {
 		return nil
 	}
-	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	cat, err := catalog.Restore(image.Base.Whole(), image.Data())
 	if err != nil {
 		return nil
 	}

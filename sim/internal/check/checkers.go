@@ -185,6 +185,7 @@ func (k *Checkers) Finish(p *cluster.Proc, c *workload.Client, newRun func(*plan
 	k.stored.finish(p)
 	final := k.readTopics(p, c)
 	k.reference.Finish()
+	k.checkBudgets(p)
 	if !p.Excuses.DiskLied && p.Excuses.BeyondRepair == nil {
 		k.checkBackups(final, newRun)
 	}

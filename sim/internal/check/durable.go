@@ -131,7 +131,7 @@ func (d *durable) deleted(h *cluster.Host, shard wire.Shard) bool {
 	if image == nil {
 		return false
 	}
-	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	cat, err := catalog.Restore(image.Base.Whole(), image.Data())
 	return err == nil && cat.Tombstones.Has(shard.Topic())
 }
 

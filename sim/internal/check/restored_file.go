@@ -176,7 +176,7 @@ func (r restoration) matchesSummary(node string) error {
 	if image == nil {
 		return errors.New("the restored data directory has no catalog")
 	}
-	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	cat, err := catalog.Restore(image.Base.Whole(), image.Data())
 	if err != nil {
 		return err
 	}

@@ -51,8 +51,9 @@ type Cluster struct {
 	// Users has the grants that nodes start with. It is nil in a cluster without users, and is replaced and never changed in place.
 	Users access.Table
 	// KeyRotations is how often the encryption key has been replaced.
-	KeyRotations int
-	keysAwaited  bool // Encryption is to begin late, and the hosts have no key file yet.
+	MemoryWasShort bool // A fault has at some time taken memory from a node.
+	KeyRotations   int
+	keysAwaited    bool // Encryption is to begin late, and the hosts have no key file yet.
 
 	observer Observer
 	injector Injector

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -55,6 +56,8 @@ type Host struct {
 	keptDown int
 	pauses   int
 	stalls   int
+
+	squeezedTo int // The share of replicated state while a fault makes the node short of memory, or zero.
 
 	callFaults []callFault
 	chances    []*chance
@@ -261,6 +264,16 @@ func (h *Host) StallDisk() (undo func()) {
 	h.stalls++
 	return func() { h.stalls-- }
 }
+
+// SqueezeMemory leaves the host's node only some bytes for its replicated state, until undone.
+func (h *Host) SqueezeMemory(bytes int) (undo func()) {
+	h.squeezedTo = max(bytes, 1)
+	h.cluster.MemoryWasShort = true
+	return func() { h.squeezedTo = 0 }
+}
+
+// StateBytes returns the share of replicated state in the memory of the host's node.
+func (h *Host) StateBytes() int { return cmp.Or(h.squeezedTo, h.cluster.Plan.Limits.StateBytes) }
 
 // All returns a function that calls some others in order. It undoes several faults at once.
 func All(undos ...func()) func() {

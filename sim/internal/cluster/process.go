@@ -51,6 +51,9 @@ type Process struct {
 	intake    intakeState
 }
 
+// longestComputation is how long a job may take that needs no disk.
+const longestComputation = time.Millisecond
+
 // An ioQueue runs its disk jobs one at a time, in order. The first is under way.
 type ioQueue struct {
 	jobs    []machine.Job
@@ -157,6 +160,9 @@ func (p *Process) takeStep() {
 	}
 	now := p.Time()
 	p.noteJobErrors()
+	if p.Self != 0 {
+		p.Node.SetStateBytes(h.StateBytes())
+	}
 	out := p.Node.Step(now, p.inbox)
 	p.inbox = p.inbox[:0]
 	if out.Fatal != nil {
@@ -271,6 +277,10 @@ func (p *Process) send(s machine.Send) {
 // so that a node which acts without waiting for it is caught.
 func (p *Process) startJob(id machine.IOQueue) {
 	h, c := p.Host, p.Host.cluster
+	if id == machine.ComputeQueue {
+		c.Clock.After(h.RNG.Between(0, longestComputation), p.ioQueues[id].finish)
+		return
+	}
 	takes := h.RNG.Between(c.Plan.SyncTime/2, c.Plan.SyncTime*2)
 	if id == machine.CheckpointQueue {
 		takes *= time.Duration(plan.Pick(h.RNG, 2, 5, 20))
@@ -288,7 +298,7 @@ func (p *Process) finishJob(id machine.IOQueue) {
 	if !p.Running() {
 		return
 	}
-	if h.stalls == 0 {
+	if h.stalls == 0 || id == machine.ComputeQueue {
 		job := queue.jobs[0]
 		queue.jobs = slices.Delete(queue.jobs, 0, 1)
 		queue.beganAt = h.cluster.Now()
@@ -301,15 +311,8 @@ func (p *Process) finishJob(id machine.IOQueue) {
 		if err != nil {
 			p.DiskRecord.FailedAt = h.cluster.Now()
 		}
-		if e := h.cluster.Journal.Emit(trace.Disk, h.Name, uint64(id)); e != nil {
-			e.Node = h.Name
-			e.Text = strings.TrimSuffix(typeName(job), "Job")
-			e.Source = p.watched.source
-			if err != nil {
-				e.Text += ": " + err.Error()
-			} else if p.watched.failure != "" {
-				e.Text += ", without an error, though " + p.watched.failure
-			}
+		if id != machine.ComputeQueue {
+			p.recordDiskJob(job, err)
 		}
 		p.Give(machine.JobDone{Job: job, Err: err})
 	}
@@ -318,9 +321,25 @@ func (p *Process) finishJob(id machine.IOQueue) {
 	}
 }
 
+func (p *Process) recordDiskJob(job machine.Job, err error) {
+	h := p.Host
+	e := h.cluster.Journal.Emit(trace.Disk, h.Name, uint64(job.Queue()))
+	if e == nil {
+		return
+	}
+	e.Node = h.Name
+	e.Text = strings.TrimSuffix(typeName(job), "Job")
+	e.Source = p.watched.source
+	if err != nil {
+		e.Text += ": " + err.Error()
+	} else if p.watched.failure != "" {
+		e.Text += ", without an error, though " + p.watched.failure
+	}
+}
+
 // DiskJobs counts the jobs that the disk has not finished.
 func (p *Process) DiskJobs() (n int) {
-	for _, queue := range p.ioQueues {
+	for _, queue := range p.ioQueues[:machine.ComputeQueue] {
 		n += len(queue.jobs)
 	}
 	return n

@@ -33,6 +33,7 @@ const (
 	Sealed      Checker = "sealed"
 	Stopped     Checker = "stopped"
 	Stored      Checker = "stored"
+	Budgeted    Checker = "budgeted"
 
 	Deterministic Checker = "deterministic"
 	Panic         Checker = "panic"

@@ -37,6 +37,12 @@ func (in *Injector) startHostFault(s *plan.Step, h *cluster.Host) (undo func()) 
 		h.WasFull = true
 		disk.Capacity = max(disk.Used()+int64(s.Int("room", -1<<30)), 1)
 		return func() { disk.Capacity = 0 }
+	case plan.MemoryShort:
+		used := 0
+		if h.Process != nil {
+			used = h.Process.Node.Memory().State
+		}
+		return h.SqueezeMemory(100 * used / max(s.Int("used", 100), 1))
 	case plan.LyingFsync:
 		c.Excuses.DiskLied = true
 		return disk.IgnoreSyncs()

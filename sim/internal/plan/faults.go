@@ -13,30 +13,31 @@ type Fault string
 
 // The kinds of fault. docs/simulator.md describes each.
 const (
-	Loss       Fault = "loss"
-	Duplicate  Fault = "duplicate"
-	Delay      Fault = "delay"
-	Clog       Fault = "clog"
-	Partition  Fault = "partition"
-	Crash      Fault = "crash"
-	PowerCut   Fault = "power-cut"
-	Pause      Fault = "pause"
-	BitFlip    Fault = "bit-flip"
-	Truncate   Fault = "truncate"
-	Misdirect  Fault = "misdirect"
-	Wipe       Fault = "wipe"
-	SyncError  Fault = "sync-error"
-	DiskStall  Fault = "disk-stall"
-	DiskFull   Fault = "disk-full"
-	Clock      Fault = "clock"
-	Consumer   Fault = "consumer"
-	Membership Fault = "membership"
-	Catalog    Fault = "catalogue"
-	Upgrade    Fault = "upgrade"
-	IOError    Fault = "io-error"
-	OSError    Fault = "os-error"
-	Chance     Fault = "chance"
-	LyingFsync Fault = "lying-fsync"
+	Loss        Fault = "loss"
+	Duplicate   Fault = "duplicate"
+	Delay       Fault = "delay"
+	Clog        Fault = "clog"
+	Partition   Fault = "partition"
+	Crash       Fault = "crash"
+	PowerCut    Fault = "power-cut"
+	Pause       Fault = "pause"
+	BitFlip     Fault = "bit-flip"
+	Truncate    Fault = "truncate"
+	Misdirect   Fault = "misdirect"
+	Wipe        Fault = "wipe"
+	SyncError   Fault = "sync-error"
+	DiskStall   Fault = "disk-stall"
+	DiskFull    Fault = "disk-full"
+	Clock       Fault = "clock"
+	Consumer    Fault = "consumer"
+	Membership  Fault = "membership"
+	Catalog     Fault = "catalogue"
+	Upgrade     Fault = "upgrade"
+	IOError     Fault = "io-error"
+	OSError     Fault = "os-error"
+	Chance      Fault = "chance"
+	MemoryShort Fault = "memory-short"
+	LyingFsync  Fault = "lying-fsync"
 
 	// BadSector makes a sector unreadable, which is how a drive reports a flipped bit that it notices.
 	// It is only a verb: it is generated and counted as a [BitFlip].
@@ -47,7 +48,7 @@ const (
 var DefaultFaults = []Fault{
 	Loss, Duplicate, Delay, Clog, Partition, Crash, PowerCut, Pause,
 	BitFlip, Truncate, Misdirect, Wipe, SyncError, DiskStall, DiskFull, Clock, Consumer, Membership, Catalog, Upgrade,
-	IOError, OSError, Chance,
+	IOError, OSError, Chance, MemoryShort,
 }
 
 var dataLossFaults = []Fault{BitFlip, Truncate, Misdirect, Wipe, IOError}

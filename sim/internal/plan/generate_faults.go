@@ -115,6 +115,8 @@ func (g *generator) addFault(rng RNG, kind Fault, at, span time.Duration) *line 
 		if room := Pick(rng, -1, 0, g.Limits.WALBytes, 4*g.Limits.WALBytes, 20<<10); room >= 0 {
 			l.number("room", room)
 		}
+	case MemoryShort:
+		l.text("used", Pick(rng, "75%", "85%", "95%", "100%", "100%"))
 	case Clock:
 		g.setClockError(rng, l)
 	default:

@@ -31,8 +31,11 @@ func limitsOf(l *machine.Limits) []limit {
 		count("batch-bytes", &l.BatchBytes, 1, mib),
 		count("reply-bytes", &l.ReplyBytes, 1, mib),
 		count("pending-bytes", &l.PendingBytes, 4096, 1024*mib),
+		count("read-bytes", &l.ReadBytes, 1, 1024*mib),
+		count("figures-per-step", &l.FiguresPerStep, 1, mib),
 		count("dedup-ids", &l.DedupIDs, 1, 4*mib),
 		count("delayed", &l.Delayed, 1, 4*mib),
+		count("part-runs", &l.PartRuns, 1, 4096),
 		count("outbox-bytes", &l.OutboxBytes, 1, 64*mib),
 		count("spans", &l.Spans, 12, 4096),
 		count("leased", &l.Leased, 1, mib),
@@ -92,6 +95,9 @@ func (g *generator) addLimits(rng RNG, storageOnly bool) {
 	set("chunk-bytes", "512", "4KiB", "64KiB")
 	set("batch-bytes", "64", "1KiB", "", "")
 	set("uncommitted-bytes", "2KiB", "", "", "")
+	set("part-runs", "1", "2", "6", "")
+	set("read-bytes", "1", "", "")
+	set("figures-per-step", "1", "8", "", "")
 	set("recent-changes", "1", "4", "")
 	set("move-rate", "64KiB", "")
 	set("scrub-rate", "256KiB", "")

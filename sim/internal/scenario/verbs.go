@@ -62,6 +62,7 @@ var usages = map[Class][]string{
 		"sync-error NODES count=COUNT evict=yes" + markOptions,
 		"disk-stall NODES" + markOptions,
 		"disk-full NODES room=SIZE" + markOptions,
+		"memory-short NODES used=PERCENT" + markOptions,
 		"lying-fsync NODES" + lastingOptions,
 		"clock NODES jump=JUMP drift=PPM if=safe" + lastingOptions,
 		"hang-up NAME",

@@ -34,6 +34,7 @@ func serveCommand() *cobra.Command {
 	var cfg server.Config
 	var verbose, check bool
 	var configFile string
+	var memory api.Size
 	defaults := machine.DefaultLimits()
 	rebuildAfter := api.Duration(defaults.RebuildAfter)
 	moveRate := api.Size(defaults.MoveRate)
@@ -64,6 +65,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 				return usagef("%w", err)
 			}
 			cfg.RebuildAfter = time.Duration(rebuildAfter)
+			cfg.Memory = int64(memory)
 			cfg.MoveRate = int64(moveRate)
 			cfg.ScrubRate = int64(scrubRate)
 			cfg.ScrubRest = time.Duration(scrubRest)
@@ -101,6 +103,8 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	f.StringSliceVar(&cfg.Roles, "roles", nil, "some of frontend,broker,manager,meta (default: all)")
 	f.StringVar(&cfg.NATS, "nats", "", "URL of a NATS server to use in place of the embedded one")
 	f.StringVar(&cfg.NATSCreds, "nats-creds", "", "credentials file for --nats")
+	f.Var(sizeFlag{&memory}, "memory", "memory that this node may use (default: three quarters of its container's, or half the machine's)")
+	f.Lookup("memory").DefValue = ""
 	f.Var(&rebuildAfter, "rebuild-after", "how long a node is down before its replicas are rebuilt on others")
 	f.Var(sizeFlag{&moveRate}, "move-rate", "bytes a second at which this node copies in new replicas")
 	f.Var(sizeFlag{&scrubRate}, "scrub-rate", "bytes a second at which this node checks its files")
@@ -120,7 +124,7 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 	fromEnvironment(f, "data", "node", "listen", "http", "pprof", "cluster", "join", "advertise", "prefix", "insecure", "verbose",
 		"cluster-key-file", "zone", "roles", "nats", "nats-creds", "rebuild-after", "move-rate", "scrub-rate", "scrub-rest",
 		"config", "tlscert", "tlskey", "tlsca", "encryption-key-file", "max-connections", "sqs-account", "hold-version",
-		"allow-host", "client-advertise", "no-tls")
+		"allow-host", "client-advertise", "no-tls", "memory")
 	for _, name := range []string{"data", "cluster-key-file", "nats-creds", "tlscert", "tlskey", "tlsca", "encryption-key-file"} {
 		_ = f.SetAnnotation(name, config.PathAnnotation, []string{}) // It fails only if there is no such flag.
 	}
@@ -204,6 +208,7 @@ func serve(cmd *cobra.Command, cfg server.Config) error {
 	if err != nil {
 		return err
 	}
+	s.GovernRuntime()
 	log := cfg.Logger.With("node", s.Name())
 	go func() { // Standard output may be a full pipe, which must not block the handling of signals.
 		if err := printStartup(cmd, cfg, s); err != nil {

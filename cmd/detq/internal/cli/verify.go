@@ -116,7 +116,7 @@ func checkLoneNode(image *store.Image) error {
 	if image == nil {
 		return errors.New("nothing is intact from before the damage; put the files back from a copy, or empty the data directory to begin again")
 	}
-	cat, err := catalog.Restore(image.Base.State[0], image.Data())
+	cat, err := catalog.Restore(image.Base.Whole(), image.Data())
 	if err == nil && len(cat.Members) > 1 {
 		return errors.New("the node has acknowledged votes and entries to its peers, which it would then lack; " +
 			"start it as before, and it is repaired from them")

@@ -191,7 +191,8 @@ func (k *Checker) checkBlocked(r *request, got *api.GroupInfo, partitions []*que
 			return fmt.Sprintf("there is no partition %d", b.Partition)
 		}
 		p := partitions[b.Partition]
-		want, listed := groupNamed(p, got.Name).Blocked(b.Offset)
+		want, deferred, listed := groupNamed(p, got.Name).Blocked(b.Offset)
+		want.Behind -= min(want.Behind-b.Behind, deferred)
 		if !listed {
 			return fmt.Sprintf("offset %d of partition %d is not blocked", b.Offset, b.Partition)
 		}

@@ -30,6 +30,7 @@ type outcome struct {
 // refusals has the error that a client must get for each cause.
 var refusals = map[wire.Cause]api.Kind{
 	wire.DedupFull: api.TooManyRequests, wire.DelaysFull: api.TooManyRequests, wire.TopicFull: api.TopicFull, wire.DelayPastTTL: api.BadRequest,
+	wire.MemoryFull: api.TooManyRequests,
 }
 
 func recordsOf(batch *api.Batch) wire.Batch {

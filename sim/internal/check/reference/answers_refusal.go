@@ -23,6 +23,8 @@ func (k *Checker) checkRefusedFetch(r *request, req *api.Fetch, err *api.Error) 
 		return k.checkLimit(r, req, err, wire.UnsettledFull, limits.Unsettled)
 	case says("dead-letter topic has yet to take"):
 		return k.checkLimit(r, req, err, wire.DeadLettersFull, limits.Leased)
+	case says("short of memory"):
+		return k.checkReached(r, req, wire.MemoryFull)
 	case says("still reading past"):
 		return k.checkStillLooking(r, req, err)
 	default:
@@ -34,6 +36,10 @@ func (k *Checker) checkLimit(r *request, req *api.Fetch, err *api.Error, limit w
 	if err.Name != api.TooManyRequests || !strings.Contains(err.Description, fmt.Sprintf(" %d ", value)) {
 		return fmt.Sprintf("that limit is %d, and its error is %s", value, api.TooManyRequests)
 	}
+	return k.checkReached(r, req, limit)
+}
+
+func (k *Checker) checkReached(r *request, req *api.Fetch, limit wire.Cause) string {
 	since := r.moment
 	if !k.calmThroughout(r) { // A deposed leader may have answered, from an earlier state.
 		since = 0

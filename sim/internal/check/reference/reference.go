@@ -169,10 +169,13 @@ func (k *Checker) isOffsetOfTime(p *queuetest.Partition, got wire.Offset, since 
 	return min(want, seen+1) <= got && got <= max(want, p.ExtentAt(k.model.Moment()).First)
 }
 
-// Finish requires that leaders have blamed a full disk only if there was one.
+// Finish requires that leaders have blamed a full disk, or a shortage of memory, only if there was one.
 func (k *Checker) Finish() {
 	c := k.cluster
 	for _, p := range k.model.Partitions() {
+		if p.MemoryWasShort && !c.MemoryWasShort {
+			c.Fail(cluster.Modelled, "%s has held back for lack of memory, and no node lacked any", c.ShardName(p.Shard))
+		}
 		if p.DiskWasFull && len(c.Plan.Schedule) > 0 && !c.Plan.Has(plan.DiskFull) {
 			c.Fail(cluster.Modelled, "%s has refused or evicted messages for a full disk, and no disk was full", c.ShardName(p.Shard))
 		}

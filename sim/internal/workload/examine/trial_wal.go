@@ -155,7 +155,7 @@ func (t *trial) mergeStates() {
 	}
 	t.cutPowerAndRestart()
 	image := t.store.Peek(scratchShard)
-	t.require(image != nil && bytes.Equal(image.Base.State[0], idle.Base.State[0]), "a merge has lost the state of an idle shard")
+	t.require(image != nil && bytes.Equal(image.Base.Whole(), idle.Base.Whole()), "a merge has lost the state of an idle shard")
 }
 
 // checkpointSyncingOnce takes a checkpoint, and requires that it syncs no directory twice.

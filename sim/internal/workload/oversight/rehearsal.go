@@ -76,6 +76,7 @@ var procedures = map[string]struct {
 	"limits":             {3, (*rehearsal).reachLimits},
 	"redrive":            {3, (*rehearsal).redriveDeadLetters},
 	"rekey":              {3, (*rehearsal).changeKeys},
+	"memory":             {3, (*rehearsal).fillMemory},
 }
 
 // preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.

@@ -13,7 +13,6 @@ import (
 // The limits of the stage of the rehearsal "limits".
 const (
 	stageProducers = 16
-	stageDecisions = 3
 	stageSpans     = 12
 )
 
@@ -22,12 +21,10 @@ const (
 func (r *rehearsal) reachLimits() {
 	r.Plan.Limits.WALBytes = 64 << 10
 	r.Plan.Limits.Producers = stageProducers
-	r.Plan.Limits.Decisions = stageDecisions
 	r.Plan.Limits.Spans = stageSpans
 	r.found()
 	p := r.newPatron().startMeter()
 	p.fillProducers()
-	p.fillDecisions()
 	p.fillBackupPins()
 	p.copyCatalogInParts()
 	p.fillSpans()
@@ -99,35 +96,6 @@ func (p *patron) fillProducers() {
 	p.skipTime(time.Minute + 10*time.Second)
 	p.fromEach(last+1, stageProducers-2, p.batchFrom) // Two producers have been heard from within the hour.
 	expectFull()
-}
-
-// fillDecisions requires that forwards, seeks and purges share one limit, which refuses no repeat, and ends with the dedup window.
-func (p *patron) fillDecisions() {
-	const dedupWindow = 5 * time.Minute
-	p.open("decisions", nil, api.Settings{"order": "none", "lease": "1h"})
-	purge := &api.Admin{Action: api.TopicPurge, Topic: p.topic, RequestID: "purge"}
-	p.must(purge)
-	seek := p.action(api.GroupSeek)
-	seek.To = &api.Position{Offset: 1}
-	p.must(seek)
-	p.must(p.batch(p.plain(2)))
-	messages := p.take(p.fetch(2))
-	p.must(p.forward(messages[0]))
-
-	limit := fmt.Sprint(stageDecisions, " forwards")
-	seek.RequestID = "refused"
-	p.mustFail(seek, api.TooManyRequests, limit)
-	p.mustFail(p.forward(messages[1]), api.TooManyRequests, limit)
-	p.must(purge)
-	p.must(p.forward(messages[0]))
-	p.expect("the leased messages after refusals and repeats", p.showGroup().Leased, uint64(1))
-
-	p.skipTime(dedupWindow - 10*time.Second)
-	p.mustFail(seek, api.TooManyRequests, limit)
-	p.skipTime(10 * time.Second)
-	p.must(p.forward(messages[1]))
-	p.must(seek)
-	p.expect("the ready messages after a seek back", p.showGroup().Ready, uint64(2))
 }
 
 // fillBackupPins requires that a partition serves eight backups at once, and another when one has ended or has not been heard of.

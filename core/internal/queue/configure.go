@@ -1,0 +1,94 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/detq/detq/internal/wire"
+)
+
+// Configure is the command that brings a topic's settings and groups from the catalog into the log,
+// so that all replicas change at the same index.
+type Configure struct {
+	TopicRevision wire.Revision
+	Settings
+	// Groups are all groups if Base is zero, and any other is deleted. Otherwise they are those that are new or have changed.
+	Groups []GroupConfig
+
+	// Base, unless zero, makes the command a difference from that revision. A queue at any other revision ignores it.
+	Base    wire.Revision
+	Deleted []wire.GroupID // The groups that have gone since Base.
+}
+
+// Code implements [wire.Coder].
+func (m *Configure) Code(c *wire.Codec) {
+	wire.Uint(c, &m.TopicRevision)
+	m.Settings.Code(c)
+	wire.Structs(c, &m.Groups)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &m.Base)
+		wire.List(c, &m.Deleted, wire.Uint)
+	}
+}
+
+// Difference returns a command that does to the queue what one with all groups would do, and names only the groups that change.
+// The groups must be sorted by id.
+func (q *Queue) Difference(whole *Configure) *Configure {
+	cmd := &Configure{TopicRevision: whole.TopicRevision, Settings: whole.Settings, Base: q.revision}
+	present := q.groups
+	for _, config := range whole.Groups {
+		for len(present) > 0 && present[0].config.ID < config.ID {
+			cmd.Deleted = append(cmd.Deleted, present[0].config.ID)
+			present = present[1:]
+		}
+		exists := len(present) > 0 && present[0].config.ID == config.ID
+		if !exists || !present[0].config.hasSettingsOf(&config) {
+			cmd.Groups = append(cmd.Groups, config)
+		}
+		if exists {
+			present = present[1:]
+		}
+	}
+	for _, g := range present {
+		cmd.Deleted = append(cmd.Deleted, g.config.ID)
+	}
+	return cmd
+}
+
+// hasSettingsOf reports whether two configs are alike in all that can change after a group's creation.
+func (m *GroupConfig) hasSettingsOf(other *GroupConfig) bool {
+	sameModes := m.AtMostOnce == other.AtMostOnce && m.Paused == other.Paused && m.Passive == other.Passive
+	sameRetries := m.Lease == other.Lease && m.MaxAttempts == other.MaxAttempts && slices.Equal(m.Backoff, other.Backoff)
+	return sameModes && sameRetries && m.Name == other.Name && m.DLQ == other.DLQ
+}
+
+// configure takes over a topic's settings and groups, unless the queue already has that revision or a later one.
+func (q *Queue) configure(cmd *Configure) {
+	if cmd.TopicRevision <= q.revision || cmd.Base != 0 && cmd.Base != q.revision {
+		return
+	}
+	groups := make([]*group, 0, len(cmd.Groups))
+	isNamed := map[wire.GroupID]bool{}
+	for _, config := range cmd.Groups {
+		g := q.group(config.ID)
+		if g == nil {
+			g = &group{queue: q, config: config}
+			g.reset(config.Start)
+		}
+		config.Order = g.config.Order // The key queues are built on the order, so it never changes.
+		g.config = config
+		groups = append(groups, g)
+		isNamed[config.ID] = true
+	}
+	for _, id := range cmd.Deleted {
+		isNamed[id] = true
+	}
+	if cmd.Base != 0 {
+		unchanged := slices.DeleteFunc(slices.Clone(q.groups), func(g *group) bool { return isNamed[g.config.ID] })
+		groups = append(unchanged, groups...)
+	}
+	slices.SortFunc(groups, func(a, b *group) int { return compareGroupID(a, b.config.ID) })
+	q.revision = cmd.TopicRevision
+	q.settings = cmd.Settings
+	q.groups = groups
+	q.indexGroups()
+}

@@ -1,0 +1,33 @@
+package machine
+
+// A Computation is a [Job] that needs no disk. It takes work out of the node's step that grows with
+// the node's state, such as encoding a snapshot, and during which the node would otherwise be silent.
+type Computation struct {
+	work func()
+	done func()
+}
+
+// Queue implements [Job].
+func (*Computation) Queue() IOQueue { return ComputeQueue }
+
+// Run implements [Job].
+func (c *Computation) Run(Disk) error {
+	c.work()
+	return nil
+}
+
+// Compute has work called outside the node's step, and then done in a later step.
+// work must read only what no step changes, and write only what no step reads before done.
+func (e *Env) Compute(work, done func()) { e.Submit(&Computation{work, done}) }
+
+// Later has done called in a later step. A long task that needs the node's state does a part at a time in that way.
+func (e *Env) Later(done func()) { e.Compute(func() {}, done) }
+
+// FinishComputation calls back the owner of a [Computation]. It reports false if the job is of another kind, and so is the store's.
+func (d JobDone) FinishComputation() bool {
+	c, ok := d.Job.(*Computation)
+	if ok {
+		c.done()
+	}
+	return ok
+}
