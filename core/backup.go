@@ -12,9 +12,10 @@ import (
 
 // A backupState is a snapshot of the queue, kept while a backup copies it in parts.
 type backupState struct {
-	backup  wire.BackupID
-	header  wire.BackupResult // What every part's answer says about the whole.
-	encoded []byte
+	backup      wire.BackupID
+	header      wire.BackupResult // What every part's answer says about the whole.
+	encoded     [][]byte          // Nil while it is being encoded.
+	whenEncoded func()            // It answers the last call that has come meanwhile.
 }
 
 // backup serves one step of a backup. The steps are numbered as in Take, in package node/backup, which sends them:
@@ -31,7 +32,7 @@ type backupState struct {
 func (l *leader) backup(c caller, op *wire.BackupOp) {
 	switch op.Step {
 	case wire.CopyState:
-		l.afterBarrier(func() { l.broker.answer(c, l.statePart(op)) })
+		l.afterBarrier(func() { l.copyState(c, op) })
 	case wire.CopyMessages:
 		l.serveByReading(c, func() { l.copyMessages(c, op) })
 	default:
@@ -45,29 +46,47 @@ func (l *leader) copyMessages(c caller, op *wire.BackupOp) {
 		l.answerRead(c, &wire.Messages{})
 		return
 	}
-	count := int(min(until-op.From, api.MaxMessages))
-	l.readBodies(runFrom(op.From, count), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
-		l.answerMessages(c, &wire.Messages{Messages: messages}, err)
+	runs := l.queue.Present(op.From, until, api.MaxMessages)
+	l.readWithMissing(runs, l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
+		answer := &wire.Messages{}
+		messages = l.unbroken(messages)
+		// Next tells that the offsets before it are in gaps where the answer lacks them. Only the pin proves that the backup's state has those gaps too.
+		next := min(l.queue.SkipGap(op.From), until)
+		if len(messages) > 0 && messages[0].Offset == next {
+			next = messages[len(messages)-1].Offset + 1
+		}
+		answer.Messages = withoutMissing(messages)
+		if hasGaps := int(next-op.From) > len(answer.Messages); hasGaps && l.queue.KeptFor(op) {
+			answer.Next = next
+		}
+		l.answerMessages(c, answer, err)
 	})
 }
 
-// statePart returns a part of the state, which is snapshotted when a backup first asks for it.
+// copyState answers with a part of the state, which is snapshotted when a backup first asks for it.
 // The result is empty if the backup's pin has not kept the outbox frozen all along.
-func (l *leader) statePart(op *wire.BackupOp) *wire.BackupResult {
+func (l *leader) copyState(c caller, op *wire.BackupOp) {
+	b := l.broker
 	if !l.queue.OutboxFrozenBy(op) {
-		return &wire.BackupResult{}
+		b.answer(c, &wire.BackupResult{})
+		return
 	}
-	i := slices.IndexFunc(l.backupStates, func(s backupState) bool { return s.backup == op.Backup && s.header.Since == op.Since })
+	i := slices.IndexFunc(l.backupStates, func(s *backupState) bool { return s.backup == op.Backup && s.header.Since == op.Since })
 	if i < 0 {
 		i = len(l.backupStates)
 		l.backupStates = append(l.backupStates, l.snapshotFor(op))
 	}
 	state := l.backupStates[i]
-	return wire.PartOf(state.header, state.encoded, op.At, l.broker.cfg.Limits.ReplyBytes)
+	answer := func() { b.answer(c, wire.PartOf(state.header, state.encoded, op.At, b.cfg.Limits.ReplyBytes)) }
+	if state.encoded == nil {
+		state.whenEncoded = answer
+		return
+	}
+	answer()
 }
 
-func (l *leader) snapshotFor(op *wire.BackupOp) backupState {
-	return backupState{
+func (l *leader) snapshotFor(op *wire.BackupOp) *backupState {
+	state := &backupState{
 		backup: op.Backup,
 		header: wire.BackupResult{
 			Since: op.Since,
@@ -75,13 +94,22 @@ func (l *leader) snapshotFor(op *wire.BackupOp) backupState {
 			First: max(l.queue.Kept(), l.firstStored()),
 			Next:  l.queue.Next(),
 		},
-		encoded: slices.Concat(l.queue.Snapshot()()...),
 	}
+	b := l.broker
+	encode := l.queue.Snapshot()
+	var encoded [][]byte
+	b.env.ComputeIf(l.Size() > b.cfg.Limits.ChunkBytes, func() { encoded = encode() }, func() {
+		state.encoded = encoded
+		if state.whenEncoded != nil {
+			state.whenEncoded()
+		}
+	})
+	return state
 }
 
 // pruneBackupStates drops the snapshots of backups that have thawed or expired. So there are never more than the queue has pins.
 func (l *leader) pruneBackupStates() {
-	l.backupStates = slices.DeleteFunc(l.backupStates, func(s backupState) bool {
+	l.backupStates = slices.DeleteFunc(l.backupStates, func(s *backupState) bool {
 		return !l.queue.OutboxFrozenBy(&wire.BackupOp{Backup: s.backup, Since: s.header.Since})
 	})
 }

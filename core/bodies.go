@@ -21,6 +21,7 @@ const unlimited = math.MaxInt
 
 // A bodyRead collects some messages from the store, over as many reads as it takes.
 type bodyRead struct {
+	queue     *queue.Queue
 	runs      []wire.Run // What is still to be read, sorted by offset.
 	budget    int        // The bytes that are left, as [queue.ReplyCost] counts them.
 	diskReads int        // The reads of the disk that are left.
@@ -29,11 +30,21 @@ type bodyRead struct {
 }
 
 // readBodies calls done with the messages of runs, which must be sorted by offset. If they do not all fit
-// the budget, it gives as many from the front as do, and at least one. It leaves out those that have been trimmed.
+// the budget, it gives as many from the front as do, and at least one. It leaves out those that have been trimmed or sifted.
 //
 // It calls done at once if the messages are in memory, later if they are not, and never if l is replaced first.
 func (l *leader) readBodies(runs []wire.Run, budget int, done func([]wire.StoredRecord, error)) {
-	read := &bodyRead{runs: slices.Clone(runs), budget: budget, diskReads: maxDiskReads, done: done}
+	l.readWithMissing(runs, budget, func(messages []wire.StoredRecord, err error) { done(withoutMissing(messages), err) })
+}
+
+func withoutMissing(messages []wire.StoredRecord) []wire.StoredRecord {
+	return slices.DeleteFunc(messages, func(m wire.StoredRecord) bool { return m.Record == nil })
+}
+
+// readWithMissing is [leader.readBodies], but also gives a message without a record where the store has a gap that the queue
+// lacks. The queue then comes from an unclean recovery, and the entry that sifted those messages was in the part of the log that is lost.
+func (l *leader) readWithMissing(runs []wire.Run, budget int, done func([]wire.StoredRecord, error)) {
+	read := &bodyRead{queue: l.queue, runs: slices.Clone(runs), budget: budget, diskReads: maxDiskReads, done: done}
 	if budget == unlimited {
 		read.diskReads = math.MaxInt
 	}
@@ -49,6 +60,7 @@ func (l *leader) readBodies(runs []wire.Run, budget int, done func([]wire.Stored
 func (l *leader) continueBodyRead(read *bodyRead) {
 	for {
 		read.skipTo(l.firstStored())
+		read.skipGaps()
 		if len(read.runs) == 0 || read.diskReads == 0 {
 			break
 		}
@@ -96,6 +108,17 @@ func (r *bodyRead) skipTo(first wire.Offset) {
 	}
 }
 
+// skipGaps gives up the messages at the front that have been sifted.
+func (r *bodyRead) skipGaps() {
+	for len(r.runs) > 0 {
+		present := r.queue.SkipGap(r.runs[0].Offset)
+		if present == r.runs[0].Offset {
+			return
+		}
+		r.skipTo(present)
+	}
+}
+
 // span returns how many offsets the next read should cover: the first run, and those
 // that follow it closely. Reading across a small gap costs less than another read.
 func (r *bodyRead) span() int {
@@ -115,28 +138,37 @@ func (r *bodyRead) span() int {
 
 // take keeps the wanted messages among batches, until the budget is spent.
 func (r *bodyRead) take(batches []wire.Batch) {
+	r.skipGaps() // There may be more of them since the read began.
 	for _, batch := range batches {
+		for batch.IsGap() && len(r.runs) > 0 && r.runs[0].Offset < batch.Next() {
+			r.takeNext(batch.Stamp, nil)
+		}
 		for offset, record := range batch.All() {
-			run := &r.runs[0]
-			if offset != run.Offset {
-				continue
-			}
-			r.budget -= queue.ReplyCost(record)
-			if r.budget < 0 && len(r.messages) > 0 {
-				r.runs = nil
-				return
-			}
-			r.messages = append(r.messages, wire.StoredRecord{Delivery: run.Delivery, Stamp: batch.Stamp, Record: record})
-			run.Offset++
-			run.Count--
-			if run.Count == 0 {
-				r.runs = r.runs[1:]
-			}
 			if len(r.runs) == 0 {
 				return
 			}
+			if offset == r.runs[0].Offset {
+				r.takeNext(batch.Stamp, record)
+			}
 		}
 	}
+}
+
+// takeNext keeps the first message that is still to be read, or ends the read if the budget has no room for it.
+func (r *bodyRead) takeNext(stamp wire.Stamp, record wire.RawRecord) {
+	r.budget -= queue.ReplyCost(record)
+	if r.budget < 0 && len(r.messages) > 0 {
+		r.runs = nil
+		return
+	}
+	run := &r.runs[0]
+	r.messages = append(r.messages, wire.StoredRecord{Delivery: run.Delivery, Stamp: stamp, Record: record})
+	run.Offset++
+	run.Count--
+	if run.Count == 0 {
+		r.runs = r.runs[1:]
+	}
+	r.skipGaps()
 }
 
 // copyIfSparse gives messages bytes of their own if they are less than half of the batches that
@@ -173,11 +205,6 @@ func (l *leader) readStore(query store.Query, done func([]wire.Batch, error)) {
 
 // firstStored returns the offset of the first message that the store can still read.
 func (l *leader) firstStored() wire.Offset { return l.broker.cfg.Store.First(l.shard) }
-
-// runFrom returns the one run of count messages from an offset.
-func runFrom(first wire.Offset, count int) []wire.Run {
-	return []wire.Run{{Delivery: wire.Delivery{Offset: first}, Count: count}}
-}
 
 // runsOf returns the sorted runs that cover some offsets, which may come in any order and repeat.
 func runsOf(offsets []wire.Offset) (runs []wire.Run) {

@@ -80,6 +80,7 @@ func New(cfg Config, cat *catalog.Catalog) *Broker {
 		partitions: map[wire.Shard]*partition{},
 		activity:   map[wire.TopicID]*topicActivity{},
 		timed:      btree.NewBTreeGOptions(wakesEarlier, btree.Options{NoLocks: true}),
+		memory:     memory{share: cfg.Limits.StateBytes},
 		reads:      allowance.New(cfg.Limits.ReadBytes),
 	}
 	// Call ids start at random, so that no answer to a call from before a restart matches a new one.

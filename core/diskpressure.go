@@ -21,7 +21,7 @@ func (l *leader) anyVoterAt(pressure peer.DiskPressure) bool {
 
 // noteEvictable keeps the leader in the broker's list for as long as it has something to evict.
 func (l *leader) noteEvictable() {
-	if l.queue.CanEvict() {
+	if l.queue.CanEvict() || l.queue.MaySift() {
 		l.broker.evictable.Set(l.shard, l)
 	} else {
 		l.broker.evictable.Delete(l.shard)
@@ -40,9 +40,14 @@ func (b *Broker) evictIfDiskFull() {
 		b.evictAt = b.env.Now.Add(evictInterval)
 	}
 	for _, l := range b.evictable.Values() {
-		if l.queue.CanEvict() && l.anyVoterAt(threshold) && !l.awaitsOwnEntry() {
+		switch {
+		case !l.anyVoterAt(threshold) || l.awaitsOwnEntry():
+			continue
+		case l.queue.CanEvict():
 			l.commands = append(l.commands, &queue.Evict{})
-			b.busy.Add(l)
+		case l.sifter.pass == nil:
+			l.sifter.diskBytes = l.queue.UnsettledBytes()/2 + 1
 		}
+		b.busy.Add(l)
 	}
 }

@@ -217,7 +217,7 @@ func (l *leader) lookAhead(d *dispatcher, mayRead bool) {
 // readForRound adds messages to the round, and tells next how many. A damaged segment ends only a
 // round that has no messages yet, so that damage further on does not keep back what could be read.
 func (l *leader) readForRound(d *dispatcher, runs []wire.Run, replies int, next func(count int)) {
-	l.readBodies(runs, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
+	l.readWithMissing(runs, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
 		l.broker.busy.Add(l)
 		if err != nil && len(d.round.messages) == 0 {
 			l.failRound(d, err)

@@ -24,6 +24,7 @@
 //	admin.go                 seeks and redrives
 //	backup.go                a partition's part in a backup
 //	closing.go               a deleted topic
+//	sift.go                  freeing settled messages behind unsettled ones
 //	diskpressure.go          full disks
 //	memory.go                nodes that are short of memory
 //	version.go               a rise of the cluster's version

@@ -59,8 +59,9 @@ type leader struct {
 
 	dispatchers  btree.Map[wire.GroupID, *dispatcher]
 	relays       map[queue.Route]*relay
-	backupStates []backupState
+	backupStates []*backupState
 	closeState   closeState
+	sifter       sifter
 
 	oldest   map[wire.GroupID]stampedOffset // For each group, the oldest unsettled message whose stamp has been read.
 	ageReads int                            // The reads of such stamps that are under way.
@@ -130,7 +131,8 @@ func (l *leader) flush() {
 	// A queue that has been restored from a backup would take its messages for expired, until it has applied its first entry.
 	if !l.queue.Suspended() {
 		nextSweep := l.dispatchAll(now, overdue)
-		deadline = min(deadline, nextSweep)
+		nextSift := l.sift(now)
+		deadline = min(deadline, nextSweep, nextSift)
 	}
 	nextReport := l.advanceClose(now)
 	deadline = min(deadline, nextReport)
@@ -279,6 +281,8 @@ func approximateSize(cmd queue.Command) (size int) {
 		size = itemBytes * len(cmd.Leases)
 	case *queue.LeaseAssignment:
 		size = itemBytes * len(cmd.Messages)
+	case *queue.Sift:
+		size = itemBytes * len(cmd.Ranges)
 	case *wire.Forward:
 		for _, entry := range cmd.Entries {
 			size += itemBytes + len(entry.Record)

@@ -28,6 +28,7 @@ const (
 
 // memory is what a broker's partitions take.
 type memory struct {
+	share    int
 	state    int
 	tables   int // The part of state that is in the queues' tables of ids and delays.
 	pressure peer.MemoryPressure
@@ -55,12 +56,12 @@ func (b *Broker) StateMemory() (state, tables int) {
 func (b *Broker) ReadMemory() int { return b.reads.Used() }
 
 // SetStateBytes changes the share of replicated state. The simulator calls it, to make a node short of memory for a while.
-func (b *Broker) SetStateBytes(bytes int) { b.cfg.Limits.StateBytes = bytes }
+func (b *Broker) SetStateBytes(bytes int) { b.memory.share = bytes }
 
 // reportMemory puts the node's memory pressure into its heartbeats, and logs when that changes.
 func (b *Broker) reportMemory() {
 	used, _ := b.StateMemory()
-	share := b.cfg.Limits.StateBytes
+	share := b.memory.share
 	before := b.memory.pressure
 	pressure := peer.MemoryOK
 	for level := peer.MemoryLow; level <= peer.MemoryExhausted; level++ {

@@ -53,6 +53,11 @@ func (p *partition) Apply(data []byte) error {
 		switch effect := effect.(type) {
 		case queue.Appended:
 			b.cfg.Store.Append(p.shard, effect.Batch)
+			if p.leader != nil {
+				p.leader.sifter.appended += uint64(len(effect.Records))
+			}
+		case queue.Sifted:
+			p.discard(effect)
 		case queue.Trimmed:
 			b.cfg.Store.Trim(p.shard, effect.First)
 		case queue.Assigned:
@@ -73,15 +78,31 @@ func (p *partition) Apply(data []byte) error {
 	return nil
 }
 
+func (p *partition) discard(sifted queue.Sifted) {
+	for _, r := range sifted.Ranges {
+		p.broker.cfg.Store.NoteGap(p.shard, r.First, r.Next, r.Bytes)
+	}
+	if p.leader != nil {
+		p.leader.finishSift(sifted)
+	}
+}
+
+// Gaps returns the queue's gaps.
+func (p *partition) Gaps() wire.Gaps { return p.queue.Gaps() }
+
 // Snapshot captures the queue's state. The messages are not part of it: they stay in the store.
 func (p *partition) Snapshot() func() [][]byte { return p.queue.Snapshot() }
 
-// Restore replaces the queue.
-func (p *partition) Restore(state []byte) error {
-	restored, err := queue.Restore(p.broker.cfg.Limits, state)
-	if err != nil {
-		return err
-	}
+// Size returns the memory that the queue takes.
+func (p *partition) Size() int { return p.queue.Memory() }
+
+// Decode decodes a queue, and returns what makes it the partition's.
+func (p *partition) Decode(state [][]byte) (func(), error) {
+	restored, err := queue.Restore(p.broker.cfg.Limits, state...)
+	return func() { p.install(restored) }, err
+}
+
+func (p *partition) install(restored *queue.Queue) {
 	// A snapshot stands for entries that were never applied here, so their trims must be made up for.
 	if store := p.broker.cfg.Store; restored.Kept() > store.First(p.shard) {
 		store.Trim(p.shard, restored.Kept())
@@ -89,7 +110,6 @@ func (p *partition) Restore(state []byte) error {
 	restored.Marks = p.queue.Marks
 	p.queue = restored
 	p.charge()
-	return nil
 }
 
 // Recover prepares the queue to go on after an unclean recovery, with the messages that the store has.

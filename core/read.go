@@ -9,28 +9,40 @@ import (
 func (l *leader) read(c caller, op *wire.Read) {
 	next := l.queue.Next()
 	l.locate(op.From, op.Since, func(from wire.Offset, err error) {
-		from = max(from, l.queue.First())
-		if err != nil || from >= next || op.Max == 0 {
+		if err != nil || op.Max == 0 {
 			l.answerMessages(c, &wire.Messages{Next: next}, err)
 			return
 		}
-		count := int(min(next-from, wire.Offset(op.Max)))
-		l.readBodies(runFrom(from, count), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
-			trimmedMeanwhile := err == nil && len(messages) == 0 && l.queue.First() > from
-			if trimmedMeanwhile {
-				l.read(c, op) // An answer without messages would say that the partition ends here.
-				return
-			}
-			l.answerMessages(c, &wire.Messages{Next: next, Messages: beforeGap(messages)}, err)
-		})
+		l.readFrom(c, from, next, op.Max)
 	})
 }
 
-// beforeGap returns the messages up to the first offset that is missing among them. A read that goes to the disk
-// several times can be overtaken by a trim, and its client would take the gap for messages that were lost.
-func beforeGap(messages []wire.StoredRecord) []wire.StoredRecord {
+// readFrom answers a read with up to count messages between two offsets.
+func (l *leader) readFrom(c caller, from, next wire.Offset, count int) {
+	from = l.queue.SkipGap(max(from, l.queue.First(), l.firstStored()))
+	if from >= next {
+		l.answerRead(c, &wire.Messages{Next: next})
+		return
+	}
+	l.readWithMissing(l.queue.Present(from, next, count), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
+		messages = l.unbroken(messages)
+		if len(messages) > 0 {
+			from = messages[len(messages)-1].Offset + 1
+		}
+		messages = withoutMissing(messages)
+		if err == nil && len(messages) == 0 {
+			l.readFrom(c, from, next, count) // They were dropped meanwhile. An answer without messages would say that the partition ends here.
+			return
+		}
+		l.answerMessages(c, &wire.Messages{Next: next, Messages: messages}, err)
+	})
+}
+
+// unbroken returns the messages up to the first offset that is missing among them, and is in no gap. A read that goes to
+// the disk several times can be overtaken by a trim, and its client would take what is missing for messages that were lost.
+func (l *leader) unbroken(messages []wire.StoredRecord) []wire.StoredRecord {
 	for i := 1; i < len(messages); i++ {
-		if messages[i].Offset != messages[i-1].Offset+1 {
+		if messages[i].Offset > l.queue.SkipGap(messages[i-1].Offset+1) {
 			return messages[:i]
 		}
 	}

@@ -170,7 +170,7 @@ func (r *relay) readDeadLetters(entries []queue.OutboxEntry) {
 	}
 	r.busy = true
 	l.awaitReadMemory(1, func(claim *allowance.Claim) {
-		l.readBodies(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
+		l.readWithMissing(runsOf(offsets), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
 			claim.Release()
 			if err != nil {
 				r.backOff() // The dead letters wait until the segment has been repaired.
@@ -184,10 +184,15 @@ func (r *relay) readDeadLetters(entries []queue.OutboxEntry) {
 // sendDeadLetters ships entries from the front, for as long as their bodies are among some messages.
 func (r *relay) sendDeadLetters(entries []queue.OutboxEntry, messages []wire.StoredRecord) {
 	l := r.leader
+	if i, found := findOffset(messages, entries[0].Offset); found && messages[i].Record == nil {
+		r.clear(entries[0].Serial, false) // It was shipped and sifted in a part of the log that an unclean recovery has lost.
+		r.becomeIdle()
+		return
+	}
 	origin := api.OriginOf(l.topic.Name, r.route.GroupName)
 	sent := r.send(entries, func(entry queue.OutboxEntry) wire.RawRecord {
 		i, found := findOffset(messages, entry.Offset)
-		if !found {
+		if !found || messages[i].Record == nil {
 			return nil
 		}
 		return l.deadLetter(messages[i].Record, origin, entry)

@@ -62,7 +62,7 @@ func (l *leader) addTotals(totals *wire.TopicTotals, topic *catalog.Topic) {
 	stats := l.queue.Stats(0, now)
 	totals.Led++
 	totals.Lag = max(totals.Lag, l.replica.Lag())
-	totals.Messages += uint64(stats.Next - stats.First)
+	totals.Messages += stats.Messages()
 	totals.Bytes += stats.Bytes
 	totals.Outbox += stats.Outbox
 	if len(l.replica.InSync()) < len(l.replica.Voters()) {
@@ -98,7 +98,7 @@ func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
 		l.ageReads++
 		b.cfg.Store.Read(l.shard, store.Query{From: offset, Count: 1}, func(batches []wire.Batch, _ error) {
 			l.ageReads--
-			if len(batches) > 0 {
+			if len(batches) > 0 && !batches[0].IsGap() {
 				l.oldest[group] = stampedOffset{batches[0].First, batches[0].Stamp}
 			}
 		})

@@ -26,12 +26,12 @@ func checkConserved(x *index) *Violation {
 	return nil
 }
 
-// checkSettled requires that a drained log has no gap, and that something explains why each group is done with each message.
+// checkSettled requires that a drained log lacks only what reads have found dropped, and that something explains why each group is done with each message.
 func (x *index) checkSettled(l *log) *Violation {
 	if !l.drained() || !x.spend(len(l.topic.listed)) {
 		return nil
 	}
-	for offset := l.first; offset < l.end; offset++ {
+	for offset := l.skipMissed(1); offset < l.end; offset = l.skipMissed(offset + 1) {
 		if at := l.location(offset); !at.read {
 			return violation("conserved", x.last(), "%s is a gap", at)
 		}

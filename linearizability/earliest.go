@@ -111,8 +111,8 @@ func (x *index) settlesFrom(gm *groupMessage) moment {
 	return from
 }
 
-// findEarliestDrops sets dropsFrom in each location of a partition. A partition has
-// no gaps, so a message cannot be dropped, or count as settled, before those in front of it.
+// findEarliestDrops sets dropsFrom in each location of a partition. A message goes
+// with all those in front of it, or else by itself, once it is settled and its own retention has ended.
 func (x *index) findEarliestDrops(l *log) {
 	t := l.topic
 	if !t.drops() {
@@ -122,24 +122,26 @@ func (x *index) findEarliestDrops(l *log) {
 	for i, g := range t.listed {
 		resets[i] = x.resetsOf(l, g)
 	}
-	var settled moment
+	var unsettled moment                 // No message is settled before it.
 	if t.drained && len(t.listed) == 0 { // In a topic without groups every message is unsettled.
-		settled = notAtAll
+		unsettled = notAtAll
 	}
 	var dropsFrom Event
 	for _, at := range l.sorted {
 		if !x.spend(20*len(t.listed) + len(t.purges)) {
 			return
 		}
+		settled := later(unsettled, at.publisher().called())
 		for i, g := range t.listed {
 			settled = later(settled, x.settlesFrom(x.viewOf(at, g, resets[i])))
 		}
-		from := min(x.agesTo(at, t.settings.TTL).event, x.retainedUntil(t, later(settled, at.publisher().called())))
+		alone := x.retainedUntil(t, settled)
+		from := min(x.agesTo(at, t.settings.TTL).event, alone)
 		if i := slices.IndexFunc(t.purges, func(purge *Op) bool { return purge.end() >= at.publisher().Call }); i >= 0 {
 			from = min(from, t.purges[i].Call)
 		}
 		dropsFrom = max(dropsFrom, from)
-		at.dropsFrom = dropsFrom
+		at.dropsFrom = min(dropsFrom, alone)
 	}
 }
 

@@ -47,10 +47,16 @@ type topic struct {
 	deletedAt Event // The first call that may have deleted the topic.
 }
 
+// sifts reports whether settled messages may leave the topic's partitions from between others.
+func (t *topic) sifts() bool {
+	s := &t.settings
+	return s.Retain != nil || s.MaxBytes > 0 || s.FullDisk
+}
+
 // drops reports whether messages may leave the topic's partitions.
 func (t *topic) drops() bool {
 	s := &t.settings
-	return s.TTL > 0 || s.Retain != nil || s.MaxBytes > 0 || s.FullDisk || len(t.purges) > 0
+	return s.TTL > 0 || t.sifts() || len(t.purges) > 0
 }
 
 // forgetsIDs reports whether an id may leave the topic's dedup window, and be stored again.
@@ -71,7 +77,7 @@ type log struct {
 	locations map[Offset]*location
 	sorted    []*location // The locations that the history names, by offset.
 	reads     []*Op
-	first     Offset                   // The offset below which reads have found the messages dropped, or 1.
+	missed    []offsetRange            // The offsets that reads have found dropped. They are sorted, and do not touch.
 	end       Offset                   // The highest next offset that a read saw.
 	returned  map[groupLease][]mention // Nacks and releases that may have taken effect.
 	extended  map[groupLease][]mention // Extensions that may have taken effect.
@@ -95,6 +101,7 @@ type location struct {
 	firstSeen     *Op      // The first operation to return with its content.
 	lastServed    *Op      // The last fetch or read to be called that got it.
 	read          bool     // Whether any read has returned it.
+	missedBy      *Op      // The first read to return that has found it dropped.
 	dropsFrom     Event    // It cannot be dropped before this event.
 	groupMessages []*groupMessage
 }
@@ -141,6 +148,7 @@ func newIndex(h *History) *index {
 	x.matchReceipts()
 	for _, l := range x.logs {
 		x.findEarliestDrops(l)
+		l.findMissed()
 	}
 	return x
 }

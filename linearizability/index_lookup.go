@@ -26,7 +26,6 @@ func (x *index) log(t *topic, p Partition) *log {
 		l = &log{
 			topic:     t,
 			partition: p,
-			first:     1,
 			locations: map[Offset]*location{},
 			returned:  map[groupLease][]mention{},
 			extended:  map[groupLease][]mention{},

@@ -43,9 +43,6 @@ func (x *index) note(op *Op) {
 		l := x.log(t, op.Partition)
 		l.reads = append(l.reads, op)
 		l.end = max(l.end, op.Next)
-		if t.drops() {
-			l.first = max(l.first, op.droppedBelow())
-		}
 	case op.Kind.needsGroup():
 		x.noteInGroup(t, t.group(op.Group), op)
 	}

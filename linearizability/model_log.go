@@ -49,7 +49,7 @@ func (x *index) inDoubtPublishes() map[*topic]inDoubtPublishes {
 // of the operations that overlap, and a burst of thirty publishes would defeat it.
 type logModel struct {
 	inDoubtPublishes
-	drops bool // Reads may begin later than they asked to.
+	drops bool // Reads may pass over messages.
 	// uncounted says that any offset which no publish claims may have gone to a publish in doubt. That is so where
 	// a topic drops messages that nobody has seen, or stores one publish again for each of its tries.
 	uncounted      bool
@@ -208,16 +208,14 @@ func (m *logModel) read(op *Op) {
 }
 
 // readIsConsistent reports whether a read got consecutive offsets from where it began, and got nothing only at the end of the log.
-// In a topic that drops messages it may begin later, which [checkDropped] judges.
+// In a topic that drops messages it may pass over some, which [checkDropped] judges.
 func readIsConsistent(op *Op, drops bool) bool {
 	from := max(op.From, 1)
-	if drops {
-		from = max(from, op.droppedBelow())
-	}
-	for i, m := range op.Messages {
-		if m.Offset != from+Offset(i) || m.Offset >= op.Next {
+	for _, m := range op.Messages {
+		if m.Offset < from || m.Offset > from && !drops || m.Offset >= op.Next {
 			return false
 		}
+		from = m.Offset + 1
 	}
-	return len(op.Messages) > 0 || from >= op.Next
+	return len(op.Messages) > 0 || from >= op.Next || drops
 }

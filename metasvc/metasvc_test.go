@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/detq/detq/internal/api"
@@ -59,6 +60,15 @@ func (h host) sync() {
 	h.Flush()
 }
 
+func (h host) finishDecoding() {
+	out := &h.cfg.Env.Out
+	if i := slices.IndexFunc(out.Jobs, func(job machine.Job) bool { return job.Queue() == machine.ComputeQueue }); i >= 0 {
+		job := out.Jobs[i]
+		out.Jobs = slices.Delete(out.Jobs, i, i+1)
+		machine.JobDone{Job: job, Err: job.Run(nil)}.FinishComputation()
+	}
+}
+
 // tell lets time pass, and hands what the host then has to say to another. It returns all but the heartbeats.
 func (h host) tell(other host) (said []peer.Packet) {
 	env := h.cfg.Env
@@ -70,6 +80,7 @@ func (h host) tell(other host) (said []peer.Packet) {
 			other.cfg.Heartbeats.Step(env.Self, packet)
 		} else {
 			other.Step(env.Self, mail.Packet)
+			other.finishDecoding()
 			said = append(said, mail.Packet)
 		}
 	}
@@ -150,6 +161,7 @@ func TestAPullFillsAGap(t *testing.T) {
 func TestARevisionIsAnnouncedOnlyOnceItWouldSurviveAPowerCut(t *testing.T) {
 	h := start(t, 1, nil)
 	h.Step(2, &peer.CatalogPush{Whole: wholeAt(3)})
+	h.finishDecoding()
 	h.push(4)
 	h.sync()
 	h.push(5)

@@ -128,25 +128,19 @@ func (s *Service) Decoding() bool { return s.decoding }
 
 // takeWhole decodes a whole catalog, and replaces the copy with it. A large one is decoded outside the node's step.
 func (s *Service) takeWhole(data []byte) {
+	if s.decoding {
+		return
+	}
+	s.decoding = true
 	var whole *catalog.Catalog
 	var err error
 	decode := func() { whole, err = catalog.Decode(data) }
-	take := func() {
+	s.cfg.Env.ComputeIf(len(data) > s.cfg.Limits.ChunkBytes, decode, func() {
+		s.decoding = false
 		if err == nil {
 			s.Replace(whole)
 		}
-	}
-	switch {
-	case len(data) <= s.cfg.Limits.ChunkBytes:
-		decode()
-		take()
-	case !s.decoding:
-		s.decoding = true
-		s.cfg.Env.Compute(decode, func() {
-			s.decoding = false
-			take()
-		})
-	}
+	})
 }
 
 // Replace takes a whole catalog in place of the copy, if it is a newer one of the same cluster.

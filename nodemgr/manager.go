@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/tidwall/btree"
 
@@ -265,13 +266,14 @@ func (s stateMachine) Snapshot() func() [][]byte {
 	return func() [][]byte { return state }
 }
 
-func (s stateMachine) Restore(data []byte) error {
-	restored, err := decodeState(data)
-	if err != nil {
-		return err
-	}
-	s.m.state = restored
-	return nil
+func (s stateMachine) Gaps() wire.Gaps { return nil }
+
+// Size is zero, since Snapshot leaves nothing to be encoded.
+func (s stateMachine) Size() int { return 0 }
+
+func (s stateMachine) Decode(pieces [][]byte) (func(), error) {
+	restored, err := decodeState(slices.Concat(pieces...))
+	return func() { s.m.state = restored }, err
 }
 
 // Recover starts from the catalog that [RecoverUnclean] has made, which is this node's copy by now.

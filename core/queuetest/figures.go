@@ -75,6 +75,7 @@ func (g *Group) isKnownToWaitBehind(m *pending, headState state) bool {
 // Stats returns what operators must be shown of the partition, without ages and without a group.
 func (p *Partition) Stats() wire.PartitionStats {
 	stats := wire.PartitionStats{First: p.first, Next: p.Next(), Bytes: p.bytesFrom(p.first), Abandoned: p.abandoned}
+	stats.Missing = uint64(p.Next()-p.first) - p.countPresent(p.first)
 	for _, r := range p.routes {
 		stats.Outbox += uint64(r.Pending())
 	}
@@ -102,6 +103,7 @@ func (p *Partition) compareFigures(q *queue.Queue) {
 	}
 	compareFigure(p, "first offset", got.First, want.First)
 	compareFigure(p, "next offset", got.Next, want.Next)
+	compareFigure(p, "count of offsets in gaps", got.Missing, want.Missing)
 	compareFigure(p, "size in bytes", got.Bytes, want.Bytes)
 	compareFigure(p, "count of messages in the outbox", got.Outbox, want.Outbox)
 	compareFigure(p, "count of abandoned messages", got.Abandoned, want.Abandoned)

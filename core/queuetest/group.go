@@ -103,9 +103,15 @@ func (g *Group) restartAt(offset wire.Offset) {
 	for _, m := range p.messages[g.start-1:] {
 		g.add(m)
 	}
+	g.floor = p.SkipSifted(g.start)
+	g.cursor = g.floor
 }
 
 func (g *Group) add(m *Message) {
+	if m.SiftedAt != 0 {
+		g.states = append(g.states, nil)
+		return
+	}
 	added := &pending{Message: m}
 	byKey := g.Config.Order == queue.ByKey && len(m.head.Key) > 0
 	if byKey || g.Config.Order == queue.ByPartition {
@@ -172,6 +178,7 @@ func (g *Group) finish(m *pending) {
 	g.setState(m, ready)
 	g.states[m.Offset-g.start] = nil
 	g.unsettled--
+	m.lastSettledAt = g.p.Now
 	for g.floor < g.p.Next() && g.at(g.floor) == nil {
 		g.floor++
 	}
@@ -215,7 +222,7 @@ func (g *Group) moveCursor(cursor wire.Offset) {
 func (g *Group) mayPassMore() bool { return g.passed() < g.p.lowered(g.p.limits.Unsettled) }
 
 // passed counts the unsettled messages before the cursor that take memory.
-func (g *Group) passed() int { return g.unsettled - g.deferred - int(g.p.Next()-g.cursor) }
+func (g *Group) passed() int { return g.unsettled - g.deferred - int(g.p.countPresent(g.cursor)) }
 
 // isForeign reports whether a redrive has addressed a message to another group.
 func (g *Group) isForeign(m *Message) bool { return m.head.Only != 0 && m.head.Only != g.Config.ID }

@@ -97,6 +97,17 @@ func (p *Partition) firstDeadLetterBody() wire.Offset {
 	return first
 }
 
+func (p *Partition) isDeadLetterBody(offset wire.Offset) bool {
+	for _, r := range p.routes {
+		for _, entry := range r.entries[r.cleared:] {
+			if entry.Offset == offset {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (p *Partition) forward(cmd *wire.Forward) wire.Result {
 	key := decisionKey{group: cmd.Group, receipt: cmd.Lease}
 	if _, decided := p.decisions.get(key, p.resultCutoff()); cmd.Refused && !decided {

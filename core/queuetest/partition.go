@@ -49,6 +49,7 @@ type Partition struct {
 	publishing
 	delaying
 	retention
+	sifting
 	results
 	outbox
 	pins []pin
@@ -62,14 +63,18 @@ type Message struct {
 	// StoredAt is when its entry was applied.
 	StoredAt time.Duration
 
-	head         wire.Head
-	batch        int         // Counts the batches that were stored before its own.
-	batchEnd     wire.Offset // The offset after its batch.
-	bytesUpTo    uint64      // The size of all messages up to and including it.
-	settledAt    wire.Stamp  // When every group last came to have settled it, and all before it.
-	forgetsWait  bool        // Its age may count from when it was stored, and not from the end of its delay.
-	holder       *Message    // The earlier message of its key that is delayed for longest, if that is longer than it is itself.
-	fromVersion1 bool        // It was stored at that version.
+	// SiftedAt is when it was dropped from between others, or zero.
+	SiftedAt Moment
+
+	head          wire.Head
+	lastSettledAt wire.Stamp  // When a group has last settled it, or been moved past it.
+	batch         int         // Counts the batches that were stored before its own.
+	batchEnd      wire.Offset // The offset after its batch.
+	bytesUpTo     uint64      // The size of all messages up to and including it.
+	settledAt     wire.Stamp  // When every group last came to have settled it, and all before it.
+	forgetsWait   bool        // Its age may count from when it was stored, and not from the end of its delay.
+	holder        *Message    // The earlier message of its key that is delayed for longest, if that is longer than it is itself.
+	fromVersion1  bool        // It was stored at that version.
 }
 
 // Cost returns what the message takes of a reply's budget.
@@ -121,6 +126,9 @@ func (p *Partition) Index() wire.Index { return p.index }
 
 // First returns the first offset that clients may read.
 func (p *Partition) First() wire.Offset { return p.first }
+
+// Kept returns the first offset that the store must keep.
+func (p *Partition) Kept() wire.Offset { return p.kept }
 
 // Next returns the offset that the next message gets.
 func (p *Partition) Next() wire.Offset { return wire.Offset(len(p.messages) + 1) }
@@ -211,6 +219,8 @@ func (p *Partition) applyWhileOpen(q *queue.Queue, cmd queue.Command, effects []
 	case *queue.Evict:
 		p.DiskWasFull = true
 		p.followEviction(q.First())
+	case *queue.Sift:
+		p.sift(cmd, effects[0].(queue.Sifted))
 	case *queue.LeaseAssignment:
 		p.assign(q, cmd, effects[0].(queue.Assigned))
 	case *wire.Settle:
@@ -250,6 +260,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 		g.checkReads(q)
 	}
 	p.compareFigures(q)
+	p.checkSiftable(q)
 	p.checkState(q)
 }
 
@@ -329,6 +340,11 @@ func (p *Partition) configure(cmd *queue.Configure) {
 	if p.Revision != 0 && p.Settings.TTL != cmd.TTL {
 		p.formerTTLs = append(p.formerTTLs, p.Settings.TTL)
 	}
+	for _, g := range p.Groups {
+		if !slices.Contains(groups, g) {
+			g.noteAllSettled()
+		}
+	}
 	p.HasLostGroup = p.HasLostGroup || left > 0
 	p.Groups = groups
 	p.Revision = cmd.TopicRevision
@@ -342,6 +358,7 @@ func (p *Partition) configure(cmd *queue.Configure) {
 func (p *Partition) seek(cmd *wire.Seek) wire.Result {
 	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
 		p.forgetSettledWaits()
+		g.noteAllSettled()
 		g.restartAt(cmd.To)
 		p.floorMovedBackAt = p.Now
 		p.Resets = append(p.Resets, Reset{At: p.model.moment, Group: cmd.Group, To: cmd.To})
@@ -351,7 +368,7 @@ func (p *Partition) seek(cmd *wire.Seek) wire.Result {
 
 func (p *Partition) purge(cmd *wire.Purge) wire.Result {
 	return p.once(cmd.TryID(), decisionKey{request: cmd.Request}, func() wire.Result {
-		count := uint64(p.Next() - p.first)
+		count := p.countPresent(p.first)
 		p.dropAll()
 		for _, g := range p.Groups {
 			g.restartAt(p.Next())

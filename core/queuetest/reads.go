@@ -57,7 +57,7 @@ func (g *Group) checkReads(q *queue.Queue) {
 // requireBacklog requires as many messages from the backlog as there is room for, unless the group has many to defer on the way.
 func (t *trialRead) requireBacklog(room int) {
 	mayDefer := 4 * t.p.limits.PartRuns
-	for offset := t.cursor; room > 0 && mayDefer > 0 && offset < t.reach(); offset++ {
+	for offset := t.cursor; room > 0 && mayDefer > 0 && offset < t.reach(); offset = t.p.SkipSifted(offset + 1) {
 		if t.waitsShared(t.p.Message(offset), t.p.Now) {
 			mayDefer--
 			continue

@@ -38,7 +38,7 @@ func (p *Partition) bytesBefore(offset wire.Offset) uint64 {
 }
 
 func (p *Partition) bytesFrom(offset wire.Offset) uint64 {
-	return p.bytesBefore(p.Next()) - p.bytesBefore(offset)
+	return p.bytesBefore(p.Next()) - p.bytesBefore(offset) - p.siftedBytesFrom(offset)
 }
 
 // endBatch notes that the messages from an offset on were stored together.
@@ -261,7 +261,7 @@ func (r *room) isFull() bool {
 func (r *room) end() {
 	if r.firstAfter > r.first {
 		lastSpan := max(r.firstInSpan(r.firstAfter-1), r.first)
-		if size := r.mostWanted - min(r.bytesBefore(lastSpan), r.mostWanted); r.Settings.MaxBytes == 0 || size < r.Settings.MaxBytes {
+		if size := r.mostWanted - min(r.bytesBefore(lastSpan)+r.siftedBytesFrom(lastSpan), r.mostWanted); r.Settings.MaxBytes == 0 || size < r.Settings.MaxBytes {
 			r.failf("it evicts the offsets from %d up to %d, though with them it has only %d of %d bytes",
 				lastSpan, r.firstAfter, size, r.Settings.MaxBytes)
 		}

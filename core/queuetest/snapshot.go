@@ -73,6 +73,9 @@ func problemWithSnapshot(q *queue.Queue, limits machine.Limits) string {
 	if !slices.EqualFunc(restored.DedupRecords(), q.DedupRecords(), bytes.Equal) {
 		return "once it is restored from a snapshot, its dedup tables have other records"
 	}
+	if restored.Memory() != q.Memory() {
+		return fmt.Sprintf("once it is restored from a snapshot, it is charged %d bytes and not %d", restored.Memory(), q.Memory())
+	}
 	return ""
 }
 

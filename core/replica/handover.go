@@ -103,7 +103,7 @@ func (h *Host) returnLeads() {
 	}
 	h.returnAt = h.env.Now.Add(returnInterval)
 	returned := 0
-	h.replicas.Scan(func(_ wire.Shard, r *Replica) bool {
+	h.standIns.Scan(func(_ wire.Shard, r *Replica) bool {
 		if r.shouldReturnLead() {
 			r.returnAt = h.env.Now.Add(3 * h.limits.SteadyAfter) // A handover that fails is not tried again soon.
 			r.handOver(r.assignment.Replicas[:1])
@@ -116,13 +116,25 @@ func (h *Host) returnLeads() {
 	})
 }
 
+// standsIn reports whether this replica serves a partition in place of its preferred leader.
+func (r *Replica) standsIn() bool {
+	return r.isServing() && r.assignment.Replicas[0] != r.id && r.shard != wire.ManagerShard
+}
+
+func (r *Replica) noteStandIn() {
+	if r.standsIn() {
+		r.host.standIns.Set(r.shard, r)
+	} else {
+		r.host.standIns.Delete(r.shard)
+	}
+}
+
 // shouldReturnLead reports whether this replica serves a partition in place
 // of a preferred leader that has been up for a while, and has caught up.
 func (r *Replica) shouldReturnLead() bool {
 	h := r.host
 	preferred := r.assignment.Replicas[0]
-	standsIn := r.isServing() && preferred != r.id && r.shard != wire.ManagerShard
-	if !standsIn || r.assignment.Move != nil || h.env.Now < r.returnAt {
+	if !r.standsIn() || r.assignment.Move != nil || h.env.Now < r.returnAt {
 		return false
 	}
 	steady := h.heartbeats.StableFor(preferred.Node()) >= h.limits.SteadyAfter

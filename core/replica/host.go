@@ -32,26 +32,28 @@ type Config struct {
 //   - A replica for which Raft may have output is in touched, one with a timer running is in
 //     awake, and one that waits for the WAL is in syncing. Nothing else would ever look at it again.
 //   - A list may still have a replica that has been dropped, so whoever takes one from a list checks that.
-//   - voterPulls and newReplicaPulls count the replicas that have a pull. Neither exceeds maxPulls.
+//   - A replica with applied entries in its log is in uncompacted, and one that serves in place of its preferred leader is in standIns.
 type Host struct {
 	env        *machine.Env
 	limits     machine.Limits
 	store      *store.Store
 	heartbeats *heartbeat.Monitor
 
-	replicas btree.Map[wire.Shard, *Replica]
-	touched  worklist.List[*Replica] // The next Flush asks Raft for their output.
-	awake    worklist.List[*Replica] // The next Tick advances their timers.
-	syncing  worklist.List[*Replica] // They go on when the WAL has synced more.
+	replicas    btree.Map[wire.Shard, *Replica]
+	touched     worklist.List[*Replica] // The next Flush asks Raft for their output.
+	awake       worklist.List[*Replica] // The next Tick advances their timers.
+	syncing     worklist.List[*Replica] // They go on when the WAL has synced more.
+	uncompacted worklist.List[*Replica] // They drop entries after the next checkpoint.
+	standIns    btree.Map[wire.Shard, *Replica]
+	behind      int // Counts the replicas that had not caught up when their output was last handled.
 
 	// What the store said at the last Flush.
 	durable     store.LSN
 	checkpoints uint64
 
-	// The snapshots that this node is pulling. New replicas are paced, and are counted
-	// apart so that they cannot take the place of a voter that its shard needs.
-	voterPulls      int
-	newReplicaPulls int
+	// The snapshots that this node is pulling. New replicas are paced, and have a lane of their
+	// own so that they cannot take the place of a voter that its shard needs.
+	voterPulls, newReplicaPulls pullLane
 	// pacedUntil is when the backlogs that new replicas have pulled so far would have arrived at Limits.MoveRate.
 	pacedUntil monotonic.Instant
 
@@ -79,8 +81,12 @@ func (h *Host) Open(shard wire.Shard, assignment catalog.Assignment, sm StateMac
 	if !found {
 		image.Base = r.initialBase()
 		h.store.SaveBase(shard, image.Base)
-	} else if err := sm.Restore(image.Base.Whole()); err != nil {
-		return nil, store.Undecodable(fmt.Sprintf("the state of shard %s", shard), err)
+	} else {
+		install, err := sm.Decode(image.Base.State)
+		if err != nil {
+			return nil, store.Undecodable(fmt.Sprintf("the state of shard %s", shard), err)
+		}
+		install()
 	}
 	r.start(image)
 
@@ -90,6 +96,7 @@ func (h *Host) Open(shard wire.Shard, assignment catalog.Assignment, sm StateMac
 		r.campaignAt = h.env.Now
 	}
 	h.replicas.Set(shard, r)
+	r.setBehind(true)
 	r.touch()
 	r.tickFollower()
 	return r, nil
@@ -133,6 +140,8 @@ func (h *Host) close(shard wire.Shard) {
 	}
 	r.stopServing()
 	r.endPull()
+	r.setBehind(false)
+	h.standIns.Delete(shard)
 	r.dropped = true
 }
 
@@ -212,10 +221,10 @@ func (h *Host) Flush() bool {
 	}
 	if checkpoints := h.store.Checkpoints(); checkpoints != h.checkpoints {
 		h.checkpoints = checkpoints
-		for _, r := range h.replicas.Values() {
-			r.compact()
-		}
+		h.compactLogs()
 	}
+	h.voterPulls.admit(h.limits)
+	h.newReplicaPulls.admit(h.limits)
 	touched := h.touched.Take()
 	for _, r := range touched {
 		if !r.dropped {

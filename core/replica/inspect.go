@@ -32,13 +32,16 @@ func (h *Host) States() (states []inspect.Replica) {
 }
 
 // Counts returns how many replicas this node has, and how many of them have no leader or trail their leader.
-func (h *Host) Counts() (replicas, behind int) {
-	for _, r := range h.replicas.Values() {
-		if !r.caughtUp() {
-			behind++
-		}
+func (h *Host) Counts() (replicas, behind int) { return h.replicas.Len(), h.behind }
+
+func (r *Replica) setBehind(behind bool) {
+	switch {
+	case behind && !r.behind:
+		r.host.behind++
+	case !behind && r.behind:
+		r.host.behind--
 	}
-	return h.replicas.Len(), behind
+	r.behind = behind
 }
 
 // caughtUp reports whether the replica serves, or has applied all that it knows its leader to have committed.

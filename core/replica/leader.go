@@ -27,6 +27,8 @@ type leaderState struct {
 
 	offer    *offer            // The snapshot that followers may pull, or nil.
 	returnAt monotonic.Instant // The leadership does not go back to the preferred leader before then.
+	// snapshotSent has the indexes of the snapshots that followers have pulled, until they have caught up.
+	snapshotSent map[wire.ReplicaID]wire.Index
 	moveState
 
 	queuedBarriers []func()  // The callbacks of barriers about which Raft has not been asked yet.

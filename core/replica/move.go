@@ -57,6 +57,7 @@ func (r *Replica) Follow(assignment catalog.Assignment) {
 			r.recoverUnclean(move.Epoch)
 		}
 	}
+	r.noteStandIn()
 	if move != nil || wasMoving {
 		r.touch()
 	}

@@ -53,6 +53,9 @@ func (r *Replica) handleReady() {
 		r.passBarriers(ready.ReadStates)
 	}
 	r.probed = false
+	r.discardPulled()
+	r.setBehind(!r.caughtUp())
+	r.noteStandIn()
 	if r.host.env.Out.Fatal == nil {
 		r.assertIndexes()
 	}
@@ -177,6 +180,7 @@ func (r *Replica) apply(m *pb.Message) {
 		}
 	}
 	r.appliedAt = env.Now
+	r.host.uncompacted.Add(r)
 	r.host.store.SetDirty(r.shard) // The next checkpoint must write the new state.
 	r.sendAll(m.GetResponses())
 }

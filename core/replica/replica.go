@@ -27,8 +27,13 @@ type StateMachine interface {
 	// Snapshot captures the present state, and returns a function that encodes it.
 	// That function may be called at any later time, and in any goroutine.
 	Snapshot() func() [][]byte
-	// Restore replaces the state with an encoded one.
-	Restore(state []byte) error
+	// Gaps returns the gaps among the messages that the present state refers to, or nil. The result may be used as that of Snapshot.
+	Gaps() wire.Gaps
+	// Size returns about how many bytes the state takes. A large one is encoded outside the node's step.
+	Size() int
+	// Decode reads an encoded state, which is in the pieces that Snapshot has given or in one, and returns a function that
+	// puts it in the place of the present state. Decode itself may be called in any goroutine, so it must not touch the machine.
+	Decode(state [][]byte) (install func(), err error)
 	// Recover announces an unclean recovery: the shard goes on from this state without a majority. The lost part
 	// of the log may have given out numbers that clients or other shards know, so those must not be used again.
 	Recover(epoch wire.Revision)
@@ -69,9 +74,9 @@ type Replica struct {
 	unsynced   []pendingWrite  // Oldest first.
 	syncedHard store.HardState // That of the last write that is known to be durable. Only assertions read it.
 
-	// snapshotConfiguration belongs to the last snapshot that Raft was given. Raft keeps only
-	// its voters and learners, so the whole waits here until the snapshot is installed.
-	snapshotConfiguration peer.Configuration
+	// pulled is the snapshot that Raft has been given since its output was last handled, or nil.
+	pulled *pull
+	behind bool // The host counts the replica among those that have not caught up.
 	// backlogEnd is where the partition's messages ended when this replica began its first pull. See [Replica.pace].
 	backlogEnd wire.Offset
 

@@ -151,12 +151,15 @@ func (m *member) Snapshot() func() [][]byte {
 	return func() [][]byte { return [][]byte{state} }
 }
 
-func (m *member) Restore(state []byte) error {
+func (m *member) Gaps() wire.Gaps { return nil }
+
+func (m *member) Size() int { return len(strings.Join(m.words, " ")) }
+
+func (m *member) Decode(state [][]byte) (func(), error) {
 	if m.refusesSnapshots {
-		return errors.New("no such state")
+		return nil, errors.New("no such state")
 	}
-	m.words = strings.Fields(string(state))
-	return nil
+	return func() { m.words = strings.Fields(string(state[0])) }, nil
 }
 
 func (m *member) Recover(epoch wire.Revision) {

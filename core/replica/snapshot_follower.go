@@ -17,7 +17,7 @@ import (
 )
 
 // A pull is a follower's side of a snapshot's transfer. The messages come first, and go through
-// the WAL. The state follows, and stays in memory until the snapshot is installed.
+// the WAL. The state follows. If it is large, it is decoded outside the node's step and staged in the store before Raft hears of it.
 //
 // Invariants:
 //   - One request is open at a time, and only the answer to that very request is taken.
@@ -27,8 +27,14 @@ import (
 type pull struct {
 	peer.SnapshotOffer
 	offerMessage *pb.Message // The leader's MsgSnap.
-	state        []byte      // What has arrived of the state.
-	counter      *int        // The host's count of pulls that includes this one.
+	replica      *Replica
+	lane         *pullLane
+	admitted     bool // It has its place in the lane.
+
+	state     pulledState
+	decoding  decodingStage
+	install   func() // Once the state is decoded, this or decodeErr is set.
+	decodeErr error
 
 	request     peer.SnapshotPull // The open request, or zero.
 	requestedAt monotonic.Instant
@@ -36,6 +42,14 @@ type pull struct {
 	dueAt       monotonic.Instant // and until this time, if the pull is paced.
 	progressAt  monotonic.Instant // The timeout counts from here.
 }
+
+type decodingStage uint8
+
+const (
+	notDecoded decodingStage = iota
+	beingDecoded
+	decoded
+)
 
 func (p *pull) index() wire.Index    { return snapshotIndex(p.offerMessage.GetSnapshot()) }
 func (p *pull) leader() wire.NodeID  { return wire.ReplicaID(p.offerMessage.GetFrom()).Node() }
@@ -72,39 +86,49 @@ func (r *Replica) logReaches(snapshot *pb.Snapshot) bool {
 	return index > r.log.Base.Index && !r.lacks(index, wire.Term(snapshot.GetMetadata().GetTerm()))
 }
 
-// startPull takes up an offer, if the node has the capacity. Otherwise the leader times out, and offers again.
+// startPull takes up an offer, if the disk has space. Otherwise the leader times out, and offers again.
 func (r *Replica) startPull(m *pb.Message) {
-	p := &pull{offerMessage: m, progressAt: r.host.env.Now}
+	h := r.host
+	p := &pull{offerMessage: m, replica: r, lane: &h.voterPulls, progressAt: h.env.Now, requestedAt: h.env.Now}
 	if err := wire.Decode(m.GetSnapshot().GetData(), &p.SnapshotOffer); err != nil {
 		return
 	}
-	if r.pull != nil && !p.supersedes(r.pull) {
+	var sizesFit bool
+	p.state, sizesFit = newPulledState(&p.SnapshotOffer)
+	if !sizesFit || r.pull != nil && !p.supersedes(r.pull) {
 		return
 	}
-	p.counter = &r.host.voterPulls
 	if r.isNew() {
-		p.counter = &r.host.newReplicaPulls
+		p.lane = &h.newReplicaPulls
 	}
 	r.endPull()
-	if *p.counter >= maxPulls || !r.hasDiskSpace() {
+	if !r.hasDiskSpace() {
 		return
 	}
 	r.pull = p
 	r.backlogEnd = cmp.Or(r.backlogEnd, p.Next)
-	*p.counter++
 	r.touch()
-	r.continuePull()
+	p.lane.waiting = append(p.lane.waiting, p)
+	p.lane.admit(h.limits)
+	h.env.ReachIf(r.pull == p && !p.admitted, mark.PullWaited)
 }
 
+// endPull gives up the pull, if there is one.
 func (r *Replica) endPull() {
 	if r.pull == nil {
 		return
 	}
-	if count := *r.pull.counter; count < 1 || count > maxPulls {
-		r.panicf("ending a pull while the host counts %d of its kind", count)
-	}
-	*r.pull.counter--
+	r.pull.lane.leave(r.pull)
 	r.pull = nil
+	r.host.store.Stage(r.shard, nil)
+}
+
+// discardPulled gives up a snapshot that Raft has not accepted.
+func (r *Replica) discardPulled() {
+	if r.pulled != nil && r.pull == nil {
+		r.host.store.Stage(r.shard, nil)
+	}
+	r.pulled = nil
 }
 
 // isNew reports whether this replica is being added by a move that has not finished.
@@ -136,7 +160,7 @@ func (r *Replica) pace(p *pull, batch wire.Batch) {
 func (r *Replica) continuePull() {
 	h := r.host
 	p := r.pull
-	if p == nil || p.hasOpenRequest() {
+	if p == nil || !p.admitted || p.hasOpenRequest() {
 		return
 	}
 	if p.lsn > h.durable || h.env.Now < p.dueAt {
@@ -147,8 +171,13 @@ func (r *Replica) continuePull() {
 	switch secured := h.store.Secured(r.shard); {
 	case secured < p.Next:
 		request.From = secured
-	case len(p.state) < p.StateBytes:
-		request.At = len(p.state)
+	case p.state.bytes < p.StateBytes:
+		request.At = p.state.bytes
+	case p.decoding == notDecoded:
+		r.decodePulled(p)
+		return
+	case r.preparesState(p):
+		return
 	default:
 		r.finishPull()
 		return
@@ -158,12 +187,32 @@ func (r *Replica) continuePull() {
 	h.env.Send(p.leader(), &request)
 }
 
-// finishPull gives Raft the leader's MsgSnap, with the state in place of the offer. If Raft accepts it, install follows.
+// decodePulled begins to decode and to stage a state that has arrived whole.
+func (r *Replica) decodePulled(p *pull) {
+	h := r.host
+	p.decoding = beingDecoded
+	h.store.Stage(r.shard, p.state.pieces)
+	decode := func() { p.install, p.decodeErr = r.sm.Decode(p.state.pieces) }
+	h.env.ComputeIf(p.StateBytes > h.limits.ChunkBytes, decode, func() {
+		p.decoding = decoded
+		if r.pull == p {
+			r.continuePull()
+		}
+	})
+}
+
+// preparesState reports whether a pull has its whole state, and waits for that to be decoded or staged.
+func (r *Replica) preparesState(p *pull) bool {
+	return p.decoding == beingDecoded || p.decoding == decoded && r.host.store.Staging(r.shard)
+}
+
+// finishPull gives Raft the leader's MsgSnap. If Raft accepts it, install follows.
 func (r *Replica) finishPull() {
 	p := r.pull
-	r.endPull()
-	if p.index() > wire.Index(r.raft.BasicStatus().GetCommit()) { // Otherwise Raft ignores the snapshot.
-		r.snapshotConfiguration = p.Configuration
+	p.lane.leave(p)
+	r.pull = nil
+	if r.pulled == nil || p.index() > wire.Index(r.raft.BasicStatus().GetCommit()) { // Otherwise Raft ignores it, and keeps the earlier one.
+		r.pulled = p
 	}
 	m := p.offerMessage
 	r.step(&pb.Message{
@@ -171,7 +220,7 @@ func (r *Replica) finishPull() {
 		From:     m.From,
 		To:       m.To,
 		Term:     m.Term,
-		Snapshot: &pb.Snapshot{Metadata: m.GetSnapshot().GetMetadata(), Data: p.state},
+		Snapshot: &pb.Snapshot{Metadata: m.GetSnapshot().GetMetadata()},
 	})
 }
 
@@ -188,7 +237,7 @@ func (r *Replica) takeSnapshotChunk(from wire.NodeID, chunk *peer.SnapshotChunk)
 	}
 	p.request = peer.SnapshotPull{}
 	p.progressAt = h.env.Now
-	p.state = append(p.state, chunk.State...)
+	p.state.add(chunk.State)
 	// The leader has trimmed the messages before First, so they are skipped. That is safe because
 	// the trim is committed: this replica will have applied it before it can serve anyone.
 	if chunk.First > h.store.Secured(r.shard) {
@@ -220,8 +269,10 @@ func (r *Replica) tickPull() {
 	switch {
 	case env.Now.Sub(p.progressAt) >= pullTimeout || !r.hasDiskSpace():
 		r.endPull()
-	case env.Now < p.dueAt:
-		// Pacing is no stall. A request for the empty end of the state keeps the leader from timing out too.
+	case !p.admitted && (r.Term() > wire.Term(p.offerMessage.GetTerm()) || !r.host.heartbeats.Alive(p.leader())):
+		r.endPull() // When its turn came, it would hold up the others until its timeout.
+	case !p.admitted || env.Now < p.dueAt || r.preparesState(p):
+		// Such a wait is no stall. A request for the empty end of the state keeps the leader from timing out too.
 		p.progressAt = env.Now
 		if retryDue {
 			p.requestedAt = env.Now
@@ -241,12 +292,17 @@ func (r *Replica) install(snapshot *pb.Snapshot) {
 	if index := snapshotIndex(snapshot); index <= r.applied {
 		r.panicf("installing a snapshot at index %d, with %d applied", index, r.applied)
 	}
-	if err := r.sm.Restore(snapshot.GetData()); err != nil {
-		h.env.Fail(store.Undecodable(fmt.Sprintf("a snapshot of shard %s", r.shard), err))
+	p := r.pulled
+	if p == nil || p.index() != snapshotIndex(snapshot) {
+		r.panicf("installing a snapshot at index %d that has not been pulled", snapshotIndex(snapshot))
+	}
+	if p.decodeErr != nil {
+		h.env.Fail(store.Undecodable(fmt.Sprintf("a snapshot of shard %s", r.shard), p.decodeErr))
 		return
 	}
+	p.install()
 	r.applied = snapshotIndex(snapshot)
-	r.configuration = r.snapshotConfiguration
+	r.configuration = p.Configuration
 	base := store.Base{
 		Index:         r.applied,
 		Term:          wire.Term(snapshot.GetMetadata().GetTerm()),
@@ -255,7 +311,7 @@ func (r *Replica) install(snapshot *pb.Snapshot) {
 	}
 	r.log.Base = base
 	r.log.Entries = nil
-	base.State = [][]byte{snapshot.GetData()} // Only the store's copy of the base has the state.
+	base.State = p.state.pieces // Only the store's copy of the base has the state.
 	h.store.SaveBase(r.shard, base)
 	h.env.Counters.SnapshotsInstalled++
 	h.env.Reach(mark.SnapshotInstalled)

@@ -19,9 +19,6 @@ import (
 // then pulls the messages that it lacks and the state, one chunk at a time, and gives Raft the MsgSnap when it has
 // everything. So the follower's disk sets the pace, and the messages that have arrived are kept if the transfer breaks off.
 const (
-	// maxPulls is how many snapshots a node pulls at once for voters, and again for
-	// new replicas. It ignores further offers, which their leaders repeat.
-	maxPulls = 4
 	// pullRetry is how long a request for a chunk, of a snapshot or of a repair, waits for its answer.
 	pullRetry = 300 * time.Millisecond
 	// pullTimeout is how long either side of a transfer goes on without progress.
@@ -34,11 +31,13 @@ const (
 //   - The state never changes, so chunks that are pulled at different times fit together.
 //   - A leader has one offer at a time, which all of its followers share. It ignores pulls for any other index.
 type offer struct {
-	snapshot      *pb.Snapshot // What Raft sends. Its data is a [peer.SnapshotOffer].
-	state         []byte
+	snapshot      *pb.Snapshot // What Raft sends. Its data is a [peer.SnapshotOffer], or nil while the state is being encoded.
+	state         [][]byte
+	stateBytes    int
 	next          wire.Offset // The snapshot includes the messages before this offset.
 	configuration peer.Configuration
 	pulledAt      map[wire.ReplicaID]monotonic.Instant // When each follower last pulled, or was first seen to have the offer.
+	keptUntil     monotonic.Instant                    // Until then it waits for Raft to ask again, if it was not ready at once.
 }
 
 func (o *offer) index() wire.Index { return snapshotIndex(o.snapshot) }
@@ -48,12 +47,16 @@ func snapshotIndex(snapshot *pb.Snapshot) wire.Index {
 }
 
 // offerSnapshot returns the snapshot for Raft to send to a follower that needs entries which have been compacted.
-func (r *Replica) offerSnapshot() *pb.Snapshot {
+// If that is not ready, Raft asks again after the follower's next heartbeat.
+func (r *Replica) offerSnapshot() (*pb.Snapshot, error) {
 	if !r.hasUsableOffer() {
-		r.offer = r.newOffer()
+		r.makeOffer()
 		r.host.env.Reach(mark.SnapshotOffered)
 	}
-	return r.offer.snapshot
+	if r.offer.snapshot.Data == nil {
+		return nil, raft.ErrSnapshotTemporarilyUnavailable
+	}
+	return r.offer.snapshot, nil
 }
 
 // hasUsableOffer reports whether the present offer would do for another follower. The log must still have the entries
@@ -65,23 +68,41 @@ func (r *Replica) hasUsableOffer() bool {
 	return slices.Equal(r.offer.configuration.All(), r.configuration.All())
 }
 
-// newOffer takes a snapshot at the applied index.
-func (r *Replica) newOffer() *offer {
+// makeOffer takes a snapshot at the applied index.
+func (r *Replica) makeOffer() {
+	h := r.host
 	o := &offer{
-		state:         slices.Concat(r.sm.Snapshot()()...),
-		next:          r.host.store.Next(r.shard),
+		next:          h.store.Next(r.shard),
 		configuration: r.configuration,
 		pulledAt:      map[wire.ReplicaID]monotonic.Instant{},
-	}
-	o.snapshot = &pb.Snapshot{
-		Data: wire.Encode(nil, &peer.SnapshotOffer{Next: o.next, StateBytes: len(o.state), Configuration: r.configuration}),
-		Metadata: &pb.SnapshotMetadata{
+		snapshot: &pb.Snapshot{Metadata: &pb.SnapshotMetadata{
 			Index:     new(uint64(r.applied)),
 			Term:      new(uint64(r.termAt(r.applied))),
 			ConfState: r.confState(),
-		},
+		}},
 	}
-	return o
+	r.offer = o
+	encode := r.sm.Snapshot()
+	var state [][]byte
+	large := r.sm.Size() > h.limits.ChunkBytes
+	h.env.ComputeIf(large, func() { state = encode() }, func() {
+		o.setState(state, h.env.Version)
+		if large {
+			o.keptUntil = h.env.Now.Add(pullTimeout)
+		}
+	})
+}
+
+func (o *offer) setState(state [][]byte, version wire.ClusterVersion) {
+	o.state = state
+	o.stateBytes = wire.SizeOf(state)
+	described := &peer.SnapshotOffer{Next: o.next, StateBytes: o.stateBytes, Configuration: o.configuration}
+	if version >= wire.Version2 {
+		for _, piece := range state[1:] {
+			described.PieceBytes = append(described.PieceBytes, len(piece))
+		}
+	}
+	o.snapshot.Data = wire.Encode(nil, described)
 }
 
 // tickOffer tells Raft of the transfers that have stalled, so that it offers again. By
@@ -92,7 +113,7 @@ func (r *Replica) tickOffer() {
 		return
 	}
 	now := r.host.env.Now
-	needed := false
+	needed := o.snapshot.Data == nil || now < o.keptUntil
 	var stalled []uint64
 	r.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
 		follower := wire.ReplicaID(id)
@@ -125,18 +146,22 @@ func (r *Replica) serveSnapshotPull(from wire.NodeID, request *peer.SnapshotPull
 	h := r.host
 	o := r.offer
 	follower := r.configuration.On(from)
-	if o == nil || follower == 0 || request.Index != o.index() {
+	if o == nil || o.snapshot.Data == nil || follower == 0 || request.Index != o.index() {
 		return
 	}
-	if request.From >= o.next || request.At > len(o.state) {
+	if request.From >= o.next || request.At > o.stateBytes {
 		return
 	}
 	o.pulledAt[follower] = h.env.Now
+	o.keptUntil = 0
+	if r.snapshotSent == nil {
+		r.snapshotSent = map[wire.ReplicaID]wire.Index{}
+	}
+	r.snapshotSent[follower] = o.index()
 
 	wantsState := request.From == 0
 	if wantsState {
-		end := min(request.At+h.limits.ChunkBytes, len(o.state))
-		h.env.Send(from, &peer.SnapshotChunk{Pull: *request, State: o.state[request.At:end]})
+		h.env.Send(from, &peer.SnapshotChunk{Pull: *request, State: wire.Excerpt(o.state, request.At, h.limits.ChunkBytes)})
 		return
 	}
 	if r.copied == nil {

@@ -7,10 +7,12 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
-	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
+
+// entryOverheadBytes is about what an entry takes besides its data.
+const entryOverheadBytes = 32
 
 // raftStorage is the [raft.Storage] through which Raft reads a replica's log. It never touches the disk.
 //
@@ -18,6 +20,7 @@ import (
 //   - The log is all in memory. Its entries follow its base without a gap.
 //   - The base is never past applied, so a checkpoint can always save the applied state and the entries after it.
 //   - The log reaches back to the checkpoint before last, or to a later snapshot or restart. A follower that needs more gets a snapshot.
+//     Until it has caught up from there, the log reaches back to that, as far as Limits.LogBytes allows.
 type raftStorage struct{ r *Replica }
 
 func (s raftStorage) InitialState() (*pb.HardState, *pb.ConfState, error) {
@@ -32,10 +35,9 @@ func (s raftStorage) Entries(lo, hi, maxBytes uint64) ([]*pb.Entry, error) {
 		return nil, raft.ErrCompacted
 	}
 	entries := s.r.log.Entries[lo-base-1 : hi-base-1]
-	const overheadBytes = 32 // About what an entry takes besides its data.
 	size := uint64(0)
 	for i, entry := range entries {
-		size += uint64(len(entry.GetData())) + overheadBytes
+		size += uint64(len(entry.GetData())) + entryOverheadBytes
 		if size > maxBytes && i > 0 {
 			entries = entries[:i]
 			break
@@ -57,7 +59,7 @@ func (s raftStorage) Term(i uint64) (uint64, error) {
 
 func (s raftStorage) LastIndex() (uint64, error)      { return uint64(s.r.log.Last()), nil }
 func (s raftStorage) FirstIndex() (uint64, error)     { return uint64(s.r.log.Base.Index + 1), nil }
-func (s raftStorage) Snapshot() (*pb.Snapshot, error) { return s.r.offerSnapshot(), nil }
+func (s raftStorage) Snapshot() (*pb.Snapshot, error) { return s.r.offerSnapshot() }
 
 // termAt returns the term of an entry. The index must be between the log's base and its end.
 func (r *Replica) termAt(index wire.Index) wire.Term {
@@ -93,24 +95,6 @@ func (r *Replica) confState() *pb.ConfState {
 	return conf
 }
 
-// compact runs after each checkpoint, and drops the entries that had been applied by the checkpoint
-// before. Staying one checkpoint behind spares a follower that lags only a little a snapshot.
-func (r *Replica) compact() {
-	if r.compactTo > r.applied {
-		r.panicf("compacting the log to index %d, with only %d applied", r.compactTo, r.applied)
-	}
-	if r.host.env.Happens(mark.EarlySnapshot) {
-		r.compactTo = r.applied
-	}
-	if r.compactTo > r.log.Base.Index {
-		kept := r.log.Entries[r.compactTo-r.log.Base.Index:]
-		r.log.Base.Term = r.termAt(r.compactTo) // Before the base moves, since termAt counts from it.
-		r.log.Base.Index = r.compactTo
-		r.log.Entries = append([]*pb.Entry(nil), kept...) // A copy, so that the dropped entries can be freed.
-	}
-	r.compactTo = r.applied
-}
-
 // storeOwner is the [store.Owner] through which a checkpoint reads a replica.
 type storeOwner struct{ r *Replica }
 
@@ -123,7 +107,7 @@ func (o storeOwner) Image() store.Image {
 		Configuration: r.configuration,
 		Snapshot:      r.sm.Snapshot(),
 	}
-	return store.Image{Base: base, Hard: r.log.Hard, Entries: r.unapplied()}
+	return store.Image{Base: base, Hard: r.log.Hard, Entries: r.unapplied(), Gaps: r.sm.Gaps()}
 }
 
 // silentLogger is a [raft.Logger] that drops Raft's log lines, which would say the same of every shard. It keeps Raft's panics.

@@ -57,6 +57,7 @@ func (r *Replica) recoverUnclean(epoch wire.Revision) {
 	h.store.SaveBase(r.shard, base)
 	h.store.Save(r.shard, hard, nil)
 	r.unsynced = nil
+	r.pulled = nil
 	r.compactTo = 0
 	r.followerState = followerState{campaignAt: h.env.Now}
 	r.leaderState = leaderState{}

@@ -95,6 +95,7 @@ type PartitionInfo struct {
 	MovingTo  []string       `json:"moving_to,omitempty"` // The replicas after the current move.
 	First     wire.Offset    `json:"first"`
 	Next      wire.Offset    `json:"next"`
+	Missing   uint64         `json:"missing,omitempty"` // The offsets between those two whose messages have been dropped.
 	Bytes     uint64         `json:"bytes"`
 	PinnedBy  string         `json:"pinned_by,omitempty"`
 	Outbox    uint64         `json:"outbox"`              // Forwards, dead letters and redrives that have yet to reach their topic.

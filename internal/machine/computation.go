@@ -20,6 +20,16 @@ func (c *Computation) Run(Disk) error {
 // work must read only what no step changes, and write only what no step reads before done.
 func (e *Env) Compute(work, done func()) { e.Submit(&Computation{work, done}) }
 
+// ComputeIf is [Env.Compute] if the work is large. Otherwise it calls both functions at once.
+func (e *Env) ComputeIf(large bool, work, done func()) {
+	if large {
+		e.Compute(work, done)
+		return
+	}
+	work()
+	done()
+}
+
 // Later has done called in a later step. A long task that needs the node's state does a part at a time in that way.
 func (e *Env) Later(done func()) { e.Compute(func() {}, done) }
 

@@ -15,6 +15,7 @@ type Limits struct {
 	SegmentBytes     int // A segment is sealed once it has this many.
 	IndexBytes       int // A segment's index has one entry per this many.
 	ChunkBytes       int // One step of a snapshot's transfer, and of writing a segment.
+	Pulls            int // The snapshots that a node pulls at once for voters, and again for new replicas.
 	UncommittedBytes int // Of one shard's log. Past it, proposals are dropped and their callers retry.
 
 	// PendingBytes is divided into pools: two fifths for publishes, and one each for fetches, acks and the rest.
@@ -27,7 +28,7 @@ type Limits struct {
 	StateBytes     int // Partitions and the catalog. Near it, what would take more is refused.
 	ReplyRoomBytes int // Replies with messages, from before those are leased or read until the reply has left. Past it, fetches and reads wait.
 	ReadBytes      int // Messages that leaders have read for calls. Past it, calls wait.
-	LogBytes       int // Entries that are kept for followers which are installing a snapshot. Past it, they need another.
+	LogBytes       int // Entries that are kept for followers which are getting a snapshot, and also the states that a node pulls at once.
 
 	// Replicated, for each partition, and only at cluster version 1.
 	DedupIDs  int // Ids in the dedup window. Past it, messages with new ids are refused.
@@ -43,6 +44,10 @@ type Limits struct {
 	// Replicated, for each group in each partition.
 	Leased    int // Messages with consumers, and also dead letters on their way out. Past it, fetches are refused.
 	Unsettled int // Unsettled messages before the cursor. Past it, only those are delivered.
+
+	// Settled messages behind unsettled ones are looked for at this interval, and sooner once this many bytes have been stored.
+	SiftEvery time.Duration
+	SiftBytes int
 
 	RecentChanges  int           // Catalog changes kept for peers. One that is further behind gets the whole.
 	FiguresPerStep int           // The partitions, and the groups in them, whose figures one step adds to a report.
@@ -64,6 +69,7 @@ func DefaultLimits() Limits {
 		SegmentBytes:     64 << 20,
 		IndexBytes:       32 << 10,
 		ChunkBytes:       1 << 20,
+		Pulls:            16,
 		UncommittedBytes: 64 << 20,
 		BatchBytes:       api.UsualBatchBytes,
 		ReplyBytes:       1 << 20,
@@ -76,6 +82,8 @@ func DefaultLimits() Limits {
 		Spans:            384,
 		Leased:           100_000,
 		Unsettled:        4_000_000,
+		SiftEvery:        time.Minute,
+		SiftBytes:        8 << 20,
 		RecentChanges:    256,
 		FiguresPerStep:   4096,
 		RequestTimeout:   4 * time.Second, // NATS clients give up after five.

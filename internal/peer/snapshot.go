@@ -10,6 +10,8 @@ type SnapshotOffer struct {
 	Next          wire.Offset // The follower needs every message before this offset.
 	StateBytes    int
 	Configuration Configuration
+	// PieceBytes has the sizes of the state's pieces after the first. It is empty at [wire.Version1].
+	PieceBytes []int
 }
 
 // Code implements [wire.Coder].
@@ -17,6 +19,9 @@ func (m *SnapshotOffer) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Next)
 	wire.Count(c, &m.StateBytes)
 	m.Configuration.Code(c)
+	if c.Reading() && c.More() || len(m.PieceBytes) > 0 {
+		wire.List(c, &m.PieceBytes, wire.Count)
+	}
 }
 
 // SnapshotPull asks for the next part of the snapshot at an index: messages if

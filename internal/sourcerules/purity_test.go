@@ -20,7 +20,7 @@ var harmless = []string{
 	"bytes", "cmp", "container/heap", "container/list", "crypto/aes", "crypto/cipher", "crypto/hkdf", "crypto/hmac", "crypto/md5", "crypto/sha256", "hash",
 	"encoding/base64", "encoding/binary", "encoding/xml", "net/url", "regexp",
 	"encoding/hex", "encoding/json", "errors", "fmt", "hash/crc32", "hash/maphash", "io", "io/fs", "iter", "log/slog", "maps",
-	"math", "math/bits", "math/rand/v2", "reflect", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8",
+	"math", "math/bits", "math/rand/v2", "reflect", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8", "weak",
 	"github.com/cespare/xxhash/v2", "github.com/tidwall/btree",
 	"go.etcd.io/raft/v3", "go.etcd.io/raft/v3/raftpb", "go.etcd.io/raft/v3/tracker", "google.golang.org/protobuf/proto",
 }

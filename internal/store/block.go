@@ -85,3 +85,12 @@ func codeFilePosition(c *wire.Codec, at *int64) {
 		c.Fail("byte %d is before the start of a file", *at)
 	}
 }
+
+// hasTrailer reports whether the fields that format 2 adds at the end of a block are to be coded.
+// They are written only if they are needed, so a directory of format 1 never has them.
+func hasTrailer(c *wire.Codec, needed bool) bool {
+	if c.Reading() {
+		return c.More()
+	}
+	return needed
+}

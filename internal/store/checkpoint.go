@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
@@ -34,12 +35,14 @@ func (s *Store) startCheckpoint() {
 	job := &checkpointJob{
 		limits: s.limits, identity: s.identity, manifest: s.manifest,
 		full: s.needsFullCheckpoint, makeDirs: s.needsFullCheckpoint,
+		compaction: compaction{eager: s.DiskPressure() != peer.PressureOK},
 	}
 	job.manifest.Serial++
 	job.manifest.Start = s.head
 	if job.full {
 		maps.Copy(s.dirty, s.shards)
 	}
+	job.emptied = s.emptyPartFiles(job.full)
 	job.work = make([]shardWork, 0, len(s.dirty))
 	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
 		s.addShardWork(job, id, s.dirty[id])
@@ -55,10 +58,29 @@ func (s *Store) startCheckpoint() {
 	s.env.Submit(job)
 }
 
+// emptyPartFiles returns the part files that the next checkpoint is to empty, and makes the shards dirty that have parts in them.
+func (s *Store) emptyPartFiles(all bool) map[uint64]bool {
+	files := s.manifest.Parts
+	if !all {
+		files = filesToEmpty(files, s.limits.ChunkBytes)
+		s.env.ReachIf(len(files) > 0, mark.PartsMoved)
+	}
+	emptied := map[uint64]bool{}
+	for _, f := range files {
+		emptied[f.Serial] = true
+		for _, id := range f.Shards {
+			if _, hasParts := s.parts[id]; hasParts {
+				s.SetDirty(id)
+			}
+		}
+	}
+	return emptied
+}
+
 // addShardWork adds a dirty shard to a checkpoint. sh is nil if the shard has been dropped.
 func (s *Store) addShardWork(job *checkpointJob, id wire.Shard, sh *shard) {
 	if sh == nil {
-		job.work = append(job.work, shardWork{shardState: shardState{shard: id, dropped: true}})
+		job.work = append(job.work, shardWork{shardState: shardState{shard: id, dropped: true, parts: s.parts[id]}})
 		return
 	}
 	trimmed := sh.log.prune()
@@ -68,12 +90,16 @@ func (s *Store) addShardWork(job *checkpointJob, id wire.Shard, sh *shard) {
 	image := sh.owner.Image()
 	segments := sh.log.segments
 	work := shardWork{
-		shardState:  shardState{shard: id, image: image, first: sh.log.first, segments: segments},
+		shardState:  shardState{shard: id, image: image, first: sh.log.first, segments: segments, staged: sh.staged.pieces, parts: s.parts[id]},
 		live:        sh,
 		tail:        sh.log.tail,
+		staging:     sh.staged.serial,
 		lastDamaged: len(segments) > 0 && s.isDamaged(id, segments[len(segments)-1]),
 	}
 	work.repair = s.takeRepair(id)
+	work.discards = sh.log.discards
+	sh.log.discards = nil
+	sh.compacting = image.Gaps != nil
 	job.work = append(job.work, work)
 }
 
@@ -86,7 +112,14 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 	s.manifest = job.written
 	s.repairs.writing = false
 	s.env.Counters.Checkpoints++
+	if job.full {
+		clear(s.parts)
+	}
 	for i, work := range job.work {
+		s.noteParts(&job.states[i])
+		if work.live != nil && work.live.staged.serial == work.staging {
+			work.live.staged.written = true
+		}
 		if work.live != nil {
 			work.live.log.noteCheckpoint(work.first, job.states[i].segments, len(work.tail))
 		}
@@ -99,6 +132,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 			s.env.Logf(slog.LevelInfo, "segment_mended", "repaired %s", work.segments[work.repair.segment].file(work.shard))
 		}
 	}
+	s.finishCompaction(&job.compaction)
 	if job.full {
 		s.env.Counters.FilesRepaired++
 	}
@@ -107,11 +141,21 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 		s.checkpointWanted = true
 	}
 	s.measure()
+	job.concludeDoubtedReads()
+}
+
+func (s *Store) noteParts(state *shardState) {
+	if len(state.parts.use) == 0 {
+		delete(s.parts, state.shard)
+	} else {
+		s.parts[state.shard] = state.parts
+	}
 }
 
 // abandonCheckpoint gives up a checkpoint that has not replaced the manifest. Its shards are no longer
 // listed as dirty, so the next checkpoint must be a full one. That also removes the files that this one has left.
-func (s *Store) abandonCheckpoint() {
+func (s *Store) abandonCheckpoint(job *checkpointJob) {
+	job.concludeDoubtedReads()
 	s.checkpointing = false
 	s.repairs.writing = false
 	s.checkpointWanted = true
@@ -120,20 +164,22 @@ func (s *Store) abandonCheckpoint() {
 
 // A checkpointJob makes the WAL before manifest.Start needless. It works in three steps:
 //
-//  1. It writes and syncs the segments and a new state file. The old manifest names none of these bytes.
+//  1. It writes and syncs the segments, a part file and a new state file. The old manifest names none of these bytes.
 //  2. It replaces the manifest, atomically. This is the moment at which the checkpoint counts.
 //  3. It removes the files that only the old manifest named.
 //
 // So at every moment, all that the manifest on the disk names is durable. A crash leaves at
 // most files that no manifest names, which [Open] removes. After a failure the job can be run again.
 type checkpointJob struct {
-	limits   machine.Limits
-	identity Identity
-	manifest manifest // The old manifest, with the new serial and start.
-	full     bool     // The checkpoint has every shard, and starts a new chain of state files.
-	work     []shardWork
-	trimmed  []string // The files of segments that have been trimmed whole.
-	makeDirs bool     // Another program may have deleted the directories, so they are made first.
+	limits     machine.Limits
+	identity   Identity
+	manifest   manifest // The old manifest, with the new serial and start.
+	full       bool     // The checkpoint has every shard, and starts a new chain of state files.
+	work       []shardWork
+	emptied    map[uint64]bool // The part files whose parts are to be written anew.
+	trimmed    []string        // The files of segments that have been trimmed whole.
+	makeDirs   bool            // Another program may have deleted the directories, so they are made first.
+	compaction compaction
 
 	// Run fills in the rest.
 	states   []shardState // The state of each shard in work, with its new segments.
@@ -149,8 +195,10 @@ type shardWork struct {
 	shardState
 	live        *shard       // The store's own shard, or nil if it was dropped. Run must not touch it.
 	tail        []wire.Batch // The messages that the segments lack.
-	lastDamaged bool         // The last segment is damaged, so the tail must go to a new one.
-	repair      *repair      // A damaged segment to replace, or nil.
+	discards    []discard
+	lastDamaged bool    // The last segment is damaged, so the tail must go to a new one.
+	staging     uint64  // The serial of the shard's [staging].
+	repair      *repair // A damaged segment to replace, or nil.
 }
 
 func (*checkpointJob) Queue() machine.IOQueue { return machine.CheckpointQueue }
@@ -158,6 +206,7 @@ func (*checkpointJob) Queue() machine.IOQueue { return machine.CheckpointQueue }
 func (j *checkpointJob) Run(disk machine.Disk) error {
 	if !j.prepared {
 		if err := j.prepare(disk); err != nil {
+			j.compaction.disabled = j.compaction.disabled || errors.Is(err, machine.ErrNoSpace) && len(j.compaction.created) > 0
 			return err
 		}
 	}
@@ -185,9 +234,16 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 			return err
 		}
 	}
+	if err := j.compaction.undo(disk); err != nil {
+		return err
+	}
 	j.states = make([]shardState, 0, len(j.work))
 	j.written = j.manifest
 	replaced, err := j.writeSegments(disk)
+	if err != nil {
+		return err
+	}
+	unused, err := j.writeParts(disk)
 	if err != nil {
 		return err
 	}
@@ -195,12 +251,12 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	j.obsolete = slices.Concat(replaced, merged, j.trimmed)
+	j.obsolete = slices.Concat(replaced, unused, merged, j.trimmed)
 	j.prepared = true
 	return nil
 }
 
-// writeSegments writes each shard's tail and repair. It returns the names that are obsolete once the checkpoint counts.
+// writeSegments writes each shard's tail and repair, and compacts its segments. It returns the names that are obsolete once the checkpoint counts.
 func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err error) {
 	w := segmentWriter{disk: disk, limits: j.limits}
 	for _, work := range j.work {
@@ -208,19 +264,25 @@ func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err
 		if state.dropped {
 			obsolete = append(obsolete, shardDir(state.shard))
 		}
-		state.segments, err = w.extend(state.shard, state.segments, work.tail, work.lastDamaged, 0)
+		state.segments = withDiscards(state.segments, work.discards)
+		state.segments, err = w.extend(state.shard, state.segments, withGaps(work.tail, state.image.Gaps), work.lastDamaged, 0)
 		if err != nil {
 			return nil, err
 		}
 		if work.repair != nil {
-			replacements, err := w.extend(state.shard, nil, work.repair.batches, false, j.manifest.Serial)
+			i := work.repair.segment
+			repaired, err := w.extend(state.shard, state.segments[:i], withGaps(work.repair.batches, state.image.Gaps), true, j.manifest.Serial)
 			if err != nil {
 				return nil, err
 			}
-			i := work.repair.segment
 			obsolete = append(obsolete, state.segments[i].file(state.shard))
-			state.segments = slices.Concat(state.segments[:i], replacements, state.segments[i+1:])
+			state.segments = slices.Concat(repaired, state.segments[i+1:])
 		}
+		compacted, err := j.compact(&w, &state)
+		if err != nil {
+			return nil, err
+		}
+		obsolete = append(obsolete, compacted...)
 		j.states = append(j.states, state)
 	}
 	return obsolete, w.syncDirs()

@@ -13,13 +13,14 @@
 //	checkpoint                  the manifest: which state files count, and where in the WAL replay starts
 //	wal/0.wal, wal/1.wal        the write-ahead log of all shards, in two files that are used in turn
 //	state/<n>.state             the shards that changed before checkpoint n
+//	state/<n>.parts             large pieces of their states, which later checkpoints need not write again
 //	part/<shard>/<offset>.seg   a partition's messages from that offset on, with a sparse index
 //	reserve                     space that is given back when the disk is full
 //	restoring/                  is present until a restore has finished
 //	condemned/                  is present once a quarantine has been requested, until it is done
 //	damaged-<n>/                the files of a quarantined data directory, kept until its replicas are rebuilt
 //
-// All but the identity consist of blocks: a checksum, a size, and that many bytes.
+// All but the identity and the part files consist of blocks: a checksum, a size, and that many bytes.
 //
 // # The WAL
 //
@@ -42,6 +43,10 @@
 //   - When a WAL file is full, writing moves to the other file, and a checkpoint begins. It copies the messages into
 //     segments, writes the states of the shards that changed, and then replaces the manifest. Only that rename makes
 //     it count, and frees the full WAL file. So restarting takes time in proportion to the WAL, and not to the backlog.
+//
+// # Gaps
+//
+// Messages that a partition has dropped from between others are freed by checkpoints. See compact.go.
 //
 // # Damage
 //

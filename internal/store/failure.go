@@ -74,12 +74,12 @@ func (s *Store) writeFailed(job machine.Job, err error) {
 	case checkpoint != nil && errors.Is(err, ErrDamaged):
 		// The checkpoint could not read the state files that it was to merge. A full one does not need them.
 		s.env.Reach(mark.MergeUnreadable)
-		s.abandonCheckpoint()
+		s.abandonCheckpoint(checkpoint)
 		s.rewriteFromMemory(err)
 	case errors.As(err, &unwritable):
 		// Once the segment counts as damaged, the next checkpoint begins a new one.
 		s.noteDamage(unwritable.shard, unwritable.segment, err)
-		s.abandonCheckpoint()
+		s.abandonCheckpoint(checkpoint)
 	default:
 		// After a failed sync the kernel may have dropped the data and yet report
 		// success the next time, so there is no retry.

@@ -236,8 +236,20 @@ func checkAnswer(t tester, id wire.Shard, q Query, next wire.Offset, batches []w
 	for first < next && batchAt(id, first).Stamp < q.Since {
 		first++
 	}
+	// Messages that are in gaps have no stamps, so an answer may begin anywhere among them.
 	want := first
+	if len(batches) > 0 && (batches[0].First > first || batches[0].IsGap()) {
+		for want < batches[0].First && mayBeInGap(want) {
+			want++
+		}
+		want = min(want, batches[0].First)
+	}
 	for _, b := range batches {
+		for ; b.IsGap() && b.First <= want && want < b.Next(); want++ {
+			if !mayBeInGap(want) && want >= first {
+				t.Fatalf("read %+v of %s: offset %d is in a gap", q, id, want)
+			}
+		}
 		for offset, record := range b.All() {
 			if offset != want || b.Stamp != batchAt(id, want).Stamp || !bytes.Equal(record, recordAt(id, want)) {
 				t.Fatalf("read %+v of %s: got %q at offset %d, stamp %d; want offset %d", q, id, record, offset, b.Stamp, want)
@@ -245,10 +257,16 @@ func checkAnswer(t tester, id wire.Shard, q Query, next wire.Offset, batches []w
 			want++
 		}
 	}
-	if (first < next) != (want > first) || want > max(first, next) {
+	for len(batches) == 0 && q.Since > 0 && want < next && mayBeInGap(want) {
+		want++
+	}
+	if first < next && want <= first || len(batches) == 0 && want < next || want > max(first, next) {
 		t.Fatalf("read %+v of %s: got offsets [%d, %d) of a log that ends before %d", q, id, first, want, next)
 	}
 }
+
+// mayBeInGap reports whether a test may give up the message at an offset. Most may be, in runs of several lengths.
+func mayBeInGap(offset wire.Offset) bool { return offset%7 != 0 && offset%40 > 2 }
 
 // describe prints an image in a form that stays the same when entries are compacted into its base.
 func describe(im *Image) string {

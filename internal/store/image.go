@@ -15,6 +15,7 @@ type Image struct {
 	Base    Base
 	Hard    HardState
 	Entries []*pb.Entry // They begin at the index after the base's, and have no gaps.
+	Gaps    wire.Gaps   // Those among the messages, as of the base. It may be nil, and is not stored.
 }
 
 // A Base is a snapshot of a shard's state machine at an index.
@@ -23,8 +24,8 @@ type Base struct {
 	Term          wire.Term
 	Replica       wire.ReplicaID // The replica whose Raft state this is.
 	Configuration peer.Configuration
-	// State is the encoded state. It is one run of bytes, cut into pieces so that large
-	// tables need not be copied. It is read back from the disk as one piece.
+	// State is the encoded state. It is one run of bytes, cut into pieces so that large tables need neither be copied
+	// nor be written again. No piece may ever change. It is read back from the disk in the same pieces, or in one.
 	State [][]byte
 	// Snapshot, if set, gives the state in place of State. A checkpoint calls it in its job, outside the node's step.
 	Snapshot func() [][]byte

@@ -17,6 +17,7 @@ type manifest struct {
 	Serial   uint64      // Counts checkpoints.
 	Start    walPosition // Where replay starts.
 	Files    []stateFile // The chain, oldest first. A shard's state is that in the last file which has the shard.
+	Parts    []partFile  // Those that the states refer to, oldest first. Format 1 has none.
 }
 
 func (m *manifest) Code(c *wire.Codec) {
@@ -25,6 +26,9 @@ func (m *manifest) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Serial)
 	m.Start.Code(c)
 	wire.Structs(c, &m.Files)
+	if hasTrailer(c, len(m.Parts) > 0) {
+		wire.Structs(c, &m.Parts)
+	}
 }
 
 func readManifest(disk machine.Disk) (manifest, error) {

@@ -16,14 +16,16 @@ import (
 //
 //   - first <= next and secured <= next. None of the three ever decreases.
 //   - The segments, and then the batches of the tail, are in order of offset and do not overlap.
-//   - They have every message from first up to next. Before first there may be gaps.
+//   - They have every offset from first up to next, as a message or in a gap batch. Before first they may lack some.
+//   - Their stamps never fall. A gap batch has the stamp of the batch before it.
 type messageLog struct {
 	segments []segment
 	tail     []wire.Batch // The messages after the segments. They are in memory until the next checkpoint.
 	first    wire.Offset  // The first message that is still wanted. Earlier ones stay until a checkpoint prunes them.
 	next     wire.Offset  // The offset after the last message.
 	// secured is the end of the messages that recovery finds without applying entries, in segments or in the WAL.
-	secured wire.Offset
+	secured  wire.Offset
+	discards []discard // Those since the last checkpoint began.
 }
 
 func newMessageLog(first wire.Offset, segments []segment) messageLog {
@@ -37,11 +39,28 @@ func (l *messageLog) append(b wire.Batch) error {
 	if b.First > l.next {
 		return fmt.Errorf("offset %d cannot follow %d", b.First, l.next-1)
 	}
+	if b.IsGap() {
+		b.Stamp = l.lastStamp()
+	}
 	if b.Next() > l.next {
 		l.tail = append(l.tail, b.From(l.next))
 		l.next = b.Next()
 	}
 	return nil
+}
+
+func (l *messageLog) lastStamp() wire.Stamp {
+	if n := len(l.tail); n > 0 {
+		return l.tail[n-1].Stamp
+	}
+	return lastStampOf(l.segments)
+}
+
+func lastStampOf(segments []segment) wire.Stamp {
+	if len(segments) == 0 {
+		return 0
+	}
+	return segments[len(segments)-1].LastStamp
 }
 
 // backfill is append for a batch that is also saved in the WAL. It refuses one that would leave a gap in what recovery finds.
@@ -148,9 +167,21 @@ func (s *Store) planReclaim(id wire.Shard) {
 	}
 	// A damaged segment would be reported again at each start for as long as the manifest names it, so it goes at once.
 	trimsDamaged := slices.ContainsFunc(s.repairs.damaged, func(seg segmentID) bool { return seg.shard == id && seg.first < log.first })
-	if trimsDamaged || s.DiskPressure() >= peer.PressureFull {
+	if trimsDamaged {
 		s.checkpointWanted = true
 	}
+	s.reclaimSoon()
+}
+
+// reclaimSoon sees to it that a checkpoint comes: at once if the disk is full, and otherwise after reclaimDelay.
+func (s *Store) reclaimSoon() {
+	if s.DiskPressure() >= peer.PressureFull {
+		s.checkpointWanted = true
+	}
+	s.planCheckpoint()
+}
+
+func (s *Store) planCheckpoint() {
 	if s.reclaimAt == 0 {
 		s.reclaimAt = s.env.Now.Add(reclaimDelay)
 	}

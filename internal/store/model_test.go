@@ -1,6 +1,7 @@
 package store
 
 import (
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/testutil/seeded"
 	"github.com/detq/detq/internal/wire"
 )
@@ -29,19 +31,25 @@ type model struct {
 	ran      [machine.IOQueues]*machine.JobDone // The jobs that have run, and of which the store has not heard yet.
 	starting map[wire.Shard]wire.Offset         // Where each log ended when the running checkpoint began.
 	kept     map[wire.Shard]wire.Offset         // The same for the last finished checkpoint, or for the last recovery.
-	wanted   map[wire.Shard]wire.Offset         // No message from here on has been trimmed or skipped.
+	staged   map[wire.Shard][][]byte
+	wanted   map[wire.Shard]wire.Offset // No message from here on has been trimmed or skipped.
 }
 
 func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 	checkpoints, segmentReads := uint64(0), uint64(0)
+	reached := map[mark.Mark]int{}
 	seeded.Check(t, func(t *rapid.T) {
 		m := &model{}
-		m.begin(openEmpty(t))
+		h := openEmpty(t)
+		h.RaiseFormat(rapid.SampledFrom([]wire.ClusterVersion{wire.Version1, wire.Version2, wire.Version2}).Draw(t, "format"))
+		h.settle()
+		m.begin(h)
 		for range 5 {
+			m.env.Watcher = func(at mark.Mark) { reached[at]++ }
 			t.Repeat(map[string]func(*rapid.T){
 				"base": m.base, "save": m.entries, "append": m.appendMessages, "backfill": m.backfill,
 				"trim": m.trim, "skip": m.skip, "compact": m.compact, "drop": m.drop, "read": m.query,
-				"flush": m.flush, "job": m.job, "work": m.work, "": m.check,
+				"checkpoint": m.hurryCheckpoint, "sift": m.sift, "stage": m.stage, "install": m.install, "flush": m.flush, "job": m.job, "work": m.work, "": m.check,
 			})
 			segmentReads += m.env.Counters.SegmentReads
 			m.crash(t)
@@ -51,10 +59,15 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 	if checkpoints == 0 || segmentReads == 0 {
 		t.Errorf("the runs had %d checkpoints and %d reads of segments", checkpoints, segmentReads)
 	}
+	for _, at := range []mark.Mark{mark.SegmentCompacted, mark.SnapshotStaged, mark.PartsMoved} {
+		if reached[at] == 0 {
+			t.Errorf("no run has reached the mark %s", at)
+		}
+	}
 }
 
 func (m *model) begin(h *harness) {
-	*m = model{harness: h, lastID: m.lastID, wanted: map[wire.Shard]wire.Offset{}}
+	*m = model{harness: h, lastID: m.lastID, wanted: map[wire.Shard]wire.Offset{}, staged: map[wire.Shard][][]byte{}}
 	for _, id := range m.Shards() {
 		m.wanted[id] = m.First(id)
 	}
@@ -119,12 +132,39 @@ func (m *model) entries(t *rapid.T) {
 	m.saved(m.write(id, replace, data...))
 }
 
+// stage begins to install a snapshot in several pieces.
+func (m *model) stage(t *rapid.T) {
+	id := m.pick(t)
+	var state [][]byte
+	for _, piece := range rapid.SliceOfN(text, 3, 8).Draw(t, "pieces") {
+		state = append(state, []byte(piece))
+	}
+	m.staged[id] = state
+	m.Stage(id, state)
+}
+
+// install saves a staged snapshot, whether or not a checkpoint has written its pieces.
+func (m *model) install(t *rapid.T) {
+	id := m.pick(t)
+	if m.staged[id] == nil {
+		t.Skip("nothing is staged")
+	}
+	im := m.images[id]
+	im.Base.Index = im.Last() + 1
+	im.Base.State = m.staged[id]
+	im.Entries = nil
+	m.saved(m.SaveBase(id, im.Base))
+}
+
 // compact folds a shard's entries into its base, as applying them does.
 func (m *model) compact(t *rapid.T) {
 	id := m.pick(t)
 	im := m.images[id]
 	im.Base.Index = im.Last()
 	im.Base.State = slices.Concat(im.Base.State, im.Data())
+	if len(im.Base.State) > 4 { // Some pieces stay the same slices, and others do not.
+		im.Base.State = append([][]byte{slices.Concat(im.Base.State[:3]...)}, im.Base.State[3:]...)
+	}
 	im.Entries = nil
 	m.SetDirty(id)
 }
@@ -157,6 +197,28 @@ func (m *model) trim(t *rapid.T) {
 	first := wire.Offset(rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "first"))
 	m.Trim(id, first)
 	m.wanted[id] = max(m.wanted[id], first)
+	m.env.Now = m.env.Now.Add(reclaimDelay)
+}
+
+// sift gives up some of the messages that may be in gaps.
+func (m *model) sift(t *rapid.T) {
+	id := m.pick(t)
+	until := m.Next(id)
+	m.images[id].Gaps = func(from, end wire.Offset) iter.Seq2[wire.Offset, wire.Offset] {
+		return func(yield func(first, next wire.Offset) bool) {
+			for first := from; first < min(end, until); first++ {
+				next := first
+				for next < min(end, until) && mayBeInGap(next) {
+					next++
+				}
+				if next > first && !yield(first, next) {
+					return
+				}
+				first = next
+			}
+		}
+	}
+	m.NoteGap(id, 1, until+1, rapid.Uint64Range(0, 2000).Draw(t, "bytes"))
 	m.env.Now = m.env.Now.Add(reclaimDelay)
 }
 
@@ -246,6 +308,17 @@ func (m *model) work(t *rapid.T) {
 	m.advance(t, machine.LogQueue)
 	m.advance(t, machine.LogQueue)
 	m.job(t)
+}
+
+// hurryCheckpoint asks for a checkpoint, and lets the jobs run that it takes.
+func (m *model) hurryCheckpoint(t *rapid.T) {
+	m.checkpointWanted = true
+	for _, ioQueue := range []machine.IOQueue{machine.LogQueue, machine.CheckpointQueue} {
+		m.flush(t)
+		m.advance(t, ioQueue)
+		m.check(t)
+		m.advance(t, ioQueue)
+	}
 }
 
 // check runs after every step.

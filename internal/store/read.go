@@ -72,7 +72,16 @@ func (s *Store) finishRead(job *readJob, err error) {
 		s.watchdog.readsPending--
 		s.watchdog.readsWaited = 0
 	}
-	// If the segment has been dropped, trimmed or repaired meanwhile, a checkpoint may have
+	// A checkpoint removes the segments that it has compacted a moment before the store hears of that.
+	if err != nil && job.live.compacting {
+		job.live.doubtedReads = append(job.live.doubtedReads, func() { s.concludeRead(job, err) })
+		return
+	}
+	s.concludeRead(job, err)
+}
+
+func (s *Store) concludeRead(job *readJob, err error) {
+	// If the segment has been dropped, trimmed, compacted or repaired meanwhile, a checkpoint may have
 	// removed its file. Then a failure says nothing about the disk.
 	dropped := s.shards[job.shard] != job.live
 	current := !dropped && job.live.log.find(job.segment.First, job.segment.RepairedAt) >= 0

@@ -50,7 +50,7 @@ func openDataDir(env *machine.Env, disk machine.Disk, limits machine.Limits, nod
 		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
 		head: r.head, written: r.head.LSN - 1, durable: r.head.LSN - 1,
 		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{}, removedBy: map[wire.Shard]uint64{},
-		quarantined: len(quarantined),
+		parts: map[wire.Shard]shardParts{}, quarantined: len(quarantined),
 	}
 	if err := s.takeOverShards(r); err != nil {
 		return nil, err
@@ -102,6 +102,13 @@ func (s *Store) takeOverShards(r *Replay) error {
 			}
 		}
 	}
+	for i := range r.states {
+		state := &r.states[i]
+		s.noteParts(state)
+		if len(state.staged) > 0 { // The next checkpoint drops them.
+			r.changed[state.shard] = true
+		}
+	}
 	for _, id := range slices.Sorted(maps.Keys(r.changed)) {
 		s.SetDirty(id)
 		if s.shards[id] == nil {
@@ -137,8 +144,9 @@ func newReplay(disk machine.Disk) (*Replay, error) {
 }
 
 type replayedShard struct {
-	image Image
-	log   messageLog
+	image  Image
+	log    messageLog
+	staged [][]byte
 }
 
 // Restart forgets all that the replay has read, and reads a disk's checkpoint and the frames that follow it.
@@ -166,7 +174,7 @@ func (r *Replay) Restart(disk machine.Disk) error {
 		return err
 	}
 	for _, state := range r.states {
-		r.shards[state.shard] = &replayedShard{image: state.image, log: newMessageLog(state.first, state.segments)}
+		r.shards[state.shard] = &replayedShard{image: state.image, log: newMessageLog(state.first, state.segments), staged: state.staged}
 	}
 	r.head = r.manifest.Start
 	return r.Advance()
@@ -232,6 +240,13 @@ func (r *Replay) apply(rec *record) error {
 	case rec.kind == baseRecord:
 		sh.image.Base = rec.base
 		sh.image.Entries = nil
+	case rec.kind == stagedBaseRecord && len(sh.staged) == 0:
+		return errors.New("a snapshot lacks its staged pieces")
+	case rec.kind == stagedBaseRecord:
+		sh.image.Base = rec.base
+		sh.image.Base.State = append(rec.base.State, sh.staged...)
+		sh.image.Entries = nil
+		sh.staged = nil
 	case rec.kind == backfillRecord:
 		return sh.log.backfill(rec.batch)
 	case rec.kind == skipRecord:
@@ -290,13 +305,16 @@ func (r *Replay) makeDurable() error {
 	return err
 }
 
-// removeOrphans removes the state files and segments that a manifest does not name. An interrupted
+// removeOrphans removes the state files, part files and segments that a manifest does not name. An interrupted
 // checkpoint leaves them: files that it had begun, whose content the WAL still has, and files that it had already replaced.
 func removeOrphans(disk machine.Disk, m manifest, states []shardState) (removed int, err error) {
 	wanted := map[string]bool{}
 	dirs := []string{stateDir, partDir}
 	for _, f := range m.Files {
 		wanted[f.name()] = true
+	}
+	for _, f := range m.Parts {
+		wanted[partFileName(f.Serial)] = true
 	}
 	for _, st := range states {
 		for _, seg := range st.segments {

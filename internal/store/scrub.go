@@ -34,7 +34,7 @@ func (s *Store) tickScrub() {
 	filesMatchManifest := !s.checkpointing && !s.needsFullCheckpoint && s.walIsIntact()
 	if filesMatchManifest {
 		s.scrub.busy = true
-		s.env.Submit(&inspectJob{identity: s.identity, files: s.manifest.Files, losses: s.walRepair.losses})
+		s.env.Submit(&inspectJob{identity: s.identity, files: s.manifest.Files, parts: s.manifest.Parts, losses: s.walRepair.losses})
 	}
 }
 
@@ -136,6 +136,7 @@ func (s *Store) rewriteFromMemory(cause error) {
 type inspectJob struct {
 	identity Identity
 	files    []stateFile
+	parts    []partFile
 	losses   int // The value of [walRepair.losses] when the job was submitted.
 
 	// Run fills in the rest.
@@ -152,6 +153,9 @@ func (j *inspectJob) Run(disk machine.Disk) error {
 	for _, f := range j.files {
 		_, err := f.read(disk)
 		errs = append(errs, err)
+	}
+	for _, f := range j.parts {
+		errs = append(errs, f.check(disk))
 	}
 	for _, name := range walFiles {
 		if err := inspectWAL(disk, j.identity, name); err != nil {

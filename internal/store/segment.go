@@ -26,9 +26,13 @@ type segment struct {
 	Size        int64
 	FooterBytes int // It is zero until the segment is sealed.
 	Index       segmentIndex
-	// RepairedAt is the serial of the checkpoint that wrote the segment in place of a
-	// damaged one, or zero. It is in the file's name, so that both files can exist for a time.
+	// RepairedAt is the serial of the checkpoint that wrote the segment in place of a damaged
+	// or a compacted one, or zero. It is in the file's name, so that both files can exist for a time.
 	RepairedAt uint64
+
+	// These are in the trailer of the shard's block.
+	Missing wire.Offset // How many of its offsets are in gap batches.
+	Dead    int64       // The size of the messages that have been discarded since they were written.
 }
 
 func (s *segment) Code(c *wire.Codec) {
@@ -39,6 +43,13 @@ func (s *segment) Code(c *wire.Codec) {
 	wire.Count(c, &s.FooterBytes)
 	s.Index.Code(c)
 	wire.Uint(c, &s.RepairedAt)
+}
+
+func (s *segment) hasTrailer() bool { return s.Missing != 0 || s.Dead != 0 }
+
+func (s *segment) codeTrailer(c *wire.Codec) {
+	wire.Uint(c, &s.Missing)
+	codeFilePosition(c, &s.Dead)
 }
 
 // sealed reports whether the segment is full, and has its index in its footer.
@@ -100,11 +111,12 @@ func (x *segmentIndex) Code(c *wire.Codec) {
 
 // A segmentWriter appends batches to segments during one checkpoint.
 type segmentWriter struct {
-	disk   machine.Disk
-	limits machine.Limits
-	codec  wire.Codec
-	buf    []byte
-	dirs   []string // The directories that have got new names, and must be synced.
+	disk    machine.Disk
+	limits  machine.Limits
+	codec   wire.Codec
+	buf     []byte
+	dirs    []string // The directories that have got new names, and must be synced.
+	created []string // The files that it has begun.
 }
 
 // extend writes and syncs batches after a shard's segments, and returns the new list of segments. Readers still
@@ -123,7 +135,8 @@ func (w *segmentWriter) extend(id wire.Shard, old []segment, batches []wire.Batc
 	segments := slices.Clone(old)
 	for len(batches) > 0 {
 		if len(segments) == 0 || startNew || segments[len(segments)-1].sealed() {
-			segments = append(segments, segment{First: batches[0].First, RepairedAt: repairedAt})
+			segments = append(segments, segment{First: batches[0].First, LastStamp: lastStampOf(segments), RepairedAt: repairedAt})
+			w.created = append(w.created, segments[len(segments)-1].file(id))
 			startNew = false
 			w.dirs = append(w.dirs, shardDir(id))
 		}
@@ -173,11 +186,15 @@ func (w *segmentWriter) encodeChunk(id wire.Shard, seg *segment, batches []wire.
 	start := seg.Size
 	w.buf = w.buf[:0]
 	for len(batches) > 0 && len(w.buf) < w.limits.ChunkBytes && seg.Size < int64(w.limits.SegmentBytes) {
-		batch := &batches[0]
+		batch := batches[0]
+		if batch.IsGap() {
+			batch.Stamp = seg.LastStamp
+			seg.Missing += wire.Offset(batch.Count)
+		}
 		if n := len(seg.Index); n == 0 || seg.Size-seg.Index[n-1].At >= int64(w.limits.IndexBytes) {
 			seg.Index = append(seg.Index, indexEntry{First: batch.First, Stamp: batch.Stamp, At: seg.Size})
 		}
-		w.buf = appendBlock(&w.codec, w.buf, &batchBlock{id, *batch})
+		w.buf = appendBlock(&w.codec, w.buf, &batchBlock{id, batch})
 		seg.Next = batch.Next()
 		seg.LastStamp = batch.Stamp
 		seg.Size = start + int64(len(w.buf))

@@ -35,14 +35,17 @@ func (s *Store) DiskPressure() peer.DiskPressure { return s.space.pressure }
 // Free returns how many bytes were free when the disk was last measured.
 func (s *Store) Free() int64 { return s.space.free }
 
-// reserveBytes returns the space that checkpoints may need: for the messages of both WAL files, and for a merge of the state files.
+// reserveBytes returns the space that checkpoints may need: for the messages of both WAL files, and for writing the states anew.
 func (s *Store) reserveBytes() int64 {
-	var stateBytes int64
+	var stateBytes, partBytes int64
+	for _, f := range s.manifest.Parts {
+		partBytes += f.Live
+	}
 	for _, f := range s.manifest.Files {
 		stateBytes += f.Size
 	}
 	walBytes := s.identity.WALBytes
-	mergeBytes := (2*stateBytes + walBytes/2) / walBytes * walBytes // It is rounded, so that the reserve's file seldom has to grow.
+	mergeBytes := (2*stateBytes + partBytes + walBytes/2) / walBytes * walBytes // It is rounded, so that the reserve's file seldom has to grow.
 	return 2*walBytes + mergeBytes
 }
 

@@ -55,6 +55,12 @@ type shardState struct {
 	image    Image
 	first    wire.Offset // The first message that is still wanted.
 	segments []segment
+	// storedState follows the one piece of the base's state that the block has in its image.
+	storedState, storedStaged []storedPiece
+
+	// These are not in the block.
+	staged [][]byte
+	parts  shardParts
 }
 
 func (s *shardState) codeHead(c *wire.Codec) {
@@ -64,10 +70,20 @@ func (s *shardState) codeHead(c *wire.Codec) {
 
 func (s *shardState) Code(c *wire.Codec) {
 	s.codeHead(c)
-	if !s.dropped {
-		s.image.Code(c)
-		wire.Uint(c, &s.first)
-		wire.Structs(c, &s.segments)
+	if s.dropped {
+		return
+	}
+	s.image.Code(c)
+	wire.Uint(c, &s.first)
+	wire.Structs(c, &s.segments)
+	anyGaps := slices.ContainsFunc(s.segments, func(seg segment) bool { return seg.hasTrailer() })
+	if !hasTrailer(c, anyGaps || len(s.storedState)+len(s.storedStaged) > 0) {
+		return
+	}
+	wire.Structs(c, &s.storedState)
+	wire.Structs(c, &s.storedStaged)
+	for i := range s.segments {
+		s.segments[i].codeTrailer(c)
 	}
 }
 
@@ -77,6 +93,9 @@ func (s *shardState) sizeHint() int {
 	size := fixedBytes
 	for _, piece := range s.image.Base.State {
 		size += len(piece)
+	}
+	for _, piece := range s.storedState {
+		size += indexBytes + len(piece.inline)
 	}
 	for _, e := range s.image.Entries {
 		size += entryBytes + len(e.GetData())
@@ -138,6 +157,9 @@ func readStates(disk machine.Disk, files []stateFile) ([]shardState, error) {
 		b := blocks[id]
 		if err := c.Decode(b.raw[blockHeaderBytes:], &states[i]); err != nil {
 			return nil, undecodableAt(b.file, b.at, err)
+		}
+		if err := states[i].readPieces(disk); err != nil {
+			return nil, err
 		}
 	}
 	return states, nil

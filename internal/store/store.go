@@ -72,6 +72,9 @@ type Store struct {
 	reclaimAt           monotonic.Instant     // When a checkpoint is due to remove trimmed segments, or zero.
 	removedBy           map[wire.Shard]uint64 // For each dropped shard, the serial of the checkpoint that removes its files.
 
+	parts    map[wire.Shard]shardParts // Of the shards that have any, as of the last checkpoint. They may since have been dropped.
+	stagings uint64                    // Counts the calls of [Store.Stage].
+
 	quarantined int // How many quarantined directories are kept.
 
 	space         space
@@ -88,6 +91,10 @@ type shard struct {
 	owner   Owner
 	replica wire.ReplicaID
 	log     messageLog
+	staged  staging
+	// compacting is set while a checkpoint may be replacing its segments. Reads that fail meanwhile are concluded after that.
+	compacting   bool
+	doubtedReads []func()
 }
 
 // Identity returns the data directory's identity.
@@ -114,8 +121,16 @@ func (s *Store) Adopt(id wire.Shard, owner Owner) (Image, bool) {
 
 // SaveBase saves a snapshot as a shard's new base, and discards all its entries. It returns the LSN to wait for.
 func (s *Store) SaveBase(id wire.Shard, base Base) LSN {
-	s.shards[id].replica = base.Replica
-	return s.save(&record{kind: baseRecord, shard: id, base: base})
+	kind := baseRecord
+	if s.hasStaged(id, base.State) {
+		s.env.Reach(mark.SnapshotStaged)
+		kind = stagedBaseRecord
+		base.State = base.State[:1]
+	}
+	sh := s.shards[id]
+	sh.replica = base.Replica
+	sh.staged = staging{}
+	return s.save(&record{kind: kind, shard: id, base: base})
 }
 
 // Save saves a shard's hard state and entries. An entry replaces all that are at or after its index. It returns the LSN to wait for.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/wire"
 )
 
 // ErrEmpty reports that no node has used a data directory.
@@ -55,7 +56,7 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 		report.Damaged = append(report.Damaged, r.identityDamage)
 	}
 	if report.RaftStateLost == nil {
-		if err := report.verifyWAL(r); err != nil {
+		if err := report.verifyUnread(r); err != nil {
 			return Report{}, err
 		}
 	}
@@ -65,10 +66,16 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 	return report, nil
 }
 
-// verifyWAL adds the WAL files with damage that the replay has not met. It fails only if it cannot tell.
-func (report *Report) verifyWAL(r *Replay) error {
+// verifyUnread adds the WAL files and part files with damage that the replay has not met. It fails only if it cannot tell.
+func (report *Report) verifyUnread(r *Replay) error {
+	var errs []error
 	for _, name := range walFiles {
-		err := inspectWAL(r.disk, r.identity, name)
+		errs = append(errs, inspectWAL(r.disk, r.identity, name))
+	}
+	for _, f := range r.manifest.Parts {
+		errs = append(errs, f.check(r.disk))
+	}
+	for _, err := range errs {
 		if inconclusive(err) {
 			return err
 		}
@@ -116,7 +123,7 @@ func (report *Report) read(disk machine.Disk, job readJob) error {
 			return nil
 		}
 		next := job.batches[len(job.batches)-1].Next()
-		report.Messages += uint64(next - job.query.From)
+		report.Messages += wire.CountMessages(job.batches)
 		job.query.From = next
 		job.batches = nil
 	}

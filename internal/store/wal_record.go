@@ -11,11 +11,12 @@ type recordKind uint8
 
 // The numbers are part of the format.
 const (
-	baseRecord     recordKind = iota + 1 // Starts a shard, or replaces its base and discards its entries.
-	entriesRecord                        // Sets the hard state, and appends entries.
-	backfillRecord                       // Adds a batch of messages that no entry would bring back.
-	dropRecord                           // Deletes a shard.
-	skipRecord                           // Gives up the messages before an offset.
+	baseRecord       recordKind = iota + 1 // Starts a shard, or replaces its base and discards its entries.
+	entriesRecord                          // Sets the hard state, and appends entries.
+	backfillRecord                         // Adds a batch of messages that no entry would bring back.
+	dropRecord                             // Deletes a shard.
+	skipRecord                             // Gives up the messages before an offset.
+	stagedBaseRecord                       // A baseRecord whose state goes on with the shard's staged pieces. From format 2 on.
 )
 
 // A record is one change to one shard, in a frame of the WAL. Its kind says which fields are used.
@@ -33,7 +34,7 @@ func (r *record) Code(c *wire.Codec) {
 	wire.Uint(c, &r.kind)
 	wire.Uint(c, &r.shard)
 	switch r.kind {
-	case baseRecord:
+	case baseRecord, stagedBaseRecord:
 		r.base.Code(c)
 	case entriesRecord:
 		r.hard.Code(c)

@@ -63,10 +63,9 @@ func (m *BackupResult) Code(c *Codec) {
 	Bytes(c, &m.Part)
 }
 
-// PartOf returns the answer that has up to most bytes of a whole, from a place in it.
-func PartOf(head BackupResult, whole []byte, at, most int) *BackupResult {
-	at = min(at, len(whole))
-	head.Bytes = len(whole)
-	head.Part = whole[at:min(at+most, len(whole))]
+// PartOf returns the answer that has up to most bytes from a place in a whole, which is cut into pieces.
+func PartOf(head BackupResult, whole [][]byte, at, most int) *BackupResult {
+	head.Bytes = SizeOf(whole)
+	head.Part = Excerpt(whole, at, most)
 	return &head
 }

@@ -184,10 +184,7 @@ func Pieces(c *Codec, v *[][]byte) {
 		Bytes(c, &(*v)[0])
 		return
 	}
-	n := 0
-	for _, piece := range *v {
-		n += len(piece)
-	}
+	n := SizeOf(*v)
 	Count(c, &n)
 	c.buf = slices.Grow(c.buf, n)
 	for _, piece := range *v {

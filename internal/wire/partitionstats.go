@@ -11,6 +11,7 @@ type PartitionStats struct {
 	InSync      []NodeID
 	Copies      []Copy
 	First, Next Offset
+	Missing     uint64 // The offsets between those two that are in gaps.
 	LostUntil   Offset // If set, some messages before it can be read on no replica.
 	Bytes       uint64
 
@@ -38,7 +39,13 @@ func (m *PartitionStats) Code(c *Codec) {
 	Uint(c, &m.Outbox)
 	Uint(c, &m.Abandoned)
 	m.Group.Code(c)
+	if c.Since(Version2) {
+		Uint(c, &m.Missing)
+	}
 }
+
+// Messages counts the messages that the partition has.
+func (m *PartitionStats) Messages() uint64 { return uint64(m.Next-m.First) - m.Missing }
 
 // A Copy is a new replica that is still catching up.
 type Copy struct {

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"iter"
 	"time"
 )
 
@@ -110,6 +109,15 @@ func (rs Records) Append(r RawRecord) Records {
 	return append(binary.AppendUvarint(rs, uint64(len(r))), r...)
 }
 
+// StoredBytes returns what the record adds to [Records]. It is zero for nil.
+func (r RawRecord) StoredBytes() int {
+	if r == nil {
+		return 0
+	}
+	var size [binary.MaxVarintLen64]byte
+	return binary.PutUvarint(size[:], uint64(len(r))) + len(r)
+}
+
 // Cut splits off the first record. It reports false if there is no whole one.
 func (rs Records) Cut() (first RawRecord, rest Records, ok bool) {
 	size, n := binary.Uvarint(rs)
@@ -124,11 +132,14 @@ func (rs Records) Cut() (first RawRecord, rest Records, ok bool) {
 func codeRecords(c *Codec, count *int, rs *Records) {
 	Count(c, count)
 	Bytes(c, (*[]byte)(rs))
-	if !c.reading {
-		return
+	if c.reading {
+		checkRecords(c, *count, *rs)
 	}
+}
+
+func checkRecords(c *Codec, count int, rs Records) {
 	found := 0
-	for rest := *rs; len(rest) > 0; found++ {
+	for rest := rs; len(rest) > 0; found++ {
 		var ok bool
 		_, rest, ok = rest.Cut()
 		if !ok {
@@ -136,57 +147,7 @@ func codeRecords(c *Codec, count *int, rs *Records) {
 			return
 		}
 	}
-	if found != *count || found == 0 {
-		c.Fail("%d records are promised and %d are there", *count, found)
-	}
-}
-
-// A Batch is records that were stored together, at consecutive offsets.
-type Batch struct {
-	First   Offset
-	Stamp   Stamp
-	Count   int
-	Records Records
-}
-
-// Code implements [Coder].
-func (b *Batch) Code(c *Codec) {
-	Uint(c, &b.First)
-	Int(c, &b.Stamp)
-	codeRecords(c, &b.Count, &b.Records)
-}
-
-// Next returns the offset after the batch.
-func (b Batch) Next() Offset { return b.First + Offset(b.Count) }
-
-// From returns the part of the batch at or after an offset.
-func (b Batch) From(offset Offset) Batch {
-	for b.First < offset && b.Count > 0 {
-		_, b.Records, _ = b.Records.Cut()
-		b.First++
-		b.Count--
-	}
-	return b
-}
-
-// Until returns the part of the batch before an offset.
-func (b Batch) Until(offset Offset) Batch {
-	rest := b.From(offset)
-	b.Count -= rest.Count
-	b.Records = b.Records[:len(b.Records)-len(rest.Records)]
-	return b
-}
-
-// All yields each record with its offset.
-func (b Batch) All() iter.Seq2[Offset, RawRecord] {
-	return func(yield func(Offset, RawRecord) bool) {
-		rest := b.Records
-		for offset := b.First; offset < b.Next(); offset++ {
-			var record RawRecord
-			record, rest, _ = rest.Cut()
-			if !yield(offset, record) {
-				return
-			}
-		}
+	if found != count || found == 0 {
+		c.Fail("%d records are promised and %d are there", count, found)
 	}
 }

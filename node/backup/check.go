@@ -26,6 +26,7 @@ type visitor struct {
 type span struct {
 	first, next wire.Offset
 	at          wire.Offset // Where the next block of messages must begin.
+	messages    uint64
 }
 
 // spans has the span of each partition whose state has been read.
@@ -42,7 +43,7 @@ func (ss spans) addState(content []byte) (*stateBlock, bool) {
 	return block, true
 }
 
-// addMessages decodes a block of messages. It reports false if that is malformed, or does not continue its partition without a gap.
+// addMessages decodes a block of messages. It reports false if that is malformed, or does not begin where its partition's last one ends.
 func (ss spans) addMessages(content []byte) (*messagesBlock, bool) {
 	block := new(messagesBlock)
 	err := wire.Decode(content, block)
@@ -50,6 +51,7 @@ func (ss spans) addMessages(content []byte) (*messagesBlock, bool) {
 	if err != nil || s == nil {
 		return nil, false
 	}
+	s.messages += wire.CountMessages(block.batches)
 	var contiguous bool
 	s.at, contiguous = endOfBatches(s.at, block.batches)
 	return block, contiguous
@@ -108,7 +110,7 @@ func summarize(r *reader, encodedCatalog []byte, seen spans) (*checked, error) {
 		if s.at != s.next {
 			return nil, r.damaged(fmt.Sprintf("the messages of %s end at offset %d, not %d", cat.NameOf(shard), s.at, s.next))
 		}
-		result.Messages += uint64(s.next - s.first)
+		result.Messages += s.messages
 	}
 	return result, nil
 }

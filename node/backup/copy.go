@@ -119,6 +119,7 @@ func (t *taker) copyMessages(progress func(done, total uint64)) error {
 			if err := t.file.block(messagesKind, buf); err != nil {
 				return err
 			}
+			p.messages += wire.CountMessages(reply.Batches)
 			done += uint64(next - from)
 			from = next
 			progress(done, total)
@@ -128,7 +129,7 @@ func (t *taker) copyMessages(progress func(done, total uint64)) error {
 	return nil
 }
 
-// endOfBatches returns the offset after batches that should begin at next. If there is a gap, it returns where that begins.
+// endOfBatches returns the offset after batches that should begin at next. If one does not follow the last, it returns where that ends.
 func endOfBatches(next wire.Offset, batches []wire.Batch) (_ wire.Offset, contiguous bool) {
 	for _, b := range batches {
 		if b.First != next {

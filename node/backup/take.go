@@ -71,6 +71,7 @@ type partition struct {
 	name        api.ShardName
 	pinnedAt    wire.Stamp  // When the partition logged the backup pin, or 0 if it has none.
 	first, next wire.Offset // The messages that its state refers to.
+	messages    uint64      // How many have been copied.
 	copied      bool        // Those messages are in the file.
 	sending     bool        // Its outbox has messages for other topics, so its topic must last until the catalog is copied.
 	released    bool        // It has been unpinned, or its topic deleted.
@@ -128,7 +129,7 @@ func Take(cluster Cluster, id wire.BackupID, to io.Writer, progress func(done, t
 			return s, fmt.Errorf("%s was deleted during the backup, while it had messages on their way to others; take the backup again", p.name)
 		}
 		if !deleted {
-			s.Messages += uint64(p.next - p.first)
+			s.Messages += p.messages
 		}
 	}
 	_ = t.file.block(catalogKind, encoded) // The writer keeps an error, and returns it for the end block.

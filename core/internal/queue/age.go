@@ -47,7 +47,14 @@ func (g *group) oldest(now wire.Stamp) (undelayed wire.Offset, age time.Duration
 		return offset < search.undelayed && samples < maxAgesSampled
 	})
 	search.visitDeferred(g)
-	search.visitBacklog(g.cursor)
+	samples = 0
+	for first, next := range q.gaps.outside(g.cursor, q.next) {
+		samples++
+		if first >= search.undelayed || samples > maxAgesSampled {
+			break
+		}
+		search.visitBacklog(first, next)
+	}
 	return search.undelayed, time.Duration(now - search.due)
 }
 
@@ -66,20 +73,20 @@ func (s *ageSearch) visit(first, end wire.Offset) {
 	}
 }
 
-// visitBacklog is visit up to the partition's end. It takes a part of the delay table at a glance if that lists every message in its range.
-func (s *ageSearch) visitBacklog(from wire.Offset) {
-	for _, part := range s.queue.delays.partsIn(from, s.undelayed) {
-		if part.first == from && part.messages == int(part.next-from) {
+// visitBacklog is visit for a long stretch. It takes a part of the delay table at a glance if that lists every message in its range.
+func (s *ageSearch) visitBacklog(from, until wire.Offset) {
+	for _, part := range s.queue.delays.partsIn(from, min(until, s.undelayed)) {
+		if part.first == from && part.next <= until && part.messages == int(part.next-from) {
 			s.due = min(s.due, part.ranked(byOwnDelay, 0).due)
 		} else {
-			s.visit(from, part.next)
+			s.visit(from, min(part.next, until))
 		}
 		from = part.next
 		if from >= s.undelayed {
 			return
 		}
 	}
-	s.visit(from, s.queue.next)
+	s.visit(from, until)
 }
 
 // visitDeferred looks at a group's deferred messages. One that is held has been due since before its place says.

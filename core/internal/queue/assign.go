@@ -206,7 +206,7 @@ func (a *assigner) isNextOfKey(c candidate) bool {
 func (g *group) take(from location, offset wire.Offset, msg trackedMessage) {
 	switch from {
 	case atCursor:
-		g.cursor++
+		g.advance(g.cursor + 1)
 	case firstParked:
 		g.unpark(g.keyQueueFor(msg.key))
 	default:
@@ -218,7 +218,7 @@ func (g *group) take(from location, offset wire.Offset, msg trackedMessage) {
 // discard settles a message that is not leased: one that is dropped, redriven, or delivered at most once.
 func (g *group) discard(from location, offset wire.Offset, msg trackedMessage) {
 	if from == atCursor {
-		g.cursor++
+		g.advance(g.cursor + 1)
 		g.settledCount++
 		return
 	}

@@ -63,6 +63,13 @@ func (q *Queue) OutboxFrozenBy(op *wire.BackupOp) bool {
 	})
 }
 
+// KeptFor reports whether the pin that a backup's operation names has kept all messages ever since it began.
+func (q *Queue) KeptFor(op *wire.BackupOp) bool {
+	return slices.ContainsFunc(q.backupPins, func(p backupPin) bool {
+		return p.backup == op.Backup && p.since == op.Since && p.step != wire.Unpin
+	})
+}
+
 // stepBackup creates, renews or advances a backup's pin. The result has the pin's start time,
 // or zero if the pin has expired, which tells the backup that it cannot be consistent.
 func (q *Queue) stepBackup(cmd *wire.BackupOp) wire.Result {

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/detq/detq/internal/wire"
@@ -83,22 +82,18 @@ func (q *Queue) Backlog(id wire.GroupID, count int) []wire.Run {
 func (g *group) appendBacklog(runs []wire.Run, count int) []wire.Run {
 	q := g.queue
 	from := g.cursor
-	takeUntil := func(end wire.Offset) {
-		if taken := min(count, int(min(end-from, math.MaxInt32))); taken > 0 {
-			runs = wire.AppendRun(runs, wire.Delivery{Offset: from}, taken)
-			count -= taken
-		}
-	}
+	takeUntil := func(end wire.Offset) { runs, count = q.appendPresent(runs, from, end, count) }
 	if g.tracksDelays || q.atVersion1() {
 		takeUntil(q.next)
 		return runs
 	}
 	deferred := 0
 	for run := range q.delayRunsIn(from, q.next) {
-		if count <= 0 || run.offset-from >= wire.Offset(count) {
+		if count <= 0 || uint64(run.offset-from) >= uint64(count)+g.gapsAhead {
 			break
 		}
-		if run = g.sharedPart(run); run.count == 0 || run.place(g.view()).due <= q.now {
+		run = g.sharedPart(run)
+		if run.count == 0 || run.place(g.view()).due <= q.now {
 			continue
 		}
 		takeUntil(run.offset)

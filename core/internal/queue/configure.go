@@ -87,6 +87,14 @@ func (q *Queue) configure(cmd *Configure) {
 		groups = append(unchanged, groups...)
 	}
 	slices.SortFunc(groups, func(a, b *group) int { return compareGroupID(a, b.config.ID) })
+	for _, g := range q.groups {
+		if _, stays := slices.BinarySearchFunc(groups, g.config.ID, compareGroupID); !stays {
+			q.timeline.unpassFrom(g.floor()) // What only this group had not settled is settled now.
+		}
+	}
+	if cmd.Retain != q.settings.Retain { // Which settles have left a stamp depends on it.
+		q.timeline.unpassFrom(0)
+	}
 	q.revision = cmd.TopicRevision
 	q.settings = cmd.Settings
 	q.groups = groups

@@ -94,7 +94,8 @@ func (g *group) deferredIn(from, until wire.Offset) iter.Seq[delayRun] {
 				continue
 			}
 			for run := range part.runsIn(from, until) {
-				if run = g.deferredPart(run); run.count > 0 && !yield(run) {
+				run = g.deferredPart(run)
+				if run.count > 0 && !yield(run) {
 					return
 				}
 			}
@@ -227,7 +228,7 @@ func (g *group) deferAtCursor(most int) (runs int) {
 			g.nextDeferred = at
 		}
 		g.deferredCount += run.count
-		g.cursor = run.end()
+		g.advance(run.end())
 		runs++
 	}
 	q.Marks.ReachIf(runs > 0, mark.Deferred)

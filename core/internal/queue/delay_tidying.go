@@ -111,7 +111,7 @@ func (q *Queue) tidyPart(i int) {
 	inUse, listedUntil := q.inUse(part.first, part.next)
 	backlogFrom := q.next
 	if t.runs <= maxRunsForAges {
-		backlogFrom = q.lowestCursor(everyGroup)
+		backlogFrom = q.lowestCursor()
 	}
 	keeps := func(run delayRun) bool {
 		waits := run.end() > q.first && !run.lastPlace(byKeyDelay).before(released)

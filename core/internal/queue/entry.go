@@ -44,6 +44,7 @@ var newCommand = []func() Command{
 	15: func() Command { return new(wire.CloseProducer) },
 	16: func() Command { return new(Close) },
 	17: func() Command { return new(SetShortage) },
+	18: func() Command { return new(Sift) },
 }
 
 // commandKinds gives the number of each type of command.

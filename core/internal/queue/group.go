@@ -13,7 +13,7 @@ import (
 //   - start <= cursor <= the queue's next offset.
 //   - Each message from start on is in exactly one place. It is in the backlog, from the cursor on, which
 //     takes no memory; or deferred, which takes none either; or tracked; or parked in its key queue; or nowhere,
-//     which means settled. So cursor - start = deferredCount + trackedCount + parkedCount + settledCount.
+//     which means settled or in a gap. So cursor - start = deferredCount + trackedCount + parkedCount + settledCount.
 //   - A tracked message has a timer if and only if it is leased or waiting.
 //   - The ready lists have exactly the messages that could be delivered next. See [readyEntry].
 //   - Each holder counts the messages that are leased under its lease, and has at least one.
@@ -56,6 +56,7 @@ type progress struct {
 	readyNew      btree.Map[wire.Offset, KeyHash] // The ready messages that have no attempt yet, by offset.
 	readyReturned *btree.BTreeG[timer]            // The ready messages that have one, by when they came back.
 	timers        *btree.BTreeG[timer]            // The leased and the waiting messages, by when that ends.
+	gapsAhead     uint64                          // The offsets in the backlog that are in gaps. Only a group that has begun among gaps has any.
 	trackedCount  int
 	parkedCount   int
 	blockedCount  int // Counts the messages that wait only because the first of their key waits for a time.
@@ -146,6 +147,8 @@ func (g *group) reset(start wire.Offset) {
 	start = min(max(start, q.first), q.next)
 	g.progress = progress{start: start, cursor: start, fence: q.lastLease, timers: newTimers(), readyReturned: newTimers()}
 	g.deferral = g.newDeferral()
+	g.gapsAhead = q.gaps.countIn(start, q.next)
+	g.advance(start)
 }
 
 // passedCount counts the unsettled messages behind the cursor.
@@ -187,6 +190,7 @@ func (g *group) remove(offset wire.Offset) {
 	g.nackReasons.Delete(offset)
 	g.firstDeliveries.Delete(offset)
 	g.settledCount += uint64(msg.count())
+	g.queue.noteSettled(offset)
 	g.refreshKeyQueue(msg.key, kq)
 }
 
@@ -279,7 +283,7 @@ func (g *group) isolate(offset wire.Offset) (trackedMessage, bool) {
 // no key and no attempt. If the run just before them is in the same state, they become a part of that.
 func (g *group) trackRunAtCursor(run trackedMessage) {
 	offset := g.cursor
-	g.cursor += wire.Offset(run.count())
+	g.advance(offset + wire.Offset(run.count()))
 	lastOffset, last, found := g.tracked.Max()
 	adjacent := found && lastOffset+wire.Offset(last.count()) == offset
 	if adjacent && last.extra < maxRunLength && run.sameStateAs(last) {

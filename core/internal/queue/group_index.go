@@ -14,6 +14,7 @@ import (
 type groupIndex struct {
 	deadlines minTree[wire.Stamp]
 	floors    minTree[wire.Offset]
+	cursors   minTree[wire.Offset]
 	// retainingFloors leaves out the passive groups, unless there are no others.
 	retainingFloors minTree[wire.Offset]
 	anyActive       bool // Some group is not passive.
@@ -34,6 +35,7 @@ func (q *Queue) indexGroups() {
 	q.index = groupIndex{
 		deadlines:       newMinTree[wire.Stamp](count),
 		floors:          newMinTree[wire.Offset](count),
+		cursors:         newMinTree[wire.Offset](count),
 		retainingFloors: newMinTree[wire.Offset](count),
 		anyActive:       slices.ContainsFunc(q.groups, func(g *group) bool { return !g.config.Passive }),
 	}
@@ -83,6 +85,7 @@ func (q *Queue) reindex(g *group) {
 	floor := g.floor()
 	x.deadlines.set(g.indexed.rank, g.deadline())
 	x.floors.set(g.indexed.rank, floor)
+	x.cursors.set(g.indexed.rank, g.cursor)
 	if q.retains(g) {
 		x.retainingFloors.set(g.indexed.rank, floor)
 	}

@@ -103,8 +103,8 @@ func (h *harness) publishAll(records ...wire.Record) *wire.Published {
 // read returns stored messages. It panics if it is asked for one that the queue has let the store trim.
 func (h *harness) read(runs []wire.Run) (messages []wire.StoredRecord) {
 	for _, run := range runs {
-		if run.Offset < h.Kept() {
-			panic("a trimmed message is wanted")
+		if run.Offset < h.Kept() || h.gaps.countIn(run.Offset, run.Next()) > 0 {
+			panic("a trimmed or sifted message is wanted")
 		}
 		i, _ := slices.BinarySearchFunc(h.batches, run.Offset+1, func(b wire.Batch, next wire.Offset) int {
 			return int(b.Next()) - int(next)

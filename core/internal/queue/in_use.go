@@ -104,6 +104,15 @@ func (c *rangeCollector) add(first, next wire.Offset) bool {
 	return true
 }
 
+// addOrCount is add, but takes next as zero for a range that is not wanted. That uses up the source's share too.
+func (c *rangeCollector) addOrCount(first, next wire.Offset) bool {
+	if next == 0 && c.left > 0 {
+		c.left--
+		return first < c.until
+	}
+	return c.add(first, next)
+}
+
 // inUse lists the messages between two offsets that some group tracks or has parked, or whose body a dead letter needs.
 // If there are many, the list is complete only up to an earlier offset, which inUse returns too.
 func (q *Queue) inUse(from, until wire.Offset) (offsetRanges, wire.Offset) {
@@ -128,24 +137,11 @@ func (q *Queue) collectInUse(from, until wire.Offset) *rangeCollector {
 	return c
 }
 
-// A groupFilter says which groups count.
-type groupFilter bool
-
-const (
-	everyGroup      groupFilter = false
-	retainingGroups groupFilter = true // Passive groups count only if there are no others.
-)
-
 // lowestCursor returns where the longest backlog begins. In a partition without groups, all messages count as backlog.
-func (q *Queue) lowestCursor(filter groupFilter) wire.Offset {
+func (q *Queue) lowestCursor() wire.Offset {
 	if len(q.groups) == 0 {
 		return q.first
 	}
-	lowest := q.next
-	for _, g := range q.groups {
-		if filter == everyGroup || q.retains(g) {
-			lowest = min(lowest, g.cursor)
-		}
-	}
-	return lowest
+	q.refreshIndex()
+	return q.index.cursors.lowest()
 }

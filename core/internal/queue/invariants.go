@@ -22,6 +22,9 @@ func (q *Queue) checkOwnCounts() error {
 	if q.kept > q.first || q.first > q.next {
 		return fmt.Errorf("the offsets are out of order: kept %d, first %d, next %d", q.kept, q.first, q.next)
 	}
+	if first, _, found := q.gaps.byFirst.Min(); found && (first < q.kept || q.gaps.end > q.next) {
+		return fmt.Errorf("there are gaps from offset %d to %d, outside the offsets %d to %d", first, q.gaps.end, q.kept, q.next)
+	}
 	timelineEnd := q.first
 	if spans := q.timeline.spans; len(spans) > 0 {
 		timelineEnd = spans[len(spans)-1].next
@@ -43,6 +46,9 @@ func (g *group) checkCounts() error {
 	q := g.queue
 	if g.cursor < q.first || g.cursor > q.next {
 		return fmt.Errorf("group %d has its cursor at %d, outside the offsets %d to %d", g.config.ID, g.cursor, q.first, q.next)
+	}
+	if q.gaps.skip(g.cursor) != g.cursor {
+		return fmt.Errorf("group %d has its cursor in a gap, at offset %d", g.config.ID, g.cursor)
 	}
 	if uint64(g.cursor-g.start) != uint64(g.passedCount())+g.settledCount {
 		return fmt.Errorf("group %d has passed the offsets %d to %d, but counts %d deferred, %d tracked, %d parked and %d settled messages",

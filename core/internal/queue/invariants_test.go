@@ -143,7 +143,8 @@ func (g *group) checkDeferral() error {
 	want := deferral{tracksDelays: g.tracksDelays, dueCursor: g.dueCursor}
 	for _, part := range q.delays.parts {
 		for run := range part.runsIn(part.first, part.next) {
-			if run = g.deferredPart(run); run.count == 0 {
+			run = g.deferredPart(run)
+			if run.count == 0 {
 				continue
 			}
 			if at := run.place(g.view()); want.deferredCount == 0 || at.before(want.nextDeferred) {

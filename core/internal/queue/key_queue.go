@@ -113,7 +113,7 @@ func (kq *keyQueue) removeTracked(offset wire.Offset) {
 // park puts the message at the cursor at the end of its key queue, and moves the cursor past it.
 func (g *group) park(meta *MessageMeta) {
 	g.parkAt(g.cursor, meta.Key, meta.Due)
-	g.cursor++
+	g.advance(g.cursor + 1)
 }
 
 // parkAt puts a message at the end of its key queue. due is when its delay ends, if it has one.

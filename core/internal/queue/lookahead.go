@@ -35,12 +35,16 @@ func (q *Queue) Lookahead(cmd *LeaseAssignment) wire.Run {
 	}
 	perReply := cmd.perReply()
 	cmd.Window = min(windowMessages, windowReplies*perReply)
-	from := max(g.cursor, cmd.Messages[len(cmd.Messages)-1].Offset+1)
+	from := q.gaps.skip(max(g.cursor, cmd.Messages[len(cmd.Messages)-1].Offset+1))
 	step := max(minStep, growth*(from-g.cursor))
 	capacityEnd := g.cursor + wire.Offset(max(g.unsettledCapacity(), 0))
 	until := min(q.next, capacityEnd, from+step)
 	if from < until {
 		until = min(until, g.wantedUntil(cmd, perReply))
+	}
+	for first := range q.gaps.in(from, until) {
+		until = first
+		break
 	}
 	return wire.Run{Delivery: wire.Delivery{Offset: from}, Count: int(max(until, from) - from)}
 }

@@ -26,6 +26,7 @@ const (
 	exceptionBytes   = 40
 	outboxEntryBytes = 128
 	version1RunBytes = 112
+	gapBytes         = 36
 	delayPartBytes   = 256
 )
 
@@ -35,6 +36,7 @@ func (q *Queue) Memory() int {
 	bytes += producerBytes*q.producers.count() + exceptionBytes*q.producers.exceptions
 	bytes += q.outbox.bytes + outboxEntryBytes*q.outbox.count + q.outbox.reasonBytes
 	bytes += delayPartBytes*len(q.delays.parts) + version1RunBytes*q.version1Delays.byOffset.Len()
+	bytes += gapBytes*q.gaps.byFirst.Len() + stampEntryBytes*q.lateSettles.byWord.Len()
 	return bytes + q.TableMemory()
 }
 
@@ -43,7 +45,11 @@ func (q *Queue) TableMemory() int {
 	bytes := q.delays.bytes + q.delays.bytes/16 // The heap rounds a large part up to whole pages.
 	bytes += indexEntryBytes * q.delays.keyedRuns
 	for _, table := range q.dedupTables() {
-		bytes += table.partBytes + indexEntryBytes*table.count
+		records := table.partBytes
+		if q.atVersion1() { // Its snapshots have no parts, so those differ from replica to replica.
+			records = table.flatBytes
+		}
+		bytes += records + indexEntryBytes*table.count
 	}
 	return bytes
 }

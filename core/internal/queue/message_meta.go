@@ -29,6 +29,11 @@ func (q *Queue) MessageMetas(id wire.GroupID, messages []wire.StoredRecord) []Me
 	}
 	metas := make([]MessageMeta, len(messages))
 	for i, m := range messages {
+		if m.Record == nil { // The store lacks it, which only an unclean recovery can cause. The group can only drop it.
+			key, _ := g.readyNew.Get(m.Offset)
+			metas[i] = MessageMeta{Offset: m.Offset, Key: key, Foreign: true}
+			continue
+		}
 		head := m.Record.Head()
 		meta := MessageMeta{
 			Offset:  m.Offset,

@@ -13,7 +13,7 @@ import (
 // Never is the deadline of a queue that waits for nothing.
 const Never = wire.Stamp(math.MaxInt64)
 
-// An Effect is what applying an entry asks of the caller: [Appended], [Answered], [Assigned] or [Trimmed].
+// An Effect is what applying an entry asks of the caller: [Appended], [Answered], [Assigned], [Sifted] or [Trimmed].
 //
 //sumtype:decl
 type Effect interface{ effect() }
@@ -33,6 +33,7 @@ type Trimmed struct{ First wire.Offset }
 func (Appended) effect() {}
 func (Answered) effect() {}
 func (Assigned) effect() {}
+func (Sifted) effect()   {}
 func (Trimmed) effect()  {}
 
 // A Queue is the replicated state of one partition.
@@ -42,7 +43,7 @@ func (Trimmed) effect()  {}
 //   - kept <= first <= each group's cursor <= next.
 //   - kept, first, next, now and lastLease never decrease.
 //   - No unsettled message and no dead letter's body is before kept. Between kept and first
-//     are only bodies that a lease, a dead letter or a backup still needs.
+//     are only bodies that a lease, a dead letter or a backup still needs, and those after them until they are sifted.
 //   - The groups are sorted by id.
 //   - Every field but Marks and published is in the snapshot, or follows from fields that are.
 //     The exception is limits at version 1, which each replica takes from its own build.
@@ -81,10 +82,12 @@ type Queue struct {
 	version1Delays version1Delays
 
 	// These decide when messages are dropped.
-	timeline   timeline
-	ttlFrom    wire.Stamp // The topic's TTL counts from no earlier than this. See [Queue.leaveVersion1].
-	downtime   downtime
-	backupPins backupPins
+	timeline    timeline
+	gaps        gapSet
+	lateSettles lateSettles
+	ttlFrom     wire.Stamp // The topic's TTL counts from no earlier than this. See [Queue.leaveVersion1].
+	downtime    downtime
+	backupPins  backupPins
 
 	published uint64 // Counts the messages since the last [Queue.TakeActivity].
 }
@@ -154,6 +157,8 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 	case *Evict:
 		q.evict()
 		return out
+	case *Sift:
+		return append(out, q.sift(cmd))
 	case *LeaseAssignment:
 		return append(out, q.assignLeases(cmd))
 	case *wire.Settle:
@@ -203,15 +208,16 @@ func (q *Queue) group(id wire.GroupID) *group {
 // seek makes a group start again at an offset. Its earlier receipts no longer count.
 func (q *Queue) seek(cmd *wire.Seek) wire.Result {
 	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
+		q.timeline.unpassFrom(min(g.floor(), cmd.To))
 		g.reset(cmd.To)
-		return &wire.RedriveProgress{Next: g.cursor}
+		return &wire.RedriveProgress{Next: g.start}
 	})
 }
 
 // purge drops every message, and moves every group to the end of the partition. The outbox keeps what it has.
 func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 	return q.decideOnce(cmd.TryID(), cmd.Request, noGroup, func(*group) wire.Result {
-		purged := &wire.RedriveProgress{Count: uint64(q.next - q.first), Next: q.next}
+		purged := &wire.RedriveProgress{Count: uint64(q.next-q.first) - q.missing(), Next: q.next}
 		q.first = q.next
 		q.timeline = timeline{}
 		q.dropAllDelays()

@@ -34,7 +34,8 @@ type randomRun struct {
 	lastSnapshotBytes []byte
 	receipts          []receipt
 	planned           *LeaseAssignment // A lease assignment that has been planned and not yet applied.
-	seen              map[string]int   // Counts the cases that have come up, over all runs.
+	plannedSift       *Sift
+	seen              map[string]int // Counts the cases that have come up, over all runs.
 }
 
 type receipt struct {
@@ -50,14 +51,14 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 			t.Repeat(map[string]func(*rapid.T){
 				"publish": r.publish, "wait": r.wait, "fetch": r.fetchOne, "fetch again": r.fetchOne,
 				"plan": r.planAssignment, "assign": r.applyAssignment,
-				"settle": r.settle, "settle again": r.settle, "forward": r.forward,
+				"settle": r.settle, "settle again": r.settle, "forward": r.forward, "sift": r.sift,
 				"seek, purge and other admin": r.administer, "snapshot": r.snapshot, "": r.check,
 			})
 		}
 	})
 	for _, what := range []string{
 		"version 1", "version 2", "key-left-for-others", "last-attempt-alone", "last-timeout-ended", "new-before-returned", "dead-lettered",
-		"deferred", "released", "holder-dropped", "memory-full", "only-drains",
+		"deferred", "released", "holder-dropped", "memory-full", "only-drains", "sifted", "sift-overtaken",
 		"duplicate-id", "shed", "stale assignment", "unsettled full", "topic full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
 	} {
 		if seen[what] == 0 {
@@ -272,7 +273,7 @@ func (r *randomRun) administer(t *rapid.T) {
 
 // redrive requires that the queue lists a message for a redrive exactly if that would settle it.
 func (r *randomRun) redrive(t *rapid.T, group *GroupConfig, offset wire.Offset) {
-	if group.Order != Unordered || offset >= r.Next() || offset < r.Kept() || r.outboxRefusal() != 0 {
+	if group.Order != Unordered || offset >= r.Next() || offset < r.Kept() || r.SkipGap(offset) != offset || r.outboxRefusal() != 0 {
 		return
 	}
 	listed := r.Unsettled(group.ID, offset, offset+1, 5)
@@ -284,6 +285,24 @@ func (r *randomRun) redrive(t *rapid.T, group *GroupConfig, offset wire.Offset) 
 		t.Fatalf("%d were redriven, and %v listed", count, listed)
 	}
 	r.seen["redriven"] += count
+}
+
+// sift applies the sift that was planned last time, for which the queue may have changed since, or one that is planned now.
+func (r *randomRun) sift(t *rapid.T) {
+	if r.plannedSift != nil {
+		r.step(r.plannedSift)
+		r.plannedSift = nil
+	}
+	if !r.MaySift() {
+		return
+	}
+	cause := oneOf(t, PastRetention, PastRetention, NearMaxBytes, DiskIsFull)
+	from := wire.Offset(rapid.Uint64Range(0, uint64(r.Next())).Draw(t, "from"))
+	runs, _ := r.Siftable(oneOf(t, 0, 0, from), cause, r.clock, oneOf(t, 100, 2))
+	r.plannedSift = r.SiftOf(cause, r.read(runs))
+	if oneOf(t, true, true, false) {
+		r.step(r.plannedSift)
+	}
 }
 
 func (r *randomRun) snapshot(t *rapid.T) {

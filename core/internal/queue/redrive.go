@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"math"
-
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -92,7 +90,7 @@ func (g *group) settleOutOfOrder(offset wire.Offset) bool {
 // trackBacklogUntil moves the cursor up to an offset, and tracks the messages that it passes in one state.
 func (g *group) trackBacklogUntil(end wire.Offset, run trackedMessage) {
 	for g.cursor < end {
-		run.extra = uint32(min(end-g.cursor, maxRunLength)) - 1
+		run.extra = uint32(g.queue.Present(g.cursor, end, maxRunLength)[0].Count) - 1
 		g.trackRunAtCursor(run)
 	}
 }
@@ -119,11 +117,7 @@ func (q *Queue) Unsettled(id wire.GroupID, from, until wire.Offset, limit int) (
 	c.beginSource()
 	c.add(g.cursor, q.next)
 	for _, r := range unionOf(c.ranges) {
-		if end := min(r.next, c.until); r.first < end && limit > 0 {
-			count := min(limit, int(min(end-r.first, math.MaxInt32)))
-			runs = wire.AppendRun(runs, wire.Delivery{Offset: r.first}, count)
-			limit -= count
-		}
+		runs, limit = q.appendPresent(runs, r.first, min(r.next, c.until), limit)
 	}
 	return runs
 }

@@ -9,17 +9,18 @@ import (
 )
 
 // A timeline divides the partition's messages into spans, and is all that retention knows of them.
-// Spans are dropped only whole. The timeline is replicated, so every replica drops the same messages
+// Spans are dropped only whole, but for sifting. The timeline is replicated, so every replica drops the same messages
 // at the same index, however its own segments are cut.
 //
 // Invariants:
 //
-//   - The spans cover the offsets from the queue's first up to its next, in order and without gaps.
-//   - bytes is the sum of their sizes.
+//   - The spans cover the offsets from the queue's first up to its next, in order.
+//   - bytes is the sum of their sizes, which leave out what has been sifted.
 //   - settled is at most their number. After every entry, it counts the spans that end at or before [Queue.floor].
 type timeline struct {
 	spans   []span
 	settled int // How many spans, from the front, every group has settled.
+	passed  int // How many every group's cursor has passed. It is zero at version 1.
 	bytes   uint64
 }
 
@@ -29,6 +30,7 @@ type span struct {
 	bytes          uint64
 	oldest, newest wire.Stamp // When its first and last messages were stored.
 	settledAt      wire.Stamp // When it became settled. It has no meaning in a span that is not.
+	passedAt       wire.Stamp // When it became passed, or zero.
 }
 
 func (s *span) Code(c *wire.Codec) {
@@ -37,14 +39,20 @@ func (s *span) Code(c *wire.Codec) {
 	wire.Int(c, &s.oldest)
 	wire.Int(c, &s.newest)
 	wire.Int(c, &s.settledAt)
+	if c.Since(wire.Version2) {
+		wire.Int(c, &s.passedAt)
+	}
 }
 
 func (t *timeline) Code(c *wire.Codec) {
 	wire.Structs(c, &t.spans)
 	wire.Count(c, &t.settled)
 	wire.Uint(c, &t.bytes)
-	if t.settled > len(t.spans) {
-		c.Fail("%d of %d spans are settled", t.settled, len(t.spans))
+	if c.Since(wire.Version2) {
+		wire.Count(c, &t.passed)
+	}
+	if max(t.settled, t.passed) > len(t.spans) {
+		c.Fail("of %d spans, %d are settled and %d passed", len(t.spans), t.settled, t.passed)
 	}
 }
 
@@ -66,6 +74,7 @@ func (t *timeline) mergeSpans(parts int) {
 	maxTime := (t.spans[len(t.spans)-1].newest - t.spans[0].oldest) / wire.Stamp(parts)
 	merged := t.spans[:0]
 	settled := 0
+	passed := 0
 	for i, s := range t.spans {
 		if len(merged) > 0 && i != t.settled {
 			previous := merged[len(merged)-1]
@@ -79,9 +88,15 @@ func (t *timeline) mergeSpans(parts int) {
 		if i < t.settled {
 			settled = len(merged)
 		}
+		if i < t.passed {
+			passed = len(merged)
+		} else {
+			passed = min(passed, len(merged)-1)
+		}
 	}
 	t.spans = merged
 	t.settled = settled
+	t.passed = passed
 }
 
 // spanOf returns the index of the first span that ends after an offset, or the number of spans if none does.
@@ -101,6 +116,7 @@ func (q *Queue) dropSpans(n int) {
 	}
 	t.spans = slices.Delete(t.spans, 0, n)
 	t.settled = max(t.settled-n, 0)
+	t.passed = max(t.passed-n, 0)
 	q.dropExpired()
 }
 
@@ -133,8 +149,9 @@ func (q *Queue) floor() (wire.Offset, wire.GroupID) {
 	return floor, q.groups[slowest].config.ID
 }
 
-// updateSettledSpans brings the number of settled spans in step with the groups. Retention counts from then.
+// updateSettledSpans brings the numbers of settled and passed spans in step with the groups. Retention counts from then.
 func (q *Queue) updateSettledSpans() {
+	q.updatePassedSpans()
 	t := &q.timeline
 	floor, _ := q.floor()
 	for t.settled > 0 && t.spans[t.settled-1].next > floor { // A seek or a new group has moved the floor back.
@@ -155,7 +172,7 @@ func (q *Queue) applyRetention() {
 		pastTTL++
 	}
 	if pastTTL > t.settled {
-		q.dropSpans(pastTTL) // The settled spans before them go too, since a partition has no gaps.
+		q.dropSpans(pastTTL) // The settled spans before them go too.
 		q.updateSettledSpans()
 	}
 	pastRetention := 0
@@ -271,11 +288,14 @@ func (g *group) dropExpired() {
 		g.refreshKeyQueue(key, kq)
 	}
 
-	if g.cursor < first {
-		g.settledCount += uint64(first - g.cursor)
-		g.cursor = first
-	}
 	g.noteExpired(g.settledCount - settledBefore)
+	if g.cursor < first {
+		inGaps := g.queue.gaps.countIn(g.cursor, first)
+		g.gapsAhead -= inGaps
+		g.settledCount += uint64(first - g.cursor)
+		g.noteExpired(uint64(first-g.cursor) - inGaps)
+		g.advance(first)
+	}
 }
 
 // trim lets the store delete the messages before the first offset, as far as no lease, dead letter or backup needs their bodies.
@@ -290,6 +310,8 @@ func (q *Queue) trim(out []Effect) []Effect {
 	}
 	if floor > q.kept {
 		q.kept = floor
+		q.gaps.dropBefore(floor)
+		q.lateSettles.forget(0, floor-floor%wordBits)
 		out = append(out, Trimmed{floor})
 	}
 	return out

@@ -55,6 +55,9 @@ func Restore(limits machine.Limits, pieces ...[]byte) (*Queue, error) {
 	if c.Err() != nil {
 		return q, c.Err()
 	}
+	for _, g := range q.groups {
+		g.gapsAhead = q.gaps.countIn(g.cursor, q.next)
+	}
 	// The next entry would panic over such a state, on every start.
 	if err := q.checkCounts(); err != nil {
 		c.Fail("%v", err)
@@ -151,12 +154,14 @@ type tables struct {
 	producers      *producers
 	version1Delays *version1Delays
 	delays         *delayTable
+	gaps           *gapSet
+	lateSettles    *lateSettles
 	groups         []*group
 	dedup          [4]*dedupTable
 }
 
 func (q *Queue) tables() tables {
-	return tables{&q.producers, &q.version1Delays, &q.delays, q.groups, q.dedupTables()}
+	return tables{&q.producers, &q.version1Delays, &q.delays, &q.gaps, &q.lateSettles, q.groups, q.dedupTables()}
 }
 
 // dedupTables returns the dedup tables in the order of their encoding. Version 1 does not have the last.
@@ -170,6 +175,8 @@ func (t tables) cloneForEncoding() tables {
 		producers:      t.producers.cloneForEncoding(),
 		version1Delays: t.version1Delays.cloneForEncoding(),
 		delays:         t.delays.cloneForEncoding(),
+		gaps:           t.gaps.clone(),
+		lateSettles:    &lateSettles{*t.lateSettles.byWord.Copy()},
 		groups:         make([]*group, len(t.groups)),
 	}
 	idle := &group{} // It stands for every group that has nothing in its tables.
@@ -191,6 +198,8 @@ func (t tables) code(c *wire.Codec, sealed *sealedParts) {
 	if c.Since(wire.Version2) {
 		t.producers.Code(c)
 		t.delays.code(c, sealed)
+		t.gaps.Code(c)
+		t.lateSettles.Code(c)
 	} else {
 		t.version1Delays.Code(c)
 		dedup = dedup[:len(dedup)-1]

@@ -12,7 +12,7 @@ import (
 // only the store knows: the ages of the messages at PinnedAt and Oldest, and the text of keys.
 func (q *Queue) Stats(id wire.GroupID, now wire.Stamp) *wire.PartitionStats {
 	stats := &wire.PartitionStats{
-		First: q.first, Next: q.next, Bytes: q.timeline.bytes,
+		First: q.first, Next: q.next, Missing: q.missing(), Bytes: q.timeline.bytes,
 		Outbox: uint64(q.outbox.count), Abandoned: q.outbox.abandoned,
 	}
 	if _, slowest := q.floor(); slowest != noGroup {
@@ -62,7 +62,7 @@ func (g *group) stats(now wire.Stamp) wire.GroupStats {
 		DeadPending:  uint64(q.outbox.deadLetters(g.config.ID)),
 	}
 	stats.Oldest, stats.OldestAge = g.oldest(now)
-	backlog := uint64(q.next - g.cursor)
+	backlog := g.backlog()
 	if g.wholePartitionWaits() {
 		stats.Waiting += backlog
 	} else {
@@ -119,7 +119,7 @@ func (g *group) countBehind(offset wire.Offset, key KeyHash) uint64 {
 	}
 	behind := uint64(len(kq.tracked) - 1 - kq.leased + kq.parked.count)
 	if g.config.Order == ByPartition {
-		behind += uint64(g.queue.next - g.cursor)
+		behind += g.backlog()
 	}
 	return behind
 }

@@ -72,7 +72,7 @@ func (b *Backups) withFreshCatalog(r admission.Request, then func()) {
 
 func (b *Backups) serveCatalogPart(r admission.Request, at int) {
 	b.catalog.expireAt = b.env.Now.Add(catalogCopyLifetime)
-	part := wire.PartOf(wire.BackupResult{Index: wire.Index(b.catalog.revision)}, b.catalog.encoded, at, b.partBytes)
+	part := wire.PartOf(wire.BackupResult{Index: wire.Index(b.catalog.revision)}, [][]byte{b.catalog.encoded}, at, b.partBytes)
 	r.Finish(&api.BackupReply{BackupResult: *part})
 }
 
@@ -88,7 +88,7 @@ func (b *Backups) askPartition(r admission.Request, req *api.BackupRequest) {
 		Topic: topic, Partition: req.Shard.Partition(), Op: &op, Deadline: r.Deadline,
 		Done: func(result wire.Result, err *api.Error) {
 			if messages, ok := result.(*wire.Messages); ok {
-				r.Finish(&api.BackupReply{Batches: batchesOf(messages.Messages)})
+				r.Finish(&api.BackupReply{Batches: batchesOf(op.From, messages)})
 				return
 			}
 			answer, err := router.Expect[*wire.BackupResult](result, err)
@@ -102,16 +102,24 @@ func (b *Backups) askPartition(r admission.Request, req *api.BackupRequest) {
 }
 
 // batchesOf packs each run of messages that have consecutive offsets and the same stamp into a batch.
-func batchesOf(messages []wire.StoredRecord) (batches []wire.Batch) {
-	for _, m := range messages {
+// If the answer has a next offset, it adds a gap for all that is lacking from an offset up to that.
+func batchesOf(from wire.Offset, answer *wire.Messages) (batches []wire.Batch) {
+	for _, m := range answer.Messages {
+		if from < m.Offset && m.Offset < answer.Next {
+			batches = wire.AppendGap(batches, from, m.Offset)
+		}
+		from = m.Offset + 1
 		n := len(batches)
-		continuesRun := n > 0 && batches[n-1].Stamp == m.Stamp && batches[n-1].Next() == m.Offset
+		continuesRun := n > 0 && !batches[n-1].IsGap() && batches[n-1].Stamp == m.Stamp && batches[n-1].Next() == m.Offset
 		if !continuesRun {
 			batches = append(batches, wire.Batch{First: m.Offset, Stamp: m.Stamp})
 		}
 		last := &batches[len(batches)-1]
 		last.Count++
 		last.Records = last.Records.Append(m.Record)
+	}
+	if from < answer.Next {
+		batches = wire.AppendGap(batches, from, answer.Next)
 	}
 	return batches
 }

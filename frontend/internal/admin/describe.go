@@ -106,6 +106,7 @@ func (s *Service) partitionInfo(topic *catalog.Topic, p wire.Partition, stats *w
 	info.Leader = cat.Member(stats.Leader).Name
 	info.First = stats.First
 	info.Next = stats.Next
+	info.Missing = stats.Missing
 	info.Bytes = stats.Bytes
 	info.Outbox = stats.Outbox
 	info.Abandoned = stats.Abandoned

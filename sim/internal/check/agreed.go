@@ -149,12 +149,12 @@ func (m storedMessage) contrast(other storedMessage) string {
 
 // compareDisks cuts the power to all hosts, and compares the messages in every replica's files.
 // Clients read only from leaders, so this is the check on the followers.
-func (a *agreed) compareDisks() (powerOn func()) {
+func (a *agreed) compareDisks(mayBeGone func(wire.Shard, wire.Offset) bool) (powerOn func()) {
 	seen := map[shardOffset]storedMessage{}
 	var undos []func()
 	for _, h := range a.cluster.Hosts {
 		undos = append(undos, h.PowerCut())
-		disk := offlineStore{env: &machine.Env{Rand: h.RNG.Rand}, host: h}
+		disk := offlineStore{env: &machine.Env{Rand: h.RNG.Rand}, host: h, mayBeGone: mayBeGone}
 		var err error
 		disk.Store, err = store.Open(disk.env, h.Disk, a.cluster.Plan.Limits, h.Name)
 		if err != nil {
@@ -176,6 +176,12 @@ func (a *agreed) compareShard(disk offlineStore, shard wire.Shard, seen map[shar
 			a.cluster.Fail(cluster.Agreed, "%s cannot read offset %d of %s: %v", name, next, a.cluster.ShardName(shard), err)
 		}
 		for _, b := range batches {
+			next = b.Next()
+			for offset := b.First; b.IsGap() && offset < next; offset++ {
+				if !disk.mayBeGone(shard, offset) {
+					a.cluster.Fail(cluster.Agreed, "%s has a gap at offset %d of %s, where a message must be kept", name, offset, a.cluster.ShardName(shard))
+				}
+			}
 			for offset, record := range b.All() {
 				m := storedMessage{b.Stamp, string(record)}
 				if other, found := seen[shardOffset{shard, offset}]; found && other != m {
@@ -183,7 +189,6 @@ func (a *agreed) compareShard(disk offlineStore, shard wire.Shard, seen map[shar
 						name, offset, a.cluster.ShardName(shard), m.contrast(other))
 				}
 				seen[shardOffset{shard, offset}] = m
-				next = offset + 1
 			}
 		}
 	}
@@ -192,8 +197,9 @@ func (a *agreed) compareShard(disk offlineStore, shard wire.Shard, seen map[shar
 // An offlineStore is the store of a host that is down. No node drives it, so it runs its own disk jobs.
 type offlineStore struct {
 	*store.Store
-	env  *machine.Env
-	host *cluster.Host
+	env       *machine.Env
+	host      *cluster.Host
+	mayBeGone func(wire.Shard, wire.Offset) bool
 }
 
 func (s offlineStore) read(shard wire.Shard, from wire.Offset) (batches []wire.Batch, err error) {

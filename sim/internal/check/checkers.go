@@ -204,7 +204,7 @@ func (k *Checkers) Finish(p *cluster.Proc, c *workload.Client, newRun func(*plan
 			damage.awaitCopies()
 		}
 	}
-	powerOn := k.agreed.compareDisks()
+	powerOn := k.agreed.compareDisks(k.reference.MayBeGone)
 	if damage != nil && p.Violation() == nil {
 		damage.run(k.workloads.Clients, powerOn)
 	}

@@ -137,15 +137,19 @@ func (s *stored) whyUntidy(h *cluster.Host) string {
 	if why := s.whyNotFreed(p, files); why != "" {
 		return why
 	}
-	const mostStateFiles = 16
-	states := 0
-	for _, name := range files {
-		if strings.HasPrefix(name, "state/") {
+	const mostStateFiles, mostSmallPartFiles = 16, 17
+	states, smallParts := 0, 0
+	for _, name := range h.Files("state/") {
+		size, _ := h.Disk.Size(name)
+		switch {
+		case !strings.HasSuffix(name, ".parts"):
 			states++
+		case size < int64(s.cluster.Plan.Limits.ChunkBytes):
+			smallParts++
 		}
 	}
-	if states > mostStateFiles {
-		return fmt.Sprintf("keeps %d state files", states)
+	if states > mostStateFiles || smallParts > mostSmallPartFiles {
+		return fmt.Sprintf("keeps %d state files and %d small part files", states, smallParts)
 	}
 	if size, _ := h.Disk.Size("reserve"); size < int64(2*s.cluster.Plan.Limits.WALBytes) {
 		return fmt.Sprintf("has a reserve of only %d bytes", size)

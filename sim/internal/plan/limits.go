@@ -28,6 +28,8 @@ func limitsOf(l *machine.Limits) []limit {
 		count("segment-bytes", &l.SegmentBytes, 1, 64*mib),
 		count("index-bytes", &l.IndexBytes, 1, mib),
 		count("chunk-bytes", &l.ChunkBytes, 256, mib),
+		count("pulls", &l.Pulls, 1, 64),
+		count("log-bytes", &l.LogBytes, 1, 1024*mib),
 		count("batch-bytes", &l.BatchBytes, 1, mib),
 		count("reply-bytes", &l.ReplyBytes, 1, mib),
 		count("pending-bytes", &l.PendingBytes, 4096, 1024*mib),
@@ -45,6 +47,8 @@ func limitsOf(l *machine.Limits) []limit {
 		count("producers", &l.Producers, 1, 4*mib),
 		count("move-rate", &l.MoveRate, 1024, 1024*mib),
 		count("scrub-rate", &l.ScrubRate, 1024, 1024*mib),
+		count("sift-bytes", &l.SiftBytes, 1, 1024*mib),
+		{name: "sift-every", duration: &l.SiftEvery},
 		{name: "scrub-rest", duration: &l.ScrubRest},
 		{name: "stall-after", duration: &l.StallAfter},
 		{name: "steady-after", duration: &l.SteadyAfter},
@@ -93,12 +97,16 @@ func (g *generator) addLimits(rng RNG, storageOnly bool) {
 	set("segment-bytes", "512", "4KiB", "4KiB", "64KiB")
 	set("index-bytes", "1", "200", "2KiB")
 	set("chunk-bytes", "512", "4KiB", "64KiB")
+	set("pulls", "1", "4", "")
+	set("log-bytes", "1", "")
 	set("batch-bytes", "64", "1KiB", "", "")
 	set("uncommitted-bytes", "2KiB", "", "", "")
 	set("part-runs", "1", "2", "6", "")
 	set("read-bytes", "1", "", "")
 	set("figures-per-step", "1", "8", "", "")
 	set("recent-changes", "1", "4", "")
+	set("sift-bytes", "1", "1KiB", "")
+	set("sift-every", "200ms", "2s", "")
 	set("move-rate", "64KiB", "")
 	set("scrub-rate", "256KiB", "")
 	set("scrub-rest", "3s", "10s", "10s", "10s")

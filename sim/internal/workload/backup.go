@@ -10,6 +10,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/wire"
 	lin "github.com/detq/detq/linearizability"
@@ -109,10 +110,11 @@ func (d *backupDriver) take() (Backup, error) {
 	b.File = d.file.Bytes()
 	b.Ended = lastEvent(p.Cluster)
 
+	mayCountMore := anyDeleted(p.Catalog) || p.Journal.Reached(mark.Sifted) > 0 // Progress goes by offsets, which may be in gaps.
 	switch problem := d.ledger.checkEnd(d.Now()); {
 	case err == nil && problem != "":
 		p.Fail(cluster.Restored, "a backup %s", problem)
-	case err == nil && (done < b.Summary.Messages || total > b.Summary.Messages && !anyDeleted(p.Catalog)):
+	case err == nil && (done < b.Summary.Messages || total > b.Summary.Messages && !mayCountMore):
 		p.Fail(cluster.Restored, "a backup of %d messages ends with a progress of %d of %d", b.Summary.Messages, done, total)
 	case errors.Is(err, backup.ErrVersionRose) && !couldRise, errors.Is(err, backup.ErrPinExpired) && !d.pinsCouldExpire():
 		p.Fail(cluster.Restored, "a backup fails without a cause: %v", err)

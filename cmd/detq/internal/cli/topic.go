@@ -72,7 +72,7 @@ func describeTopic(t *term.Table, info *api.TopicInfo) {
 		outbox += p.Outbox
 		abandoned += p.Abandoned
 		if p.Leader != "" {
-			size = fmt.Sprintf("%d\t%d", p.Next-p.First, p.Bytes)
+			size = fmt.Sprintf("%d\t%d", uint64(p.Next-p.First)-p.Missing, p.Bytes)
 		}
 		replicas := term.List(p.Replicas)
 		if p.MovingTo != nil {

@@ -82,7 +82,7 @@ func (k *Checker) checkDeliveries(p *queuetest.Partition, lease *queuetest.Lease
 	receipt := api.ReceiptFields{Cluster: k.cluster.Catalog.Cluster, Shard: p.Shard, Group: lease.Group}
 	for _, want := range lease.Deliveries {
 		if len(got) == 0 || got[0].Offset != want.Offset {
-			if want.Offset < first { // The message was dropped before the leader had read it.
+			if want.Offset < first || p.Message(want.Offset).SiftedAt != 0 { // The message was dropped before the leader had read it.
 				continue
 			}
 			return fmt.Sprintf("lease %d also has offset %d", lease.ID, want.Offset)
@@ -155,8 +155,11 @@ func (k *Checker) checkRead(r *request, req *api.Read, got *api.Messages, t *cat
 	cost := 0
 	for i := range got.Messages {
 		m := &got.Messages[i]
-		if m.Offset < next || m.Offset > max(next, after.First) || m.Offset >= got.Next || m.Receipt != "" {
+		if m.Offset < next || m.Offset > p.SkipSifted(max(next, after.First)) || m.Offset >= got.Next || m.Receipt != "" {
 			return fmt.Sprintf("offset %d is due next, without a receipt, in a partition that began at %d to %d meanwhile", next, before.First, after.First)
+		}
+		if sifted := p.Message(m.Offset).SiftedAt; sifted != 0 && sifted <= r.moment {
+			return fmt.Sprintf("offset %d had been sifted before", m.Offset)
 		}
 		if problem := k.checkMessage(p, m); problem != "" {
 			return problem
@@ -170,11 +173,12 @@ func (k *Checker) checkRead(r *request, req *api.Read, got *api.Messages, t *cat
 	if count > most || count > 1 && cost > budget {
 		return fmt.Sprintf("a reply may have %d messages of %d bytes in all, and this has %d of %d", most, budget, count, cost)
 	}
-	if count == most || max(next, after.First) >= got.Next {
+	next = p.SkipSifted(next)
+	if count == most || p.SkipSifted(max(next, after.First)) >= got.Next {
 		return ""
 	}
 	// A reply may also end after so many reads of the disk, each of which gets at least one message.
-	hasRoom := count < maxDiskReads && before.First == after.First && cost+p.Message(next).Cost() <= budget
+	hasRoom := count < maxDiskReads && before.First == after.First && !p.HasSiftedSince(r.moment) && cost+p.Message(next).Cost() <= budget
 	if count == 0 || hasRoom {
 		return fmt.Sprintf("the reply has room for offset %d", next)
 	}

@@ -166,7 +166,16 @@ func (k *Checker) startsRightly(p *queuetest.Partition, g *queuetest.Group, want
 // isOffsetOfTime reports whether a leader may have found an offset for a time, if it then had the messages up to seen.
 func (k *Checker) isOffsetOfTime(p *queuetest.Partition, got wire.Offset, since wire.Stamp, seen wire.Offset) bool {
 	want := p.OffsetOfTime(since)
-	return min(want, seen+1) <= got && got <= max(want, p.ExtentAt(k.model.Moment()).First)
+	return min(want, seen+1) <= got && got <= p.SkipSifted(max(want, p.ExtentAt(k.model.Moment()).First))
+}
+
+// MayBeGone reports whether a replica may have a gap at an offset: the message has been dropped, or the model cannot tell.
+func (k *Checker) MayBeGone(shard wire.Shard, offset wire.Offset) bool {
+	p := k.model.Partition(shard)
+	if !k.applies() || p == nil || p.Message(offset) == nil {
+		return true
+	}
+	return offset < p.Kept() || p.Message(offset).SiftedAt != 0
 }
 
 // Finish requires that leaders have blamed a full disk, or a shortage of memory, only if there was one.

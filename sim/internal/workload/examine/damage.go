@@ -66,7 +66,8 @@ func (e *examination) damageSegment() error {
 		how = e.harm(r.file, r.at+int64(e.rng.IntN(r.size)))
 	}
 	report, err := e.verify()
-	if err != nil || report.RaftStateLost != nil || !namesOnly(report.Damaged, r.file) || report.Messages >= e.sound.Messages {
+	countsTooMany := report.Messages > e.sound.Messages || report.Messages == e.sound.Messages && !e.anyGaps
+	if err != nil || report.RaftStateLost != nil || !namesOnly(report.Damaged, r.file) || countsTooMany {
 		return cluster.Findingf("with %s, verify reports %+v, %v", how, report, err)
 	}
 	size, _ := e.disk.Size(r.file)
@@ -124,6 +125,9 @@ func (e *examination) damageRaftState() error {
 	case isWAL || size == 0:
 		e.disk.LoseFile(file)
 		how = file + " deleted"
+	case strings.HasSuffix(file, ".parts"): // The first read of it is that of a part. Other bytes may be dead.
+		part := e.reads[slices.IndexFunc(e.reads, func(r read) bool { return r.file == file })]
+		how = e.harm(file, part.at+int64(e.rng.IntN(part.size)))
 	default:
 		how = e.harm(file, e.rng.Int64N(size))
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/detq/detq/internal/disk/simdisk"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/fault"
@@ -44,6 +45,7 @@ func (w Workload) Perform(p *cluster.Proc, _ *workload.Client, s *plan.Step) {
 		return
 	}
 	e := &examination{disk: h.Disk.Copy(), limits: p.Plan.Limits, node: h.Name, rng: p.Streams.RNG("examine %d", s.Int("pick", 0))}
+	e.anyGaps = p.Journal.Reached(mark.Sifted) > 0
 	if err := e.run(h.WasFull); err != nil {
 		p.Fail(cluster.Stored, "in a copy of the data directory of %s, %v", h.Name, err)
 		return
@@ -56,10 +58,11 @@ func (Workload) Finish(*cluster.Proc, *workload.Client) {}
 
 // An examination is of one copy, which it uses up.
 type examination struct {
-	disk   *simdisk.Disk
-	limits machine.Limits
-	node   string
-	rng    plan.RNG
+	disk    *simdisk.Disk
+	limits  machine.Limits
+	node    string
+	rng     plan.RNG
+	anyGaps bool // Messages have been sifted, so a segment may have none.
 
 	sound store.Report // What Verify has found before any damage.
 	reads []read       // What it has read for that.

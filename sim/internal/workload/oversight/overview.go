@@ -73,7 +73,7 @@ func (o *operator) compareTopicFigures(figures api.TopicStats, shown *api.TopicI
 		if partition.Leader == "" {
 			return
 		}
-		want.Messages += uint64(partition.Next - partition.First)
+		want.Messages += uint64(partition.Next-partition.First) - partition.Missing
 		want.Bytes += partition.Bytes
 		want.Outbox += partition.Outbox
 	}

@@ -76,6 +76,7 @@ var procedures = map[string]struct {
 	"limits":             {3, (*rehearsal).reachLimits},
 	"redrive":            {3, (*rehearsal).redriveDeadLetters},
 	"rekey":              {3, (*rehearsal).changeKeys},
+	"sift":               {3, (*rehearsal).passStragglers},
 	"memory":             {3, (*rehearsal).fillMemory},
 }
 

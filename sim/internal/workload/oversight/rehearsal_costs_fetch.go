@@ -189,14 +189,14 @@ func (m *workMeter) countSweeps() {
 	const (
 		delayed, expiring, lasting = 100, 200, 100
 		ttl                        = 3 * machine.TickInterval
-		rounds                     = 3
+		rounds                     = 4 // They read 1, 65 and 129 messages, and then the rest.
 	)
 	m.open("sweeps", nil, nil)
 	batch := m.batch(slices.Concat(
 		m.copies(delayed, 0, wire.Record{Delay: time.Hour}),
 		m.copies(expiring, 0, wire.Record{TTL: ttl}),
 		m.copies(lasting, 0, wire.Record{TTL: time.Hour})))
-	passing := cost{calls: 1, commands: commandCount{"Publish": 1, "LeaseAssignment": rounds}, orFewer: true, candidates: delayed}
+	passing := cost{calls: 1, commands: commandCount{"Publish": 1, "LeaseAssignment": 1}, orFewer: true, candidates: 1}
 	m.expectCost("a batch that begins with delayed messages", passing, func() { m.must(batch) })
 
 	dropping := cost{commands: commandCount{"LeaseAssignment": rounds}, orFewer: true, candidates: expiring, waits: ttl + machine.TickInterval}
@@ -205,6 +205,7 @@ func (m *workMeter) countSweeps() {
 
 	seen, _ := m.measure(func() { m.take(m.fetch(1)) })
 	m.expect("the entries of a fetch behind messages that have been swept", seen.entries, 1)
+	m.must(&api.Admin{Action: api.TopicPurge, Topic: m.topic}) // Tidying its delays would take an entry during a later count.
 }
 
 // countSegmentReads requires that a leader reads a fetch's messages from its disk once, and those that lie close together in one go.

@@ -30,6 +30,7 @@ const (
 // catchUpBySnapshot rehearses a follower that comes back after absences of several lengths, while chunks of its snapshots are lost.
 func (r *rehearsal) catchUpBySnapshot() {
 	r.Plan.Limits.MoveRate = slowMoveRate
+	r.Plan.Limits.Pulls = mostPulls
 	r.found()
 	r.create(r.topic, 1, 3)
 	r.publish(r.topic, 0, 1)
@@ -170,7 +171,7 @@ func (r *rehearsal) breakTransferOff(follower *cluster.Host) {
 	}
 }
 
-// crowdTransfers has a follower need more snapshots than it pulls at once. It must take up the rest when they are offered again.
+// crowdTransfers has a follower need more snapshots than it pulls at once. It must take up the rest as soon as it has room.
 func (r *rehearsal) crowdTransfers(follower *cluster.Host) {
 	const topic = "wide"
 	r.create(topic, mostPulls, 3)
@@ -189,7 +190,7 @@ func (r *rehearsal) crowdTransfers(follower *cluster.Host) {
 	}
 	r.expect("the number of snapshots that are pulled at once", len(pulled), mostPulls)
 	t.loses = nil
-	r.awaitCaughtUp(follower, pullTimeout+soon)
+	r.awaitCaughtUp(follower, pullRetry+soon)
 }
 
 // paceNewReplica requires that a new replica waits between two chunks as long as the move rate demands,
