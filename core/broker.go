@@ -58,6 +58,7 @@ type Broker struct {
 	evictAt       monotonic.Instant   // When a full disk may next cause an eviction.
 	clocksAt      monotonic.Instant   // When the leaders' timers are next held against the replicas' clocks.
 	activity      map[wire.TopicID]*topicActivity
+	surveys       surveys
 	reports       statsReports
 	configuration configuration
 
@@ -208,6 +209,7 @@ func (b *Broker) Tick() {
 		b.follow(id)
 	}
 	b.evictIfDiskFull()
+	b.surveys.changed = true
 	ids, calls := b.pendingCalls.KeyValues() // A copy, since driveCall deletes from the map.
 	for i, call := range calls {
 		b.driveCall(ids[i], call)
@@ -244,6 +246,8 @@ func (b *Broker) Flush() bool {
 	b.followVersion()
 	b.reportMemory()
 	readsGoOn := b.reads.Grant()
+	surveyed := b.surveys.changed && len(b.surveys.open) > 0
+	b.advanceSurveys()
 	for _, l := range b.confirming.Take() {
 		if l.current() {
 			l.confirmSynced()
@@ -255,7 +259,7 @@ func (b *Broker) Flush() bool {
 			l.flush()
 		}
 	}
-	return len(busy) > 0 || readsGoOn
+	return len(busy) > 0 || readsGoOn || surveyed
 }
 
 // leaders returns the leaders of the partitions that this node serves, in the order of their shards.

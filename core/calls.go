@@ -63,7 +63,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 		l.whileOpen(c, func() { l.read(c, op) })
 	case *wire.StatPartition:
 		l.whileOpen(c, func() { l.stat(c, op) })
-	case *wire.Admin, *wire.StatNode:
+	case *wire.Admin, *wire.StatNode, *wire.Survey:
 		// These are for the node manager and for the node. Nobody sends them to a partition.
 	}
 }

@@ -103,6 +103,12 @@ func (l *leader) dropDispatcher(d *dispatcher) {
 	d.fetches = nil
 }
 
+func (d *dispatcher) addWatcher(node wire.NodeID) {
+	if !slices.Contains(d.watchers, node) {
+		d.watchers = append(d.watchers, node)
+	}
+}
+
 func (l *leader) wakeWatchers(d *dispatcher) {
 	for _, node := range d.watchers {
 		l.broker.env.Send(node, &peer.Wake{Shard: l.shard, Group: d.group})
@@ -262,11 +268,14 @@ func (l *leader) draftAssignment(d *dispatcher) *queue.LeaseAssignment {
 // proposeAssignment adds a lease assignment to the batch, or ends the round if the assignment could do nothing.
 func (l *leader) proposeAssignment(d *dispatcher, assignment *queue.LeaseAssignment) {
 	now, _ := l.now()
-	if len(assignment.Slots) == 0 {
+	isSweep := len(assignment.Slots) == 0
+	if isSweep {
 		d.limitSweep(assignment, now)
 	}
+	l.turnAwayWithoutRoom(d, assignment)
+	allTurnedAway := !isSweep && len(assignment.Slots) == 0
 	groupIsGone := !l.queue.HasGroup(d.group) // Its dispatcher has been dropped, so no outcome would end the round.
-	if groupIsGone || len(assignment.Messages) == 0 && !l.queue.WouldDefer(d.group) {
+	if groupIsGone || allTurnedAway || len(assignment.Messages) == 0 && !l.queue.WouldDefer(d.group) {
 		d.endRound()
 		return
 	}

@@ -17,6 +17,7 @@
 //
 //	publish.go               publishes, and shipments from other partitions
 //	fetch.go, dispatcher.go  fetches, and the rounds that lease messages to them
+//	survey.go                which partitions have messages for a group
 //	bodies.go, read.go       reading messages from the store
 //	read_allowance.go        the memory for that
 //	relay.go                 shipping forwards and dead letters to other partitions

@@ -38,7 +38,7 @@ func (l *leader) fetch(f *fetch) {
 	// What has become of earlier copies of this fetch.
 	logged, _ := l.queue.Answer(f.Request).(*wire.Leased)
 	queued := slices.IndexFunc(d.fetches, func(other *fetch) bool { return other.Request == f.Request })
-	earlierLimit, toldEmpty := l.emptyFetches.get(f.caller)
+	earlier, toldEmpty := l.emptyFetches.get(f.caller)
 
 	switch {
 	case !f.isProbe() && f.Term != l.replica.Term():
@@ -47,7 +47,7 @@ func (l *leader) fetch(f *fetch) {
 		b.answer(f.caller, l.replica.Redirect())
 	case toldEmpty && logged == nil:
 		b.env.Reach(mark.EmptyRepeated)
-		b.answer(f.caller, &wire.Messages{Term: f.Term, Full: earlierLimit})
+		b.answer(f.caller, &wire.Messages{Term: f.Term, Full: earlier.limit, NeedsRoom: earlier.needsRoom})
 	case f.isProbe() && (logged != nil || queued >= 0):
 		b.answer(f.caller, &wire.Messages{Ready: true, Logged: true})
 	case queued >= 0:
@@ -84,13 +84,33 @@ func (l *leader) answerEmpty(d *dispatcher, f *fetch, limit wire.Cause) {
 		l.afterBarrier(func() { l.fetch(&fetch{f.caller, &again, f.since}) })
 		return
 	}
-	if !slices.Contains(d.watchers, f.node) {
-		d.watchers = append(d.watchers, f.node)
-	}
+	d.addWatcher(f.node)
 	if !f.isProbe() {
-		l.emptyFetches.put(f.caller, limit)
+		l.emptyFetches.put(f.caller, emptyAnswer{limit: limit})
 	}
 	l.broker.answer(f.caller, &wire.Messages{Term: f.Term, Full: limit})
+}
+
+// turnAwayWithoutRoom takes those fetches out of a lease assignment, and answers them, whose replies could be larger than their front ends have room for.
+func (l *leader) turnAwayWithoutRoom(d *dispatcher, assignment *queue.LeaseAssignment) {
+	total, largest := 0, 0
+	for i := range assignment.Messages {
+		total += assignment.Messages[i].Cost
+		largest = max(largest, assignment.Messages[i].Cost)
+	}
+	for i := len(assignment.Slots) - 1; i >= 0; i-- {
+		f := d.fetches[i]
+		needed := min(total, f.Max*largest, assignment.Budget)
+		if f.Room == 0 || f.Room >= needed {
+			continue
+		}
+		l.broker.env.Reach(mark.RoomLacked)
+		l.emptyFetches.put(f.caller, emptyAnswer{needsRoom: needed})
+		l.broker.answer(f.caller, &wire.Messages{Term: f.Term, NeedsRoom: needed})
+		d.fetches = slices.Delete(d.fetches, i, i+1)
+		assignment.Slots = slices.Delete(assignment.Slots, i, i+1)
+		d.round.slots--
+	}
 }
 
 // answerLeased answers a fetch with the messages of its lease. It takes them from
@@ -129,26 +149,31 @@ func inLeaseOrder(leased *wire.Leased, read []wire.StoredRecord) []wire.StoredRe
 	return messages
 }
 
-// emptyFetches remembers the latest fetches that were told "empty", with the limit that each was told of.
+// emptyFetches remembers the latest fetches that were told "empty", or that they need more room.
 // A late copy of one is told the same. Its front end has moved on, so whatever the
 // copy leased would reach no consumer, and lose an attempt for nothing.
-type emptyFetches struct{ newer, older map[caller]wire.Cause }
+type emptyFetches struct{ newer, older map[caller]emptyAnswer }
+
+type emptyAnswer struct {
+	limit     wire.Cause
+	needsRoom int
+}
 
 // emptyFetchesKept is how many fetches are remembered at least. Twice as many are at most.
 const emptyFetchesKept = 1024
 
-func (e *emptyFetches) put(c caller, limit wire.Cause) {
+func (e *emptyFetches) put(c caller, answer emptyAnswer) {
 	if e.newer == nil || len(e.newer) >= emptyFetchesKept {
 		e.older = e.newer
-		e.newer = map[caller]wire.Cause{}
+		e.newer = map[caller]emptyAnswer{}
 	}
-	e.newer[c] = limit
+	e.newer[c] = answer
 }
 
-func (e *emptyFetches) get(c caller) (limit wire.Cause, found bool) {
-	limit, found = e.newer[c]
+func (e *emptyFetches) get(c caller) (answer emptyAnswer, found bool) {
+	answer, found = e.newer[c]
 	if !found {
-		limit, found = e.older[c]
+		answer, found = e.older[c]
 	}
-	return limit, found
+	return answer, found
 }

@@ -70,7 +70,7 @@ func New(cfg Config) *Frontend {
 	f.router = router.New(env, cfg.Limits, cfg.Heartbeats, cfg.Catalogs)
 	f.keys = encryption.New(env, cfg.Heartbeats, cfg.Catalogs, f.router)
 	f.publisher = publish.New(env, f.router, f.keys, cfg.Limits.BatchBytes)
-	f.consumer = consume.New(env, f.router, f.keys, f.publisher)
+	f.consumer = consume.New(env, cfg.Limits, f.router, f.keys, f.publisher)
 	f.redriver = redrive.New(redrive.Config{
 		Env: env, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Consumer: f.consumer, Addresser: f.publisher,
 	})
@@ -146,7 +146,7 @@ func (f *Frontend) ProbeResult(result machine.ProbeResult) { f.consumer.ProbeRes
 // React sends waiting calls to the leaders that heartbeats have just made known.
 func (f *Frontend) React(news heartbeat.News) {
 	f.router.RetryCalls()
-	f.consumer.LeadersChanged(news.Shards)
+	f.consumer.React(news)
 }
 
 // Refresh follows a change to the catalog. The keys come first, so that no request that the change releases is served with old ones.
@@ -173,8 +173,21 @@ func (f *Frontend) Tick() {
 	f.consumer.Tick()
 }
 
-// Flush sends the batches that have gathered. It reports whether there were any.
-func (f *Frontend) Flush() bool { return f.publisher.Flush() }
+// BeginStep must be called at the start of each step of the node.
+func (f *Frontend) BeginStep() { f.consumer.BeginStep() }
+
+// SetReplyBacklog takes how many bytes of replies the edges have yet to send.
+func (f *Frontend) SetReplyBacklog(bytes int) { f.consumer.SetBacklog(bytes) }
+
+// ReplyMemory returns how many bytes are set aside for replies, or wait at the edges.
+func (f *Frontend) ReplyMemory() int { return f.consumer.ReplyMemory() }
+
+// Flush sends the batches and the surveys that have gathered. It reports whether it has done anything.
+func (f *Frontend) Flush() bool {
+	fetched := f.consumer.Flush()
+	published := f.publisher.Flush()
+	return fetched || published
+}
 
 // SetKeys replaces the master keys.
 func (f *Frontend) SetKeys(keys vault.Masters) {

@@ -104,6 +104,11 @@ func (n *Node) deliver(from wire.NodeID, packet peer.Packet) {
 		n.heartbeats.Step(from, packet)
 	case *peer.Raft, *peer.Nominate, *peer.SnapshotPull, *peer.SnapshotChunk, *peer.LogEndQuery, *peer.RepairPull, *peer.RepairChunk:
 		n.host.Step(from, packet)
+	case *peer.LoyaltyQuery:
+		n.host.Step(from, packet)
+	case *peer.LoyaltyAnswer:
+		n.host.Step(from, packet)
+		n.broker.LoyaltyAnswered()
 	case *peer.Hello:
 		n.deliverByName(packet, n.env.Version)
 	case *peer.MoveDone, *peer.LogEnd, *peer.PartitionClosed:
@@ -130,7 +135,10 @@ func (n *Node) deliver(from wire.NodeID, packet peer.Packet) {
 
 func (n *Node) deliverCall(from wire.NodeID, call *peer.Call) {
 	_, wantsStats := call.Op.(*wire.StatNode)
+	survey, isSurvey := call.Op.(*wire.Survey)
 	switch {
+	case isSurvey:
+		n.broker.Survey(from, call.ID, survey)
 	case wantsStats:
 		n.broker.ReportStats(from, call.ID)
 	case call.Shard == wire.ManagerShard && n.manager != nil:

@@ -83,6 +83,7 @@ func (n *Node) Memory() (m machine.Memory) {
 	if n.isMember() {
 		m.State, m.Tables = n.broker.StateMemory()
 		m.Reads = n.broker.ReadMemory()
+		m.Replies = n.frontend.ReplyMemory()
 		_, m.Requests = n.frontend.Pending()
 	}
 	return m

@@ -18,6 +18,9 @@ func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 		n.resetEffects()
 	}
 	n.stepped = true
+	if n.isMember() {
+		n.frontend.BeginStep()
+	}
 	for _, in := range inputs {
 		if env.Out.Fatal == nil {
 			n.handleInput(in)
@@ -79,6 +82,10 @@ func (n *Node) handleInput(in machine.Input) {
 		}
 	case machine.ProbeResult:
 		n.frontend.ProbeResult(in)
+	case machine.ReplyBacklog:
+		if n.isMember() {
+			n.frontend.SetReplyBacklog(in.Bytes)
+		}
 	case machine.Reload:
 		n.reload(in)
 	case machine.ResolvedJoin:

@@ -57,9 +57,10 @@ type Host struct {
 	// pacedUntil is when the backlogs that new replicas have pulled so far would have arrived at Limits.MoveRate.
 	pacedUntil monotonic.Instant
 
-	yielding bool              // See [Host.Yield].
-	returnAt monotonic.Instant // When returnLeads runs next.
-	repairer repairer
+	yielding  bool              // See [Host.Yield].
+	returnAt  monotonic.Instant // When returnLeads runs next.
+	repairer  repairer
+	loyalties loyalties
 }
 
 // New returns a Host without replicas.
@@ -70,6 +71,7 @@ func New(cfg Config) *Host {
 		store:       cfg.Store,
 		heartbeats:  cfg.Heartbeats,
 		checkpoints: cfg.Store.Checkpoints(),
+		loyalties:   loyalties{desertions: map[wire.NodeID]uint64{}, answers: map[wire.NodeID]*peer.LoyaltyAnswer{}},
 	}
 }
 
@@ -140,6 +142,7 @@ func (h *Host) close(shard wire.Shard) {
 	}
 	r.stopServing()
 	r.endPull()
+	r.noteDesertion(0)
 	r.setBehind(false)
 	h.standIns.Delete(shard)
 	r.dropped = true
@@ -172,6 +175,10 @@ func (h *Host) Step(from wire.NodeID, packet peer.Packet) {
 		if r, ok := h.replicas.Get(p.Shard); ok && r.id == p.Of {
 			r.serveRepairPull(from, p)
 		}
+	case *peer.LoyaltyQuery:
+		h.env.Send(from, &peer.LoyaltyAnswer{Query: *p, Loyalty: h.loyaltyTo(from)})
+	case *peer.LoyaltyAnswer:
+		h.takeLoyalty(from, p)
 	case *peer.RepairChunk:
 		h.takeRepairChunk(p)
 	default:

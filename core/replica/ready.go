@@ -29,6 +29,7 @@ type pendingWrite struct {
 func (r *Replica) handleReady() {
 	r.requestBarrier()
 	for r.raft.HasReady() && r.host.env.Out.Fatal == nil {
+		r.noteDesertion(r.Term())
 		ready := r.raft.Ready()
 		r.checkServing() // This comes first, so that a deposed leader does not act on the entries that it applies.
 		var voteRequests []*pb.Message
@@ -72,6 +73,7 @@ func (r *Replica) send(m *pb.Message) {
 		return
 	}
 	packet := &peer.Raft{Shard: r.shard, Commit: wire.Index(r.raft.BasicStatus().GetCommit()), Msg: m}
+	r.tellLoyalty(packet)
 	switch m.GetType() {
 	case pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgVote, pb.MsgVoteResp:
 		// The term lets the receiver check that it has the same entry there. See [Replica.learnCommit].

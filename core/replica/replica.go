@@ -85,6 +85,9 @@ type Replica struct {
 	// failedSources has the replicas that could not help in the last attempt at a repair, by the offset at which the damage ends.
 	failedSources map[wire.Offset][]wire.ReplicaID
 
+	followed  followed
+	loyalties []followerLoyalty // At most one for each node.
+
 	followerState
 	leaderState
 }
@@ -189,6 +192,7 @@ func (r *Replica) receive(from wire.NodeID, packet *peer.Raft) {
 		}
 		r.step(m)
 		r.noteCommit(sender, packet)
+		r.noteLoyalty(sender, packet)
 	case pb.MsgPreVote, pb.MsgVote:
 		r.fromCandidate(sender, m)
 	case pb.MsgPreVoteResp, pb.MsgVoteResp, pb.MsgTimeoutNow:

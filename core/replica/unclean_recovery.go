@@ -33,6 +33,7 @@ func (r *Replica) recoverUnclean(epoch wire.Revision) {
 	h.env.Reach(mark.Forced)
 	r.stopServing()
 	r.endPull()
+	r.noteDesertion(0)
 	for _, entry := range r.unapplied() {
 		if entry.GetType() != pb.EntryNormal {
 			continue // The configuration is about to be replaced.

@@ -11,6 +11,7 @@ import "fmt"
 type Allowance struct {
 	capacity int
 	used     int
+	taken    int      // The part of used that is no task's.
 	waiting  []*Claim // Oldest first. It may have claims that were released while they waited.
 }
 
@@ -27,6 +28,20 @@ func New(capacity int) *Allowance { return &Allowance{capacity: capacity} }
 
 // Used returns how many bytes tasks have taken.
 func (a *Allowance) Used() int { return a.used }
+
+// SetTaken sets how many bytes are in use by something other than tasks.
+func (a *Allowance) SetTaken(bytes int) {
+	a.used += bytes - a.taken
+	a.taken = bytes
+}
+
+// HasHalfLeftAfter reports whether half of the allowance would be free after some more bytes were taken.
+func (a *Allowance) HasHalfLeftAfter(bytes int) bool {
+	return len(a.waiting) == 0 && a.used+bytes <= a.capacity/2
+}
+
+// AnyWaiting reports whether some task may be waiting.
+func (a *Allowance) AnyWaiting() bool { return len(a.waiting) > 0 }
 
 // Claim returns a claim to some bytes. It takes effect with [Claim.Await].
 func (a *Allowance) Claim(bytes int) *Claim { return &Claim{allowance: a, bytes: bytes} }

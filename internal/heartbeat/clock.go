@@ -58,6 +58,17 @@ func (m *Monitor) AgreedTime(voters []wire.ReplicaID) (wire.Stamp, bool) {
 	return walls[len(walls)-need], true
 }
 
+// LatestTime returns a time that no node's clock is known to be past.
+func (m *Monitor) LatestTime() wire.Stamp {
+	latest := m.env.Wall
+	for _, p := range m.peers {
+		if p.clock.known && p != m.self {
+			latest = max(latest, wire.Stamp(m.env.Now).Add(p.clock.ahead))
+		}
+	}
+	return latest
+}
+
 // clockJump is by how much a wall clock must gain on the monotonic one to count as having jumped.
 const clockJump = 10 * time.Millisecond
 

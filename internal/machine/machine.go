@@ -84,6 +84,11 @@ type IntakeClosed struct{}
 
 func (IntakeClosed) input() {}
 
+// ReplyBacklog says how many bytes of replies the edges have yet to send. It counts until the next.
+type ReplyBacklog struct{ Bytes int }
+
+func (ReplyBacklog) input() {}
+
 func (Frame) input()       {}
 func (PeerLost) input()    {}
 func (JobDone) input()     {}

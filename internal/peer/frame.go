@@ -51,6 +51,8 @@ var newPacket = []func() Packet{
 	16: func() Packet { return new(RepairPull) },
 	17: func() Packet { return new(RepairChunk) },
 	18: func() Packet { return new(PartitionClosed) },
+	19: func() Packet { return new(LoyaltyQuery) },
+	20: func() Packet { return new(LoyaltyAnswer) },
 }
 
 func (*Hello) packetKind() wire.Kind           { return 1 }
@@ -71,6 +73,8 @@ func (*LogEnd) packetKind() wire.Kind          { return 15 }
 func (*RepairPull) packetKind() wire.Kind      { return 16 }
 func (*RepairChunk) packetKind() wire.Kind     { return 17 }
 func (*PartitionClosed) packetKind() wire.Kind { return 18 }
+func (*LoyaltyQuery) packetKind() wire.Kind    { return 19 }
+func (*LoyaltyAnswer) packetKind() wire.Kind   { return 20 }
 
 // StartFrame appends to buf a frame without packets, ready for [AppendPacket].
 func StartFrame(buf []byte, version wire.ClusterVersion, cluster wire.ClusterID, from, to wire.NodeID) []byte {

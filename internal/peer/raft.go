@@ -14,7 +14,9 @@ type Raft struct {
 	Commit wire.Index // The sender's own, so that both sides know when the shard may go quiet.
 	// CommitTerm is the term at Commit. Only votes, and requests for them, have it.
 	CommitTerm wire.Term
-	Msg        *pb.Message
+	// Loyalty is the sender's to the recipient, if that is its leader. Only responses have it, from [wire.Version2] on.
+	Loyalty Loyalty
+	Msg     *pb.Message
 }
 
 // Code implements [wire.Coder].
@@ -22,6 +24,9 @@ func (m *Raft) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Shard)
 	wire.Uint(c, &m.Commit)
 	wire.Uint(c, &m.CommitTerm)
+	if c.Since(wire.Version2) {
+		m.Loyalty.Code(c)
+	}
 	if c.Reading() {
 		// One allocation holds the message and every field that it points at.
 		whole := new(struct {
@@ -71,6 +76,9 @@ func (h *RaftHead) read(c *wire.Codec) {
 	wire.Uint(c, &h.Shard)
 	wire.Uint(c, &number)
 	wire.Uint(c, &number)
+	if c.Since(wire.Version2) {
+		new(Loyalty).Code(c)
+	}
 	fields.Code(c)
 	wire.Bytes(c, &data)
 	for wire.Count(c, &entries); entries > 0 && c.Err() == nil; entries-- {

@@ -25,6 +25,8 @@ type Fetch struct {
 	//   - Once it has ended, it can be extended only while all earlier messages of the key are leased with it.
 	//   - A new key goes before a returned one, and the answer is in the order of choice, not of offsets.
 	Visibility bool
+	// Room is how large a reply the front end has memory for, or zero for any. From cluster version 2 on.
+	Room int
 }
 
 // ShortestLease stands for a visibility timeout of zero, since a lease of zero means the group's.
@@ -40,6 +42,7 @@ func (m *Fetch) Code(c *Codec) {
 	Uint(c, &m.Term)
 	Bool(c, &m.Certain)
 	if c.Since(Version2) {
+		Count(c, &m.Room)
 		Bool(c, &m.Visibility)
 	}
 }
@@ -148,13 +151,14 @@ func (m *StoredRecord) Code(c *Codec) {
 
 // Messages answers a [Fetch] or a [Read].
 type Messages struct {
-	Messages []StoredRecord
-	Lease    Lease
-	Next     Offset // For a read: where the partition ends.
-	Term     Term   // For an empty fetch: that of the copy which is answered.
-	Full     Cause  // For an empty fetch: what keeps messages back, if anything does.
-	Ready    bool   // For a fetch with Max 0: a real fetch might get messages.
-	Logged   bool   // For a fetch with Max 0: its request has been answered here before.
+	Messages  []StoredRecord
+	Lease     Lease
+	Next      Offset // For a read: where the partition ends.
+	Term      Term   // For an empty fetch: that of the copy which is answered.
+	Full      Cause  // For an empty fetch: what keeps messages back, if anything does.
+	Ready     bool   // For a fetch with Max 0: a real fetch might get messages.
+	Logged    bool   // For a fetch with Max 0: its request has been answered here before.
+	NeedsRoom int    // For a fetch that has leased nothing for lack of Room: how much would do.
 }
 
 // Code implements [Coder].
@@ -166,6 +170,9 @@ func (m *Messages) Code(c *Codec) {
 	Uint(c, &m.Full)
 	Bool(c, &m.Ready)
 	Bool(c, &m.Logged)
+	if c.Since(Version2) {
+		Count(c, &m.NeedsRoom)
+	}
 }
 
 // A LeaseRef names one delivery of a message, as its receipt does. The attempt's number would

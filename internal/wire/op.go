@@ -29,6 +29,7 @@ var newOp = []func() Op{
 	12: func() Op { return new(BackupOp) },
 	13: func() Op { return new(StatNode) },
 	14: func() Op { return new(CloseProducer) },
+	15: func() Op { return new(Survey) },
 }
 
 func (*Publish) opKind() Kind       { return 1 }
@@ -46,6 +47,7 @@ func (*BackupOp) opKind() Kind      { return 12 }
 func (*StatNode) opKind() Kind      { return 13 }
 
 func (*CloseProducer) opKind() Kind { return 14 }
+func (*Survey) opKind() Kind        { return 15 }
 
 // Publish stores a producer's next batch.
 type Publish struct {

@@ -26,6 +26,7 @@ var newResult = []func() Result{
 	9:  func() Result { return new(RedriveProgress) },
 	10: func() Result { return new(BackupResult) },
 	11: func() Result { return new(NodeStats) },
+	12: func() Result { return new(Surveyed) },
 }
 
 func (*Retry) resultKind() Kind           { return 1 }
@@ -39,6 +40,7 @@ func (*AdminDone) resultKind() Kind       { return 8 }
 func (*RedriveProgress) resultKind() Kind { return 9 }
 func (*BackupResult) resultKind() Kind    { return 10 }
 func (*NodeStats) resultKind() Kind       { return 11 }
+func (*Surveyed) resultKind() Kind        { return 12 }
 
 // Retry asks for the call again: at Leader if that is set, otherwise shortly. It
 // says nothing of what other copies of the call have done.

@@ -107,3 +107,12 @@ func (q *Queue) decideOnceInGroup(request, idempotencyKey wire.RequestID, id wir
 func idempotencyKeyOf(cmd *wire.Forward) wire.RequestID {
 	return wire.RequestNamed(fmt.Appendf(nil, "forward %d %d %d", cmd.Group, cmd.Lease.Offset, cmd.Lease.Lease))
 }
+
+// HasLeased reports whether a request is a fetch whose answer the queue remembers.
+func (q *Queue) HasLeased(request wire.RequestID) bool {
+	if q.answers.count == 0 {
+		return false
+	}
+	_, leased := q.Answer(request).(*wire.Leased)
+	return leased
+}

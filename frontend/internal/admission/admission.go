@@ -117,6 +117,9 @@ func Internal(deadline monotonic.Instant, done func(api.Response)) Request {
 // IsInternal reports whether the request comes from [Internal], and so has no client.
 func (r Request) IsInternal() bool { return r.pool == nil }
 
+// PoolIsCrowded reports whether the request's pool is more than half full.
+func (r Request) PoolIsCrowded() bool { return r.pool != nil && 2*r.pool.bytes > r.pool.capacity }
+
 // Intercept returns a copy of the request whose response goes to done. The original must still be finished.
 func (r Request) Intercept(done func(api.Response)) Request {
 	r.done = done

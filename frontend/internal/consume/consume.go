@@ -1,15 +1,13 @@
 // Package consume serves the requests that take messages out of a topic: fetches, the verbs that settle them, forwards and reads.
 //
 // A fetch leases from one partition at a time, so it never gets more than it asked for. It answers "no messages" only
-// if every partition has said so. Long polls wait here and not at the leaders, so they cost a
-// partition nothing and survive elections (longpoll.go).
+// if every partition has said so. Long polls wait here and not at the leaders, so they cost a partition nothing and
+// survive elections. The fetches of a group share what they know of its partitions (group.go), and the calls that find it out (survey.go).
 //
 // Start at [Consumer.Fetch].
 package consume
 
 import (
-	"slices"
-
 	"github.com/tidwall/btree"
 
 	"github.com/detq/detq/frontend/internal/encryption"
@@ -17,9 +15,11 @@ import (
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/heartbeat"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/internal/worklist"
 )
 
 // An Addresser chooses the partition of a message that a forward publishes, and encodes it for an outbox.
@@ -34,15 +34,19 @@ type Consumer struct {
 	keys      *encryption.Keys
 	addresser Addresser
 
-	groups   btree.Map[wire.GroupID, *groupFetches] // Only the groups that have an open fetch.
-	probing  []*fetch                               // Those that wait for a probe's result, in the order of their probes.
-	users    access.Table                           // As of the last reload. Until then it is nil, which forbids nothing.
-	draining bool
+	groups     btree.Map[wire.GroupID, *groupFetches] // The groups that have an open fetch, or have lately had one.
+	changed    worklist.List[*groupFetches]           // The next Flush lets their fetches go on.
+	room       room
+	reading    []*waitingRead            // The reads that wait for room, oldest first.
+	awaitsStep bool                      // A later step has been asked for, which gives room back.
+	probing    map[machine.Caller]*fetch // Those that wait for a probe's result.
+	users      access.Table              // As of the last reload. Until then it is nil, which forbids nothing.
+	draining   bool
 }
 
 // New returns a Consumer with no fetches.
-func New(env *machine.Env, rt *router.Router, keys *encryption.Keys, addresser Addresser) *Consumer {
-	return &Consumer{env: env, router: rt, keys: keys, addresser: addresser}
+func New(env *machine.Env, limits machine.Limits, rt *router.Router, keys *encryption.Keys, addresser Addresser) *Consumer {
+	return &Consumer{env: env, router: rt, keys: keys, addresser: addresser, room: newRoom(limits), probing: map[machine.Caller]*fetch{}}
 }
 
 // Tick ends the fetches whose time is up, and polls for those that wait.
@@ -50,21 +54,45 @@ func (c *Consumer) Tick() {
 	for _, g := range c.groups.Values() {
 		g.tick()
 	}
+	c.expireReads()
+}
+
+// Flush lets the fetches go on that have news. It reports whether there were any.
+func (c *Consumer) Flush() bool {
+	fetchesGoOn := c.room.fetches.Grant()
+	readsGoOn := c.room.reads.Grant()
+	changed := c.changed.Take()
+	for _, g := range changed {
+		g.advance()
+	}
+	anyWaiting := c.room.fetches.AnyWaiting() || c.room.reads.AnyWaiting()
+	if anyWaiting && len(c.room.sent) > 0 && !c.awaitsStep {
+		c.awaitsStep = true
+		c.env.Later(func() { c.awaitsStep = false })
+	}
+	return fetchesGoOn || readsGoOn || len(changed) > 0
 }
 
 // Wake takes a leader's word that a group has messages.
 func (c *Consumer) Wake(wake *peer.Wake) {
 	if g, found := c.groups.Get(wake.Group); found && g.covers(wake.Shard) {
-		g.wake(wake.Shard.Partition(), 1)
+		g.noteReady(wake.Shard.Partition())
 	}
 }
 
-// LeadersChanged polls the new leaders of shards, which do not know that fetches wait for them.
-func (c *Consumer) LeadersChanged(shards []wire.Shard) {
+// React polls the new leaders of shards, which do not know that fetches wait for them.
+func (c *Consumer) React(news heartbeat.News) {
+	changed := map[wire.TopicID][]wire.Shard{}
+	for _, shard := range news.Shards {
+		changed[shard.Topic()] = append(changed[shard.Topic()], shard)
+	}
 	for _, g := range c.groups.Values() {
-		for _, shard := range shards {
+		if len(news.Nodes) > 0 {
+			g.nodesChanged()
+		}
+		for _, shard := range changed[g.topic.ID] {
 			if g.covers(shard) {
-				g.poll(shard.Partition())
+				g.leaderChanged(shard.Partition())
 			}
 		}
 	}
@@ -74,7 +102,7 @@ func (c *Consumer) LeadersChanged(shards []wire.Shard) {
 func (c *Consumer) Regrant(users access.Table) {
 	c.users = users
 	for _, g := range c.groups.Values() {
-		for _, f := range slices.Clone(g.fetches) {
+		for _, f := range g.fetches.Values() {
 			if err := c.stillPermitted(f.Grants.User, g.topic); err != nil && !f.over {
 				f.revoke(err)
 			}
@@ -105,7 +133,9 @@ func (c *Consumer) Drain() { c.draining = true }
 // Topics returns the topic of each group that has an open fetch.
 func (c *Consumer) Topics() (topics []*catalog.Topic) {
 	for _, g := range c.groups.Values() {
-		topics = append(topics, g.topic)
+		if g.fetches.Len() > 0 {
+			topics = append(topics, g.topic)
+		}
 	}
 	return topics
 }

@@ -2,11 +2,11 @@ package consume
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/router"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/machine"
@@ -18,36 +18,37 @@ import (
 // for the others to answer. Without the wait, the nearest would starve the rest.
 const chooseAfter = 100 * time.Millisecond
 
-// A fetch first peeks at every partition, which leases nothing, and then leases from one that has messages.
-// If none has, it waits to be woken. [fetch.advance] decides each of these steps.
+// goneProbeInterval is how often a waiting fetch makes sure that its client is still there, while its pool is crowded.
+const goneProbeInterval = time.Second
+
+// A fetch leases from one partition that has messages. Its [groupFetches] knows which do, and wakes it if none does yet.
 //
-// A fetch does at most one of three things at a time: it leases, it probes its client, or it decodes its messages.
+// A try at a partition has up to four stages: the fetch probes its client, waits for room, leases, and decodes its messages.
 type fetch struct {
 	admission.Request
-	consumer   *Consumer
-	siblings   *groupFetches // It is among them until it is over.
-	clientID   string        // The request_id that its client gave it, if any.
-	op         wire.Fetch
-	chooseAt   monotonic.Instant // From then on it does not wait for slow partitions.
-	waitUntil  monotonic.Instant // The end of its long poll.
-	partitions []partitionView
+	consumer  *Consumer
+	siblings  *groupFetches // It is among them until it is over.
+	born      moment
+	clientID  string // The request_id that its client gave it, if any.
+	op        wire.Fetch
+	chooseAt  monotonic.Instant // From then on it does not wait for slow partitions.
+	waitUntil monotonic.Instant // The end of its long poll.
+	probeAt   monotonic.Instant // When it may next probe its client without a try.
 
-	leasing  *router.Call
+	trying   bool
+	target   wire.Partition // That of the try.
 	probing  bool
+	room     *allowance.Claim
+	leasing  *router.Call
 	decoding bool // It has its messages, and may be waiting for their key.
 
-	clientPresent bool // A probe has found the client since the fetch last tried to lease.
-	cancelled     bool
-	over          bool
-}
+	// earlierTry is set if an earlier try of this very request has leased messages, in earlierTarget.
+	earlierTry    bool
+	earlierTarget wire.Partition
 
-// A partitionView is what one fetch knows of one partition.
-type partitionView struct {
-	peeking   *router.Call
-	seenEmpty bool       // The partition has had nothing to deliver at some moment since the fetch began.
-	ready     bool       // It has said that it has messages, and the fetch has not tried to lease them yet.
-	logged    bool       // An earlier try of this very request has leased messages there.
-	obstacle  wire.Cause // Why it delivers nothing, if that is not for lack of messages.
+	hasWaited bool
+	cancelled bool
+	over      bool
 }
 
 // Fetch leases messages for a group, and waits for some if the request says so.
@@ -75,27 +76,24 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 			Request: c.router.RequestID(idSource), Group: group.ID, Max: 1,
 			Lease: time.Duration(req.Lease), Consumer: req.Consumer, Visibility: req.Visibility,
 		},
-		chooseAt:   c.env.Now.Add(chooseAfter),
-		waitUntil:  c.env.Now.Add(time.Duration(req.Wait)),
-		partitions: make([]partitionView, len(topic.Placement)),
+		chooseAt:  c.env.Now.Add(chooseAfter),
+		waitUntil: c.env.Now.Add(time.Duration(req.Wait)),
+		probeAt:   c.env.Now.Add(goneProbeInterval),
 	}
 	f.IDs = router.BothIDs(idSource)
 	f.Deadline = max(f.Deadline, f.waitUntil)
 	if req.Max != nil {
 		f.op.Max = *req.Max
 	}
-	f.siblings.fetches = append(f.siblings.fetches, f)
-	f.begin()
+	f.siblings.add(f)
 }
 
-func (f *fetch) begin() {
-	if len(f.partitions) == 1 {
-		f.lease(0) // There is nothing to choose.
-		return
+// requestIDs returns the ids under which an earlier try of the fetch may have leased.
+func (f *fetch) requestIDs() []wire.RequestID {
+	if f.IDs == (wire.RequestIDs{}) {
+		return []wire.RequestID{f.op.Request}
 	}
-	for p := range f.partitions {
-		f.peek(wire.Partition(p))
-	}
+	return []wire.RequestID{f.IDs.Former, f.IDs.Present}
 }
 
 // CancelFetch ends the wait of the user's fetches that have the cancel's request id, and its consumer if it names one.
@@ -104,216 +102,246 @@ func (c *Consumer) CancelFetch(r admission.Request, cancel *api.Fetch) {
 	c.router.Resolve(r, cancel.Topic, cancel.Group, func(topic *catalog.Topic) {
 		var fetches []*fetch
 		if g, found := c.groups.Get(topic.Group(cancel.Group).ID); found {
-			fetches = slices.Clone(g.fetches)
+			fetches = g.fetches.Values()
 		}
 		for _, f := range fetches {
 			sameConsumer := cancel.Consumer == "" || cancel.Consumer == f.op.Consumer
 			if f.clientID == cancel.RequestID && f.Grants.User == r.Grants.User && sameConsumer {
-				f.cancelled = true
-				f.advance()
+				f.cancel()
 			}
 		}
 		r.Finish(noMessages())
 	})
 }
 
+// cancel ends the fetch, unless it may be leasing messages. Then it ends as soon as it turns out to have none.
+func (f *fetch) cancel() {
+	f.cancelled = true
+	if f.leasing == nil && !f.decoding && !f.over {
+		f.end(noMessages())
+	}
+}
+
 // ProbeResult takes the edge's word on whether the client of a fetch still listens.
 func (c *Consumer) ProbeResult(result machine.ProbeResult) {
-	i := slices.IndexFunc(c.probing, func(f *fetch) bool { return f.Caller == result.Caller })
-	if i < 0 {
+	f := c.probing[result.Caller]
+	if f == nil {
 		return
 	}
-	f := c.probing[i]
-	c.probing = slices.Delete(c.probing, i, i+1)
+	delete(c.probing, result.Caller)
 	f.probing = false
-	f.clientPresent = result.Present
-	if !result.Present {
-		f.cancelled = true
+	switch {
+	case !result.Present:
+		f.cancel()
+	case f.trying && f.room == nil:
+		f.awaitRoom(f.siblings.replyBytes)
 	}
-	f.advance()
+}
+
+func (f *fetch) probe() {
+	c := f.consumer
+	f.probeAt = c.env.Now.Add(goneProbeInterval)
+	if !f.probing {
+		f.probing = true
+		c.probing[f.Caller] = f
+		c.env.Out.Probes = append(c.env.Out.Probes, f.Caller)
+	}
 }
 
 func noMessages() *api.Messages { return &api.Messages{Messages: []api.Message{}} }
 
-func (f *fetch) busy() bool { return f.leasing != nil || f.probing || f.decoding }
-
 // waitIsOver reports whether the fetch may no longer wait for messages.
 func (f *fetch) waitIsOver() bool { return f.consumer.env.Now >= f.waitUntil || f.consumer.draining }
 
-func (f *fetch) peek(p wire.Partition) {
-	view := &f.partitions[p]
-	view.peeking = f.consumer.router.Start(&router.Call{
-		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, IDs: f.IDs, Deadline: f.Deadline,
-		Op: &wire.Fetch{Request: f.op.Request, Group: f.op.Group, Certain: true},
-		Done: func(result wire.Result, err *api.Error) {
-			groupDeleted := view.peeking.GroupDeleted()
-			view.peeking = nil
-			answer, err := router.Expect[*wire.Messages](result, err)
-			if err == nil {
-				view.seenEmpty = !answer.Ready
-				view.ready = view.ready || answer.Ready
-				view.logged = answer.Logged
-				view.obstacle = answer.Full
-			} else if groupDeleted {
-				f.end(err)
-			}
-			f.advance()
-		},
-	})
+// tick ends the fetch if its time is up. The fetches that were born up to emptyFor may be told "no messages".
+func (f *fetch) tick(emptyFor moment) {
+	c := f.consumer
+	g := f.siblings
+	outOfTime := c.env.Now >= f.Deadline || c.draining && c.env.Now >= f.chooseAt
+	switch _, isYoung := g.young.Get(f.born); {
+	case f.over || isYoung || f.leasing != nil || f.decoding:
+	case f.trying:
+		if outOfTime && !f.probing {
+			f.end(noRoom())
+		}
+	case !f.waitIsOver():
+		if c.env.Now >= f.probeAt && f.PoolIsCrowded() {
+			f.probe()
+		}
+	case f.born <= emptyFor:
+		g.overdue.Set(f.born, f)
+	case outOfTime:
+		f.end(c.router.Unavailable(g.topic, g.silentFor(f.born))) // "No messages" would be a guess.
+	default:
+		f.tryAny() // The fetch that is trying a partition for all may be slow to get its answer.
+	}
 }
 
-// advance takes the fetch's next step: it leases, it ends the fetch, or it lets it wait.
-func (f *fetch) advance() {
-	if f.over || f.busy() {
+// noteEarlierTry makes a retry get the messages of its first try, and lease no others.
+func (f *fetch) noteEarlierTry(p wire.Partition) {
+	if f.over || f.trying && f.target == p && f.leasing != nil {
 		return
 	}
-	ready := 0              // How many partitions have messages.
-	silent := -1            // A partition that has not answered, if there is one.
-	answerExpected := false // Some such partition has a leader that has been asked.
-	for p, view := range f.partitions {
-		switch {
-		case view.logged: // A retry must get the messages of its first try, and lease no others.
-			f.lease(wire.Partition(p))
-			return
-		case view.ready:
-			ready++
-		case !view.seenEmpty:
-			silent = p
-			if view.peeking != nil && view.peeking.Sent() {
-				answerExpected = true
-			}
-		}
+	f.earlierTry = true
+	f.earlierTarget = p
+	if !f.trying {
+		f.tryAny()
 	}
-	c := f.consumer
-	mustChoose := c.env.Now >= f.chooseAt
-	outOfTime := c.env.Now >= f.Deadline || c.draining && mustChoose
+}
+
+// tryAny tries a partition that has messages. If there is none, the fetch becomes idle.
+func (f *fetch) tryAny() {
+	g := f.siblings
 	switch {
-	case f.cancelled:
-		f.end(noMessages())
-	case ready > 0 && answerExpected && !mustChoose:
-		// Wait for the slower partitions.
-	case ready > 0:
-		f.probeOrLease(f.nthReady(c.env.Rand.IntN(ready)))
-	case silent < 0 && f.waitIsOver():
-		f.end(f.emptyResponse())
-	case silent >= 0 && outOfTime:
-		f.end(c.router.Unavailable(f.siblings.topic, wire.Partition(silent))) // "No messages" would be a guess.
+	case f.earlierTry:
+		f.earlierTry = false
+		f.hasWaited = false
+		f.try(f.earlierTarget)
+	case len(g.ready) > 0:
+		f.try(g.ready[f.consumer.env.Rand.IntN(len(g.ready))])
+	default:
+		g.setIdle(f)
 	}
 }
 
-// nthReady returns one of the partitions that have messages, counting from 0.
-func (f *fetch) nthReady(n int) wire.Partition {
-	seen := 0
-	for p, view := range f.partitions {
-		if !view.ready {
-			continue
-		}
-		if seen == n {
-			return wire.Partition(p)
-		}
-		seen++
-	}
-	panic(fmt.Sprintf("consume: chose ready partition number %d, of %d", n, seen))
-}
-
-// emptyResponse returns the response of a fetch that has got no message: an error if some partition has an obstacle.
-func (f *fetch) emptyResponse() api.Response {
-	for p, view := range f.partitions {
-		if view.obstacle != 0 {
-			return f.consumer.router.Refusal(f.siblings.topic, wire.Partition(p), f.siblings.group.Name, view.obstacle)
-		}
-	}
-	return noMessages()
-}
-
-// probeOrLease leases from a partition. A fetch that has waited first makes sure that its client
+// try begins to lease from a partition. A fetch that has waited first makes sure that its client
 // is still there. Otherwise the messages would lose an attempt, and be delayed for the time of a lease.
-func (f *fetch) probeOrLease(p wire.Partition) {
-	c := f.consumer
-	hasWaited := f.partitions[p].seenEmpty || c.env.Now >= f.chooseAt
-	if hasWaited && !f.clientPresent && !f.IsInternal() {
-		f.probing = true
-		c.probing = append(c.probing, f)
-		c.env.Out.Probes = append(c.env.Out.Probes, f.Caller)
+func (f *fetch) try(p wire.Partition) {
+	g := f.siblings
+	g.setBusy(f)
+	f.trying = true
+	f.target = p
+	g.partitions[p].trying++
+	if (f.hasWaited || f.consumer.env.Now >= f.chooseAt) && !f.IsInternal() {
+		f.probe()
 		return
 	}
-	f.lease(p)
+	f.awaitRoom(g.replyBytes)
 }
 
-func (f *fetch) lease(p wire.Partition) {
+// awaitRoom leases once there is memory for a reply of about some size.
+func (f *fetch) awaitRoom(expected int) {
 	c := f.consumer
-	view := &f.partitions[p]
+	bytes := c.room.bytesForFetch(expected)
+	f.op.Room = 0
+	if bytes < c.room.fullReply {
+		f.op.Room = bytes
+	}
+	f.room = c.room.fetches.Claim(replyCopies * bytes)
+	f.room.Await(f.lease)
+}
+
+func (f *fetch) lease() {
+	c := f.consumer
+	g := f.siblings
 	op := f.op
-	op.Certain = !view.seenEmpty // The first "empty" must come from a leader that has proved that it still leads.
-	view.ready = false
-	view.logged = false
-	f.clientPresent = false
+	op.Certain = g.needsProof(f.target)
+	began := g.now()
 	f.leasing = c.router.Start(&router.Call{
-		Topic: f.siblings.topic, Partition: p, Group: f.siblings.group.Name, Op: &op, IDs: f.IDs, Changes: true,
+		Topic: g.topic, Partition: f.target, Group: g.group.Name, Op: &op, IDs: f.IDs, Changes: true,
 		Deadline: c.env.Now.Add(c.router.Timeout()), // A lease that begins at the end of a long poll gets the full time too.
-		Done:     func(result wire.Result, err *api.Error) { f.leased(p, result, err) },
+		Done:     func(result wire.Result, err *api.Error) { f.leased(began, op.Certain, result, err) },
 	})
 }
 
-func (f *fetch) leased(p wire.Partition, result wire.Result, err *api.Error) {
+// leased takes the result of a call that began at a moment.
+func (f *fetch) leased(began moment, certain bool, result wire.Result, err *api.Error) {
+	g := f.siblings
 	groupDeleted := f.leasing.GroupDeleted()
 	f.leasing = nil
-	view := &f.partitions[p]
 	answer, err := router.Expect[*wire.Messages](result, err)
 	switch {
 	case err != nil && groupDeleted:
-		f.end(err)
-		f.siblings.wake(p, wakeFanOut) // The leader has woken only one fetch, and the others would wait on for a group that is gone.
+		g.failAll(err)
 	case err != nil:
 		f.end(err)
-	case answer.Full == wire.StillLooking && f.waitIsOver():
-		view.obstacle = answer.Full
-		f.end(f.emptyResponse())
 	case len(answer.Messages) > 0:
-		f.deliver(p, answer)
+		f.deliver(answer)
 	case answer.Lease != wire.Lease{}: // The fetch is a retry, and the messages of its first try are gone.
 		f.beginAgain()
+	case answer.Full == wire.StillLooking && f.waitIsOver():
+		f.end(f.consumer.router.Refusal(g.topic, f.target, g.group.Name, answer.Full))
+	case answer.NeedsRoom > 0 && !f.cancelled:
+		g.replyBytes = answer.NeedsRoom
+		f.room.Release()
+		f.awaitRoom(max(answer.NeedsRoom, 2*f.op.Room))
 	default:
-		view.seenEmpty = true
-		view.obstacle = answer.Full
-		f.advance()
+		if answer.Full != wire.StillLooking && answer.NeedsRoom == 0 {
+			g.noteEmpty(f.target, began, certain, answer.Full)
+		}
+		f.gotNothing()
 	}
+}
+
+func (f *fetch) gotNothing() {
+	f.endTry()
+	switch {
+	case f.cancelled:
+		f.end(noMessages())
+	case f.earlierTry:
+		f.tryAny()
+	default:
+		f.siblings.setIdle(f)
+	}
+}
+
+// endTry gives back the room of a try, and leaves its partition to the other fetches.
+func (f *fetch) endTry() {
+	if !f.trying {
+		return
+	}
+	f.trying = false
+	f.room.Release()
+	f.room = nil
+	f.siblings.partitions[f.target].trying--
+	f.siblings.attend(f.target)
 }
 
 // beginAgain makes the fetch a new one, since "no messages" would be untrue if the group has others.
 // Its new id follows from the old, so each retry of the request gets the same messages again.
 func (f *fetch) beginAgain() {
+	f.endTry()
+	if f.cancelled {
+		f.end(noMessages())
+		return
+	}
 	f.op.Request = wire.RequestNamed(fmt.Appendf(nil, "after %d %d", f.op.Request.Origin, f.op.Request.Serial))
 	f.IDs = wire.RequestIDs{}
-	for p := range f.partitions {
-		f.consumer.router.Cancel(f.partitions[p].peeking)
-		f.partitions[p] = partitionView{}
-	}
-	f.begin()
+	f.earlierTry = false
+	f.chooseAt = f.consumer.env.Now.Add(chooseAfter)
+	f.siblings.remove(f)
+	f.siblings.add(f)
 }
 
-func (f *fetch) deliver(p wire.Partition, answer *wire.Messages) {
+func (f *fetch) deliver(answer *wire.Messages) {
 	c := f.consumer
+	g := f.siblings
 	c.env.Counters.Delivered += uint64(len(answer.Messages))
+	bytes := 0
+	for _, m := range answer.Messages {
+		bytes += len(m.Record)
+	}
+	g.replyBytes = max(2*bytes, g.replyBytes/2)
 	f.decoding = true
-	c.decodeWhenAble(f.siblings.topic, p, f.siblings.group, answer, func(response api.Response) {
+	g.noteReady(f.target) // There may be more.
+	g.wake(f.target, wakeFanOut)
+	c.decodeWhenAble(g.topic, f.target, g.group, answer, func(response api.Response) {
 		if !f.over {
+			c.room.releaseAfterStep(f.room)
+			f.room = nil
 			f.end(response)
 		}
-		f.siblings.wake(p, wakeFanOut) // There may be more.
 	})
 }
 
 func (f *fetch) end(response api.Response) {
-	rt := f.consumer.router
+	c := f.consumer
 	f.over = true
-	rt.Cancel(f.leasing)
-	f.siblings.remove(f)
-	f.Finish(response)
-	for p, view := range f.partitions {
-		rt.Cancel(view.peeking)
-		if view.ready {
-			f.siblings.wake(wire.Partition(p), 1) // Pass on the wake-up that this fetch has not used.
-		}
+	c.router.Cancel(f.leasing)
+	if f.probing {
+		delete(c.probing, f.Caller)
 	}
+	f.siblings.remove(f)
+	f.endTry()
+	f.Finish(response)
 }

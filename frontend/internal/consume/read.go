@@ -7,6 +7,7 @@ import (
 
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/router"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/mark"
@@ -32,17 +33,54 @@ func (c *Consumer) read(r admission.Request, req *api.Read, topic *catalog.Topic
 	if req.Max != nil {
 		op.Max = *req.Max
 	}
-	c.router.Start(&router.Call{
+	read := &waitingRead{Request: r, claim: c.room.reads.Claim(replyCopies * c.room.fullReply)}
+	finish := func(response api.Response) {
+		c.room.releaseAfterStep(read.claim)
+		r.Finish(response)
+	}
+	call := &router.Call{
 		Topic: topic, Partition: p, Op: op, Deadline: r.Deadline,
 		Done: func(result wire.Result, err *api.Error) {
 			answer, err := router.Expect[*wire.Messages](result, err)
 			if err != nil {
-				r.Finish(err)
+				finish(err)
 				return
 			}
-			c.decodeWhenAble(topic, p, nil, answer, r.Finish)
+			c.decodeWhenAble(topic, p, nil, answer, finish)
 		},
+	}
+	read.claim.Await(func() {
+		read.started = true
+		c.router.Start(call)
 	})
+	if !read.started {
+		c.reading = append(c.reading, read)
+	}
+}
+
+// A waitingRead is a read that has found no room for its reply.
+type waitingRead struct {
+	admission.Request
+	claim   *allowance.Claim
+	started bool
+}
+
+// expireReads refuses the reads that have waited for room for half of their time. With less left, they would blame their partitions.
+func (c *Consumer) expireReads() {
+	for len(c.reading) > 0 && (c.reading[0].started || c.router.HalfSpent(c.reading[0].Deadline)) {
+		read := c.reading[0]
+		c.reading[0] = nil
+		c.reading = c.reading[1:]
+		if !read.started {
+			read.claim.Release()
+			read.Finish(noRoom())
+		}
+	}
+}
+
+func noRoom() *api.Error {
+	return api.TooManyRequests.Errorf("this node has had no memory for the reply, since others were still on their way; nothing was changed. " +
+		"Send again with fewer requests at once, or raise its --memory")
 }
 
 // ReadOne calls done with the message at an offset, or with nil if that cannot be read by the deadline.

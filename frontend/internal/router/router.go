@@ -55,6 +55,9 @@ func (rt *Router) Leader(shard wire.Shard) wire.NodeID {
 	return leader
 }
 
+// IsAlive reports whether a node's heartbeats are heard.
+func (rt *Router) IsAlive(node wire.NodeID) bool { return rt.heartbeats.Alive(node) }
+
 // Timeout returns how long a front end holds and retries a request.
 func (rt *Router) Timeout() time.Duration { return rt.limits.RequestTimeout }
 

@@ -33,6 +33,7 @@ func limitsOf(l *machine.Limits) []limit {
 		count("batch-bytes", &l.BatchBytes, 1, mib),
 		count("reply-bytes", &l.ReplyBytes, 1, mib),
 		count("pending-bytes", &l.PendingBytes, 4096, 1024*mib),
+		count("reply-room-bytes", &l.ReplyRoomBytes, 1, 1024*mib),
 		count("read-bytes", &l.ReadBytes, 1, 1024*mib),
 		count("figures-per-step", &l.FiguresPerStep, 1, mib),
 		count("dedup-ids", &l.DedupIDs, 1, 4*mib),
@@ -118,6 +119,7 @@ func (g *generator) addLimits(rng RNG, storageOnly bool) {
 		if g.Pipeline == nil { // The pipeline's idle workers would take up all the room for fetches.
 			set("pending-bytes", "20KiB", "", "", "")
 		}
+		set("reply-room-bytes", "4KiB", "1MiB", "", "")
 		set("dedup-ids", "60", "", "", "")
 		set("delayed", "2", "", "")
 		set("outbox-bytes", "100", "", "")
