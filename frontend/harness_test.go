@@ -94,6 +94,7 @@ func (h *harness) endStep() {
 	for sent := true; sent; {
 		sent = h.frontend.Flush()
 	}
+	h.frontend.BeginStep()
 }
 
 // tick advances both clocks by one tick.

@@ -178,6 +178,7 @@ func (c command) start() {
 		keys, err = vault.ParseMasters([]byte(strings.Repeat("0123456789abcdef", 4)))
 		c.check(err)
 	}
+	limits.ReplyRoomBytes = c.number("reply-room", limits.ReplyRoomBytes)
 	c.harness = newHarness(c.t, limits, wire.ClusterVersion(c.number("version", int(wire.LatestVersion))), keys)
 }
 
@@ -361,6 +362,8 @@ func (c command) result() wire.Result {
 		return c.published()
 	case "messages":
 		return c.messages()
+	case "surveyed":
+		return c.surveyed()
 	case "settled":
 		settled := &wire.Settled{}
 		for _, word := range c.words("verdicts") {
@@ -385,6 +388,22 @@ func (c command) result() wire.Result {
 	}
 }
 
+// surveyed takes the partitions that are ready=(..) and empty=(..), and logged=N if the latest request has leased in partition N.
+func (c command) surveyed() *wire.Surveyed {
+	result := &wire.Surveyed{}
+	for name, set := range map[string]*wire.PartitionSet{"ready": &result.Ready, "empty": &result.Empty} {
+		for _, word := range c.words(name) {
+			partition, _ := strconv.Atoi(word)
+			set.Add(wire.Partition(partition))
+		}
+	}
+	if c.HasArg("logged") {
+		latest := c.requestIDs[len(c.requestIDs)-1]
+		result.Logged = []wire.LoggedFetch{{Request: latest, Partition: wire.Partition(c.number("logged", 0))}}
+	}
+	return result
+}
+
 // published takes first=OFFSET, and the positions in the batch of one duplicate=N and of one message that found its topic full=N.
 func (c command) published() *wire.Published {
 	result := &wire.Published{First: wire.Offset(c.number("first", 0))}
@@ -401,6 +420,7 @@ func (c command) published() *wire.Published {
 func (c command) messages() *wire.Messages {
 	result := &wire.Messages{
 		Ready: c.HasArg("ready"), Logged: c.HasArg("logged"), Full: causes[c.text("full")], Term: wire.Term(c.number("term", 0)),
+		NeedsRoom: c.number("needs-room", 0),
 	}
 	var records []wire.RawRecord
 	for _, record := range c.records() {

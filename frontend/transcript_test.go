@@ -83,7 +83,20 @@ func (tr *transcript) describeOp(op wire.Op) string {
 		if op.Max == 0 {
 			return "peek"
 		}
-		return fmt.Sprintf("lease max=%d term=%d request=%d", op.Max, op.Term, numberOf(&tr.requestIDs, op.Request))
+		text := fmt.Sprintf("lease max=%d term=%d request=%d", op.Max, op.Term, numberOf(&tr.requestIDs, op.Request))
+		if op.Room != 0 {
+			text += fmt.Sprint(" room=", op.Room)
+		}
+		return text
+	case *wire.Survey:
+		text := fmt.Sprint("survey partitions=", slices.Collect(op.Partitions.All))
+		for _, request := range op.Requests {
+			text += fmt.Sprint(" request=", numberOf(&tr.requestIDs, request))
+		}
+		if !op.Certain {
+			text += " without proof"
+		}
+		return text
 	case *wire.Settle:
 		return describeSettle(op)
 	case *wire.Forward:

@@ -29,6 +29,7 @@ func (s *Server) loop() error {
 	defer timer.Stop()
 	var timerSetFor monotonic.Instant // Zero if the timer must be set again.
 	var inputs []machine.Input
+	var backlog machine.ReplyBacklog // As the node knows it.
 	for {
 		select {
 		case <-s.otherInputs.Ready():
@@ -41,7 +42,12 @@ func (s *Server) loop() error {
 			reply <- status
 			continue
 		}
-		inputs = s.otherInputs.Take(inputs[:0])
+		inputs = inputs[:0]
+		if bytes := int(s.replyBacklog.Load()); bytes != backlog.Bytes {
+			backlog.Bytes = bytes
+			inputs = append(inputs, backlog)
+		}
+		inputs = s.otherInputs.Take(inputs)
 		inputs = s.clientInputs.Take(inputs)
 		now := s.now()
 		out := s.node.Step(now, inputs)

@@ -72,6 +72,7 @@ type Server struct {
 	clientInputs   *mailbox.Mailbox[machine.Input]
 	otherInputs    *mailbox.Mailbox[machine.Input] // Frames, finished jobs and the stop, which clients must not crowd out.
 	statusRequests chan chan inspect.Node
+	replyBacklog   atomic.Int64 // See [machine.ReplyBacklog].
 
 	// The loop hands its work out to these.
 	edges          edgeSet

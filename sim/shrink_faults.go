@@ -25,7 +25,7 @@ func (s *shrinker) pinFaults() {
 		}
 		for _, target := range targets {
 			lines := slices.Clone(s.lines)
-			injected.Words = []string{target}
+			injected.Words = aimedAt(injected.Line, target)
 			if i < 0 || injected.String() == injected.before {
 				break
 			}
@@ -63,9 +63,9 @@ func (s *shrinker) injectedFaults() (faults []injectedFault) {
 		case l.Has("at"):
 			f.Line = l.Without("at")
 			f.At = (e.At - began).Truncate(time.Microsecond)
-			f.Words = []string{e.Node}
+			f.Words = aimedAt(f.Line, e.Node)
 		case len(l.Nodes()) == 1 && l.Word(0) != "all":
-			f.Words = []string{e.Node}
+			f.Words = aimedAt(f.Line, e.Node)
 		}
 		faults = append(faults, f)
 	}
@@ -99,8 +99,16 @@ func (s *shrinker) narrowFaults() {
 	for i := range s.lines {
 		for n := 1; n <= s.best.Nodes && isFault(s.lines[i]) && s.lines[i].Word(0) == "all"; n++ {
 			l := s.lines[i]
-			l.Words = []string{plan.NodeName(n)}
+			l.Words = aimedAt(l, plan.NodeName(n))
 			s.edit(i, l)
 		}
 	}
+}
+
+// aimedAt returns the words of a fault with another target. A chance keeps the word that says what becomes common.
+func aimedAt(fault scenario.Line, target string) []string {
+	if plan.Fault(fault.Verb) == plan.Chance {
+		return append([]string{target}, fault.Words[1:]...)
+	}
+	return []string{target}
 }

@@ -17,7 +17,7 @@ type Mailbox[T any] struct {
 	ready  chan struct{}
 }
 
-// New returns an empty Chute.
+// New returns an empty Mailbox.
 func New[T any](limit int) *Mailbox[T] {
 	m := &Mailbox[T]{limit: limit, ready: make(chan struct{}, 1)}
 	m.space.L = &m.mu

@@ -49,7 +49,7 @@ func (t *delayTable) deadline() wire.Stamp {
 	}
 }
 
-// tidyDelays takes the next step of a pass, if that is due. changed says whether the entry had commands.
+// tidyDelays takes the next step of a pass, if that is due. changed says whether the entry may have settled messages.
 func (q *Queue) tidyDelays(changed bool) {
 	t := &q.delays
 	if len(t.parts) == 0 {

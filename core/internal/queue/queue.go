@@ -120,7 +120,7 @@ func (q *Queue) StepWatched(entry *Entry, out []Effect, w Watcher) []Effect {
 		}
 	}
 	q.applyRetention()
-	q.tidyDelays(len(entry.Commands) > 0)
+	q.tidyDelays(len(entry.Commands) > 0 || len(q.index.touched) > 0)
 	before := len(out)
 	out = q.trim(out)
 	q.finishTouched()

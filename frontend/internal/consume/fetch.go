@@ -35,12 +35,13 @@ type fetch struct {
 	waitUntil monotonic.Instant // The end of its long poll.
 	probeAt   monotonic.Instant // When it may next probe its client without a try.
 
-	trying   bool
-	target   wire.Partition // That of the try.
-	probing  bool
-	room     *allowance.Claim
-	leasing  *router.Call
-	decoding bool // It has its messages, and may be waiting for their key.
+	trying       bool
+	target       wire.Partition // That of the try.
+	probing      bool
+	awaitsLeader bool
+	room         *allowance.Claim
+	leasing      *router.Call
+	decoding     bool // It has its messages, and may be waiting for their key.
 
 	// earlierTry is set if an earlier try of this very request has leased messages, in earlierTarget.
 	earlierTry    bool
@@ -160,6 +161,10 @@ func (f *fetch) tick(emptyFor moment) {
 	outOfTime := c.env.Now >= f.Deadline || c.draining && c.env.Now >= f.chooseAt
 	switch _, isYoung := g.young.Get(f.born); {
 	case f.over || isYoung || f.leasing != nil || f.decoding:
+	case f.trying && f.awaitsLeader && outOfTime:
+		f.end(c.router.Unavailable(g.topic, f.target))
+	case f.trying && f.awaitsLeader:
+		f.awaitRoom(g.replyBytes)
 	case f.trying:
 		if outOfTime && !f.probing {
 			f.end(noRoom())
@@ -222,6 +227,11 @@ func (f *fetch) try(p wire.Partition) {
 // awaitRoom leases once there is memory for a reply of about some size.
 func (f *fetch) awaitRoom(expected int) {
 	c := f.consumer
+	// Fetches from a partition that is down would keep the room from all others. They may have only the half that is to spare.
+	f.awaitsLeader = !c.room.hasPlenty() && c.router.Leader(wire.ShardOf(f.siblings.topic.ID, f.target)) == 0
+	if f.awaitsLeader {
+		return
+	}
 	bytes := c.room.bytesForFetch(expected)
 	f.op.Room = 0
 	if bytes < c.room.fullReply {
@@ -264,6 +274,7 @@ func (f *fetch) leased(began moment, certain bool, result wire.Result, err *api.
 	case answer.NeedsRoom > 0 && !f.cancelled:
 		g.replyBytes = answer.NeedsRoom
 		f.room.Release()
+		f.room = nil
 		f.awaitRoom(max(answer.NeedsRoom, 2*f.op.Room))
 	default:
 		if answer.Full != wire.StillLooking && answer.NeedsRoom == 0 {
@@ -291,6 +302,7 @@ func (f *fetch) endTry() {
 		return
 	}
 	f.trying = false
+	f.awaitsLeader = false
 	f.room.Release()
 	f.room = nil
 	f.siblings.partitions[f.target].trying--

@@ -86,6 +86,7 @@ func (g *groupFetches) add(f *fetch) {
 	if len(g.partitions) == 1 { // There is nothing to choose, and the lease itself finds an earlier try.
 		g.noteReady(0)
 		g.partitions[0].surveyedFor = f.born
+		g.partitions[0].needsPoll = false
 		f.try(0)
 		return
 	}

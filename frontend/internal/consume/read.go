@@ -33,6 +33,12 @@ func (c *Consumer) read(r admission.Request, req *api.Read, topic *catalog.Topic
 	if req.Max != nil {
 		op.Max = *req.Max
 	}
+	// Reads of a partition that is down would keep the room from all others. They may have only the half that is to spare.
+	isScarce := c.room.reads.Used() > 0 && !c.room.reads.HasHalfLeftAfter(0)
+	if isScarce && c.router.Leader(wire.ShardOf(topic.ID, p)) == 0 {
+		r.Finish(c.router.Unavailable(topic, p))
+		return
+	}
 	read := &waitingRead{Request: r, claim: c.room.reads.Claim(replyCopies * c.room.fullReply)}
 	finish := func(response api.Response) {
 		c.room.releaseAfterStep(read.claim)

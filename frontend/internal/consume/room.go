@@ -51,10 +51,12 @@ func (c *Consumer) SetBacklog(bytes int) {
 // ReplyMemory returns how many bytes are set aside for replies, or wait at the edges.
 func (c *Consumer) ReplyMemory() int { return c.room.fetches.Used() + c.room.reads.Used() }
 
+func (r *room) hasPlenty() bool { return r.fetches.HasHalfLeftAfter(replyCopies * r.fullReply) }
+
 // bytesForFetch returns how large a reply a fetch should be allowed. While there is plenty of room, that is any. Otherwise it is
 // about what is expected, so that many small fetches can run at once. A leader that has more says so, and leases nothing.
 func (r *room) bytesForFetch(expected int) int {
-	if r.fetches.HasHalfLeftAfter(replyCopies * r.fullReply) {
+	if r.hasPlenty() {
 		return r.fullReply
 	}
 	return min(max(expected, r.fullReply/leastShare, 1), r.fullReply)

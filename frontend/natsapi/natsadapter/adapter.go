@@ -28,8 +28,8 @@ const (
 	// drops them, and they get no reply. The front end starts refusing requests well before that.
 	maxWaitingRequests     = 1 << 20
 	maxWaitingRequestBytes = 256 << 20
-	// Past this bound replies are dropped, so that a slow client cannot hold up the node.
-	maxWaitingReplyBytes = 256 << 20
+	// Past this bound replies without messages are dropped, so that a slow server cannot hold up the node.
+	maxWaitingReplyBytes = 64 << 20
 
 	closeTimeout = time.Second
 )
@@ -48,6 +48,9 @@ type Config struct {
 	// NATS then spreads even one client's requests over those nodes, stopped ones included, which loses
 	// their order. So only nodes that share an external server use one.
 	QueueGroup string
+
+	// Backlog counts the bytes of the replies that wait to be sent. Adapters may share it.
+	Backlog *atomic.Int64
 
 	// HasSubscriber reports whether a client subscribes to a subject. It is nil for an
 	// external server, which does not tell. Every client then counts as still waiting.
@@ -90,7 +93,7 @@ func New(cfg Config) (*Adapter, error) {
 	})
 	go func() {
 		defer close(a.senderDone)
-		a.replies.Drain(a.core.Reply)
+		a.replies.Drain(a.send)
 	}()
 	return a, nil
 }
@@ -167,10 +170,23 @@ func (a *Adapter) Reply(reply machine.Reply) {
 		a.core.Reply(reply) // With nothing to publish, this cannot block.
 		return
 	}
-	queued := a.replies.Offer(reply, replyBytes(reply.Response))
+	bytes := replyBytes(reply.Response)
+	weight := bytes
+	if _, hasMessages := reply.Response.(*api.Messages); hasMessages {
+		weight = 0 // The node has made it only since there was room, and its messages may be leased.
+	}
+	a.cfg.Backlog.Add(int64(bytes))
+	queued := a.replies.Offer(reply, weight)
 	if !queued {
+		a.cfg.Backlog.Add(-int64(bytes))
 		a.repliesDropped.Add(1)
 	}
+}
+
+func (a *Adapter) send(reply machine.Reply) {
+	bytes := replyBytes(reply.Response)
+	a.core.Reply(reply)
+	a.cfg.Backlog.Add(-int64(bytes))
 }
 
 // replyBytes estimates the memory that a queued response holds.

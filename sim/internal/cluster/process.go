@@ -278,7 +278,9 @@ func (p *Process) send(s machine.Send) {
 func (p *Process) startJob(id machine.IOQueue) {
 	h, c := p.Host, p.Host.cluster
 	if id == machine.ComputeQueue {
-		c.Clock.After(h.RNG.Between(0, longestComputation), p.ioQueues[id].finish)
+		takes := h.RNG.Between(0, longestComputation)
+		c.noteDiskJob(takes) // Requests may wait for it as for a disk.
+		c.Clock.After(takes, p.ioQueues[id].finish)
 		return
 	}
 	takes := h.RNG.Between(c.Plan.SyncTime/2, c.Plan.SyncTime*2)

@@ -126,13 +126,15 @@ func (o *outcome) troubles() (troubles []code) {
 		for _, response := range responses {
 			err := errorOf(response)
 			info, _ := response.(*api.GroupInfo)
+			admin, _ := c.Request.(*api.Admin)
+			lacksFigures := info != nil && len(info.Unavailable) > 0 && admin.Action == api.GroupShow // A seek has succeeded without them.
 			_, defines := c.Request.(*api.Define)
 			refused := err != nil && err.Name == api.ChangeRefused
 			if refused && defines {
 				conflicts++
 			}
 			switch {
-			case response == nil, err != nil && err.Retry, info != nil && len(info.Unavailable) > 0:
+			case response == nil, err != nil && err.Retry, lacksFigures:
 				troubles = append(troubles, sqshttp.Unavailable)
 			case refused && (o.action == "DeleteQueue" || conflicts == maxConflicts):
 				troubles = append(troubles, sqshttp.Unavailable)
