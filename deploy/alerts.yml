@@ -74,6 +74,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'The disk of {{ $labels.instance }} is full, and publishes to its partitions are refused. Free space, or move its replicas with "detq cluster drain".'
+      - alert: DetqMemoryShort
+        expr: detq_memory_pressure > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} is short of memory, and publishes with ids or delays are refused. Raise its --memory, or lower the setting dedup-window of busy topics.'
       - alert: DetqDiskStalled
         expr: detq_disk_stalled == 1
         for: 1m

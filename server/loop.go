@@ -25,6 +25,9 @@ func instantSince(start, now time.Time) monotonic.Instant {
 //
 // Each step takes all the inputs that have gathered during the last one, so batches grow with the load and no timer is needed.
 func (s *Server) loop() error {
+	if s.embedded != nil {
+		go s.watchUnread()
+	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var timerSetFor monotonic.Instant // Zero if the timer must be set again.
@@ -43,7 +46,7 @@ func (s *Server) loop() error {
 			continue
 		}
 		inputs = inputs[:0]
-		if bytes := int(s.replyBacklog.Load()); bytes != backlog.Bytes {
+		if bytes := s.replyBacklog(); bytes != backlog.Bytes {
 			backlog.Bytes = bytes
 			inputs = append(inputs, backlog)
 		}

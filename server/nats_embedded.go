@@ -69,7 +69,7 @@ func (s *Server) openUserEdge(user access.User) error {
 	}
 	id := s.edges.newID()
 	adapter, err := natsadapter.New(natsadapter.Config{
-		ID: id, Host: s.newHost(logger), Prefix: s.cfg.Prefix, User: user, Backlog: &s.replyBacklog,
+		ID: id, Host: s.newHost(logger), Prefix: s.cfg.Prefix, User: user, Replies: &s.replies,
 		Connect:       func() (*gonats.Conn, error) { return s.embedded.ConnectAsFrontend(string(user)) },
 		HasSubscriber: func(subject string) bool { return s.embedded.Listens(string(user), subject) },
 	})

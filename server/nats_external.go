@@ -97,7 +97,7 @@ func (s *Server) openExternal() error {
 	s.onClose(external.Shutdown)
 	id := s.edges.newID()
 	adapter, err := natsadapter.New(natsadapter.Config{
-		ID: id, Host: s.newHost(s.cfg.Logger), Prefix: s.cfg.Prefix, User: access.Unchecked, Backlog: &s.replyBacklog,
+		ID: id, Host: s.newHost(s.cfg.Logger), Prefix: s.cfg.Prefix, User: access.Unchecked, Replies: &s.replies,
 		Connect: external.ConnectAsFrontend, QueueGroup: frontendQueue,
 	})
 	if err != nil {

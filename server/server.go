@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/frontend/edge"
+	"github.com/detq/detq/frontend/natsapi/natsadapter"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/asynclog"
 	"github.com/detq/detq/internal/disk/osdisk"
@@ -72,7 +73,11 @@ type Server struct {
 	clientInputs   *mailbox.Mailbox[machine.Input]
 	otherInputs    *mailbox.Mailbox[machine.Input] // Frames, finished jobs and the stop, which clients must not crowd out.
 	statusRequests chan chan inspect.Node
-	replyBacklog   atomic.Int64 // See [machine.ReplyBacklog].
+
+	// These make up the [machine.ReplyBacklog].
+	replies      natsadapter.ReplyBytes
+	unreadBytes  atomic.Int64 // What the embedded server had for clients that are reading, at the last look.
+	lookedAtSent atomic.Int64 // How much had been sent by then.
 
 	// The loop hands its work out to these.
 	edges          edgeSet

@@ -1,6 +1,8 @@
 package natsapi
 
 import (
+	"bytes"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -41,6 +43,9 @@ func parse(subject string, m *Message) (api.Request, *api.Error) {
 	case isSettle:
 		return decode(m, &api.Settle{Topic: topic, Group: group, Verb: wire.Verb(settleVerb)})
 	case verb == "forward":
+		if refusal := checkOutputCount(m.Data); refusal != nil {
+			return nil, refusal
+		}
 		return decode(m, &api.Forward{Topic: topic, Group: group})
 	case verb == "batch":
 		return parseBatch(rest, m.Data)
@@ -72,6 +77,32 @@ func decode[T any, P interface {
 		return nil, api.BadRequest.Errorf("the request cannot be read (%v); send JSON, or use an SDK of this release or an earlier one", err)
 	}
 	return request, nil
+}
+
+// checkOutputCount refuses a forward with too many messages before it is decoded. An empty message takes three bytes, and a hundred times that in memory.
+func checkOutputCount(data []byte) *api.Error {
+	if len(data) < len("{},")*api.MaxMessages {
+		return nil
+	}
+	var forward struct {
+		Publish longestList `json:"publish"`
+	}
+	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&forward) // Decoding the request reports any error.
+	if forward.Publish > api.MaxMessages {
+		return api.TooLarge.Errorf("the forward has %d messages, and the limit is %d; send fewer at once", forward.Publish, api.MaxMessages)
+	}
+	return nil
+}
+
+// A longestList decodes JSON arrays as the length of the longest. An object may have a key more than once.
+type longestList int
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (l *longestList) UnmarshalJSON(data []byte) error {
+	var items []struct{}
+	_ = json.Unmarshal(data, &items) // Items that are no objects are counted all the same.
+	*l = max(*l, longestList(len(items)))
+	return nil
 }
 
 func parseBatch(topic string, data []byte) (api.Request, *api.Error) {

@@ -29,6 +29,7 @@
 //
 // A message that is waiting, ready or leased is tracked: it has a [trackedMessage] with its
 // attempts and its lease. A parked message takes about a byte, and a settled one nothing.
+// A message that is published with a delay is mostly deferred instead of waiting: only the partition's [delayTable] has it.
 // Any message that is not leased is also settled, without a delivery, once its TTL has ended.
 //
 // # A fetch
@@ -45,11 +46,13 @@
 // Start at [Queue.Step] in queue.go. From there:
 //
 //   - Publishing: publish.go, producers.go (retries of batches), dedup_table.go (message ids).
-//   - A group's state: group.go, key_queue.go, ready.go.
+//   - A group's state: group.go, key_queue.go, ready.go, group_index.go.
+//   - Delays: delay_table.go (the partition), deferral.go (a group).
+//   - Memory: memory.go.
 //   - Fetching: candidates.go and lookahead.go (the leader), assign.go and assign_turns.go (every replica).
 //   - Acks, nacks and expiry: settle.go, visibility.go (SQS), idempotency.go (retries of requests).
 //   - Forwards, dead letters and redrives: outbox.go, redrive.go.
-//   - Dropping messages: retention.go.
+//   - Dropping messages: retention.go (from the front), sift.go and gaps.go (from between others).
 //   - Backups and recovery: backup_pin.go, downtime.go, unclean_recovery.go.
 //   - Formats: entry.go, snapshot.go, upgrade.go. The frozen rules of version 1: version1.go, version1_assign.go.
 //

@@ -49,13 +49,16 @@ type Config struct {
 	// their order. So only nodes that share an external server use one.
 	QueueGroup string
 
-	// Backlog counts the bytes of the replies that wait to be sent. Adapters may share it.
-	Backlog *atomic.Int64
+	// Replies counts the adapter's replies. Adapters may share it.
+	Replies *ReplyBytes
 
 	// HasSubscriber reports whether a client subscribes to a subject. It is nil for an
 	// external server, which does not tell. Every client then counts as still waiting.
 	HasSubscriber func(subject string) bool
 }
+
+// ReplyBytes counts the bytes of the replies that wait to be sent, and of all that have been.
+type ReplyBytes struct{ Waiting, Sent atomic.Int64 }
 
 // An Adapter runs a [natsapi.Edge] over a NATS connection.
 //
@@ -175,10 +178,10 @@ func (a *Adapter) Reply(reply machine.Reply) {
 	if _, hasMessages := reply.Response.(*api.Messages); hasMessages {
 		weight = 0 // The node has made it only since there was room, and its messages may be leased.
 	}
-	a.cfg.Backlog.Add(int64(bytes))
+	a.cfg.Replies.Waiting.Add(int64(bytes))
 	queued := a.replies.Offer(reply, weight)
 	if !queued {
-		a.cfg.Backlog.Add(-int64(bytes))
+		a.cfg.Replies.Waiting.Add(-int64(bytes))
 		a.repliesDropped.Add(1)
 	}
 }
@@ -186,7 +189,8 @@ func (a *Adapter) Reply(reply machine.Reply) {
 func (a *Adapter) send(reply machine.Reply) {
 	bytes := replyBytes(reply.Response)
 	a.core.Reply(reply)
-	a.cfg.Backlog.Add(-int64(bytes))
+	a.cfg.Replies.Sent.Add(int64(bytes))
+	a.cfg.Replies.Waiting.Add(-int64(bytes))
 }
 
 // replyBytes estimates the memory that a queued response holds.

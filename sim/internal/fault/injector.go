@@ -42,8 +42,9 @@ type Injector struct {
 
 // An activeFault has been injected, and has not ended.
 type activeFault struct {
-	hosts []*cluster.Host // Those that the first word of its step names.
-	undo  func()
+	hosts       []*cluster.Host // Those that the first word of its step names.
+	undo        func()
+	holdsFrames bool // It keeps frames, which arrive when it ends, even if their sender is down by then.
 }
 
 // New returns an injector for a cluster.
@@ -143,7 +144,7 @@ func (in *Injector) announce(s *plan.Step, kind plan.Fault, hosts []*cluster.Hos
 
 // keepActive keeps a fault until its time is up, or it is healed. first is the event that announced it.
 func (in *Injector) keepActive(s *plan.Step, first trace.Number, hosts []*cluster.Host, undo func()) {
-	f := &activeFault{hosts: hosts}
+	f := &activeFault{hosts: hosts, holdsFrames: plan.Fault(s.Verb) == plan.Clog}
 	f.undo = func() {
 		in.announceEnd(s, first, hosts)
 		undo()

@@ -22,7 +22,9 @@ func (in *Injector) Injected() (count int) {
 func (in *Injector) OnlyOutages() bool {
 	c := in.cluster
 	runs := func(h *cluster.Host) bool { return h.Process != nil && !h.Paused() }
-	hitsRunningHost := func(f *activeFault) bool { return len(f.hosts) == 0 || slices.ContainsFunc(f.hosts, runs) }
+	hitsRunningHost := func(f *activeFault) bool {
+		return f.holdsFrames || len(f.hosts) == 0 || slices.ContainsFunc(f.hosts, runs)
+	}
 	isCutOff := func(h *cluster.Host) bool { return runs(h) && !slices.Contains(c.Reachable, h) }
 	losesFrames := in.Drop != nil || len(in.filters) > 0 || c.Now() < c.Net.LateUntil()
 	damaged := in.damage.last != nil || c.Excuses.CoverAll() || c.Excuses.BeyondRepair != nil

@@ -2,11 +2,11 @@ package reference
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/detq/detq/core/queuetest"
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/sim/internal/cluster"
 )
 
@@ -82,17 +82,16 @@ func (k *Checker) explainsLeases(all *fetches) bool {
 		lease := all.leases[i]
 		requestID, claimed := k.claims[lease.Lease]
 		mayBeUnread := !claimed || requestID != "" // Another fetch with the same id may have got it in time.
-		if mayBeUnread && lowestOffset(lease.Lease) < lease.partition.First() {
+		if mayBeUnread && lease.hasLostMessage() {
 			unexplained--
 		}
 	}
 	return unexplained <= 0
 }
 
-func lowestOffset(lease *queuetest.Lease) wire.Offset {
-	lowest := lease.Deliveries[0].Offset
-	for _, d := range lease.Deliveries {
-		lowest = min(lowest, d.Offset)
-	}
-	return lowest
+// hasLostMessage reports whether any of the lease's messages has been dropped since.
+func (l grantedLease) hasLostMessage() bool {
+	return slices.ContainsFunc(l.Deliveries, func(d queuetest.Delivery) bool {
+		return d.Offset < l.partition.First() || l.partition.Message(d.Offset).SiftedAt != 0
+	})
 }
