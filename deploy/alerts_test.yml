@@ -153,6 +153,16 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DetqDiskFull", job="detq", instance="a"}', value: 1}]
 
+  - name: DetqMemoryShort
+    interval: 1m
+    input_series:
+      - {series: 'up{job="detq", instance="a"}', values: 1+0x30}
+      - {series: 'detq_memory_pressure{job="detq", instance="a"}', values: 1+0x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="DetqMemoryShort", job="detq", instance="a"}', value: 1}]
+
   - name: DetqDiskStalled
     interval: 1m
     input_series:

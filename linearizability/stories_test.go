@@ -79,6 +79,21 @@ func TestNothingIsDroppedEarly(t *testing.T) {
 	})
 }
 
+func TestOnlySettledMessagesLeaveFromBetweenOthers(t *testing.T) {
+	const leased = "publish 1; publish 2; publish 3; fetch 1 2 3; "
+	const early = "conserved: offset 2 was dropped too early"
+	judge(t, []story{
+		{"settled", "topic retain=0s; " + leased + "ack 2; read 1 3 next=4", ""},
+		{"unsettled", "topic retain=0s; " + leased + "ack 1; read 1 3 next=4", early},
+		{"settled only later", "topic retain=0s; " + leased + "read 1 3 next=4; ack 2", early},
+		{"within retention", "topic retain=5s; " + leased + "ack 2; sleep 4s; read 1 3 next=4", early},
+		{"after retention", "topic retain=5s; " + leased + "ack 2; sleep 6s; read 1 3 next=4", ""},
+		{"for room", "topic max-bytes=9; " + leased + "ack 2; read 1 3 next=4", ""},
+		{"by a TTL, ahead of an older one", "topic ttl=5s; " + leased + "sleep 6s; read 1 3 next=4", "linearizable: has a gap"},
+		{"back again", "topic retain=0s; " + leased + "ack 2; read 1 3 next=4; read 1 2 3 next=4", "linearizable: gone by the read"},
+	})
+}
+
 func TestAnIDIsRememberedForTheDedupWindow(t *testing.T) {
 	const first = "topic window=5s; publish 1; "
 	judge(t, []story{

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/node/policy"
+	"github.com/detq/detq/transport/nats"
 )
 
 // unreadInterval is the least time between two looks at what the embedded NATS server holds for its clients.
@@ -13,7 +14,7 @@ const unreadInterval = 10 * time.Millisecond
 // A look takes time for each connection, so there is one only when much may be waiting.
 func (s *Server) watchUnread() {
 	room := int64(s.cfg.limits.ReplyRoomBytes)
-	unread := policy.Unread{Limit: 2 * room}
+	unread := policy.Unread{Limit: 2 * room, Linger: nats.ClientWriteTimeout}
 	var pending int64
 	timer := time.NewTimer(unreadInterval)
 	defer timer.Stop()
@@ -36,6 +37,7 @@ func (s *Server) watchUnread() {
 			pending += unsent
 		})
 		backlog, hangUp := unread.Judge(s.now().Now, outflows)
+		pending = max(pending, backlog)
 		if pending < room/16 { // There may be no further look, which would find it gone.
 			backlog = 0
 		}

@@ -18,7 +18,7 @@ type Load struct {
 	GroupReplicas int // Counts each group once for each of those replicas of its topic.
 }
 
-// These are the bytes of memory that things take even when they are idle. TestIdleTopicsTakeWhatIsCharged holds them to that.
+// These are about the bytes of memory that things take even when they are idle. The loads "topics" and "groups" of bench/costs measure a node with many.
 const (
 	// ReplicaBytes is for a replica of a partition without its queue: Raft's state, the store's, and a leader's.
 	ReplicaBytes = 6 << 10

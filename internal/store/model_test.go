@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -137,10 +138,14 @@ func (m *model) stage(t *rapid.T) {
 	id := m.pick(t)
 	var state [][]byte
 	for _, piece := range rapid.SliceOfN(text, 3, 8).Draw(t, "pieces") {
-		state = append(state, []byte(piece))
+		state = append(state, []byte(piece+strings.Repeat("-", tiny.ChunkBytes/3))) // Smaller ones would not be worth staging.
 	}
 	m.staged[id] = state
 	m.Stage(id, state)
+	for range rapid.IntRange(0, 3).Draw(t, "checkpoints") {
+		m.hurryCheckpoint(t)
+		m.check(t)
+	}
 }
 
 // install saves a staged snapshot, whether or not a checkpoint has written its pieces.

@@ -25,9 +25,20 @@ type Outflow struct {
 //
 // Those of a client that is reading count as backlog, so the node makes more only as fast as they are taken. Those of
 // a client that has stopped do not, or it would hold up all others. They have a limit of their own, past which the node hangs up.
+//
+// The NATS server frees a closed connection's bytes only when its write times out. As many as the limit may
+// linger so. The rest count as backlog again: it is better to refuse fetches for a while than to run out of memory.
 type Unread struct {
-	Limit int64
-	last  map[ClientID]progress
+	Limit  int64
+	Linger time.Duration // How long the bytes of a client may stay after the node has hung up on it.
+
+	last      map[ClientID]progress
+	lingering []leftover // Oldest first.
+}
+
+type leftover struct {
+	bytes int64
+	since monotonic.Instant
 }
 
 type progress struct {
@@ -60,6 +71,18 @@ func (u *Unread) Judge(now monotonic.Instant, outflows []Outflow) (backlog int64
 	for ; deafBytes > u.Limit; deaf = deaf[1:] {
 		hangUp = append(hangUp, deaf[0].Client)
 		deafBytes -= deaf[0].Pending
+		u.lingering = append(u.lingering, leftover{bytes: deaf[0].Pending, since: now})
 	}
-	return backlog, hangUp
+	return backlog + max(u.lingeringBytes(now)-u.Limit, 0), hangUp
+}
+
+func (u *Unread) lingeringBytes(now monotonic.Instant) int64 {
+	for len(u.lingering) > 0 && now.Sub(u.lingering[0].since) >= u.Linger {
+		u.lingering = u.lingering[1:]
+	}
+	var bytes int64
+	for _, left := range u.lingering {
+		bytes += left.bytes
+	}
+	return bytes
 }

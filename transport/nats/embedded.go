@@ -32,12 +32,14 @@ import (
 	"github.com/detq/detq/transport"
 )
 
+// ClientWriteTimeout is how long the server waits for a client to take any of what it has been sent.
+const ClientWriteTimeout = 30 * time.Second
+
 const (
-	maxSubscriptions   = 10_000          // Of one connection.
-	handshakeTimeout   = 5 * time.Second // For a TLS handshake.
-	clientWriteTimeout = 30 * time.Second
-	startTimeout       = 20 * time.Second
-	shutdownTimeout    = 2 * time.Second
+	maxSubscriptions = 10_000          // Of one connection.
+	handshakeTimeout = 5 * time.Second // For a TLS handshake.
+	startTimeout     = 20 * time.Second
+	shutdownTimeout  = 2 * time.Second
 	// endpointConnections are those on which the node receives from its peers.
 	endpointConnections = 2
 )
@@ -158,7 +160,7 @@ func (s *EmbeddedServer) options(routes []string, access Access) (*server.Option
 	// By default, a client is cut off if all that is queued for it takes 10 seconds, as one large reply does on a
 	// slow sender. With this policy it stays while it takes any bytes,
 	// except under TLS, whose stream does not survive a timeout.
-	opts.WriteDeadline = clientWriteTimeout
+	opts.WriteDeadline = ClientWriteTimeout
 	opts.WriteTimeout = server.WriteTimeoutPolicyRetry
 	err := s.addAccounts(opts, access)
 	if err != nil {

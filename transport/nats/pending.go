@@ -20,7 +20,7 @@ func (s *EmbeddedServer) EachPending(visit func(client uint64, queued, unsent in
 	}
 }
 
-// HangUp closes a client's connection, if that is still open.
+// HangUp closes a client's connection, if that is still open. What is queued for it may stay in memory for [ClientWriteTimeout].
 func (s *EmbeddedServer) HangUp(client uint64) {
 	_ = s.server.DisconnectClientByID(client) // It fails only if the client has gone.
 }
