@@ -27,7 +27,7 @@ type Outflow struct {
 // a client that has stopped do not, or it would hold up all others. They have a limit of their own, past which the node hangs up.
 //
 // The NATS server frees a closed connection's bytes only when its write times out. As many as the limit may
-// linger so. The rest count as backlog again: it is better to refuse fetches for a while than to run out of memory.
+// linger so. The rest count as backlog again: it is better to hold up fetches for a while than to run out of memory.
 type Unread struct {
 	Limit  int64
 	Linger time.Duration // How long the bytes of a client may stay after the node has hung up on it.

@@ -63,6 +63,7 @@ func everyCommand(f *testing.F) (states, entries [][]byte) {
 	h.publishAll(wire.Record{Key: "d", Delay: time.Hour}, wire.Record{Key: "d"}, wire.Record{Delay: time.Minute})
 	h.fetch(1, 10, FetchSlot{Request: h.newRequest(), Max: 10})
 	h.step(&SetShortage{RefusesGrowth})
+	h.step(&Sift{Cause: DiskIsFull, Ranges: []SiftRange{{First: 3, Next: 4, Bytes: 1}}})
 	h.step(&wire.Seek{Once: wire.Once{Request: h.newRequest()}, Group: 1, To: 2}, &Evict{})
 	h.step(&wire.BackupOp{Request: h.newRequest(), Backup: 1, Step: wire.Freeze})
 	h.step(&wire.Purge{Once: wire.Once{Request: h.newRequest()}})

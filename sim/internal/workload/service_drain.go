@@ -46,7 +46,8 @@ func (s *Service) Finish(p *cluster.Proc, c *Client) {
 			p.Skip(now.due)
 			now.due = 0
 		}
-		return now.why == "" && (!s.hasTasks() || p.Now() >= busyAt+taskTimeout)
+		// One look takes many requests, and misses a message that is forwarded between them. The next finds it.
+		return before.why == "" && now.why == "" && (!s.hasTasks() || p.Now() >= busyAt+taskTimeout)
 	})
 	if !drained {
 		p.Abort(cluster.Drained, "%s after the last fault, %s; a handler may be failing for ever, with no max-attempts to end that",
