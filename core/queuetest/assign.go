@@ -118,7 +118,8 @@ func (a *assignment) gatherOffers(q *queue.Queue) {
 			reachable++
 		}
 		m := a.at(meta.Offset)
-		if m != nil && meta.Offset < reachable && !(anyLeftDue && q.HasDeferred(a.Config.ID, meta.Offset)) {
+		isLeftForLater := anyLeftDue && q.HasDeferred(a.Config.ID, meta.Offset)
+		if m != nil && meta.Offset < reachable && !isLeftForLater {
 			a.offered = append(a.offered, offer{m, meta})
 		}
 	}

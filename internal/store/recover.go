@@ -244,7 +244,7 @@ func (r *Replay) apply(rec *record) error {
 		return errors.New("a snapshot lacks its staged pieces")
 	case rec.kind == stagedBaseRecord:
 		sh.image.Base = rec.base
-		sh.image.Base.State = append(rec.base.State, sh.staged...)
+		sh.image.Base.State = slices.Concat(rec.base.State, sh.staged)
 		sh.image.Entries = nil
 		sh.staged = nil
 	case rec.kind == backfillRecord:

@@ -237,7 +237,8 @@ func (t *dedupTable) code(c *wire.Codec, sealed *sealedParts) {
 	sealed.code(c, &earlier)
 	wire.Bytes(c, &last)
 	if c.Reading() {
-		t.parts = append(earlier, slices.Clone(last))
+		earlier = append(earlier, slices.Clone(last))
+		t.parts = earlier
 		t.rebuild(c, count)
 	}
 }

@@ -243,7 +243,7 @@ func (t *delayTable) code(c *wire.Codec, sealed *sealedParts) {
 		t.rebuild(c, encoded, open)
 	}
 	wire.Uint(c, &t.sharedFrom)
-	t.tidying.Code(c)
+	t.tidying.Code(c) //nolint:staticcheck // Without the field's name, this would seem to code the whole table.
 }
 
 // rebuild fills an empty table with sealed parts, and with the runs of the open part.

@@ -135,7 +135,7 @@ func (g *group) code(c *wire.Codec) {
 	wire.Uint(c, &g.settledCount)
 	if c.Since(wire.Version2) {
 		wire.Uint(c, &g.turn)
-		g.deferral.Code(c)
+		g.deferral.Code(c) //nolint:staticcheck // Without the field's name, this would seem to code the whole group.
 		wire.Int(c, &g.lastParkedDue)
 	}
 	codeMap(c, &g.nackReasons, wire.String, func(offset wire.Offset, reason string) { g.nackReasons.Set(offset, reason) })
