@@ -124,6 +124,9 @@ func (x *index) mayBeSuperseded(m mention, end leaseEnd) bool {
 	}
 	for _, next := range m.groupMessage.deliveries {
 		if next.Message.Lease > m.Message.Lease {
+			if x.mayResetWithin(m.groupMessage.resets, m.Call, next.Return) {
+				return true // A seek starts the attempts again, so the next one's number says nothing of those before.
+			}
 			skipsAnAttempt := next.Message.Attempt > m.Message.Attempt+1
 			return skipsAnAttempt || (end.mayRefund && next.Message.Attempt > m.Message.Attempt)
 		}

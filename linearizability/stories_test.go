@@ -172,6 +172,8 @@ func TestASeekStartsAGroupAfresh(t *testing.T) {
 		{"not back at all", acked + "seek to=2; fetch", "linearizable: brought back by a seek"},
 		{"never acked again", "topic drained; " + acked + "seek to=2; read 1 2 next=3", "conserved: after the seek"},
 		{"dropped before the seek", "topic drained retain=0s; " + acked + "seek; fetch; read next=3", ""},
+		{"it hides an unseen delivery", "publish 1; fetch 1; sleep 11s; fetch unknown; ack 1 lease_lost; seek; fetch 1", ""},
+		{"there was none to hide", "publish 1; fetch 1; sleep 11s; ack 1 lease_lost; seek; fetch 1", "linearizable: offset 1 in group g"},
 		{"its attempts go on", acked + "seek; fetch 1 attempt=2", "leased: came as attempt 2"},
 		{"its lease holds nothing up", "publish 1; fetch 1; seek; fetch 1", ""},
 		{"a seek in doubt comes late", acked + "seek unknown; fetch; fetch 1 2", ""},
