@@ -261,11 +261,21 @@ func (c *cluster) consume(conn *nats.Conn, n int) (bodies []string) {
 
 func startNATS(t *testing.T, port int) *natsserver.Server {
 	t.Helper()
-	s, err := natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: port, NoSigs: true, NoLog: true})
-	if err != nil {
-		t.Fatal(err)
-	}
-	s.Start()
+	var s *natsserver.Server
+	// A process that another test is starting holds this one's sockets until its exec, so the port can be busy just after it was closed.
+	err := localcluster.Retry(t.Context(), waitTimeout, 10*time.Millisecond, func() (err error) {
+		s, err = natsserver.NewServer(&natsserver.Options{Host: "127.0.0.1", Port: port, NoSigs: true, NoLog: true})
+		if err != nil {
+			return err
+		}
+		s.Start()
+		if s.Addr() == nil {
+			s.Shutdown()
+			return fmt.Errorf("NATS cannot listen on port %d", port)
+		}
+		return nil
+	})
+	must(t, err)
 	if !s.ReadyForConnections(waitTimeout) {
 		t.Fatal("NATS does not start")
 	}
