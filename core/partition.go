@@ -52,7 +52,7 @@ func (p *partition) Apply(data []byte) error {
 	for _, effect := range b.effects {
 		switch effect := effect.(type) {
 		case queue.Appended:
-			b.cfg.Store.Append(p.shard, effect.Batch)
+			b.cfg.Store.Append(p.shard, p.replica.Applied(), effect.Batch)
 			if p.leader != nil {
 				p.leader.sifter.appended += uint64(len(effect.Records))
 			}

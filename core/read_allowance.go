@@ -19,7 +19,7 @@ func (l *leader) awaitReadMemory(replies int, granted func(*allowance.Claim)) {
 		l.claims = slices.DeleteFunc(l.claims, (*allowance.Claim).Released)
 		l.claims = slices.Grow(l.claims, len(l.claims))
 	}
-	claim := b.reads.Claim(replies * b.cfg.Limits.ReplyBytes)
+	claim := b.reads.Claim("", replies*b.cfg.Limits.ReplyBytes)
 	l.claims = append(l.claims, claim)
 	hasWaited := false
 	claim.Await(func() {

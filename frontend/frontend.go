@@ -69,7 +69,7 @@ func New(cfg Config) *Frontend {
 	f.pools = admission.New(env, cfg.Limits)
 	f.router = router.New(env, cfg.Limits, cfg.Heartbeats, cfg.Catalogs)
 	f.keys = encryption.New(env, cfg.Heartbeats, cfg.Catalogs, f.router)
-	f.publisher = publish.New(env, f.router, f.keys, cfg.Limits.BatchBytes)
+	f.publisher = publish.New(env, f.router, f.keys, cfg.Limits)
 	f.consumer = consume.New(env, cfg.Limits, f.router, f.keys, f.publisher)
 	f.redriver = redrive.New(redrive.Config{
 		Env: env, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Consumer: f.consumer, Addresser: f.publisher,
@@ -107,7 +107,7 @@ func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 		return
 	}
 	pool, cost := kind.charge(in.Request)
-	r, err := f.pools.Admit(in.Caller, grants, pool, cost)
+	r, err := f.pools.Admit(in.Caller, in.User, grants, pool, cost)
 	if err != nil {
 		f.env.Reply(in.Caller, err)
 		return
@@ -117,7 +117,7 @@ func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 
 // Bootstrapped takes over a "cluster init" that has waited, with a deadline, for this node to bootstrap the cluster or to join it.
 func (f *Frontend) Bootstrapped(caller machine.Caller, deadline monotonic.Instant, existed bool) {
-	r, err := f.pools.Admit(caller, nil, admission.Others, 0)
+	r, err := f.pools.Admit(caller, access.Unchecked, nil, admission.Others, 0)
 	if err != nil {
 		f.env.Reply(caller, err)
 		return

@@ -17,6 +17,9 @@ import (
 // By default a node runs a NATS server of its own. Each user has an account there, with one edge inside it. So the
 // edge knows who asks, no user can read another's replies, and a client is served by the node that it is connected to.
 
+// memoryPerBrake is the budget for which one more user can be slowed at a time.
+const memoryPerBrake = 512 << 20
+
 func (s *Server) openEmbedded() (err error) {
 	cfg := s.cfg
 	creds := s.credentials.Load()
@@ -25,7 +28,7 @@ func (s *Server) openEmbedded() (err error) {
 		Listen: cfg.Listen, ClientAdvertise: cfg.ClientAdvertise, Unlisted: !cfg.roles.Has(wire.FrontendRole),
 		Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join,
 		Key: cfg.key, Access: creds.nats,
-		MaxConnections: cfg.MaxConnections, MaxSockets: cfg.sockets.NATS,
+		MaxConnections: cfg.MaxConnections, MaxSockets: cfg.sockets.NATS, MaxBrakes: int(cfg.Memory / memoryPerBrake),
 	})
 	if err != nil {
 		return err
@@ -70,6 +73,7 @@ func (s *Server) openUserEdge(user access.User) error {
 	id := s.edges.newID()
 	adapter, err := natsadapter.New(natsadapter.Config{
 		ID: id, Host: s.newHost(logger), Prefix: s.cfg.Prefix, User: user, Replies: &s.replies,
+		WaitingBytes: s.cfg.limits.WaitingBytes, Room: s.unheardRoom, SetSlowed: s.embedded.NewBrake(string(user)).Set,
 		Connect:       func() (*gonats.Conn, error) { return s.embedded.ConnectAsFrontend(string(user)) },
 		HasSubscriber: func(subject string) bool { return s.embedded.Listens(string(user), subject) },
 	})

@@ -98,7 +98,7 @@ func (s *Server) openExternal() error {
 	id := s.edges.newID()
 	adapter, err := natsadapter.New(natsadapter.Config{
 		ID: id, Host: s.newHost(s.cfg.Logger), Prefix: s.cfg.Prefix, User: access.Unchecked, Replies: &s.replies,
-		Connect: external.ConnectAsFrontend, QueueGroup: frontendQueue,
+		Connect: external.ConnectAsFrontend, QueueGroup: frontendQueue, WaitingBytes: s.cfg.limits.WaitingBytes, Room: s.unheardRoom,
 	})
 	if err != nil {
 		return err

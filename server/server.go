@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/frontend/edge"
+	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/frontend/natsapi/natsadapter"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/asynclog"
@@ -71,6 +72,7 @@ type Server struct {
 
 	// The loop takes these in.
 	clientInputs   *mailbox.Mailbox[machine.Input]
+	unheardRoom    *natsapi.Room                   // For publishes that ask for no reply.
 	otherInputs    *mailbox.Mailbox[machine.Input] // Frames, finished jobs and the stop, which clients must not crowd out.
 	statusRequests chan chan inspect.Node
 
@@ -117,6 +119,7 @@ func Start(config Config) (*Server, error) {
 		log:            log,
 		started:        time.Now(),
 		clientInputs:   mailbox.New[machine.Input](stepClientBytes),
+		unheardRoom:    natsapi.NewRoom(new(sync.Mutex), cfg.limits),
 		otherInputs:    mailbox.New[machine.Input](stepPeerBytes),
 		statusRequests: make(chan chan inspect.Node),
 		userEdges:      map[access.User]machine.EdgeID{},

@@ -170,6 +170,7 @@ func (r *Replica) apply(m *pb.Message) {
 			env.Fail(store.Undecodable(fmt.Sprintf("entry %d of shard %s", r.applied, r.shard), err))
 			return
 		}
+		r.host.store.NoteApplied(r.shard, r.applied)
 		if env.Applied != nil {
 			env.Applied(machine.Applied{
 				Shard:         r.shard,

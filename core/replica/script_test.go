@@ -139,7 +139,7 @@ func (m *member) Apply(data []byte) error {
 	m.suite.cluster.Tracef("apply", "%s applies %s", m.node, word)
 	m.words = append(m.words, word)
 	offset := wire.Offset(len(m.words))
-	m.node.Store.Append(m.suite.shard, wire.Batch{First: offset, Count: 1, Records: wire.Records{}.Append(data)})
+	m.node.Store.Append(m.suite.shard, 0, wire.Batch{First: offset, Count: 1, Records: wire.Records{}.Append(data)})
 	if word == "trim" {
 		m.node.Store.Trim(m.suite.shard, offset)
 	}

@@ -5,7 +5,7 @@ import (
 	"github.com/detq/detq/internal/machine"
 )
 
-// For this edge, the name of a [machine.Caller] is the reply subject, and its tag is a set of these flags.
+// For this edge, the name of a [machine.Caller] is the reply subject, and its tag begins with a set of these flags.
 const (
 	// wantsPacked asks for the reply in the SDK's binary encoding.
 	wantsPacked = 1 << iota
@@ -15,6 +15,20 @@ const (
 	// then the subject of the request, so that a failure can be logged with it.
 	noReplySubject
 )
+
+// The rest of the tag's lower half is what a publish without a reply subject takes of the window in a [Room].
+const (
+	windowSizeShift = 4
+	maxWindowSize   = 1<<(32-windowSizeShift) - 1
+)
+
+func windowSize(caller machine.Caller) int { return int(caller.Tag >> windowSizeShift & maxWindowSize) }
+
+func withWindowSize(caller machine.Caller, size int) machine.Caller {
+	caller.Tag &^= maxWindowSize << windowSizeShift
+	caller.Tag |= uint64(min(size, maxWindowSize)) << windowSizeShift
+	return caller
+}
 
 // callerOf returns how a message is to be answered.
 func callerOf(id machine.EdgeID, m *Message) machine.Caller {

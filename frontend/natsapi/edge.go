@@ -1,7 +1,7 @@
 // Package natsapi is the edge that serves detq's subjects to NATS clients.
 //
-// It only translates: a message into a request for the front end, and a response into a reply. It keeps
-// nothing between the two, because all that a reply needs travels in the request's [machine.Caller].
+// It translates a message into a request for the front end, and a response into a reply. All that a reply
+// needs travels in the request's [machine.Caller]. It keeps only publishes that come too fast and ask for no reply (hold.go).
 // It is deterministic, as package edge describes; package natsadapter connects it to a real NATS server.
 //
 // Start at [Edge.Receive] and [Edge.Reply].
@@ -45,6 +45,8 @@ type Conn interface {
 	Publish(subject string, header []wire.Header, data []byte) error
 	// HasSubscriber reports whether a client subscribes to a subject. If that cannot be known, it returns true.
 	HasSubscriber(subject string) bool
+	// SetSlowed begins or ends slowing down the clients that publish on a subject, if that can be done. It never blocks.
+	SetSlowed(subject string, slowed bool)
 }
 
 // A PayloadError says that a message is larger than the NATS server carries.
@@ -60,6 +62,7 @@ type Config struct {
 	Host   edge.Host
 	Conn   Conn
 	Prefix string
+	Room   *Room
 
 	// User is who all the edge's requests come from. It is tied to the connection, and never taken from a
 	// header: within one NATS account a client can set any header, Nats-Request-Info included.
@@ -78,11 +81,14 @@ type Edge struct {
 	cfg     Config
 	drops   *dropLog
 	scratch []byte // Reused for encoding replies.
+
+	lock  edge.Lock        // Guards the flows.
+	flows map[string]*flow // By subject.
 }
 
 // New returns an edge.
 func New(cfg Config) *Edge {
-	e := &Edge{cfg: cfg, drops: newDropLog(cfg.Host)}
+	e := &Edge{cfg: cfg, drops: newDropLog(cfg.Host), lock: cfg.Host.NewLock(), flows: map[string]*flow{}}
 	if cfg.QueueReply == nil {
 		e.cfg.QueueReply = e.Reply
 	}
@@ -90,7 +96,7 @@ func New(cfg Config) *Edge {
 }
 
 // Receive submits the request in a message to the node, or refuses it. Messages that are
-// received one after another are submitted in that order.
+// received one after another are submitted in that order, except that others may overtake publishes on a subject that is flooded.
 func (e *Edge) Receive(m Message) {
 	if !e.isSafeReplySubject(m.Reply) {
 		e.dropUnsafe(&m)
@@ -106,7 +112,15 @@ func (e *Edge) Receive(m Message) {
 		caller.Tag |= wantsPacked
 	}
 	size := len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data) + requestOverheadBytes
-	e.cfg.Host.Submit(machine.Request{Caller: caller, User: e.cfg.User, Request: request}, size)
+	submitted := machine.Request{Caller: caller, User: e.cfg.User, Request: request}
+	if _, isPublish := request.(*api.Publish); !isPublish {
+		e.cfg.Host.Submit(submitted, size)
+		return
+	}
+	if !HasReplySubject(caller) {
+		submitted.Caller = withWindowSize(caller, size)
+	}
+	e.submitPublish(m.Subject, heldRequest{submitted, size})
 }
 
 // ReceiveInit takes the place of [Edge.Receive] while the subscription is [OnlyInit].
@@ -156,5 +170,10 @@ func (e *Edge) Waiting(caller machine.Caller) bool {
 // Dropped implements [edge.Edge].
 func (e *Edge) Dropped() uint64 { return e.drops.total() }
 
-// Close implements [edge.Edge]. It logs the failures that have so far only been counted.
-func (e *Edge) Close() { e.drops.endInterval() }
+// Close implements [edge.Edge]. It refuses the publishes that it holds, and logs the failures that have so far only been counted.
+func (e *Edge) Close() {
+	for _, caller := range e.abandonFlows() {
+		e.cfg.QueueReply(machine.Reply{Caller: caller, Response: api.Unavailable.Errorf("this node is stopping; send the message to another")})
+	}
+	e.drops.endInterval()
+}

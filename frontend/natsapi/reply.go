@@ -12,6 +12,9 @@ import (
 // Reply implements [edge.Edge]. It encodes a response and publishes it. A failure that has no reply subject to go to is logged.
 func (e *Edge) Reply(reply machine.Reply) {
 	failure, failed := reply.Response.(*api.Error)
+	if windowSize(reply.Caller) > 0 {
+		e.noteAnswered(reply.Caller)
+	}
 	if !HasReplySubject(reply.Caller) {
 		if failed {
 			e.drops.add(reply.Caller.Name, failure)

@@ -5,26 +5,34 @@ package allowance
 
 import "fmt"
 
-// An Allowance is some bytes that tasks take and give back. Tasks get them in the order in which they have asked.
+// An Allowance is some bytes that tasks take and give back. The tasks of one party get them in the order
+// in which they have asked, and parties take turns.
 //
 // Invariant: more than the capacity is in use only while a single task has it all. Otherwise a task that is larger could never run.
 type Allowance struct {
 	capacity int
 	used     int
-	taken    int      // The part of used that is no task's.
-	waiting  []*Claim // Oldest first. It may have claims that were released while they waited.
+	taken    int                // The part of used that is no task's.
+	turns    []Party            // Those that have claims in waiting. The first has the next turn.
+	waiting  map[Party][]*Claim // Oldest first. It may have claims that were released while they waited.
 }
+
+// A Party is whoever some tasks work for, such as a user.
+type Party string
 
 // A Claim is one task's part of an allowance.
 type Claim struct {
 	allowance *Allowance
+	party     Party
 	bytes     int
 	granted   func() // Nil once it has been called.
 	released  bool
 }
 
 // New returns an allowance of which nothing is in use.
-func New(capacity int) *Allowance { return &Allowance{capacity: capacity} }
+func New(capacity int) *Allowance {
+	return &Allowance{capacity: capacity, waiting: map[Party][]*Claim{}}
+}
 
 // Used returns how many bytes tasks have taken.
 func (a *Allowance) Used() int { return a.used }
@@ -44,7 +52,9 @@ func (a *Allowance) HasHalfLeftAfter(bytes int) bool {
 func (a *Allowance) AnyWaiting() bool { return len(a.waiting) > 0 }
 
 // Claim returns a claim to some bytes. It takes effect with [Claim.Await].
-func (a *Allowance) Claim(bytes int) *Claim { return &Claim{allowance: a, bytes: bytes} }
+func (a *Allowance) Claim(party Party, bytes int) *Claim {
+	return &Claim{allowance: a, party: party, bytes: bytes}
+}
 
 // Await calls granted when the claim has its bytes: at once if they are free and no other task waits, and never if it is released first.
 func (c *Claim) Await(granted func()) {
@@ -55,7 +65,10 @@ func (c *Claim) Await(granted func()) {
 		return
 	}
 	c.granted = granted
-	a.waiting = append(a.waiting, c)
+	if a.waiting[c.party] == nil {
+		a.turns = append(a.turns, c.party)
+	}
+	a.waiting[c.party] = append(a.waiting[c.party], c)
 }
 
 func (a *Allowance) fits(c *Claim) bool { return a.used == 0 || a.used+c.bytes <= a.capacity }
@@ -90,10 +103,12 @@ func (c *Claim) Shrink(bytes int) {
 
 // Grant lets the waiting tasks go on for which there are bytes now, and reports whether there were any.
 func (a *Allowance) Grant() (anyGranted bool) {
-	for len(a.waiting) > 0 && (a.waiting[0].released || a.fits(a.waiting[0])) {
-		c := a.waiting[0]
-		a.waiting[0] = nil
-		a.waiting = a.waiting[1:]
+	for len(a.turns) > 0 {
+		c := a.waiting[a.turns[0]][0]
+		if !c.released && !a.fits(c) {
+			break
+		}
+		a.endTurn()
 		if c.released {
 			continue
 		}
@@ -104,4 +119,18 @@ func (a *Allowance) Grant() (anyGranted bool) {
 		anyGranted = true
 	}
 	return anyGranted
+}
+
+// endTurn removes the oldest claim of the party whose turn it is.
+func (a *Allowance) endTurn() {
+	party := a.turns[0]
+	a.turns = a.turns[1:]
+	claims := a.waiting[party]
+	claims[0] = nil
+	if len(claims) == 1 {
+		delete(a.waiting, party)
+		return
+	}
+	a.waiting[party] = claims[1:]
+	a.turns = append(a.turns, party)
 }

@@ -64,6 +64,8 @@ type Disk interface {
 	// Sync makes a file's content durable. If it succeeds, the file that has the name
 	// now is the one that took all writes since the last Sync.
 	Sync(name string) error
+	// Release closes a WAL file, which otherwise stays open after its syncs. What has been written since the last is not wanted.
+	Release(name string)
 	// SyncDir makes the creation, renaming and removal of a directory's entries durable.
 	SyncDir(name string) error
 	// Mkdir makes a directory, unless it exists. Its parent must exist.

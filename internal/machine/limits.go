@@ -12,6 +12,8 @@ import (
 type Limits struct {
 	SectorBytes      int // The unit that a power cut keeps or loses whole. Fixed when a directory is made.
 	WALBytes         int // Each of the two WAL files. When one fills, a checkpoint starts.
+	BulkBytes        int // A full WAL file with this many bytes of messages is kept, so that those need no copy.
+	BulkFrameBytes   int // That is only if its frames have this many on average. Smaller ones need the quick syncs of a reused file.
 	SegmentBytes     int // A segment is sealed once it has this many.
 	IndexBytes       int // A segment's index has one entry per this many.
 	ChunkBytes       int // One step of a snapshot's transfer, and of writing a segment.
@@ -22,10 +24,12 @@ type Limits struct {
 	BatchBytes   int // A producer's batch closes at this size.
 	ReplyBytes   int // A fetch or read returns no more, except that it returns at least one message.
 	PendingBytes int // The requests that a front end keeps. Past it they are refused with too_many_requests.
+	WindowBytes  int // The batches that a front end has on their way to leaders. Past it, topics take turns.
 	PayloadBytes int // The largest reply that reaches a client, or 0 for any. A message that would not fit in one is refused.
 
 	// These are shares of the node's memory, as PendingBytes is. See [Limits.WithMemory].
 	StateBytes     int // Partitions and the catalog. Near it, what would take more is refused.
+	WaitingBytes   int // One user's requests that have arrived while the node is busy. Past it, they are dropped.
 	ReplyRoomBytes int // Replies with messages, from before those are leased or read until the reply has left. Past it, fetches and reads wait.
 	ReadBytes      int // Messages that leaders have read for calls. Past it, calls wait.
 	LogBytes       int // Entries that are kept for followers which are getting a snapshot, and also the states that a node pulls at once.
@@ -66,6 +70,8 @@ func DefaultLimits() Limits {
 	return Limits{
 		SectorBytes:      4096,
 		WALBytes:         16 << 20,
+		BulkBytes:        10 << 20,
+		BulkFrameBytes:   64 << 10,
 		SegmentBytes:     64 << 20,
 		IndexBytes:       32 << 10,
 		ChunkBytes:       1 << 20,
@@ -73,6 +79,7 @@ func DefaultLimits() Limits {
 		UncommittedBytes: 64 << 20,
 		BatchBytes:       api.UsualBatchBytes,
 		ReplyBytes:       1 << 20,
+		WindowBytes:      4 << 20,
 		DedupIDs:         4_000_000,
 		Decisions:        4_000_000,
 		Delayed:          2_000_000,

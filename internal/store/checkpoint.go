@@ -26,7 +26,7 @@ func (s *Store) ShouldPace() bool {
 	return s.checkpointing && nothingWaits && walHasRoom
 }
 
-// startCheckpoint takes the images of the dirty shards, and submits the job that writes them. Replay will then start at the head.
+// startCheckpoint takes the images of the dirty shards, for the job that writes them. Replay will then start at the head.
 func (s *Store) startCheckpoint() {
 	if s.checkpointing || len(s.pending) > 0 {
 		panic(fmt.Sprintf("store: a checkpoint starts with %d bytes of records pending; another is running: %t",
@@ -35,7 +35,8 @@ func (s *Store) startCheckpoint() {
 	job := &checkpointJob{
 		limits: s.limits, identity: s.identity, manifest: s.manifest,
 		full: s.needsFullCheckpoint, makeDirs: s.needsFullCheckpoint,
-		compaction: compaction{eager: s.DiskPressure() != peer.PressureOK},
+		fullWAL: s.keepableWAL(), kept: s.kept,
+		compaction: compaction{eager: s.DiskPressure() != peer.PressureOK, emptied: s.emptyKeptFiles(), damaged: slices.Clone(s.repairs.damaged)},
 	}
 	job.manifest.Serial++
 	job.manifest.Start = s.head
@@ -49,13 +50,14 @@ func (s *Store) startCheckpoint() {
 	}
 	clear(s.dirty)
 	s.checkpointing = true
+	s.mayKeepWAL = job.fullWAL != nil
 	s.routineCheckpoint = !s.checkpointWanted
 	s.checkpointWanted = false
 	s.needsFullCheckpoint = false
 	s.reclaimAt = 0
 	s.repairs.next = nil
 	s.env.Reach(mark.CheckpointBegun)
-	s.env.Submit(job)
+	s.holdBack(job)
 }
 
 // emptyPartFiles returns the part files that the next checkpoint is to empty, and makes the shards dirty that have parts in them.
@@ -85,22 +87,30 @@ func (s *Store) addShardWork(job *checkpointJob, id wire.Shard, sh *shard) {
 	}
 	trimmed := sh.log.prune()
 	for _, seg := range trimmed {
-		job.trimmed = append(job.trimmed, seg.file(id))
+		job.trimmed = append(job.trimmed, seg.ownFiles(id)...)
 	}
-	image := sh.owner.Image()
 	segments := sh.log.segments
 	work := shardWork{
-		shardState:  shardState{shard: id, image: image, first: sh.log.first, segments: segments, staged: sh.staged.pieces, parts: s.parts[id]},
+		shardState:  shardState{shard: id, image: sh.owner.Image(), segments: segments, staged: sh.staged.pieces, parts: s.parts[id]},
 		live:        sh,
-		tail:        sh.log.tail,
 		staging:     sh.staged.serial,
 		lastDamaged: len(segments) > 0 && s.isDamaged(id, segments[len(segments)-1]),
 	}
 	work.repair = s.takeRepair(id)
-	work.discards = sh.log.discards
-	sh.log.discards = nil
-	sh.compacting = image.Gaps != nil
+	job.takeMessages(&work)
 	job.work = append(job.work, work)
+}
+
+// takeMessages brings what a checkpoint has of a shard's messages up to the image that it has just taken.
+func (j *checkpointJob) takeMessages(work *shardWork) {
+	log := &work.live.log
+	work.first = log.first
+	work.tail = log.tail
+	work.discards = append(work.discards, log.discards...)
+	work.origins = append(work.origins, log.origins...)
+	log.discards = nil
+	log.origins = nil
+	work.live.compacting = work.image.Gaps != nil || len(j.compaction.emptied) > 0
 }
 
 // finishCheckpoint takes over the new manifest and segments, and frees the messages that were kept in memory.
@@ -110,6 +120,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 	}
 	s.checkpointing = false
 	s.manifest = job.written
+	s.finishKeeping(job)
 	s.repairs.writing = false
 	s.env.Counters.Checkpoints++
 	if job.full {
@@ -140,6 +151,7 @@ func (s *Store) finishCheckpoint(job *checkpointJob) {
 	if len(s.removedBy) > 0 {
 		s.checkpointWanted = true
 	}
+	s.planEmptying()
 	s.measure()
 	job.concludeDoubtedReads()
 }
@@ -157,6 +169,7 @@ func (s *Store) noteParts(state *shardState) {
 func (s *Store) abandonCheckpoint(job *checkpointJob) {
 	job.concludeDoubtedReads()
 	s.checkpointing = false
+	s.mayKeepWAL = false
 	s.repairs.writing = false
 	s.checkpointWanted = true
 	s.needsFullCheckpoint = true
@@ -180,11 +193,17 @@ type checkpointJob struct {
 	trimmed    []string        // The files of segments that have been trimmed whole.
 	makeDirs   bool            // Another program may have deleted the directories, so they are made first.
 	compaction compaction
+	fullWAL    *fullWAL // It is nil if no file may be kept.
+	kept       keptFiles
 
 	// Run fills in the rest.
-	states   []shardState // The state of each shard in work, with its new segments.
-	written  manifest     // The new manifest.
-	obsolete []string     // What to remove once the new manifest counts.
+	newKept         *walNumber // The WAL file that the checkpoint keeps, or nil.
+	nowKept         keptFiles
+	begunKeeping    bool         // Some run has begun to make the files for that.
+	keepingDisabled bool         // That run has found the disk full.
+	states          []shardState // The state of each shard in work, with its new segments.
+	written         manifest     // The new manifest.
+	obsolete        []string     // What to remove once the new manifest counts.
 	// prepared means that step 1 is done. From then on the new manifest may be in place,
 	// so a further run must not write its files again: a crash meanwhile would find them missing.
 	prepared bool
@@ -196,6 +215,7 @@ type shardWork struct {
 	live        *shard       // The store's own shard, or nil if it was dropped. Run must not touch it.
 	tail        []wire.Batch // The messages that the segments lack.
 	discards    []discard
+	origins     []origin
 	lastDamaged bool    // The last segment is damaged, so the tail must go to a new one.
 	staging     uint64  // The serial of the shard's [staging].
 	repair      *repair // A damaged segment to replace, or nil.
@@ -206,7 +226,8 @@ func (*checkpointJob) Queue() machine.IOQueue { return machine.CheckpointQueue }
 func (j *checkpointJob) Run(disk machine.Disk) error {
 	if !j.prepared {
 		if err := j.prepare(disk); err != nil {
-			j.compaction.disabled = j.compaction.disabled || errors.Is(err, machine.ErrNoSpace) && len(j.compaction.created) > 0
+			j.compaction.disabled = j.compaction.disabled || errors.Is(err, machine.ErrNoSpace) && j.compaction.copying
+			j.keepingDisabled = j.keepingDisabled || errors.Is(err, machine.ErrNoSpace)
 			return err
 		}
 	}
@@ -239,7 +260,20 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 	}
 	j.states = make([]shardState, 0, len(j.work))
 	j.written = j.manifest
-	replaced, err := j.writeSegments(disk)
+	shared, err := j.keepWAL(disk)
+	if err != nil {
+		return err
+	}
+	replaced, err := j.writeSegments(disk, shared)
+	if err != nil {
+		return err
+	}
+	kept := j.kept
+	if j.full { // The files that are left over are orphans.
+		kept = nil
+	}
+	var unkept []string
+	j.nowKept, unkept, err = kept.updated(disk, j.states)
 	if err != nil {
 		return err
 	}
@@ -251,13 +285,14 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	j.obsolete = slices.Concat(replaced, unused, merged, j.trimmed)
+	j.obsolete = slices.Concat(replaced, unkept, unused, merged, j.trimmed)
 	j.prepared = true
 	return nil
 }
 
-// writeSegments writes each shard's tail and repair, and compacts its segments. It returns the names that are obsolete once the checkpoint counts.
-func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err error) {
+// writeSegments writes each shard's repair, and its tail unless a new shared segment has that. It also compacts the shard's segments.
+// It returns the names that are obsolete once the checkpoint counts.
+func (j *checkpointJob) writeSegments(disk machine.Disk, shared map[wire.Shard]segment) (obsolete []string, err error) {
 	w := segmentWriter{disk: disk, limits: j.limits}
 	for _, work := range j.work {
 		state := work.shardState
@@ -265,7 +300,11 @@ func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err
 			obsolete = append(obsolete, shardDir(state.shard))
 		}
 		state.segments = withDiscards(state.segments, work.discards)
-		state.segments, err = w.extend(state.shard, state.segments, withGaps(work.tail, state.image.Gaps), work.lastDamaged, 0)
+		if seg, found := shared[state.shard]; found {
+			state.segments = append(slices.Clip(state.segments), seg)
+		} else {
+			state.segments, err = w.extend(state.shard, state.segments, withGaps(work.tail, state.image.Gaps), work.lastDamaged, 0)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -275,7 +314,7 @@ func (j *checkpointJob) writeSegments(disk machine.Disk) (obsolete []string, err
 			if err != nil {
 				return nil, err
 			}
-			obsolete = append(obsolete, state.segments[i].file(state.shard))
+			obsolete = append(obsolete, state.segments[i].ownFiles(state.shard)...)
 			state.segments = slices.Concat(repaired, state.segments[i+1:])
 		}
 		compacted, err := j.compact(&w, &state)

@@ -67,23 +67,30 @@ func withDiscards(segments []segment, discards []discard) []segment {
 // deadBytes estimates how much compacting a segment would free. The segment's own figure is exact,
 // but lacks the gaps that have come with a snapshot. Those are judged by their number of offsets.
 func (s *segment) deadBytes(gaps wire.Gaps) int64 {
+	if gaps == nil {
+		return 0
+	}
 	var inGaps wire.Offset
 	for first, next := range gaps(s.First, s.Next) {
 		inGaps += next - first
 	}
 	if inGaps <= s.Missing {
-		return min(s.Dead, s.Size)
+		return min(s.Dead, s.weight())
 	}
 	share := float64(inGaps-s.Missing) / float64(s.Next-s.First-s.Missing)
-	return min(max(s.Dead, int64(share*float64(s.Size))), s.Size)
+	return min(max(s.Dead, int64(share*float64(s.weight()))), s.weight())
 }
 
-// A compaction is the part of a checkpoint that writes segments anew without their dead messages.
+// A compaction is the part of a checkpoint that writes segments anew without their dead messages, or out of a kept file.
 type compaction struct {
-	eager    bool // The disk is short of space, so less is enough of a gain.
-	disabled bool // An earlier run of the checkpoint has found the disk full.
-	copied   int64
-	created  []string
+	eager    bool               // The disk is short of space, so less is enough of a gain.
+	disabled bool               // An earlier run of the checkpoint has found the disk full.
+	emptied  map[walNumber]bool // The kept files whose segments are all to be copied.
+	damaged  []segmentID
+
+	copying bool // This run has begun to write copies.
+	copied  int64
+	created []string
 
 	postponed  []wire.Shard // They have more to compact than one checkpoint should copy.
 	unreadable []unreadableSegment
@@ -102,66 +109,81 @@ func (c *compaction) undo(disk machine.Disk) error {
 			return err
 		}
 	}
-	*c = compaction{eager: c.eager, disabled: c.disabled}
+	*c = compaction{eager: c.eager, disabled: c.disabled, emptied: c.emptied, damaged: c.damaged}
 	return nil
 }
 
-// compact replaces those of a shard's segments that are mostly dead, and returns the files that are obsolete then.
+// compact replaces those of a shard's segments that are mostly dead or in a file to be emptied. It returns the files that are obsolete then.
 func (j *checkpointJob) compact(w *segmentWriter, state *shardState) (obsolete []string, err error) {
 	c := &j.compaction
-	gaps := state.image.Gaps
-	if gaps == nil {
+	if state.image.Gaps == nil && len(c.emptied) == 0 {
 		return nil, nil
 	}
-	var kept []segment
+	var done []segment
 	for _, seg := range state.segments {
-		dead := seg.deadBytes(gaps)
-		isWorthIt := 2*dead >= seg.Size || c.eager && 8*dead >= seg.Size
+		dead := seg.deadBytes(state.image.Gaps)
+		mustMove := seg.isShared() && c.emptied[seg.Shared.WAL]
+		isWorthIt := mustMove || 2*dead >= seg.weight() || c.eager && 8*dead >= seg.weight()
 		if !isWorthIt || seg.RepairedAt == j.manifest.Serial {
-			kept = append(kept, seg)
+			done = append(done, seg)
 			continue
 		}
-		if c.disabled || c.copied >= int64(j.limits.SegmentBytes)/2 && c.copied > 0 {
+		hasCopiedEnough := c.copied >= int64(j.limits.SegmentBytes)/2 && c.copied > 0
+		if c.disabled || hasCopiedEnough && !mustMove {
 			c.postponed = append(c.postponed, state.shard)
-			kept = append(kept, seg)
+			done = append(done, seg)
 			continue
 		}
-		// What is left of the segment joins a small one before it. Otherwise each would stay a file of its own.
-		sources := []segment{seg}
-		if last := len(kept) - 1; last >= 0 && !kept[last].sealed() && kept[last].Size <= dead {
-			sources = []segment{kept[last], seg}
-		}
-		var batches []wire.Batch
-		batches, err = j.readLive(w.disk, state, sources)
+		sources, extends := j.joinPrevious(state.shard, done, seg, dead)
+		batches, err := j.readLive(w.disk, state, sources)
 		if errors.Is(err, ErrDamaged) {
-			kept = append(kept, seg)
+			done = append(done, seg)
 			continue
 		}
 		if err != nil {
 			return nil, err
 		}
-		kept, obsolete, err = j.replace(w, state.shard, kept, sources, batches, obsolete)
+		for _, source := range sources {
+			obsolete = append(obsolete, source.ownFiles(state.shard)...)
+		}
+		c.copying = true
+		w.created = nil
+		done, err = w.extend(state.shard, done[:len(done)-(len(sources)-1)], batches, !extends, j.manifest.Serial)
+		c.created = append(c.created, w.created...)
 		if err != nil {
 			return nil, err
 		}
 	}
-	state.segments = kept
+	state.segments = done
 	return obsolete, nil
 }
 
+// joinPrevious decides how what is left of a segment joins the last of those before it. Otherwise each rest would stay a file of its own.
+// It returns the segments to copy, and whether they go to the end of that previous segment.
+func (j *checkpointJob) joinPrevious(id wire.Shard, before []segment, seg segment, dead int64) (sources []segment, extends bool) {
+	if len(before) == 0 || before[len(before)-1].sealed() {
+		return []segment{seg}, false
+	}
+	previous := before[len(before)-1]
+	isSmall := previous.Size <= dead
+	switch {
+	case slices.Contains(j.compaction.damaged, segmentID{id, previous.First, previous.RepairedAt}) && seg.isShared():
+		return []segment{seg}, false
+	case seg.isShared() || isSmall && previous.RepairedAt == j.manifest.Serial:
+		return []segment{seg}, true
+	case isSmall:
+		return []segment{previous, seg}, false
+	default:
+		return []segment{seg}, false
+	}
+}
+
 // readLive returns the messages of consecutive segments that are in no gap, with gap batches for the others.
-// It leaves out a segment that this checkpoint has written, since that can simply be extended.
 func (j *checkpointJob) readLive(disk machine.Disk, state *shardState, sources []segment) (batches []wire.Batch, err error) {
 	gaps := state.image.Gaps
 	for _, seg := range sources {
-		for from := seg.First; from < seg.Next && seg.RepairedAt != j.manifest.Serial; from = batches[len(batches)-1].Next() {
-			liveFrom := min(max(from, state.first), seg.Next)
-			for first, next := range gaps(liveFrom, seg.Next) {
-				if first == liveFrom {
-					liveFrom = next
-				}
-				break
-			}
+		for from := seg.First; from < seg.Next; from = batches[len(batches)-1].Next() {
+			liveFrom := afterGap(gaps, min(max(from, state.first), seg.Next), seg.Next)
 			batches = wire.AppendGap(batches, from, liveFrom)
 			if liveFrom == seg.Next {
 				break
@@ -181,28 +203,24 @@ func (j *checkpointJob) readLive(disk machine.Disk, state *shardState, sources [
 	return batches, nil
 }
 
-// replace writes batches in place of sources, of which all but the last are at the end of kept.
-// It returns kept with the new segments, and obsolete with the old files.
-func (j *checkpointJob) replace(
-	w *segmentWriter, id wire.Shard, kept, sources []segment, batches []wire.Batch, obsolete []string,
-) ([]segment, []string, error) {
-	extends := sources[0].RepairedAt == j.manifest.Serial
-	if extends {
-		sources = sources[1:]
+// afterGap returns the first offset between two that is in no gap, or else the second.
+func afterGap(gaps wire.Gaps, from, until wire.Offset) wire.Offset {
+	if gaps == nil {
+		return from
 	}
-	kept = kept[:len(kept)-(len(sources)-1)]
-	for _, seg := range sources {
-		obsolete = append(obsolete, seg.file(id))
+	for first, next := range gaps(from, until) {
+		if first == from {
+			return next
+		}
+		break
 	}
-	w.created = nil
-	kept, err := w.extend(id, kept, batches, !extends, j.manifest.Serial)
-	j.compaction.created = append(j.compaction.created, w.created...)
-	return kept, obsolete, err
+	return from
 }
 
 // finishCompaction reports the damage that a checkpoint's compaction has met, and plans the next for what it has left.
 func (s *Store) finishCompaction(c *compaction) {
-	s.env.ReachIf(len(c.created) > 0, mark.SegmentCompacted)
+	s.env.ReachIf(c.copying, mark.SegmentCompacted)
+	s.env.ReachIf(c.copying && len(c.emptied) > 0, mark.KeptWALEmptied)
 	for _, u := range c.unreadable {
 		if sh := s.shards[u.shard]; sh != nil && sh.log.find(u.segment.First, u.segment.RepairedAt) >= 0 {
 			s.noteDamage(u.shard, u.segment, u.cause)

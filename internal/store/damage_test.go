@@ -129,11 +129,11 @@ func TestAFlippedBitIsRefused(t *testing.T) {
 		flipEach(name, 0, len(f[name]))
 	}
 	for _, at := range frames {
-		frame, err := readFrame(h.disk, h.identity, at)
+		frame, err := readFrame(h.disk, h.identity, walPair{}.file(at), at)
 		if err != nil || frame == nil {
 			t.Fatalf("no frame at %+v: %v", at, err)
 		}
-		flipEach(at.file(), int(at.At), len(frame))
+		flipEach(walPair{}.file(at), int(at.At), len(frame))
 	}
 }
 
@@ -201,7 +201,7 @@ func TestATornTailIsTrimmed(t *testing.T) {
 		t.Fatalf("a whole frame was not replayed: %s", got)
 	}
 
-	h = open(t, f.flipped(at.file(), int(at.At)+tiny.SectorBytes, 0).disk(t))
+	h = open(t, f.flipped(walPair{}.file(at), int(at.At)+tiny.SectorBytes, 0).disk(t))
 	if got := describe(h.images[1]); got != before {
 		t.Fatalf("got %s, want %s", got, before)
 	}
@@ -224,7 +224,7 @@ func TestDamageAtTheStartOfAGenerationNamesThatFile(t *testing.T) {
 	}
 	h.Flush()
 	h.finish(machine.LogQueue)
-	contentOf(t, h.disk).flipped(at.file(), int(at.At)+frameHeaderBytes, 0).refused(t, "a generation's first frame", ErrDamaged, at.file())
+	contentOf(t, h.disk).flipped(walPair{}.file(at), int(at.At)+frameHeaderBytes, 0).refused(t, "a generation's first frame", ErrDamaged, walPair{}.file(at))
 }
 
 func TestAMissingEmptyDirectoryIsRefusedUnchanged(t *testing.T) {

@@ -29,7 +29,7 @@ func create(disk machine.Disk, id Identity) error {
 			return err
 		}
 	}
-	for _, name := range walFiles {
+	for _, name := range (walPair{}).files() {
 		if err := createWAL(disk, id, name, 0); err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func checkUnused(disk machine.Disk, id Identity) error {
 	}
 	manifestIsBroken := err != nil && slices.Contains(top, manifestFile)
 	used := m.Boot > 0 || manifestIsBroken
-	for _, name := range walFiles {
+	for _, name := range m.WALs.files() {
 		synced, err := readSyncMarker(disk, id, name)
 		if inconclusive(err) {
 			return err
@@ -70,11 +70,13 @@ func checkUnused(disk machine.Disk, id Identity) error {
 		}
 		used = used || len(names) > 0
 	}
-	hasWAL, err := exists(disk, walFiles[0])
+	wals, err := disk.List(walDir)
 	switch {
-	case err != nil || !used:
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	case m.Boot > 0 || hasWAL:
+	case !used:
+		return nil
+	case m.Boot > 0 || slices.ContainsFunc(wals, isWALFile):
 		return fmt.Errorf("%w: %s is missing, though other files are there", ErrDamaged, identityFile)
 	default: // This must not count as damage, or the user's files would be quarantined, and in time deleted.
 		return fmt.Errorf("it is not detq's, but has files under one of the names %s, %s and %s; give --data another directory",

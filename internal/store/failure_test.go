@@ -223,7 +223,7 @@ func TestABadSectorIsDamageAtStart(t *testing.T) {
 		{f.named(t, ".state")[0], 0},
 		{walFiles[0], 0},
 		{walFiles[1], int64(tiny.SectorBytes)},
-		{frames[1].file(), frames[1].At},
+		{walPair{}.file(frames[1]), frames[1].At},
 	} {
 		disk := f.disk(t)
 		disk.BreakSector(c.name, c.at)
@@ -248,7 +248,7 @@ func TestABadSectorIsDamageAtStart(t *testing.T) {
 // No frame is there yet, but a start would fail once the log has grown up to it.
 func TestVerifyFindsABadSectorInTheUnusedPartOfTheWAL(t *testing.T) {
 	h, _ := populated(t)
-	h.disk.BreakSector(h.head.file(), h.head.At+2*int64(tiny.SectorBytes))
+	h.disk.BreakSector(h.manifest.WALs.file(h.head), h.head.At+2*int64(tiny.SectorBytes))
 	if report := verify(t, h.disk); report.RaftStateLost != nil || len(report.Damaged) != 1 {
 		t.Fatalf("got %+v", report)
 	}
@@ -292,15 +292,15 @@ func TestABadSectorAtASegmentsEndClosesIt(t *testing.T) {
 
 func TestNothingIsDurableUntilALostWALFileIsRepaired(t *testing.T) {
 	for how, lose := range map[string]func(h *harness){
-		"truncated": func(h *harness) { h.disk.Corrupt(h.head.file(), func([]byte) []byte { return nil }) },
-		"deleted":   func(h *harness) { h.disk.LoseFile(h.head.file()) },
+		"truncated": func(h *harness) { h.disk.Corrupt(h.manifest.WALs.file(h.head), func([]byte) []byte { return nil }) },
+		"deleted":   func(h *harness) { h.disk.LoseFile(h.manifest.WALs.file(h.head)) },
 		"both gone": func(h *harness) { h.disk.LoseFile(walDir) },
 	} {
 		// A power cut follows at once, whichever I/O queue is the faster.
 		for _, slow := range []machine.IOQueue{machine.LogQueue, machine.CheckpointQueue} {
 			h, _ := populated(t)
 			lose(h)
-			h.disk.Interfere(h.head.file())
+			h.disk.Interfere(h.manifest.WALs.file(h.head))
 			lsn := h.write(1, 0, "entry")
 			for turn := 1; h.Durable() < lsn; turn++ {
 				h.Flush()

@@ -58,7 +58,7 @@ func TestWhatCannotBeDecodedIsRefusedUnchanged(t *testing.T) {
 		"a state's head": {func(fx fixture) { fx.putState([]byte{0xff}) }, ".state"},
 		"a record of the WAL": {func(fx fixture) {
 			frame := append(make([]byte, frameHeaderBytes), 99, 1)
-			fx.must((&frameJob{fx.identity, fx.head, len(frame), pad(frame, tiny.SectorBytes)}).Run(fx.disk))
+			fx.must((&frameJob{identity: fx.identity, file: walPair{}.file(fx.head), at: fx.head, size: len(frame), frame: pad(frame, tiny.SectorBytes)}).Run(fx.disk))
 		}, ".wal"},
 	} {
 		t.Run(what, func(t *testing.T) {
@@ -109,7 +109,7 @@ func TestAWholeBlockOfAnotherKindIsDamage(t *testing.T) {
 	full := h.shards[1].log.segments[0]
 	segment := full.file(1)
 	for kind, stray := range map[string]string{
-		"sync marker": f[walFiles[0]], "frame": f[frames[0].file()][frames[0].At:], "state": f[f.named(t, ".state")[0]],
+		"sync marker": f[walFiles[0]], "frame": f[walPair{}.file(frames[0])][frames[0].At:], "state": f[f.named(t, ".state")[0]],
 		"manifest": f[manifestFile], "batch": f[segment], "index": f[segment][full.Size:],
 	} {
 		if kind != "manifest" {

@@ -144,7 +144,7 @@ func FuzzFrame(f *testing.F) {
 		fuzztest.Decode[record](t, records)
 		fx := newFixture(t)
 		frame := append(make([]byte, frameHeaderBytes), records...)
-		fx.must((&frameJob{fx.identity, fx.head, len(frame), pad(frame, tiny.SectorBytes)}).Run(fx.disk))
+		fx.must((&frameJob{identity: fx.identity, file: walPair{}.file(fx.head), at: fx.head, size: len(frame), frame: pad(frame, tiny.SectorBytes)}).Run(fx.disk))
 		fx.checkVerdictsAgree(t, len(records))
 	})
 }
@@ -152,12 +152,12 @@ func FuzzFrame(f *testing.F) {
 // FuzzWALFile is the one target without valid checksums. It is for the sync markers and the frames' headers.
 func FuzzWALFile(f *testing.F) {
 	fx := newFixture(f)
-	seed, err := readFile(fx.disk, fx.head.file())
+	seed, err := readFile(fx.disk, fx.manifest.WALs.file(fx.head))
 	fx.must(err)
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		fx := newFixture(t)
-		fx.must(writeFile(fx.disk, fx.head.file(), data))
+		fx.must(writeFile(fx.disk, fx.manifest.WALs.file(fx.head), data))
 		fx.checkVerdictsAgree(t, len(data))
 	})
 }
@@ -165,12 +165,12 @@ func FuzzWALFile(f *testing.F) {
 // FuzzSegment replaces the first block and the index of a full segment.
 func FuzzSegment(f *testing.F) {
 	first := batchAt(1, 1)
-	f.Add(wire.Encode(nil, &batchBlock{1, first}), wire.Encode(nil, &segmentIndex{{1, first.Stamp, 0}}))
+	f.Add(wire.Encode(nil, &batchBlock{shard: 1, Batch: first}), wire.Encode(nil, &segmentIndex{{1, first.Stamp, 0}}))
 	fx := newFixture(f)
 	job := readJob{segment: fx.states[0].segments[0]}
 	index, err := job.index(fx.disk, job.segment.file(1))
 	fx.must(err)
-	f.Add(wire.Encode(nil, &batchBlock{1, first}), wire.Encode(nil, &index))
+	f.Add(wire.Encode(nil, &batchBlock{shard: 1, Batch: first}), wire.Encode(nil, &index))
 	f.Fuzz(func(t *testing.T, batch, index []byte) {
 		fuzztest.Decode[batchBlock](t, batch)
 		fuzztest.Decode[segmentIndex](t, index)

@@ -18,6 +18,7 @@ import (
 // tiny makes a few dozen records fill a WAL file and several segments.
 var tiny = machine.Limits{
 	SectorBytes: 64, WALBytes: 768, SegmentBytes: 250, IndexBytes: 70, BatchBytes: 128, ChunkBytes: 100,
+	BulkBytes: 32, BulkFrameBytes: 1,
 	ScrubRate: 1 << 20, ScrubRest: time.Hour, StallAfter: time.Second,
 }
 
@@ -77,19 +78,57 @@ func (h *harness) write(id wire.Shard, replace int, data ...string) LSN {
 	im := h.images[id]
 	im.Hard = HardState{Term: im.Hard.Term + 1, Vote: 2, Commit: im.Base.Index}
 	im.Entries = im.Entries[:len(im.Entries)-replace]
-	var entries []*pb.Entry
+	return h.Save(id, im.Hard, h.addEntries(id, data...))
+}
+
+// addEntries appends entries to a shard's image, and returns them.
+func (h *harness) addEntries(id wire.Shard, data ...string) (entries []*pb.Entry) {
+	im := h.images[id]
 	for i, d := range data {
 		entries = append(entries, &pb.Entry{Term: new(uint64(im.Hard.Term)), Index: new(uint64(im.Last()) + uint64(i+1)), Data: []byte(d)})
 	}
 	im.Entries = slices.Concat(im.Entries, entries)
-	return h.Save(id, im.Hard, entries)
+	return entries
 }
 
 // publish appends a shard's next batches.
 func (h *harness) publish(id wire.Shard, batches int) {
 	for range batches {
-		h.Append(id, batchAt(id, h.Next(id)))
+		h.Append(id, 0, batchAt(id, h.Next(id)))
 	}
+}
+
+// propose saves an entry with a shard's next batches, and returns what applies it. No other may be applied meanwhile.
+func (h *harness) propose(id wire.Shard, count int) (lsn LSN, apply func()) {
+	var batches []wire.Batch
+	var data []byte
+	for next := h.Next(id); len(batches) < count; next = batches[len(batches)-1].Next() {
+		batches = append(batches, batchAt(id, next))
+		data = append(append(data, '>'), batches[len(batches)-1].Records...)
+	}
+	lsn = h.write(id, 0, string(data))
+	entry := h.images[id].Last()
+	return lsn, func() {
+		for _, b := range batches {
+			h.Append(id, entry, b)
+		}
+		h.fold(id, entry)
+	}
+}
+
+// fold moves a shard's entries up to an index into its base, as applying them does.
+func (h *harness) fold(id wire.Shard, upTo wire.Index) {
+	im := h.images[id]
+	for im.Base.Index < upTo {
+		im.Base.Index++
+		im.Base.State = slices.Concat(im.Base.State, [][]byte{im.Entries[0].GetData()})
+		if len(im.Base.State) > 4 { // Some pieces stay the same slices, and others do not.
+			im.Base.State = append([][]byte{slices.Concat(im.Base.State[:3]...)}, im.Base.State[3:]...)
+		}
+		im.Entries = im.Entries[1:]
+		h.NoteApplied(id, im.Base.Index)
+	}
+	h.SetDirty(id)
 }
 
 // collect moves the jobs that the store has submitted to their I/O queues.
@@ -270,6 +309,9 @@ func mayBeInGap(offset wire.Offset) bool { return offset%7 != 0 && offset%40 > 2
 
 // describe prints an image in a form that stays the same when entries are compacted into its base.
 func describe(im *Image) string {
-	return fmt.Sprintf("last=%d %+v voters=%v %s%s",
-		im.Last(), im.Hard, im.Base.Configuration.Voters, slices.Concat(im.Base.State...), slices.Concat(im.Data()...))
+	return fmt.Sprintf("last=%d term=%d vote=%d voters=%v %s%s",
+		im.Last(), im.Hard.Term, im.Hard.Vote, im.Base.Configuration.Voters, slices.Concat(im.Base.State...), slices.Concat(im.Data()...))
 }
+
+// walFiles are the names of the WAL files in a directory that has kept none.
+var walFiles = walPair{}.files()

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 // checkInvariants checks the invariants that stand on the store's types. Some of them
 // can be broken by a disk with nonsense under valid checksums, so the store itself does not assert those.
 func (s *Store) checkInvariants() error {
-	errs := []error{s.checkWAL(), s.manifest.check()}
+	errs := []error{s.checkWAL(), s.manifest.check(), s.checkKept()}
 	for _, id := range s.Shards() {
 		if err := s.shards[id].log.check(); err != nil {
 			errs = append(errs, fmt.Errorf("shard %s: %w", id, err))
@@ -36,6 +37,23 @@ func (s *Store) checkWAL() error {
 	default:
 		return nil
 	}
+}
+
+func (s *Store) checkKept() error {
+	for _, id := range s.Shards() {
+		for _, seg := range s.shards[id].log.segments {
+			i, found := s.kept.find(seg.Shared.WAL)
+			if seg.isShared() && (!found || !slices.Contains(s.kept[i].segments, keptSegment{id, seg.Next, seg.weight()})) {
+				return fmt.Errorf("the segment %+v of %s is not among the kept files %+v", seg, id, s.kept)
+			}
+		}
+	}
+	for _, f := range s.kept {
+		if slices.Contains(s.manifest.WALs.files(), f.number.file()) {
+			return fmt.Errorf("%s is kept, and still in use", f.number.file())
+		}
+	}
+	return nil
 }
 
 func (m *manifest) check() error {

@@ -18,6 +18,7 @@ type manifest struct {
 	Start    walPosition // Where replay starts.
 	Files    []stateFile // The chain, oldest first. A shard's state is that in the last file which has the shard.
 	Parts    []partFile  // Those that the states refer to, oldest first. Format 1 has none.
+	WALs     walPair     // Format 1 has the first two for good.
 }
 
 func (m *manifest) Code(c *wire.Codec) {
@@ -26,8 +27,9 @@ func (m *manifest) Code(c *wire.Codec) {
 	wire.Uint(c, &m.Serial)
 	m.Start.Code(c)
 	wire.Structs(c, &m.Files)
-	if hasTrailer(c, len(m.Parts) > 0) {
+	if hasTrailer(c, len(m.Parts) > 0 || m.WALs != walPair{}) {
 		wire.Structs(c, &m.Parts)
+		m.WALs.Code(c)
 	}
 }
 

@@ -26,6 +26,7 @@ type messageLog struct {
 	// secured is the end of the messages that recovery finds without applying entries, in segments or in the WAL.
 	secured  wire.Offset
 	discards []discard // Those since the last checkpoint began.
+	origins  []origin  // Those since the last checkpoint began, in order.
 }
 
 func newMessageLog(first wire.Offset, segments []segment) messageLog {
@@ -116,10 +117,12 @@ func (l *messageLog) noteCheckpoint(first wire.Offset, segments []segment, n int
 
 // Append adds messages that came from applying a saved entry. They are not written to the WAL a second time:
 // until a checkpoint has them, recovery gets them back by applying that entry. They must leave no gap.
-func (s *Store) Append(id wire.Shard, b wire.Batch) {
-	if err := s.shards[id].log.append(b); err != nil {
+func (s *Store) Append(id wire.Shard, entry wire.Index, b wire.Batch) {
+	log := &s.shards[id].log
+	if err := log.append(b); err != nil {
 		panic(fmt.Sprintf("store: shard %s: %v", id, err))
 	}
+	log.noteOrigin(entry, b)
 	s.SetDirty(id)
 }
 

@@ -50,7 +50,8 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 			t.Repeat(map[string]func(*rapid.T){
 				"base": m.base, "save": m.entries, "append": m.appendMessages, "backfill": m.backfill,
 				"trim": m.trim, "skip": m.skip, "compact": m.compact, "drop": m.drop, "read": m.query,
-				"checkpoint": m.hurryCheckpoint, "sift": m.sift, "stage": m.stage, "install": m.install, "flush": m.flush, "job": m.job, "work": m.work, "": m.check,
+				"checkpoint": m.hurryCheckpoint, "sift": m.sift, "stage": m.stage, "install": m.install, "flush": m.flush, "job": m.job, "work": m.work,
+				"load": m.load, "more load": m.load, "": m.check,
 			})
 			segmentReads += m.env.Counters.SegmentReads
 			m.crash(t)
@@ -60,7 +61,7 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 	if checkpoints == 0 || segmentReads == 0 {
 		t.Errorf("the runs had %d checkpoints and %d reads of segments", checkpoints, segmentReads)
 	}
-	for _, at := range []mark.Mark{mark.SegmentCompacted, mark.SnapshotStaged, mark.PartsMoved} {
+	for _, at := range []mark.Mark{mark.SegmentCompacted, mark.SnapshotStaged, mark.PartsMoved, mark.WALKept, mark.CaughtUpForCheckpoint} {
 		if reached[at] == 0 {
 			t.Errorf("no run has reached the mark %s", at)
 		}
@@ -164,20 +165,29 @@ func (m *model) install(t *rapid.T) {
 // compact folds a shard's entries into its base, as applying them does.
 func (m *model) compact(t *rapid.T) {
 	id := m.pick(t)
-	im := m.images[id]
-	im.Base.Index = im.Last()
-	im.Base.State = slices.Concat(im.Base.State, im.Data())
-	if len(im.Base.State) > 4 { // Some pieces stay the same slices, and others do not.
-		im.Base.State = append([][]byte{slices.Concat(im.Base.State[:3]...)}, im.Base.State[3:]...)
+	m.fold(id, m.images[id].Last())
+}
+
+// load is a busy node's round whose entries have messages, so that WAL files are kept.
+func (m *model) load(t *rapid.T) {
+	id := m.pick(t)
+	m.fold(id, m.images[id].Last())
+	lsn, apply := m.propose(id, rapid.IntRange(1, 9).Draw(t, "batches"))
+	m.saved(lsn)
+	m.flush(t)
+	m.advance(t, machine.LogQueue)
+	m.advance(t, machine.LogQueue)
+	if rapid.Bool().Draw(t, "a later entry") {
+		m.saved(m.Save(id, m.images[id].Hard, m.addEntries(id, "later")))
 	}
-	im.Entries = nil
-	m.SetDirty(id)
+	apply()
+	m.job(t)
 }
 
 func (m *model) appendMessages(t *rapid.T) {
 	id := m.pick(t)
 	again := rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "again")
-	m.Append(id, batchAt(id, wire.Offset(again)))
+	m.Append(id, 0, batchAt(id, wire.Offset(again)))
 	m.publish(id, rapid.IntRange(1, 6).Draw(t, "batches"))
 }
 
@@ -277,7 +287,7 @@ func (m *model) flush(t *rapid.T) {
 	}
 	m.Flush()
 	m.collect()
-	if m.starting == nil && len(m.ioQueues[machine.CheckpointQueue]) > 0 {
+	if m.starting == nil && m.checkpointing {
 		m.starting = m.ends()
 	}
 }

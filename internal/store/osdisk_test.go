@@ -71,7 +71,7 @@ func TestNothingIsLostWhenAnotherProgramChangesARealFile(t *testing.T) {
 					if scrubs {
 						h.scrubOnce(disk)
 					}
-					for h.head.file() != name {
+					for h.manifest.WALs.file(h.head) != name {
 						h.confirm(disk, "padding")
 					}
 					h.confirm(disk, "last")

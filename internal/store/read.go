@@ -192,17 +192,26 @@ func (j *readJob) readSpan(disk machine.Disk, name string, from indexEntry, end 
 	var block batchBlock // It escapes to the heap, so all blocks share it.
 	at := from.At
 	next := from.First
-	for at < end {
+	left := j.query // The blocks of a shared segment are short, so a span of them may stand for far more than is wanted.
+	for at < end && (!j.segment.isShared() || len(j.batches) == 0 || left.Count > 0 && left.Bytes > 0) {
 		block = batchBlock{}
 		rest, err := decodeBlock(&j.codec, data, &block, name, at)
 		if err != nil {
 			return err
 		}
-		if block.First != next || block.shard != j.shard {
+		if block.First != next || block.shard != j.shard || block.isPlaced() && !j.segment.isShared() {
 			return damaged(name, at, fmt.Sprintf("offset %d of shard %s stands where offset %d should", block.First, block.shard, next))
 		}
 		if j.query.wants(block.Next(), block.Stamp) {
-			j.batches = append(j.batches, block.From(j.query.From))
+			if block.isPlaced() {
+				if err := j.segment.readPlaced(disk, &block); err != nil {
+					return err
+				}
+			}
+			batch := block.From(j.query.From)
+			j.batches = append(j.batches, batch)
+			left.Count -= batch.Count
+			left.Bytes -= len(batch.Records)
 		}
 		at += int64(len(data) - len(rest))
 		next = block.Next()

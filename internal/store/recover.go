@@ -50,7 +50,11 @@ func openDataDir(env *machine.Env, disk machine.Disk, limits machine.Limits, nod
 		env: env, limits: limits, identity: r.identity, manifest: r.manifest,
 		head: r.head, written: r.head.LSN - 1, durable: r.head.LSN - 1,
 		shards: map[wire.Shard]*shard{}, dirty: map[wire.Shard]*shard{}, removedBy: map[wire.Shard]uint64{},
-		parts: map[wire.Shard]shardParts{}, quarantined: len(quarantined),
+		parts: map[wire.Shard]shardParts{}, quarantined: len(quarantined), blanks: newBlanks(r.identity, r.manifest.WALs),
+	}
+	s.kept, _, err = keptFiles(nil).updated(disk, r.states)
+	if err != nil {
+		return nil, err
 	}
 	if err := s.takeOverShards(r); err != nil {
 		return nil, err
@@ -180,6 +184,8 @@ func (r *Replay) Restart(disk machine.Disk) error {
 	return r.Advance()
 }
 
+func (r *Replay) file(at walPosition) string { return r.manifest.WALs.file(at) }
+
 // Image returns a shard's image, or nil.
 func (r *Replay) Image(id wire.Shard) *Image {
 	if sh := r.shards[id]; sh != nil {
@@ -193,10 +199,10 @@ func (r *Replay) Advance() error {
 	for {
 		// The next frame is right after the last one, or else at the start of the other file.
 		at := r.head
-		frame, err := readFrame(r.disk, r.identity, at)
+		frame, err := readFrame(r.disk, r.identity, r.file(at), at)
 		if err == nil && frame == nil {
 			at = at.nextGeneration(r.identity)
-			frame, err = readFrame(r.disk, r.identity, at)
+			frame, err = readFrame(r.disk, r.identity, r.file(at), at)
 		}
 		if err != nil || frame == nil {
 			return err
@@ -218,10 +224,10 @@ func (r *Replay) applyFrame(at walPosition, frame []byte) error {
 		var rec record
 		rec.Code(c)
 		if err := c.Err(); err != nil { // This is not damage: the frame is intact, and its label shows that it belongs here.
-			return undecodableAt(at.file(), at.At, err)
+			return undecodableAt(r.file(at), at.At, err)
 		}
 		if err := r.apply(&rec); err != nil { // The record does not fit, so something that came before it is missing.
-			return damaged(at.file(), at.At, fmt.Sprintf("shard %s: %v", rec.shard, err))
+			return damaged(r.file(at), at.At, fmt.Sprintf("shard %s: %v", rec.shard, err))
 		}
 	}
 	return nil
@@ -263,12 +269,12 @@ func (r *Replay) apply(rec *record) error {
 func (r *Replay) checkComplete() error {
 	// The next frame would be at the head or at the start of the next generation, and its marker in the same file.
 	for _, at := range []walPosition{r.head, r.head.nextGeneration(r.identity)} {
-		synced, err := readSyncMarker(r.disk, r.identity, at.file())
+		synced, err := readSyncMarker(r.disk, r.identity, r.file(at))
 		if err != nil {
 			return err
 		}
 		if synced >= at.LSN {
-			return damaged(at.file(), at.At, fmt.Sprintf("frame %d was synced and is no longer intact", at.LSN))
+			return damaged(r.file(at), at.At, fmt.Sprintf("frame %d was synced and is no longer intact", at.LSN))
 		}
 	}
 	return checkDirs(r.disk)
@@ -276,7 +282,7 @@ func (r *Replay) checkComplete() error {
 
 // endsTorn reports whether a frame was begun at the head, and is not intact.
 func (r *Replay) endsTorn() bool {
-	header, _ := r.disk.ReadAt(r.head.file(), r.head.At, frameHeaderBytes) // Advance has just read this without an error.
+	header, _ := r.disk.ReadAt(r.file(r.head), r.head.At, frameHeaderBytes) // Advance has just read this without an error.
 	return r.head.matchesHeader(r.identity, header)
 }
 
@@ -284,17 +290,17 @@ func (r *Replay) endsTorn() bool {
 // the last frame and the manifest's name. The node is about to act on both. The frame is written again
 // and not only synced, because after a failed sync the kernel takes its pages for clean.
 func (r *Replay) makeDurable() error {
-	if err := repairSyncMarkers(r.disk, r.identity, walFiles[:]...); err != nil {
+	if err := repairSyncMarkers(r.disk, r.identity, r.manifest.WALs.files()...); err != nil {
 		return err
 	}
 	if r.lastFrame != nil {
 		frame := pad(slices.Clone(r.lastFrame), r.identity.SectorBytes)
-		rewrite := frameJob{identity: r.identity, at: r.last, size: len(r.lastFrame), frame: frame}
+		rewrite := frameJob{identity: r.identity, file: r.file(r.last), at: r.last, size: len(r.lastFrame), frame: frame}
 		if err := rewrite.Run(r.disk); err != nil {
 			return err
 		}
 	}
-	if err := syncWALFiles(r.disk); err != nil {
+	if err := syncWALFiles(r.disk, r.manifest.WALs); err != nil {
 		return err
 	}
 	if err := writeManifest(r.disk, &r.manifest); err != nil {
@@ -303,41 +309,4 @@ func (r *Replay) makeDurable() error {
 	var err error
 	r.orphansRemoved, err = removeOrphans(r.disk, r.manifest, r.states)
 	return err
-}
-
-// removeOrphans removes the state files, part files and segments that a manifest does not name. An interrupted
-// checkpoint leaves them: files that it had begun, whose content the WAL still has, and files that it had already replaced.
-func removeOrphans(disk machine.Disk, m manifest, states []shardState) (removed int, err error) {
-	wanted := map[string]bool{}
-	dirs := []string{stateDir, partDir}
-	for _, f := range m.Files {
-		wanted[f.name()] = true
-	}
-	for _, f := range m.Parts {
-		wanted[partFileName(f.Serial)] = true
-	}
-	for _, st := range states {
-		for _, seg := range st.segments {
-			wanted[seg.file(st.shard)] = true
-		}
-		if len(st.segments) > 0 {
-			wanted[shardDir(st.shard)] = true
-			dirs = append(dirs, shardDir(st.shard))
-		}
-	}
-	for _, dir := range dirs {
-		names, err := disk.List(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return removed, err
-		}
-		for _, name := range names {
-			if path := dir + "/" + name; !wanted[path] {
-				if err := disk.Remove(path); err != nil {
-					return removed, err
-				}
-				removed++
-			}
-		}
-	}
-	return removed, nil
 }

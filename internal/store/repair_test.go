@@ -72,7 +72,7 @@ func TestAnotherSegmentOfTheSameShardAndSizeIsDamage(t *testing.T) {
 	h := openEmpty(t)
 	h.rebase(1, "state")
 	for offset := wire.Offset(1); offset <= 4; offset++ { // Each batch fills a segment.
-		h.Append(1, wire.Batch{First: offset, Stamp: 10, Count: 1, Records: wire.Records(nil).Append(make([]byte, tiny.SegmentBytes))})
+		h.Append(1, 0, wire.Batch{First: offset, Stamp: 10, Count: 1, Records: wire.Records(nil).Append(make([]byte, tiny.SegmentBytes))})
 	}
 	h.checkpoint(1)
 	f := contentOf(t, h.disk)
@@ -157,7 +157,7 @@ func TestADirectoryThatIsNotOursIsNotDamaged(t *testing.T) {
 func TestSalvageKeepsWhatCameBeforeTheDamage(t *testing.T) {
 	h, frames := populated(t)
 	f := contentOf(t, h.disk)
-	bad := f.flipped(frames[1].file(), int(frames[1].At)+frameHeaderBytes, 0)
+	bad := f.flipped(walPair{}.file(frames[1]), int(frames[1].At)+frameHeaderBytes, 0)
 	disk := bad.disk(t)
 	refusal := errors.New("no")
 	if _, err := Salvage(disk, func(*Image) error { return refusal }); !errors.Is(err, refusal) || !maps.Equal(contentOf(t, disk), bad) {

@@ -57,7 +57,8 @@ func (s *Store) finishLostWrite(job machine.Job, lost *lostWALError) {
 
 // noteLostWAL schedules a WAL file's replacement, and gives up on all frames so far.
 func (s *Store) noteLostWAL(name string) {
-	if !slices.Contains(s.walRepair.files, name) {
+	isInUse := slices.Contains(s.manifest.WALs.files(), name) // One that has been kept since is repaired as segments are.
+	if isInUse && !slices.Contains(s.walRepair.files, name) {
 		s.walRepair.files = append(s.walRepair.files, name)
 	}
 	s.walRepair.gapEnd = s.head.LSN
@@ -71,7 +72,7 @@ func (s *Store) walIsIntact() bool {
 
 func (s *Store) startWALRepair() {
 	s.env.Reach(mark.WALRenewed)
-	s.env.Submit(&replaceWALJob{s.identity, s.walRepair.files[0], s.written})
+	s.env.Submit(&replaceWALJob{s.identity, s.manifest.WALs, s.walRepair.files[0], s.written})
 	s.walRepair.files = s.walRepair.files[1:]
 	s.walRepair.running = true
 	s.writing = true
@@ -86,6 +87,7 @@ func (s *Store) finishWALRepair() {
 // written. So if the node crashes before the next checkpoint, recovery still sees that frames are lost.
 type replaceWALJob struct {
 	identity Identity
+	wals     walPair
 	name     string
 	written  LSN
 }
@@ -116,5 +118,5 @@ func (j *replaceWALJob) Run(disk machine.Disk) error {
 	if err := disk.SyncDir(walDir); err != nil {
 		return err
 	}
-	return syncWALFiles(disk) // This shows whether the other file is lost too.
+	return syncWALFiles(disk, j.wals) // This shows whether the other file is lost too.
 }

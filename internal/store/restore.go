@@ -95,7 +95,7 @@ func (f *Restorer) Drop(id wire.Shard) {
 // Append adds a shard's next messages.
 func (f *Restorer) Append(id wire.Shard, batches []wire.Batch) error {
 	for _, b := range batches {
-		f.store.Append(id, b)
+		f.store.Append(id, 0, b)
 		f.pending += len(b.Records)
 	}
 	if f.pending < 4*f.store.limits.WALBytes {

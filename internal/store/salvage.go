@@ -30,12 +30,13 @@ func Salvage(disk machine.Disk, approve func(catalog *Image) error) (lost uint64
 	}
 	last := r.head.LSN - 1
 	for _, at := range []walPosition{r.head.nextGeneration(r.identity), r.head} {
-		synced, _ := readSyncMarker(disk, r.identity, at.file()) // The marker may be what is damaged.
+		name := r.manifest.WALs.file(at)
+		synced, _ := readSyncMarker(disk, r.identity, name) // The marker may be what is damaged.
 		lost = max(lost, uint64(max(synced, last)-last))
 		if at != r.head && r.manifest.Start.Generation < r.head.Generation {
 			at.At = math.MaxInt64 // The other file has frames from before the head, which replay still needs.
 		}
-		if err := cutWAL(disk, r.identity, at, last); err != nil {
+		if err := cutWAL(disk, r.identity, name, at.At, last); err != nil {
 			return 0, err
 		}
 	}
@@ -44,14 +45,13 @@ func Salvage(disk machine.Disk, approve func(catalog *Image) error) (lost uint64
 
 // cutWAL zeroes a WAL file from a position on, so that no frame from after the damage can ever be replayed.
 // It sets the sync markers to last only after that, so an interrupted salvage still shows as damage.
-func cutWAL(disk machine.Disk, id Identity, from walPosition, last LSN) error {
-	name := from.file()
+func cutWAL(disk machine.Disk, id Identity, name string, from int64, last LSN) error {
 	size, err := disk.Size(name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) { // A missing file is made afresh.
 		return err
 	}
 	zeros := make([]byte, id.SectorBytes)
-	for at := min(from.At, size); at < max(size, id.WALBytes); at += int64(len(zeros)) {
+	for at := min(from, size); at < max(size, id.WALBytes); at += int64(len(zeros)) {
 		if err := disk.WriteAt(name, at, zeros); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (s *Store) tickScrub() {
 	filesMatchManifest := !s.checkpointing && !s.needsFullCheckpoint && s.walIsIntact()
 	if filesMatchManifest {
 		s.scrub.busy = true
-		s.env.Submit(&inspectJob{identity: s.identity, files: s.manifest.Files, parts: s.manifest.Parts, losses: s.walRepair.losses})
+		s.env.Submit(&inspectJob{identity: s.identity, manifest: s.manifest, losses: s.walRepair.losses})
 	}
 }
 
@@ -135,8 +135,7 @@ func (s *Store) rewriteFromMemory(cause error) {
 // An inspectJob checks the files that are not segments. It fails only if it cannot tell whether they are damaged.
 type inspectJob struct {
 	identity Identity
-	files    []stateFile
-	parts    []partFile
+	manifest manifest
 	losses   int // The value of [walRepair.losses] when the job was submitted.
 
 	// Run fills in the rest.
@@ -150,14 +149,14 @@ func (j *inspectJob) Run(disk machine.Disk) error {
 	_, identityErr := readIdentity(disk)
 	_, manifestErr := readManifest(disk)
 	errs := []error{readError(identityFile, identityErr), manifestErr, checkDirs(disk)}
-	for _, f := range j.files {
+	for _, f := range j.manifest.Files {
 		_, err := f.read(disk)
 		errs = append(errs, err)
 	}
-	for _, f := range j.parts {
+	for _, f := range j.manifest.Parts {
 		errs = append(errs, f.check(disk))
 	}
-	for _, name := range walFiles {
+	for _, name := range j.manifest.WALs.files() {
 		if err := inspectWAL(disk, j.identity, name); err != nil {
 			errs = append(errs, err)
 			j.brokenWALs = append(j.brokenWALs, name)

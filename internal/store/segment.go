@@ -13,7 +13,9 @@ import (
 
 // A segment describes a file of a partition's messages, which has one block for each batch.
 //
-// Only a partition's last segment grows, and its index is kept in memory and in state files. When a segment
+// Some have no file of their own: see shared_segment.go.
+//
+// The index of a segment that can still grow is kept in memory and in state files. When a segment
 // is full it is sealed: its index is appended as a last block, the footer, and is dropped from
 // memory. So a long backlog costs little memory, and little in each checkpoint.
 //
@@ -33,6 +35,7 @@ type segment struct {
 	// These are in the trailer of the shard's block.
 	Missing wire.Offset // How many of its offsets are in gap batches.
 	Dead    int64       // The size of the messages that have been discarded since they were written.
+	Shared  sharing
 }
 
 func (s *segment) Code(c *wire.Codec) {
@@ -45,12 +48,16 @@ func (s *segment) Code(c *wire.Codec) {
 	wire.Uint(c, &s.RepairedAt)
 }
 
-func (s *segment) hasTrailer() bool { return s.Missing != 0 || s.Dead != 0 }
+func (s *segment) hasTrailer() bool { return s.Missing != 0 || s.Dead != 0 || s.isShared() }
 
 func (s *segment) codeTrailer(c *wire.Codec) {
 	wire.Uint(c, &s.Missing)
 	codeFilePosition(c, &s.Dead)
+	s.Shared.Code(c)
 }
+
+// weight returns how much of the disk the segment's batches take.
+func (s *segment) weight() int64 { return s.Size - s.Shared.At + s.Shared.Bytes }
 
 // sealed reports whether the segment is full, and has its index in its footer.
 func (s *segment) sealed() bool { return s.FooterBytes > 0 }
@@ -59,22 +66,37 @@ func (s *segment) sealed() bool { return s.FooterBytes > 0 }
 type batchBlock struct {
 	shard wire.Shard
 	wire.Batch
+	place place // Only in a shared segment. If it is set, the block has no records.
 }
 
 func (b *batchBlock) Code(c *wire.Codec) {
 	wire.Uint(c, &b.shard)
 	b.Batch.Code(c)
+	if hasTrailer(c, b.isPlaced()) {
+		b.place.Code(c)
+	}
 }
 
 func shardDir(id wire.Shard) string { return partDir + "/" + id.String() }
 
 // file returns the name of the segment's file.
 func (s *segment) file(id wire.Shard) string {
+	if s.isShared() {
+		return s.Shared.WAL.sharedFile()
+	}
 	suffix := ".seg"
 	if s.RepairedAt != 0 {
 		suffix = "." + strconv.FormatUint(s.RepairedAt, 10) + suffix
 	}
 	return shardDir(id) + "/" + zeroPadded(uint64(s.First), 20) + suffix
+}
+
+// ownFiles returns the files that are obsolete when the segment is.
+func (s *segment) ownFiles(id wire.Shard) []string {
+	if s.isShared() {
+		return nil
+	}
+	return []string{s.file(id)}
 }
 
 // zeroPadded formats a number as the verb %0*d does, at a fraction of the cost. That matters because every read builds its file's name.
@@ -83,13 +105,21 @@ func zeroPadded(n uint64, width int) string {
 	return strings.Repeat("0", max(width-len(digits), 0)) + digits
 }
 
-// checkSize returns [ErrDamaged] if the segment's file is missing or too short.
+// checkSize returns [ErrDamaged] if a file that the segment needs is missing or too short.
 func (s *segment) checkSize(disk machine.Disk, id wire.Shard) error {
-	size, err := disk.Size(s.file(id))
-	if want := s.Size + int64(s.FooterBytes); err == nil && size < want {
-		return damaged(s.file(id), size, fmt.Sprintf("the file should have %d bytes", want))
+	err := checkFileSize(disk, s.file(id), s.Size+int64(s.FooterBytes))
+	if err == nil && s.isShared() {
+		err = checkFileSize(disk, s.Shared.WAL.file(), s.Shared.End)
 	}
-	return readError(s.file(id), err)
+	return err
+}
+
+func checkFileSize(disk machine.Disk, name string, want int64) error {
+	size, err := disk.Size(name)
+	if err == nil && size < want {
+		return damaged(name, size, fmt.Sprintf("the file should have %d bytes", want))
+	}
+	return readError(name, err)
 }
 
 // A segmentIndex locates some of a segment's batches, always including the first.
@@ -129,7 +159,7 @@ func (w *segmentWriter) extend(id wire.Shard, old []segment, batches []wire.Batc
 	if err := w.disk.Mkdir(shardDir(id)); err != nil { // This is done each time, since another program may have deleted it.
 		return nil, err
 	}
-	if len(old) == 0 || startNew { // The shard's directory may be new.
+	if len(old) == 0 || startNew || old[len(old)-1].isShared() { // The shard's directory may be new.
 		w.dirs = append(w.dirs, partDir)
 	}
 	segments := slices.Clone(old)
@@ -183,30 +213,40 @@ func (w *segmentWriter) fill(id wire.Shard, seg *segment, batches []wire.Batch) 
 // encodeChunk puts a segment's next chunk into w.buf, with the footer if the chunk fills the
 // segment. It updates the segment's description to match, and returns the batches that are left.
 func (w *segmentWriter) encodeChunk(id wire.Shard, seg *segment, batches []wire.Batch) []wire.Batch {
-	start := seg.Size
 	w.buf = w.buf[:0]
 	for len(batches) > 0 && len(w.buf) < w.limits.ChunkBytes && seg.Size < int64(w.limits.SegmentBytes) {
-		batch := batches[0]
-		if batch.IsGap() {
-			batch.Stamp = seg.LastStamp
-			seg.Missing += wire.Offset(batch.Count)
-		}
-		if n := len(seg.Index); n == 0 || seg.Size-seg.Index[n-1].At >= int64(w.limits.IndexBytes) {
-			seg.Index = append(seg.Index, indexEntry{First: batch.First, Stamp: batch.Stamp, At: seg.Size})
-		}
-		w.buf = appendBlock(&w.codec, w.buf, &batchBlock{id, batch})
-		seg.Next = batch.Next()
-		seg.LastStamp = batch.Stamp
-		seg.Size = start + int64(len(w.buf))
+		w.encodeBlock(seg, batchBlock{shard: id, Batch: batches[0]})
 		batches = batches[1:]
 	}
 	if seg.Size >= int64(w.limits.SegmentBytes) {
-		batchBytes := len(w.buf)
-		w.buf = appendBlock(&w.codec, w.buf, &seg.Index)
-		seg.FooterBytes = len(w.buf) - batchBytes
-		seg.Index = nil
+		w.encodeFooter(seg)
 	}
 	return batches
+}
+
+// encodeBlock adds a block to w.buf, and to a segment's description.
+func (w *segmentWriter) encodeBlock(seg *segment, block batchBlock) {
+	if block.IsGap() && !block.isPlaced() {
+		block.Stamp = seg.LastStamp
+		seg.Missing += wire.Offset(block.Count)
+	}
+	if n := len(seg.Index); n == 0 || seg.Size-seg.Index[n-1].At >= int64(w.limits.IndexBytes) {
+		seg.Index = append(seg.Index, indexEntry{First: block.First, Stamp: block.Stamp, At: seg.Size})
+	}
+	before := len(w.buf)
+	w.buf = appendBlock(&w.codec, w.buf, &block)
+	seg.Next = block.Next()
+	seg.LastStamp = block.Stamp
+	seg.Size += int64(len(w.buf) - before)
+}
+
+// encodeFooter adds a segment's index to w.buf, which seals the segment.
+func (w *segmentWriter) encodeFooter(seg *segment) {
+	before := len(w.buf)
+	index := seg.Index
+	w.buf = appendBlock(&w.codec, w.buf, &index)
+	seg.FooterBytes = len(w.buf) - before
+	seg.Index = nil
 }
 
 // syncDirs makes the names of the new files and directories durable.

@@ -84,12 +84,14 @@ func (s *Store) trimmedFiles() (names []string) {
 	}
 	for _, id := range s.Shards() {
 		log := &s.shards[id].log
-		// The last segment is left out, since a checkpoint may be appending to it.
+		// A checkpoint may be appending to the last segment, and to one before a shared segment. So those are left out.
 		for i := 0; i < len(log.segments)-1 && log.segments[i].Next <= log.first; i++ {
-			names = append(names, log.segments[i].file(id))
+			if seg := &log.segments[i]; seg.sealed() || !log.segments[i+1].isShared() {
+				names = append(names, seg.ownFiles(id)...)
+			}
 		}
 	}
-	return names
+	return append(names, s.trimmedKeptFiles()...)
 }
 
 // waitForSpace keeps a job that has found the disk full, until the space has been measured
@@ -130,6 +132,9 @@ func (s *Store) finishMeasuring(job *spaceJob, err error) {
 	s.space.pressure = pressure
 	s.space.free = job.free
 	s.space.reserved = job.reserved
+	if pressure != peer.PressureOK {
+		s.planEmptying()
+	}
 }
 
 func (s *Store) logDiskFull(job *spaceJob) {

@@ -62,10 +62,14 @@ type Store struct {
 	written          LSN               // The last frame whose job has finished.
 	durable          LSN               // The last frame that recovery is sure to find.
 	syncMarkerAt     monotonic.Instant // When to sync the last sync marker, or zero if that is synced.
+	blanks           blanks
+	retired          []string // The WAL files that have gone out of use since the last frame, and are still open.
 
 	// These are the state of checkpoints.
 	dirty               map[wire.Shard]*shard // The shards for the next checkpoint. A dropped shard's value is nil.
 	checkpointing       bool                  // A checkpoint, or a raise of the format, is under way.
+	catchUp             catchUp
+	mayKeepWAL          bool                  // That checkpoint may keep the full WAL file.
 	routineCheckpoint   bool                  // Nothing waits for that checkpoint, so it may be paced.
 	checkpointWanted    bool                  // A checkpoint is due although the WAL has room.
 	needsFullCheckpoint bool                  // The next checkpoint must not rely on any file but the segments.
@@ -73,7 +77,8 @@ type Store struct {
 	removedBy           map[wire.Shard]uint64 // For each dropped shard, the serial of the checkpoint that removes its files.
 
 	parts    map[wire.Shard]shardParts // Of the shards that have any, as of the last checkpoint. They may since have been dropped.
-	stagings uint64                    // Counts the calls of [Store.Stage].
+	kept     keptFiles
+	stagings uint64 // Counts the calls of [Store.Stage].
 
 	quarantined int // How many quarantined directories are kept.
 
@@ -176,6 +181,7 @@ func (s *Store) save(r *record) LSN {
 	}
 	s.pending = s.codec.Encode(s.pending, r)
 	s.SetDirty(r.shard)
+	s.catchUp.noteRecord(r)
 	return s.head.LSN
 }
 
@@ -191,6 +197,7 @@ func (s *Store) Idle() bool {
 // Owners must have saved all that their images show, because a checkpoint takes those images here.
 func (s *Store) Flush() {
 	s.flushWAL()
+	s.releaseCheckpoint()
 	s.startFormatRaise()
 	// The images must match a position in the WAL exactly, so a checkpoint starts only when no record is pending.
 	if s.checkpointing || len(s.pending) > 0 {
@@ -221,6 +228,7 @@ func (s *Store) flushWAL() {
 	switch {
 	case stalled:
 		s.env.Reach(mark.WALStalled)
+	case len(s.walRepair.files) > 0 && s.mayKeepWAL: // To replace the file would destroy the messages that are still sound in it.
 	case len(s.walRepair.files) > 0:
 		s.startWALRepair()
 	case len(s.pending) > 0:
@@ -228,7 +236,7 @@ func (s *Store) flushWAL() {
 	case s.syncMarkerAt != 0 && s.env.Now >= s.syncMarkerAt:
 		s.writing = true
 		s.syncMarkerAt = 0
-		s.env.Submit(&syncMarkersJob{})
+		s.env.Submit(&syncMarkersJob{s.manifest.WALs})
 	}
 }
 
@@ -238,9 +246,12 @@ func (s *Store) writeFrame() {
 		panic(fmt.Sprintf("store: frame %d is submitted, but the last written frame is %d", s.head.LSN, s.written))
 	}
 	frame := pad(s.pending, s.identity.SectorBytes)
-	s.env.Submit(&frameJob{identity: s.identity, at: s.head, size: len(s.pending), frame: frame})
+	job := &frameJob{identity: s.identity, file: s.manifest.WALs.file(s.head), at: s.head, size: len(s.pending), frame: frame, retired: s.retired}
 	s.head.At += int64(len(frame))
 	s.head.LSN++
+	job.zeros = s.blanks.zerosAfter(s.identity, s.head, len(frame) < s.limits.BulkFrameBytes)
+	s.env.Submit(job)
+	s.retired = nil
 	s.pending = s.spare
 	s.spare = nil
 	s.writing = true

@@ -119,7 +119,7 @@ func TestWritesWaitForASlowCheckpoint(t *testing.T) {
 		h.Flush()
 		h.finish(machine.LogQueue)
 	}
-	if size, _ := h.disk.Size(h.head.file()); h.Durable() >= lsn || size > int64(2*tiny.WALBytes+tiny.SectorBytes) {
+	if size, _ := h.disk.Size(h.manifest.WALs.file(h.head)); h.Durable() >= lsn || size > int64(2*tiny.WALBytes+tiny.SectorBytes) {
 		t.Fatalf("the WAL file grew to %d bytes, and LSN %d of %d is durable", size, h.Durable(), lsn)
 	}
 	h.settle()

@@ -25,7 +25,7 @@ type Report struct {
 	Bytes    int64  // The size of the segments.
 	// RaftStateLost is the damage because of which no node can run on the data directory, or nil.
 	RaftStateLost error
-	Damaged       []error // One error for each damaged file that a running node can repair.
+	Damaged       []error // One error for each damaged segment or other file that a running node can repair.
 }
 
 // Verify reads every byte that a node would rely on, and changes nothing. After each segment it calls
@@ -69,7 +69,7 @@ func Verify(disk machine.Disk, progress func(done, total int64)) (Report, error)
 // verifyUnread adds the WAL files and part files with damage that the replay has not met. It fails only if it cannot tell.
 func (report *Report) verifyUnread(r *Replay) error {
 	var errs []error
-	for _, name := range walFiles {
+	for _, name := range r.manifest.WALs.files() {
 		errs = append(errs, inspectWAL(r.disk, r.identity, name))
 	}
 	for _, f := range r.manifest.Parts {
@@ -97,7 +97,7 @@ func (report *Report) verifySegments(r *Replay, progress func(done, total int64)
 		for _, seg := range log.segments {
 			query := Query{From: max(seg.First, log.first), Count: math.MaxInt32, Bytes: chunkBytes}
 			jobs = append(jobs, readJob{shard: id, segment: seg, query: query})
-			total += seg.Size
+			total += seg.weight()
 		}
 	}
 	report.Segments = len(jobs)
@@ -112,7 +112,7 @@ func (report *Report) verifySegments(r *Replay, progress func(done, total int64)
 
 // read reads one segment up to its end or its first damage. It fails only if it cannot tell whether there is any.
 func (report *Report) read(disk machine.Disk, job readJob) error {
-	report.Bytes += job.segment.Size
+	report.Bytes += job.segment.weight()
 	for job.query.From < job.segment.Next {
 		err := job.Run(disk)
 		if inconclusive(err) {

@@ -22,8 +22,6 @@ const (
 	syncMarkerBytes  = 8 // The size of a sync marker's content, without its block header.
 )
 
-var walFiles = [2]string{"wal/0.wal", "wal/1.wal"}
-
 // firstFrameAt returns where a WAL file's frames begin, after the two sectors for sync markers.
 func (id Identity) firstFrameAt() int64 { return 2 * int64(id.SectorBytes) }
 
@@ -39,8 +37,6 @@ func (p *walPosition) Code(c *wire.Codec) {
 	codeFilePosition(c, &p.At)
 	wire.Uint(c, &p.LSN)
 }
-
-func (p walPosition) file() string { return walFiles[p.Generation%2] }
 
 // nextGeneration returns the position that the same frame would have at the start of the other file.
 func (p walPosition) nextGeneration(id Identity) walPosition {
@@ -72,35 +68,46 @@ func padded(size, sector int) int { return (size + sector - 1) / sector * sector
 // frame's sync or a [syncMarkersJob] does that. So a marker may trail what is durable, but is never ahead of it.
 type frameJob struct {
 	identity Identity
+	file     string
 	at       walPosition
-	size     int    // The frame's size without its padding.
-	frame    []byte // The padded frame. Run fills in its header.
+	size     int      // The frame's size without its padding.
+	frame    []byte   // The padded frame. Run fills in its header.
+	zeros    int64    // How many to write after the frame. See [blanks].
+	retired  []string // The WAL files that have gone out of use since the frame before.
 }
 
 func (*frameJob) Queue() machine.IOQueue { return machine.LogQueue }
 
 func (j *frameJob) Run(disk machine.Disk) error {
-	name := j.at.file()
+	for _, name := range j.retired {
+		disk.Release(name)
+	}
+	name := j.file
 	label := j.at.label(j.identity)
 	copy(j.frame[blockHeaderBytes:], label[:])
 	fillBlockHeader(j.frame[:j.size])
 	if err := disk.WriteAt(name, j.at.At, j.frame); err != nil {
 		return walWriteError(name, err)
 	}
+	if j.zeros > 0 {
+		if err := disk.WriteAt(name, j.at.At+int64(len(j.frame)), make([]byte, j.zeros)); err != nil {
+			return walWriteError(name, err)
+		}
+	}
 	if err := disk.Sync(name); err != nil {
 		return walSyncError(name, err)
 	}
-	return walWriteError(name, writeSyncMarker(disk, j.identity, j.at))
+	return walWriteError(name, writeSyncMarker(disk, j.identity, name, j.at.LSN))
 }
 
 // A syncMarkersJob makes the last sync marker durable, when no further frame has done so.
-type syncMarkersJob struct{}
+type syncMarkersJob struct{ wals walPair }
 
-func (*syncMarkersJob) Queue() machine.IOQueue      { return machine.LogQueue }
-func (*syncMarkersJob) Run(disk machine.Disk) error { return syncWALFiles(disk) }
+func (*syncMarkersJob) Queue() machine.IOQueue        { return machine.LogQueue }
+func (j *syncMarkersJob) Run(disk machine.Disk) error { return syncWALFiles(disk, j.wals) }
 
-func syncWALFiles(disk machine.Disk) error {
-	for _, name := range walFiles {
+func syncWALFiles(disk machine.Disk, wals walPair) error {
+	for _, name := range wals.files() {
 		if err := disk.Sync(name); err != nil {
 			return walSyncError(name, err)
 		}
@@ -108,10 +115,10 @@ func syncWALFiles(disk machine.Disk) error {
 	return nil
 }
 
-// writeSyncMarker records that the frame at a position is synced. Markers
+// writeSyncMarker records that a frame of a file is synced. Markers
 // alternate between two slots, in two sectors, so a torn one leaves the one before.
-func writeSyncMarker(disk machine.Disk, id Identity, at walPosition) error {
-	return writeMarkerSlot(disk, id, at.file(), int64(at.LSN%2), at.LSN)
+func writeSyncMarker(disk machine.Disk, id Identity, name string, lsn LSN) error {
+	return writeMarkerSlot(disk, id, name, int64(lsn%2), lsn)
 }
 
 func writeMarkerSlot(disk machine.Disk, id Identity, name string, slot int64, lsn LSN) error {
@@ -178,36 +185,21 @@ func readSyncMarker(disk machine.Disk, id Identity, name string) (LSN, error) {
 }
 
 // readFrame returns the frame at a position, without its padding, or nil if no intact frame is there.
-func readFrame(disk machine.Disk, id Identity, at walPosition) ([]byte, error) {
-	header, err := disk.ReadAt(at.file(), at.At, frameHeaderBytes)
+func readFrame(disk machine.Disk, id Identity, name string, at walPosition) ([]byte, error) {
+	header, err := disk.ReadAt(name, at.At, frameHeaderBytes)
 	if err != nil {
-		return nil, readError(at.file(), err)
+		return nil, readError(name, err)
 	}
 	if !at.matchesHeader(id, header) {
 		return nil, nil
 	}
 	size := blockHeaderBytes + int(binary.LittleEndian.Uint32(header[4:]))
-	frame, err := disk.ReadAt(at.file(), at.At, size)
+	frame, err := disk.ReadAt(name, at.At, size)
 	if err != nil {
-		return nil, readError(at.file(), err)
+		return nil, readError(name, err)
 	}
 	if _, _, intact := cutBlock(frame); !intact || len(frame) < frameHeaderBytes {
 		return nil, nil
 	}
 	return frame, nil
-}
-
-// createWAL writes and syncs an empty WAL file, whose sync marker has the given LSN.
-func createWAL(disk machine.Disk, id Identity, name string, synced LSN) error {
-	// The zeros are written and not merely allocated. Only then does a frame's sync change none of the file system's metadata.
-	zeros := make([]byte, id.SectorBytes)
-	for written := int64(0); written < id.WALBytes; written += int64(len(zeros)) {
-		if err := disk.WriteAt(name, written, zeros); err != nil {
-			return err
-		}
-	}
-	if err := writeMarkerSlot(disk, id, name, int64(synced%2), synced); err != nil {
-		return err
-	}
-	return disk.Sync(name)
 }

@@ -23,6 +23,13 @@ func (b *Batch) Code(c *Codec) {
 	}
 }
 
+// Check returns an error unless the batch has as many whole records as it says.
+func (b Batch) Check() error {
+	c := Reader(nil)
+	checkRecords(c, b.Count, b.Records)
+	return c.Err()
+}
+
 // IsGap reports whether the batch stands for a gap.
 func (b Batch) IsGap() bool { return b.Count > 0 && len(b.Records) == 0 }
 

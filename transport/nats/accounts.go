@@ -34,6 +34,11 @@ func accountOf(user string) string { return "user-" + user }
 // ownUser names the node's own login to an account. No client's name has a dot.
 func ownUser(account string) string { return "node." + account }
 
+// anyonesPermissions keeps the ballast of a [Brake] from a client that subscribes to everything.
+func anyonesPermissions() *server.Permissions {
+	return &server.Permissions{Subscribe: &server.SubjectPermission{Deny: []string{ballastSubject}}}
+}
+
 // addAccounts gives the options the node's accounts and one for each user. It writes them in
 // the server's configuration language, since only that can limit an account's connections.
 func (s *EmbeddedServer) addAccounts(opts *server.Options, access Access) error {
@@ -61,7 +66,7 @@ func (s *EmbeddedServer) addAccounts(opts *server.Options, access Access) error 
 		})
 	}
 	for _, u := range users {
-		user := &server.User{Username: anyoneUser, Password: u.Secret, Account: byName[accountOf(u.Name)]}
+		user := &server.User{Username: anyoneUser, Password: u.Secret, Account: byName[accountOf(u.Name)], Permissions: anyonesPermissions()}
 		if u.Name != "" { // Clients that share a user cannot overhear each other's requests, or put anything on a route.
 			user.Username = u.Name
 			user.Permissions = &server.Permissions{

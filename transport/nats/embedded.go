@@ -64,6 +64,7 @@ type EmbeddedConfig struct {
 	Prefix         string // Of the clients' subjects.
 	MaxConnections int    // Of each user. Zero is as many as the server takes.
 	MaxSockets     int    // Of all clients, logged in or not. Zero is the server's default.
+	MaxBrakes      int    // How many of the [Brake]s may be applied at once. Each takes about 56 MiB. Zero is one.
 }
 
 // An EmbeddedServer is a NATS server that runs inside the node's process.
@@ -78,6 +79,7 @@ type EmbeddedServer struct {
 	ownPassword, anyonePassword string
 	// maxClients is the server's limit, in which the node's own connections count too.
 	maxClients int
+	brakes     chan struct{} // It has an item for each brake that is applied.
 
 	// A reload authorises every connection again, and would take one of ours that has
 	// yet to give its name for a client. So connecting holds mu too, for reading.
@@ -103,6 +105,7 @@ func StartEmbedded(cfg EmbeddedConfig) (*EmbeddedServer, error) {
 		ownPassword:    rand.Text(),
 		anyonePassword: rand.Text(),
 		access:         cfg.Access,
+		brakes:         make(chan struct{}, max(cfg.MaxBrakes, 1)),
 		maxClients:     cmp.Or(cfg.MaxSockets, server.DEFAULT_MAX_CONNECTIONS) + max(len(cfg.Users), 1) + endpointConnections,
 	}
 	s.routing.self = cfg.Advertise

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"math"
+	"net/netip"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -20,7 +21,20 @@ func (s *EmbeddedServer) EachPending(visit func(client uint64, queued, unsent in
 	}
 }
 
-// HangUp closes a client's connection, if that is still open. What is queued for it may stay in memory for [ClientWriteTimeout].
-func (s *EmbeddedServer) HangUp(client uint64) {
+// HangUp closes a client's connection, if that is still open. It reports whether all that was queued for the client is freed at once.
+// Otherwise that stays in memory for up to [ClientWriteTimeout].
+//
+// The server closes a connection only when its write has returned, and offers no way to interrupt that. So the socket is shut down beneath it.
+func (s *EmbeddedServer) HangUp(client uint64) (freed bool) {
+	list, err := s.server.Connz(&server.ConnzOptions{CID: client})
+	if err != nil || len(list.Conns) == 0 {
+		return true
+	}
 	_ = s.server.DisconnectClientByID(client) // It fails only if the client has gone.
+	local, localErr := netip.ParseAddrPort(s.ClientAddress())
+	ip, remoteErr := netip.ParseAddr(list.Conns[0].IP)
+	if localErr != nil || remoteErr != nil {
+		return false
+	}
+	return shutDownSocket(local.Port(), netip.AddrPortFrom(ip.Unmap().WithZone(""), uint16(list.Conns[0].Port)))
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/detq/detq/internal/access"
+	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/mark"
@@ -16,7 +17,7 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
-// A PoolID names a share of the front end's memory. The shares are separate so that the acks which would relieve
+// A PoolID names a part of the front end's memory. The parts are separate so that the acks which would relieve
 // a node are never shut out: not by a flood of publishes, a crowd of long polls, or reads of a partition that is down.
 type PoolID uint8
 
@@ -29,8 +30,8 @@ const (
 	poolCount
 )
 
-// shares divides [machine.Limits.PendingBytes] among the pools.
-var shares = [poolCount]struct {
+// division divides [machine.Limits.PendingBytes] among the pools.
+var division = [poolCount]struct {
 	contents string // For errors.
 	fifths   int
 }{
@@ -47,6 +48,23 @@ type pool struct {
 	capacity int
 	requests int
 	bytes    int
+	shares   map[access.User]*share
+}
+
+// A share is what one user has of a pool.
+type share struct {
+	*pool
+	own int
+}
+
+// userGreed lets one user have seven eighths of a pool. See [allowance.IsFair].
+const userGreed = 7
+
+func (p *pool) shareOf(user access.User) *share {
+	if p.shares[user] == nil {
+		p.shares[user] = &share{pool: p}
+	}
+	return p.shares[user]
 }
 
 // Pools are the pools of one front end.
@@ -60,15 +78,15 @@ type Pools struct {
 // New returns empty pools.
 func New(env *machine.Env, limits machine.Limits) *Pools {
 	ps := &Pools{env: env, limits: limits}
-	for id, share := range shares {
-		ps.pools[id] = pool{env: env, capacity: limits.PendingBytes / 5 * share.fifths}
+	for id, part := range division {
+		ps.pools[id] = pool{env: env, capacity: limits.PendingBytes / 5 * part.fifths, shares: map[access.User]*share{}}
 	}
 	return ps
 }
 
 // Admit charges a request's cost, in bytes, to a pool, or returns the refusal for its caller.
 // An empty pool admits any request, or one that is larger than the pool could never be served.
-func (ps *Pools) Admit(caller machine.Caller, grants *access.Grants, id PoolID, cost int) (Request, *api.Error) {
+func (ps *Pools) Admit(caller machine.Caller, user access.User, grants *access.Grants, id PoolID, cost int) (Request, *api.Error) {
 	if ps.draining {
 		return Request{}, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back")
 	}
@@ -76,11 +94,19 @@ func (ps *Pools) Admit(caller machine.Caller, grants *access.Grants, id PoolID, 
 	if p.requests > 0 && p.bytes+cost > p.capacity {
 		ps.env.Reach(mark.Overloaded)
 		return Request{}, api.TooManyRequests.Errorf("this node already holds %d %s, which fill their %d bytes; "+
-			"wait for replies, then send again", p.requests, shares[id].contents, p.capacity)
+			"wait for replies, then send again", p.requests, division[id].contents, p.capacity)
 	}
+	s := p.shareOf(user)
+	hasPeers := user != "" && user != access.Unchecked // Otherwise all clients are one user.
+	if hasPeers && s.own > 0 && !allowance.IsFair(s.own+cost, p.bytes+cost, p.capacity, userGreed) {
+		ps.env.Reach(mark.ShareUsedUp)
+		return Request{}, api.TooManyRequests.Errorf("user %q has its share of the %s that this node holds, with %d bytes; "+
+			"wait for replies, then send again", user, division[id].contents, s.own)
+	}
+	s.own += cost
 	p.requests++
 	p.bytes += cost
-	return Request{Caller: caller, Grants: grants, Deadline: ps.env.Now.Add(ps.limits.RequestTimeout), pool: p, cost: cost}, nil
+	return Request{Caller: caller, Grants: grants, Deadline: ps.env.Now.Add(ps.limits.RequestTimeout), pool: s, cost: cost}, nil
 }
 
 // Drain refuses all further requests.
@@ -104,7 +130,7 @@ type Request struct {
 	// IDs is set by the handlers of requests that may be retried, and their calls carry it to the leaders.
 	IDs wire.RequestIDs
 
-	pool *pool // Nil if the request is internal.
+	pool *share // Nil if the request is internal.
 	cost int
 	done func(api.Response) // If set, it gets the response in place of the caller.
 }
@@ -135,6 +161,7 @@ func (r Request) Finish(response api.Response) {
 	p := r.pool
 	p.requests--
 	p.bytes -= r.cost
+	p.own -= r.cost
 	if p.requests < 0 || p.bytes < 0 {
 		panic(fmt.Sprintf("admission: a request was finished twice: a %T leaves %d requests of %d bytes", response, p.requests, p.bytes))
 	}

@@ -237,7 +237,7 @@ func (f *fetch) awaitRoom(expected int) {
 	if bytes < c.room.fullReply {
 		f.op.Room = bytes
 	}
-	f.room = c.room.fetches.Claim(replyCopies * bytes)
+	f.room = c.room.fetches.Claim(allowance.Party(f.Grants.User), replyCopies*bytes)
 	f.room.Await(f.lease)
 }
 

@@ -39,7 +39,7 @@ func (c *Consumer) read(r admission.Request, req *api.Read, topic *catalog.Topic
 		r.Finish(c.router.Unavailable(topic, p))
 		return
 	}
-	read := &waitingRead{Request: r, claim: c.room.reads.Claim(replyCopies * c.room.fullReply)}
+	read := &waitingRead{Request: r, claim: c.room.reads.Claim(allowance.Party(r.Grants.User), replyCopies*c.room.fullReply)}
 	finish := func(response api.Response) {
 		c.room.releaseAfterStep(read.claim)
 		r.Finish(response)

@@ -13,7 +13,7 @@ const (
 )
 
 // room is the memory for replies with messages. A fetch or a read sets its part aside before it asks a leader, and
-// waits if there is none. So nothing is leased whose reply would have to be dropped. Reads cannot crowd out fetches.
+// waits if there is none. So nothing is leased whose reply would have to be dropped. Reads cannot crowd out fetches, and users take turns.
 type room struct {
 	fetches, reads *allowance.Allowance
 	fullReply      int

@@ -54,7 +54,7 @@ func (pb *Publisher) passOn(r admission.Request, req *api.Batch, topic *catalog.
 		r.Finish(err)
 		return
 	}
-	pb.router.Start(&router.Call{
+	pb.window.start(&router.Call{
 		Topic: topic, Partition: p, Op: pb.encryptBatch(req.Publish), Changes: true, Deadline: r.Deadline,
 		Done: func(result wire.Result, err *api.Error) {
 			published, err := router.Expect[*wire.Published](result, err)
@@ -68,7 +68,7 @@ func (pb *Publisher) passOn(r admission.Request, req *api.Batch, topic *catalog.
 			pb.noteLatency(r, req.Count)
 			r.Finish(response)
 		},
-	})
+	}, len(req.Records))
 }
 
 // closeProducer tells a partition that it can forget a producer. At cluster

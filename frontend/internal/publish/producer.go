@@ -110,11 +110,11 @@ func (p *producer) send() {
 		p.lastSequence++
 		b.sequence = p.lastSequence
 		p.inFlight = append(p.inFlight, b)
-		pb.router.Start(&router.Call{
+		pb.window.start(&router.Call{
 			Topic: p.writer.topic, Partition: p.partition, Changes: true, Deadline: b.deadline(),
 			NewOp: func() wire.Op { return p.opFor(b) },
 			Done:  func(result wire.Result, err *api.Error) { p.answered(b, result, err) },
-		})
+		}, len(b.records))
 	}
 }
 

@@ -32,6 +32,7 @@ type Publisher struct {
 	keys       *encryption.Keys
 	batchBytes int
 	id         wire.ProducerID
+	window     window
 
 	writers btree.Map[wire.TopicID, *topicWriter]
 	unsent  worklist.List[*producer]              // Those that may have a batch to send at the next Flush.
@@ -59,10 +60,13 @@ type deferredPublish struct {
 	over bool // It has been passed on or refused.
 }
 
-// New returns a Publisher that closes a batch at batchBytes. Its producer id is
+// New returns a Publisher. Its producer id is
 // random, so that no partition takes its batches for those from before a restart.
-func New(env *machine.Env, rt *router.Router, keys *encryption.Keys, batchBytes int) *Publisher {
-	return &Publisher{env: env, router: rt, keys: keys, batchBytes: batchBytes, id: wire.ProducerID(env.Rand.Uint64())}
+func New(env *machine.Env, rt *router.Router, keys *encryption.Keys, limits machine.Limits) *Publisher {
+	return &Publisher{
+		env: env, router: rt, keys: keys, batchBytes: limits.BatchBytes, id: wire.ProducerID(env.Rand.Uint64()),
+		window: window{env: env, router: rt, capacity: limits.WindowBytes, queues: map[wire.TopicID]*topicQueue{}},
+	}
 }
 
 // Publish adds a message to the next batch for its partition. [Publisher.Flush] sends that.
@@ -95,7 +99,8 @@ func (pb *Publisher) Flush() bool {
 	for _, p := range unsent {
 		p.send()
 	}
-	return len(unsent) > 0
+	started := pb.window.flush()
+	return started || len(unsent) > 0
 }
 
 // CatalogChanged passes on the publishes whose topics have become known.
@@ -110,11 +115,15 @@ func (pb *Publisher) Topics() (topics []*catalog.Topic) {
 	for _, w := range pb.writers.Values() {
 		topics = append(topics, w.topic)
 	}
+	for _, q := range pb.window.turns {
+		topics = append(topics, q.topic)
+	}
 	return topics
 }
 
 // AbandonTopic forgets a deleted topic, and refuses its batches that have not become calls yet.
 func (pb *Publisher) AbandonTopic(id wire.TopicID, err *api.Error) {
+	pb.window.abandon(id, err)
 	w, found := pb.writers.Delete(id)
 	if !found {
 		return

@@ -24,14 +24,14 @@ import (
 )
 
 const (
-	// Requests wait in the subscription while the node is busy. Past these bounds the client library
-	// drops them, and they get no reply. The front end starts refusing requests well before that.
-	maxWaitingRequests     = 1 << 20
-	maxWaitingRequestBytes = 256 << 20
+	// maxWaitingRequests is the counterpart of [Config.WaitingBytes] for small requests.
+	maxWaitingRequests = 1 << 18
 	// Past this bound replies without messages are dropped, so that a slow server cannot hold up the node.
 	maxWaitingReplyBytes = 64 << 20
 
 	closeTimeout = time.Second
+	// heldInterval is how often a stop looks whether the edge still holds publishes.
+	heldInterval = 5 * time.Millisecond
 )
 
 // Config describes an [Adapter].
@@ -48,6 +48,13 @@ type Config struct {
 	// NATS then spreads even one client's requests over those nodes, stopped ones included, which loses
 	// their order. So only nodes that share an external server use one.
 	QueueGroup string
+
+	// WaitingBytes bounds the requests that wait in the subscription while the node is busy. Past it the client
+	// library drops them, and they get no reply. The front end starts refusing requests well before that.
+	WaitingBytes int
+	Room         *natsapi.Room // Adapters share it.
+	// SetSlowed is that of a [natsapi.Conn]. It is nil for an external server.
+	SetSlowed func(subject string, slowed bool)
 
 	// Replies counts the adapter's replies. Adapters may share it.
 	Replies *ReplyBytes
@@ -92,7 +99,7 @@ func New(cfg Config) (*Adapter, error) {
 	}
 	a.conn.Store(conn)
 	a.core = natsapi.New(natsapi.Config{
-		ID: cfg.ID, Host: cfg.Host, Conn: edgeConn{a}, Prefix: cfg.Prefix, User: cfg.User, QueueReply: a.Reply,
+		ID: cfg.ID, Host: cfg.Host, Conn: edgeConn{a}, Prefix: cfg.Prefix, Room: cfg.Room, User: cfg.User, QueueReply: a.Reply,
 	})
 	go func() {
 		defer close(a.senderDone)
@@ -134,7 +141,7 @@ func (a *Adapter) Subscribe(wanted natsapi.Subscription) error {
 	}
 	conn.unsubscribe() // The old subscription ends after the new one has begun, so no request finds nobody there.
 	conn.sub.Store(sub)
-	err = errors.Join(sub.SetPendingLimits(maxWaitingRequests, maxWaitingRequestBytes), conn.Flush())
+	err = errors.Join(sub.SetPendingLimits(maxWaitingRequests, a.cfg.WaitingBytes), conn.Flush())
 	if violation := conn.violationSince(errorBefore); violation != nil && strings.Contains(violation.Error(), "Subscription") {
 		return fmt.Errorf("%w; let the NATS user subscribe to %s.>", violation, a.cfg.Prefix)
 	}
@@ -268,6 +275,9 @@ func (a *Adapter) StopIntake(ctx context.Context) {
 	case <-submitted:
 	case <-ctx.Done():
 	}
+	for a.core.Holds() && ctx.Err() == nil {
+		time.Sleep(heldInterval)
+	}
 }
 
 // Close implements [edge.Edge]. It sends the replies that are queued, and closes the connection.
@@ -300,4 +310,10 @@ func (c edgeConn) Publish(subject string, header []wire.Header, data []byte) err
 func (c edgeConn) HasSubscriber(subject string) bool {
 	ask := c.adapter.cfg.HasSubscriber
 	return ask == nil || ask(subject)
+}
+
+func (c edgeConn) SetSlowed(subject string, slowed bool) {
+	if set := c.adapter.cfg.SetSlowed; set != nil {
+		set(subject, slowed)
+	}
 }

@@ -33,7 +33,7 @@ type Disk struct {
 	mu sync.Mutex
 	// open has the files that are being written. Each stays open from its first write to its sync, because a sync
 	// is only sure to report the errors of its own descriptor's lifetime. The WAL's files stay open
-	// for good, so the WAL still works when the process has run out of descriptors.
+	// until they are released, so the WAL still works when the process has run out of descriptors.
 	open map[string]*openFile
 }
 
@@ -249,6 +249,9 @@ func (d *Disk) sync(f *openFile) error {
 	}
 	return d.classify(f.checkName())
 }
+
+// Release implements [machine.Disk].
+func (d *Disk) Release(name string) { d.closeOpenFiles(name) }
 
 // SyncDir implements [machine.Disk].
 func (d *Disk) SyncDir(name string) error {

@@ -47,6 +47,9 @@ func (d *Dying) Free() (int64, error) { return d.disk.Free() }
 // Sync implements [machine.Disk].
 func (d *Dying) Sync(name string) error { return d.do(func() error { return d.disk.Sync(name) }) }
 
+// Release implements [machine.Disk]. The end of a process closes its files anyway.
+func (*Dying) Release(string) {}
+
 // SyncDir implements [machine.Disk].
 func (d *Dying) SyncDir(name string) error { return d.do(func() error { return d.disk.SyncDir(name) }) }
 

@@ -19,7 +19,7 @@ type Call struct {
 // Failing is a disk as seen by a process whose calls may fail. A call that fails changes nothing.
 //
 // It knows which calls need a descriptor by keeping files open as package osdisk does:
-// from the first write until the sync, and the WAL's files for good.
+// from the first write until the sync, and the WAL's files until they are released.
 type Failing struct {
 	disk machine.Disk
 	fail func(Call) error
@@ -103,6 +103,12 @@ func (d *Failing) Sync(name string) error {
 		d.close(name)
 	}
 	return err
+}
+
+// Release implements [machine.Disk].
+func (d *Failing) Release(name string) {
+	d.close(name)
+	d.disk.Release(name)
 }
 
 // SyncDir implements [machine.Disk].

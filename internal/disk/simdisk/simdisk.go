@@ -291,6 +291,9 @@ func (d *Disk) Sync(name string) error {
 	return nil
 }
 
+// Release implements [machine.Disk].
+func (d *Disk) Release(name string) { d.forgetInterference(name) }
+
 // SyncDir implements [machine.Disk].
 func (d *Disk) SyncDir(name string) error {
 	dir, err := d.findDir(name)

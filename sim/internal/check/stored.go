@@ -137,6 +137,9 @@ func (s *stored) whyUntidy(h *cluster.Host) string {
 	if why := s.whyNotFreed(p, files); why != "" {
 		return why
 	}
+	if why := s.whyKeptWALs(h); why != "" {
+		return why
+	}
 	const mostStateFiles, mostSmallPartFiles = 16, 17
 	states, smallParts := 0, 0
 	for _, name := range h.Files("state/") {
@@ -196,6 +199,24 @@ func (s *stored) whyNotFreed(p *cluster.Process, files []string) string {
 	return ""
 }
 
+// whyKeptWALs says what is wrong with the WAL files that a node has kept for their messages.
+func (s *stored) whyKeptWALs(h *cluster.Host) string {
+	shared := h.Files("part/shared/")
+	wals := slices.DeleteFunc(h.Files("wal/"), func(name string) bool { return strings.HasSuffix(name, ".new") })
+	if len(wals) != 2+len(shared) {
+		return fmt.Sprintf("has the WAL files %q, and the shared segments %q", wals, shared)
+	}
+	for _, r := range h.Process.Node.Replicas() {
+		if stats := h.Process.Node.Stats(r.Shard, 0); stats != nil && (stats.First < stats.Next || s.mayKeepDropped(h.Process, r.Shard)) {
+			return ""
+		}
+	}
+	if len(shared) > 0 && s.cluster.Plan.Limits.ScrubRest <= cluster.LiveTimeout/4 {
+		return fmt.Sprintf("keeps %s, though it has no messages", shared[0])
+	}
+	return ""
+}
+
 // mayKeepDropped reports whether a partition has dead letters on their way, or messages with consumers.
 // Their bodies stay even when the topic has dropped them.
 func (s *stored) mayKeepDropped(p *cluster.Process, shard wire.Shard) bool {
@@ -212,7 +233,7 @@ func parseSegmentName(name string) (shard string, first wire.Offset, ok bool) {
 	shard, file, _ := strings.Cut(rest, "/")
 	digits, _, _ := strings.Cut(file, ".")
 	offset, _ := strconv.ParseUint(digits, 10, 64)
-	return shard, wire.Offset(offset), ok
+	return shard, wire.Offset(offset), ok && shard != "shared"
 }
 
 // whyOrphans names a file that a restart would remove as needless, which a running node should have done by itself.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/detq/detq/frontend/edge"
+	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/sim/internal/plan"
@@ -21,12 +22,13 @@ const (
 //
 // Every request enters the node through [edgeHost.Submit], and every reply leaves through [edgeHost.reply].
 type edgeHost struct {
-	process *Process
-	rng     plan.RNG
-	edges   []edge.Edge // By id.
-	nats    []*natsEdge // Those of the edges that serve NATS.
-	keys    keyFile
-	open    []*Submission // The requests that the node has not answered.
+	process     *Process
+	rng         plan.RNG
+	edges       []edge.Edge   // By id.
+	nats        []*natsEdge   // Those of the edges that serve NATS.
+	unheardRoom *natsapi.Room // They share it.
+	keys        keyFile
+	open        []*Submission // The requests that the node has not answered.
 }
 
 // A Submission is a request that an edge has handed to its node.

@@ -33,6 +33,7 @@ type natsEdge struct {
 	process *Process
 	user    access.User
 
+	slowed  []string // The subjects whose senders the edge wants slowed.
 	unheard uint64   // Counts the requests that had no reply subject.
 	dropped uint64   // What the edge must say that it has dropped.
 	drops   *drops   // The present interval of the log, or nil.
@@ -53,8 +54,12 @@ func (p *Process) natsEdge(user access.User) *natsEdge {
 		return h.nats[i]
 	}
 	e := &natsEdge{process: p, user: user}
+	if h.unheardRoom == nil {
+		h.unheardRoom = natsapi.NewRoom(edge.NoLock{}, p.Host.cluster.Plan.Limits)
+	}
 	e.edge = natsapi.New(natsapi.Config{
 		ID: machine.EdgeID(len(h.edges)), Host: natsHost{h, e}, Conn: e, Prefix: SubjectPrefix, User: user, QueueReply: e.Reply,
+		Room: h.unheardRoom,
 	})
 	h.nats = append(h.nats, e)
 	h.edges = append(h.edges, e)
@@ -131,6 +136,17 @@ func (e *natsEdge) Publish(subject string, header []wire.Header, data []byte) er
 
 // HasSubscriber implements [natsapi.Conn].
 func (e *natsEdge) HasSubscriber(subject string) bool { return e.process.exchange(subject) != nil }
+
+// SetSlowed implements [natsapi.Conn]. The simulator's senders cannot be slowed, so this only checks the order of the calls.
+func (e *natsEdge) SetSlowed(subject string, slowed bool) {
+	if slices.Contains(e.slowed, subject) == slowed {
+		e.fail("says twice in a row that slowing %s is %t", subject, slowed)
+	}
+	e.slowed = slices.DeleteFunc(e.slowed, func(other string) bool { return other == subject })
+	if slowed {
+		e.slowed = append(e.slowed, subject)
+	}
+}
 
 func (e *natsEdge) fail(format string, args ...any) {
 	h := e.process.Host
@@ -209,8 +225,11 @@ func (h natsHost) Submit(request machine.Request, size int) {
 	h.edgeHost.Submit(request, size)
 }
 
-// After implements [edge.Host]. The edge's only timer is the one that ends an interval of its log.
+// After implements [edge.Host]. The edge's only timer that takes any time is the one that ends an interval of its log.
 func (h natsHost) After(d time.Duration, f func()) (cancel func()) {
+	if d == 0 {
+		return h.edgeHost.After(0, f)
+	}
 	if d != dropInterval {
 		h.of.fail("gives its log of dropped messages an interval of %s", d)
 	}

@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/sim/internal/cluster"
 	"github.com/detq/detq/sim/internal/plan"
 )
@@ -68,11 +71,11 @@ func (in *Injector) injectDamage(s *plan.Step) {
 	case s.Has("whole"):
 		in.DeleteFile(h, strings.TrimSuffix(file, "/"))
 	default:
-		in.NoteDamage(h, holdsRaftState(file))
+		in.NoteDamage(h, holdsRaftState(h, file))
 		in.corrupt(h, kind, file, at, rng)
 	}
 	// The WAL's files are the only ones that a node keeps open.
-	if kind == plan.Truncate && h.Process != nil && strings.HasSuffix(file, ".wal") {
+	if kind == plan.Truncate && h.Process != nil && strings.HasSuffix(file, ".wal") && !isKeptWAL(h, file) {
 		h.Disk.Interfere(file)
 		in.damage.unseen = true
 	}
@@ -114,7 +117,20 @@ func pickFile(h *cluster.Host, rng plan.RNG) string {
 }
 
 // holdsRaftState reports whether a node that loses a file can no longer prove which votes and entries it has acknowledged.
-func holdsRaftState(file string) bool { return !strings.HasPrefix(file, "part/") && file != "identity" }
+func holdsRaftState(h *cluster.Host, file string) bool {
+	return !strings.HasPrefix(file, "part/") && file != "identity" && !isKeptWAL(h, file)
+}
+
+// isKeptWAL reports whether a file is a WAL file that is no longer in use, whether or not the power fails.
+func isKeptWAL(h *cluster.Host, file string) bool {
+	for _, view := range []machine.Disk{h.Disk, h.Disk.Durable()} {
+		inUse, err := store.WALFiles(view)
+		if err != nil || slices.Contains(inUse, file) {
+			return false
+		}
+	}
+	return strings.HasSuffix(file, ".wal")
+}
 
 // Wipe gives a host an empty disk. The host must be down.
 func (in *Injector) Wipe(h *cluster.Host) {
@@ -124,7 +140,7 @@ func (in *Injector) Wipe(h *cluster.Host) {
 
 // DeleteFile takes a file off a host's disk.
 func (in *Injector) DeleteFile(h *cluster.Host, file string) {
-	in.NoteDamage(h, holdsRaftState(file))
+	in.NoteDamage(h, holdsRaftState(h, file))
 	h.Disk.LoseFile(file)
 }
 
@@ -134,7 +150,7 @@ func (in *Injector) Damage(h *cluster.Host, kind plan.Fault, file string, rng pl
 		in.DeleteFile(h, file)
 		return
 	}
-	in.NoteDamage(h, holdsRaftState(file))
+	in.NoteDamage(h, holdsRaftState(h, file))
 	in.corrupt(h, kind, file, anywhere, rng)
 }
 

@@ -66,7 +66,7 @@ func (in *Injector) startIOError(s *plan.Step, h *cluster.Host, file string) {
 		stillThere := disk.Follow(file)
 		picks = func(call simdisk.Call) bool { return call.Reads && call.Name == file && stillThere() }
 		text = fmt.Sprintf("reads of %s fail on %s", file, h.Name)
-		in.NoteDamage(h, holdsRaftState(file))
+		in.NoteDamage(h, holdsRaftState(h, file))
 	}
 	hosts := []*cluster.Host{h}
 	first := in.announce(s, plan.IOError, hosts, "", text)

@@ -132,7 +132,8 @@ func (in *Injector) noteUnsafeDamage(s *plan.Step, h *cluster.Host, file string)
 		in.damage.unsafe = nil
 	}
 	in.damage.unsafe = append(cluster.Without(in.damage.unsafe, h), h)
-	isSegment := strings.HasPrefix(file, "part/") // Damage to a segment touches one shard. Any other touches all.
+	// Damage to a segment with a file of its own touches one shard. Any other touches all.
+	isSegment := strings.HasPrefix(file, "part/") && !strings.HasPrefix(file, "part/shared")
 	for shard, assignment := range c.Catalog.Assignments() {
 		if isSegment && (shard == wire.ManagerShard || !strings.HasPrefix(file, "part/"+shard.String()+"/")) {
 			continue

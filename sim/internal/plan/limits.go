@@ -25,6 +25,8 @@ func limitsOf(l *machine.Limits) []limit {
 	return []limit{
 		count("sector-bytes", &l.SectorBytes, 64, 4096),
 		count("wal-bytes", &l.WALBytes, 256, 16*mib),
+		count("bulk-bytes", &l.BulkBytes, 1, 16*mib),
+		count("bulk-frame-bytes", &l.BulkFrameBytes, 1, mib),
 		count("segment-bytes", &l.SegmentBytes, 1, 64*mib),
 		count("index-bytes", &l.IndexBytes, 1, mib),
 		count("chunk-bytes", &l.ChunkBytes, 256, mib),
@@ -33,6 +35,7 @@ func limitsOf(l *machine.Limits) []limit {
 		count("batch-bytes", &l.BatchBytes, 1, mib),
 		count("reply-bytes", &l.ReplyBytes, 1, mib),
 		count("pending-bytes", &l.PendingBytes, 4096, 1024*mib),
+		count("window-bytes", &l.WindowBytes, 1, 1024*mib),
 		count("reply-room-bytes", &l.ReplyRoomBytes, 1, 1024*mib),
 		count("read-bytes", &l.ReadBytes, 1, 1024*mib),
 		count("figures-per-step", &l.FiguresPerStep, 1, mib),
@@ -126,6 +129,11 @@ func (g *generator) addLimits(rng RNG, storageOnly bool) {
 		set("spans", "12", "")
 		set("leased", "16", "", "", "", "")
 		set("held", "24", "", "", "")
+	}
+	set("window-bytes", "1", "1KiB", "", "")
+	if rng.OneIn(2) { // Few of a run's bytes are messages, and yet its WAL files are to be kept.
+		set("bulk-bytes", "1", "1", "256")
+		set("bulk-frame-bytes", "1")
 	}
 	g.set(l.Line)
 }

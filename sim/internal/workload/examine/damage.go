@@ -58,7 +58,7 @@ func (e *examination) damageSegment() error {
 	r := plan.Pick(e.rng, reads...)
 	other := plan.Pick(e.rng, reads...)
 	var how string
-	if other.file != r.file && e.rng.OneIn(3) {
+	if other.file != r.file && strings.HasPrefix(r.file, "part/") && e.rng.OneIn(3) {
 		content, _ := e.disk.ReadAt(other.file, 0, 1<<30)
 		e.disk.Corrupt(r.file, func([]byte) []byte { return slices.Clone(content) })
 		how = fmt.Sprintf("the content of %s in %s", other.file, r.file)
@@ -76,18 +76,19 @@ func (e *examination) damageSegment() error {
 		return cluster.Findingf("with %s, a node cannot start: %v", how, err)
 	}
 	isShort := size < r.at+int64(r.size) // A start looks only at the segments' sizes.
-	if damaged := s.DamagedSegments(); len(damaged) > 1 || isShort && len(damaged) == 0 {
+	if damaged := s.DamagedSegments(); len(damaged) > 1 && !isShared(r.file) || isShort && len(damaged) == 0 {
 		return cluster.Findingf("with %s, a node starts with the damaged segments %+v", how, damaged)
 	}
 	return nil
 }
 
 func (e *examination) segmentReads() []read {
-	return slices.DeleteFunc(slices.Clone(e.reads), func(r read) bool { return !strings.HasPrefix(r.file, "part/") })
+	return slices.DeleteFunc(slices.Clone(e.reads), func(r read) bool { return !e.hasOnlyMessages(r.file) })
 }
 
 func namesOnly(damage []error, file string) bool {
-	return len(damage) == 1 && errors.Is(damage[0], store.ErrDamaged) && strings.Contains(damage[0].Error(), file)
+	namesOther := func(err error) bool { return !errors.Is(err, store.ErrDamaged) || !strings.Contains(err.Error(), file) }
+	return (len(damage) == 1 || len(damage) > 1 && isShared(file)) && !slices.ContainsFunc(damage, namesOther)
 }
 
 // damageIdentity damages the one file that has a copy. Verify must name it, and the node must start as itself.
@@ -116,7 +117,7 @@ func (e *examination) damageIdentity() error {
 
 // damageRaftState damages a file without which a node cannot prove what it has acknowledged.
 func (e *examination) damageRaftState() error {
-	file := plan.Pick(e.rng, append(e.filesRead("state/"), "checkpoint", "checkpoint", "wal/0.wal", "wal/1.wal", "part")...)
+	file := plan.Pick(e.rng, append(e.filesRead("state/"), "checkpoint", "checkpoint", e.wals[0], e.wals[1], "part")...)
 	size, _ := e.disk.Size(file)
 	var how string
 	switch isWAL := strings.HasPrefix(file, "wal/"); {

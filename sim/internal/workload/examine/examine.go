@@ -66,6 +66,7 @@ type examination struct {
 
 	sound store.Report // What Verify has found before any damage.
 	reads []read       // What it has read for that.
+	wals  []string     // The WAL files that are in use. Others have only messages.
 }
 
 type read struct {
@@ -98,14 +99,17 @@ func (e *examination) run(wasFull bool) error {
 	if err := errors.Join(err, damageIn(e.sound)); err != nil {
 		return cluster.Findingf("which nothing has damaged, verify finds: %v", err)
 	}
-	segments := e.filesRead("part/")
+	e.wals, _ = store.WALFiles(e.disk) // Verify has just read the same file.
 	var size int64
-	for _, name := range segments {
-		bytes, _ := e.disk.Size(name)
-		size += bytes
+	segments := e.filesRead("part/")
+	for _, name := range e.filesRead("") {
+		if bytes, _ := e.disk.Size(name); e.hasOnlyMessages(name) {
+			size += bytes
+		}
 	}
 	r := e.sound
-	figuresFit := r.Segments == len(segments) && r.Bytes <= size && r.Messages <= uint64(r.Bytes)
+	countFits := r.Segments == len(segments) || slices.ContainsFunc(segments, isShared) && r.Segments > len(segments)
+	figuresFit := countFits && r.Bytes <= size && r.Messages <= uint64(r.Bytes)
 	if r.Node != e.node || !figuresFit || done != r.Bytes || total != r.Bytes {
 		return cluster.Findingf("verify reads %d segments of %d bytes, gets to %d of %d, and reports %+v",
 			len(segments), size, done, total, r)
@@ -118,11 +122,22 @@ func (e *examination) run(wasFull bool) error {
 // verifyAgain brings what is known of the sound copy up to date, after a store has run on it.
 func (e *examination) verifyAgain() (err error) {
 	e.reads = nil
+	e.wals, _ = store.WALFiles(e.disk) // Verify reports any damage.
 	e.sound, err = store.Verify(recordingDisk{e.disk, e}, func(_, _ int64) {})
 	if err := errors.Join(err, damageIn(e.sound)); err != nil {
 		return cluster.Findingf("on which a node has run, verify finds: %v", err)
 	}
 	return nil
+}
+
+// hasOnlyMessages reports whether a file has segments, or is a WAL file that is kept for them.
+func (e *examination) hasOnlyMessages(file string) bool {
+	return strings.HasPrefix(file, "part/") || strings.HasPrefix(file, "wal/") && !slices.Contains(e.wals, file)
+}
+
+// isShared reports whether a file of messages may belong to several segments.
+func isShared(file string) bool {
+	return strings.HasPrefix(file, "part/shared/") || strings.HasPrefix(file, "wal/")
 }
 
 func damageIn(r store.Report) error { return errors.Join(append(r.Damaged, r.RaftStateLost)...) }

@@ -27,7 +27,7 @@ type frame struct {
 func (e *examination) frames() (frames []frame) {
 	synced := e.lastSynced()
 	for _, r := range e.reads {
-		if !strings.HasPrefix(r.file, "wal/") || r.size <= frameHeaderBytes {
+		if !slices.Contains(e.wals, r.file) || r.size <= frameHeaderBytes {
 			continue
 		}
 		if lsn := e.numberAt(r.file, r.at+frameHeaderBytes-8); lsn <= synced && e.isIntact(r) {
@@ -50,7 +50,7 @@ func (e *examination) isIntact(r read) bool {
 
 // lastSynced returns the highest LSN in any sync marker.
 func (e *examination) lastSynced() (lsn uint64) {
-	for _, file := range []string{"wal/0.wal", "wal/1.wal"} {
+	for _, file := range e.wals {
 		for _, at := range []int64{0, int64(e.limits.SectorBytes)} {
 			if e.isIntact(read{file, at, blockHeaderBytes + 8}) {
 				lsn = max(lsn, e.numberAt(file, at+blockHeaderBytes))

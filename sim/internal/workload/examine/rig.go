@@ -2,6 +2,7 @@ package examine
 
 import (
 	"errors"
+	"math"
 	"strings"
 	"time"
 
@@ -27,6 +28,7 @@ func (e *examination) start() (*rig, error) {
 	r := &rig{examination: e, env: &machine.Env{Rand: e.rng.Rand}}
 	r.env.Now = r.env.Now.Add(time.Second)
 	e.limits.ScrubRest = time.Hour
+	e.limits.BulkFrameBytes = math.MaxInt32                                  // Nobody applies entries here, so no checkpoint should wait for that.
 	e.limits.ScrubRate = 2 * max(int(e.sound.Bytes), 8*e.limits.SectorBytes) // A pass then takes enough ticks for its pace to show.
 	var err error
 	r.store, err = store.Open(r.env, e.disk, e.limits, e.node)

@@ -49,22 +49,33 @@ func (e *examination) scrubSegment() error {
 		return r.scrub()
 	}
 	damaged := plan.Pick(e.rng, reads...)
-	shards := r.store.Shards()
-	shard := shards[slices.IndexFunc(shards, func(s wire.Shard) bool { return strings.HasPrefix(damaged.file, fmt.Sprint("part/", s, "/")) })]
-	batches, err := r.readAll(shard)
-	if err != nil {
-		return err
+	messages := map[wire.Shard][]wire.Batch{} // Of the shards that the file may belong to.
+	for _, shard := range r.store.Shards() {
+		if isShared(damaged.file) || strings.HasPrefix(damaged.file, fmt.Sprint("part/", shard, "/")) {
+			messages[shard], err = r.readAll(shard)
+			if err != nil {
+				return err
+			}
+		}
 	}
 	how := e.harm(damaged.file, damaged.at+int64(e.rng.IntN(damaged.size)))
 	if err := plan.Pick(e.rng, r.scrub, r.verifyShards)(); err != nil {
 		return cluster.Findingf("with %s, %v", how, err)
 	}
 	found := r.store.DamagedSegments()
-	if len(found) != 1 || found[0].Shard != shard || r.logged("segment_damaged", damaged.file) != 1 || r.env.Counters.FilesDamaged != 1 {
+	countFits := len(found) == 1 || len(found) > 1 && isShared(damaged.file)
+	isElsewhere := func(d store.DamagedSegment) bool { return messages[d.Shard] == nil }
+	isReported := r.logged("segment_damaged", damaged.file) == len(found) && r.env.Counters.FilesDamaged == uint64(len(found))
+	if !countFits || slices.ContainsFunc(found, isElsewhere) || !isReported {
 		return cluster.Findingf("with %s, a node that has read all its segments finds %+v, counts %d damaged files, and logs %+v",
 			how, found, r.env.Counters.FilesDamaged, r.env.Out.LogLines)
 	}
-	if err := r.repair(found[0], batches); err != nil {
+	for i, segment := range found {
+		if err := r.repair(segment, messages[segment.Shard], len(found)-i-1); err != nil {
+			return cluster.Findingf("with %s, %v", how, err)
+		}
+	}
+	if err := r.survivesPowerCut(); err != nil {
 		return cluster.Findingf("with %s, %v", how, err)
 	}
 	return nil
@@ -87,8 +98,8 @@ func (r *rig) readAll(shard wire.Shard) (all []wire.Batch, err error) {
 	return all, nil
 }
 
-// repair gives the store the messages of a damaged segment, as another replica would. It must then be sound again, and say so.
-func (r *rig) repair(damaged store.DamagedSegment, all []wire.Batch) error {
+// repair gives the store the messages of a damaged segment, as another replica would. It must then say so, and have only some others left.
+func (r *rig) repair(damaged store.DamagedSegment, all []wire.Batch, others int) error {
 	var batches []wire.Batch
 	for _, batch := range all {
 		if batch.First >= damaged.From && batch.First < damaged.Until {
@@ -96,17 +107,18 @@ func (r *rig) repair(damaged store.DamagedSegment, all []wire.Batch) error {
 		}
 	}
 	before := r.env.Counters.FilesRepaired
+	loggedBefore := r.logged("segment_mended", "")
 	r.store.Repair(damaged, batches)
 	began := r.store.Repairing()
 	if err := r.settle(); err != nil {
 		return err
 	}
 	repaired := r.env.Counters.FilesRepaired - before
-	if !began || r.store.Repairing() || len(r.store.DamagedSegments()) > 0 || repaired != 1 || r.logged("segment_mended", "") != 1 {
+	if !began || r.store.Repairing() || len(r.store.DamagedSegments()) != others || repaired != 1 || r.logged("segment_mended", "") != loggedBefore+1 {
 		return cluster.Findingf("after a repair a node is still at it (%t), has the damage %+v, counts %d repairs, and has logged %+v",
 			r.store.Repairing(), r.store.DamagedSegments(), repaired, r.env.Out.LogLines)
 	}
-	return r.survivesPowerCut()
+	return nil
 }
 
 // survivesPowerCut requires that the copy is sound after a power cut, and has all the messages that it had.
@@ -156,7 +168,7 @@ func (e *examination) scrubOtherFile() error {
 		size, _ := e.disk.Size(name)
 		return !strings.HasPrefix(name, "state/") || size == 0
 	})
-	file := plan.Pick(e.rng, "identity", "checkpoint", "wal/0.wal", "wal/1.wal")
+	file := plan.Pick(e.rng, "identity", "checkpoint", e.wals[0], e.wals[1])
 	if len(states) > 0 && e.rng.OneIn(3) {
 		file = plan.Pick(e.rng, states...)
 	}

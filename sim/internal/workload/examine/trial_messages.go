@@ -37,7 +37,7 @@ func (t *trial) newBatch(first wire.Offset) wire.Batch {
 // appendBatches gives the store messages, as applied entries do.
 func (t *trial) appendBatches(count int) {
 	for range count {
-		t.store.Append(trialShard, t.newBatch(t.store.Next(trialShard)))
+		t.store.Append(trialShard, 0, t.newBatch(t.store.Next(trialShard)))
 	}
 }
 
