@@ -27,7 +27,7 @@ import (
 // The result is what the front end did: its calls to other nodes, its probes, and its replies to clients.
 // A story begins with "start", and must end with every request answered. The commands are:
 //
-//	start [version=1] [key] [pending-bytes=N] [batch-bytes=N] [payload-bytes=N]
+//	start [version=1] [key] [pending-bytes=N] [batch-bytes=N] [window-bytes=N] [payload-bytes=N]
 //	advance DURATION                  let time pass, tick by tick
 //	answer call=N KIND ...            a leader answers a call; see [command.result]
 //	leader SHARD node=NAME term=N     heartbeats name a new leader; a SHARD is TOPIC/PARTITION or "manager"
@@ -171,6 +171,7 @@ func (c command) start() {
 	limits := machine.DefaultLimits()
 	limits.PendingBytes = c.number("pending-bytes", limits.PendingBytes)
 	limits.BatchBytes = c.number("batch-bytes", limits.BatchBytes)
+	limits.WindowBytes = c.number("window-bytes", limits.WindowBytes)
 	limits.PayloadBytes = c.number("payload-bytes", 0)
 	var keys vault.Masters
 	if c.HasArg("key") {

@@ -50,11 +50,7 @@ func start(t *testing.T, id wire.NodeID, disk *simdisk.Disk) host {
 func (h host) sync() {
 	h.cfg.Store.Flush()
 	for _, job := range h.cfg.Env.Out.Jobs {
-		done := machine.JobDone{Job: job, Err: job.Run(h.disk)}
-		wasComputation := done.FinishComputation()
-		if !wasComputation {
-			h.cfg.Store.Step(done)
-		}
+		h.run(job)
 	}
 	h.cfg.Env.Out.Jobs = nil
 	h.Flush()
@@ -65,7 +61,16 @@ func (h host) finishDecoding() {
 	if i := slices.IndexFunc(out.Jobs, func(job machine.Job) bool { return job.Queue() == machine.ComputeQueue }); i >= 0 {
 		job := out.Jobs[i]
 		out.Jobs = slices.Delete(out.Jobs, i, i+1)
-		machine.JobDone{Job: job, Err: job.Run(nil)}.FinishComputation()
+		h.run(job)
+	}
+}
+
+func (h *host) run(job machine.Job) {
+	err := job.Run(h.disk)
+	if computation, ok := job.(*machine.Computation); ok {
+		computation.Finish()
+	} else {
+		h.cfg.Store.Step(machine.JobDone{Job: job, Err: err})
 	}
 }
 

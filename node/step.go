@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/detq/detq/frontend"
 	"github.com/detq/detq/internal/api"
@@ -39,6 +40,9 @@ func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 		return &machine.Effects{Fatal: env.Out.Fatal}
 	}
 	env.Out.WakeAt = n.nextTick
+	if n.store.TakingImages() {
+		env.Out.WakeAt = min(n.nextTick, now.Now.Add(time.Millisecond))
+	}
 	env.Out.Stopped = n.lifecycle.phase == stopped
 	env.Out.PaceCheckpoint = !n.stopping() && n.store.ShouldPace()
 	return &env.Out
@@ -68,12 +72,7 @@ func (n *Node) handleInput(in machine.Input) {
 	case machine.Frame:
 		n.receive(in)
 	case machine.JobDone:
-		wasComputation := in.FinishComputation()
-		if !wasComputation {
-			n.store.Step(in)
-		} else if n.isMember() {
-			n.followCatalog() // It may have decoded a new one.
-		}
+		n.finishJob(in)
 	case machine.Request:
 		n.handleRequest(in)
 	case machine.PeerLost:
@@ -97,6 +96,18 @@ func (n *Node) handleInput(in machine.Input) {
 		n.endLingering()
 	default:
 		panic(fmt.Sprintf("node: unknown input %T", in))
+	}
+}
+
+func (n *Node) finishJob(done machine.JobDone) {
+	computation, isComputation := done.Job.(*machine.Computation)
+	if !isComputation {
+		n.store.Step(done)
+		return
+	}
+	computation.Finish()
+	if n.isMember() {
+		n.followCatalog() // It may have decoded a new one.
 	}
 }
 

@@ -10,12 +10,13 @@ type load struct {
 	name   string
 	size   int
 	memory string // Each node's budget. Empty means 512MiB.
+	disk   string // The size of each node's disk, as mount takes it. Empty means that of the temporary directory.
 	run    func(ctx context.Context, r *rig, size int) (string, error)
 }
 
 // loads has each load at its full size. docs/sizing.md says what each does.
 var loads = []load{
-	{name: "stragglers", size: 10_000, run: passStragglers(false)},
+	{name: "stragglers", size: 10_000, disk: "500m", run: passStragglers(false)},
 	{name: "stragglers-max-bytes", size: 10_000, run: passStragglers(true)},
 	{name: "delays", size: 10_000_000, memory: "1GiB", run: rebuildDelays},
 	{name: "scrape", size: 1_000_000, run: scrapeDelays},

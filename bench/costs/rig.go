@@ -32,6 +32,8 @@ type rig struct {
 	row
 	options
 	memory string
+	disk   string
+	mounts []string
 	nodes  []*localcluster.Node
 
 	began           time.Time
@@ -44,7 +46,7 @@ func measure(ctx context.Context, o options, dir string, l load, size int) (row,
 	defer cancel()
 	dir = filepath.Join(dir, "cluster")
 	defer func() { _ = os.RemoveAll(dir) }() // The next load would fail on what is left.
-	r := &rig{options: o, memory: cmp.Or(l.memory, "512MiB")}
+	r := &rig{options: o, memory: cmp.Or(l.memory, "512MiB"), disk: l.disk}
 	defer r.close()
 	err := r.setUp(ctx, dir)
 	if err != nil {
@@ -71,7 +73,10 @@ func (r *rig) finishCounting(ctx context.Context) {
 
 func (r *rig) setUp(ctx context.Context, dir string) (err error) {
 	for _, name := range []string{"a", "b", "c"} {
-		n, err := localcluster.NewNode(dir, name)
+		if err := r.makeDisk(ctx, filepath.Join(dir, name)); err != nil {
+			return err
+		}
+		n, err := localcluster.NewNode(filepath.Join(dir, name), name)
 		if err != nil {
 			return err
 		}
@@ -100,6 +105,19 @@ func (r *rig) setUp(ctx context.Context, dir string) (err error) {
 	return r.CreateTopic(ctx, "witness", client.Settings{"partitions": "1"})
 }
 
+// makeDisk makes the directory for one node's files. If the load asks for a small disk, that is a file system in memory.
+func (r *rig) makeDisk(ctx context.Context, dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil || r.disk == "" {
+		return err
+	}
+	output, err := exec.CommandContext(ctx, "mount", "-t", "tmpfs", "-o", "size="+r.disk, "tmpfs", dir).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("mount a small disk: %w: %s; run this load as root, or under: unshare --map-root-user --mount", err, output)
+	}
+	r.mounts = append(r.mounts, dir)
+	return nil
+}
+
 func (r *rig) start(ctx context.Context, n *localcluster.Node) error {
 	cmd := exec.CommandContext(ctx, r.detq, append(n.ServeArgs(localcluster.PeerAddresses(r.nodes)), "--pprof")...)
 	cmd.Env = append(os.Environ(), "DETQ_MEMORY="+r.memory)
@@ -122,6 +140,9 @@ func (r *rig) close() {
 	}
 	for _, n := range r.nodes {
 		n.Close()
+	}
+	for _, dir := range r.mounts {
+		_ = exec.CommandContext(context.Background(), "umount", dir).Run() // One that stays is in the temporary directory.
 	}
 }
 

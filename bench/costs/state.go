@@ -195,8 +195,9 @@ func createTopics(ctx context.Context, r *rig, count int) (string, error) {
 	if err := r.begin(ctx); err != nil {
 		return "", err
 	}
-	var took []time.Duration
+	var took, cpu []time.Duration
 	for part := range parts {
+		cpuBefore := r.sum(ctx, "process_cpu_seconds_total")
 		began := time.Now()
 		var creating errgroup.Group
 		creating.SetLimit(32)
@@ -207,8 +208,10 @@ func createTopics(ctx context.Context, r *rig, count int) (string, error) {
 			return "", err
 		}
 		took = append(took, time.Since(began).Round(100*time.Millisecond))
+		seconds := r.sum(ctx, "process_cpu_seconds_total") - cpuBefore
+		cpu = append(cpu, time.Duration(seconds*float64(time.Second)).Round(100*time.Millisecond))
 	}
-	return fmt.Sprint("The fifths took ", took, ". Each topic counts as an election"), nil
+	return fmt.Sprint("The fifths took ", took, ", and ", cpu, " of the nodes' CPU. Each topic counts as an election"), nil
 }
 
 func createGroups(ctx context.Context, r *rig, count int) (string, error) {

@@ -100,6 +100,7 @@ func (r *Replica) sendAll(messages []*pb.Message) {
 // save handles a MsgStorageAppend: it hands a hard state, a snapshot and entries to the
 // store, and queues the attached responses behind their sync. Any of these may be absent.
 func (r *Replica) save(m *pb.Message) {
+	r.host.store.WillChange(r.shard)
 	before := r.log.Hard
 	if m.GetTerm() != 0 {
 		r.log.Hard = store.HardState{Term: wire.Term(m.GetTerm()), Vote: wire.ReplicaID(m.GetVote()), Commit: wire.Index(m.GetCommit())}
@@ -162,6 +163,7 @@ func (r *Replica) releaseSynced() {
 // apply handles a MsgStorageApply, which has committed entries. Raft hands over only those that this replica has synced.
 func (r *Replica) apply(m *pb.Message) {
 	env := r.host.env
+	r.host.store.WillChange(r.shard)
 	for _, entry := range m.GetEntries() {
 		if index := wire.Index(entry.GetIndex()); index != r.applied+1 || index > r.log.Hard.Commit {
 			r.panicf("applying entry %d, with %d applied and %d committed", index, r.applied, r.log.Hard.Commit)

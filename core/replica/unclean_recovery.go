@@ -31,6 +31,7 @@ func (r *Replica) serveLogEndQuery(from wire.NodeID, query *peer.LogEndQuery) {
 func (r *Replica) recoverUnclean(epoch wire.Revision) {
 	h := r.host
 	h.env.Reach(mark.Forced)
+	h.store.WillChange(r.shard)
 	r.stopServing()
 	r.endPull()
 	r.noteDesertion(0)

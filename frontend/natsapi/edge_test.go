@@ -8,13 +8,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/detq/detq/frontend/edge"
 	"github.com/detq/detq/frontend/edge/edgetest"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
-const maxPayload = 1000
+const (
+	maxPayload = 1000
+	roomBytes  = 100_000
+)
 
 // A rig is an edge on a fake host. It is also the edge's connection, and its node.
 type rig struct {
@@ -22,11 +26,12 @@ type rig struct {
 	host      *edgetest.Host
 	published []string
 	submitted []string // The topic of each request.
+	slowed    []string // The calls of SetSlowed.
 }
 
 func newRig(seed uint64) *rig {
 	r := &rig{host: edgetest.NewHost(seed)}
-	r.Edge = New(Config{ID: 1, Host: r.host, Conn: r, Prefix: "detq"})
+	r.Edge = New(Config{ID: 1, Host: r.host, Conn: r, Prefix: "detq", Room: NewRoom(edge.NoLock{}, machine.Limits{PendingBytes: roomBytes})})
 	r.host.Node = r.answerLater
 	return r
 }
@@ -40,6 +45,10 @@ func (r *rig) Publish(subject string, header []wire.Header, data []byte) error {
 }
 
 func (*rig) HasSubscriber(subject string) bool { return subject != "gone" }
+
+func (r *rig) SetSlowed(subject string, slowed bool) {
+	r.slowed = append(r.slowed, fmt.Sprint(subject, " ", slowed))
+}
 
 // answerLater replies after a random delay, so that replies overtake each other.
 func (r *rig) answerLater(request machine.Request) {

@@ -84,25 +84,34 @@ func checkOutputCount(data []byte) *api.Error {
 	if len(data) < len("{},")*api.MaxMessages {
 		return nil
 	}
-	var forward struct {
-		Publish longestList `json:"publish"`
-	}
-	_ = json.NewDecoder(bytes.NewReader(data)).Decode(&forward) // Decoding the request reports any error.
-	if forward.Publish > api.MaxMessages {
-		return api.TooLarge.Errorf("the forward has %d messages, and the limit is %d; send fewer at once", forward.Publish, api.MaxMessages)
+	// Decoding the request reports any error. An object may have a key more than once, and in any case.
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	_, _ = decoder.Token()
+	for decoder.More() {
+		key, err := decoder.Token()
+		name, _ := key.(string)
+		var value json.RawMessage
+		if err != nil || decoder.Decode(&value) != nil {
+			return nil
+		}
+		if strings.EqualFold(name, "publish") && hasMoreItems(value, api.MaxMessages) {
+			return api.TooLarge.Errorf("the forward has more than %d messages, which is the limit; send fewer at once", api.MaxMessages)
+		}
 	}
 	return nil
 }
 
-// A longestList decodes JSON arrays as the length of the longest. An object may have a key more than once.
-type longestList int
-
-// UnmarshalJSON implements [json.Unmarshaler].
-func (l *longestList) UnmarshalJSON(data []byte) error {
-	var items []struct{}
-	_ = json.Unmarshal(data, &items) // Items that are no objects are counted all the same.
-	*l = max(*l, longestList(len(items)))
-	return nil
+// hasMoreItems reports whether a JSON array has more than some number of items. It reads no further than that.
+func hasMoreItems(array []byte, most int) bool {
+	decoder := json.NewDecoder(bytes.NewReader(array))
+	_, _ = decoder.Token()
+	var item json.RawMessage
+	for range most + 1 {
+		if !decoder.More() || decoder.Decode(&item) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 func parseBatch(topic string, data []byte) (api.Request, *api.Error) {

@@ -33,11 +33,5 @@ func (e *Env) ComputeIf(large bool, work, done func()) {
 // Later has done called in a later step. A long task that needs the node's state does a part at a time in that way.
 func (e *Env) Later(done func()) { e.Compute(func() {}, done) }
 
-// FinishComputation calls back the owner of a [Computation]. It reports false if the job is of another kind, and so is the store's.
-func (d JobDone) FinishComputation() bool {
-	c, ok := d.Job.(*Computation)
-	if ok {
-		c.done()
-	}
-	return ok
-}
+// Finish calls back the owner of a computation that has run. A job of any other kind is the store's.
+func (c *Computation) Finish() { c.done() }

@@ -55,6 +55,7 @@ type Limits struct {
 
 	RecentChanges  int           // Catalog changes kept for peers. One that is further behind gets the whole.
 	FiguresPerStep int           // The partitions, and the groups in them, whose figures one step adds to a report.
+	ImagesPerStep  int           // The shards whose states one step takes for a checkpoint.
 	RequestTimeout time.Duration // How long a front end keeps and retries a request.
 
 	MoveRate     int           // Bytes a second at which a node copies in the backlogs of its new replicas.
@@ -93,6 +94,7 @@ func DefaultLimits() Limits {
 		SiftBytes:        8 << 20,
 		RecentChanges:    256,
 		FiguresPerStep:   4096,
+		ImagesPerStep:    128,
 		RequestTimeout:   4 * time.Second, // NATS clients give up after five.
 		MoveRate:         64 << 20,
 		ScrubRate:        8 << 20,

@@ -19,27 +19,23 @@ const catchUpTimeout = 500 * time.Millisecond
 //
 // That holds only while the shard saves nothing but further entries of the same term. After any other record the first image stays.
 type catchUp struct {
-	job     *checkpointJob // It is nil unless a checkpoint is held back.
+	job     *checkpointJob // The checkpoint that has begun and is not yet submitted, or nil.
 	until   monotonic.Instant
 	awaited map[wire.Shard]*shardWork
 }
 
-// holdBack submits a checkpoint that has been put together, or keeps it until its shards have caught up.
-func (s *Store) holdBack(job *checkpointJob) {
-	s.catchUp = catchUp{job: job, until: s.env.Now.Add(catchUpTimeout), awaited: map[wire.Shard]*shardWork{}}
-	for i := range job.work {
-		if work := &job.work[i]; job.fullWAL != nil && len(work.image.Entries) > 0 {
-			s.catchUp.awaited[work.shard] = work
-		}
+// await has the checkpoint wait for a shard whose image it has just taken, if that is of use.
+func (c *catchUp) await(work *shardWork) {
+	if c.job.fullWAL != nil && len(work.image.Entries) > 0 {
+		c.awaited[work.shard] = work
 	}
-	s.releaseCheckpoint()
 }
 
 // releaseCheckpoint submits the checkpoint that is held back, once it has nothing to wait for or cannot wait any longer.
 func (s *Store) releaseCheckpoint() {
 	job := s.catchUp.job
 	isUrgent := s.checkpointWanted || s.head.At >= s.identity.WALBytes || s.env.Now >= s.catchUp.until
-	if job == nil || len(s.catchUp.awaited) > 0 && !isUrgent {
+	if job == nil || s.TakingImages() || len(s.catchUp.awaited) > 0 && !isUrgent {
 		return
 	}
 	s.catchUp = catchUp{}
@@ -55,6 +51,7 @@ func (s *Store) releaseCheckpoint() {
 
 // NoteApplied must be called each time that a shard's owner has applied an entry, when its image shows that.
 func (s *Store) NoteApplied(id wire.Shard, entry wire.Index) {
+	s.assertCaptured(id)
 	work := s.catchUp.awaited[id]
 	if work == nil || entry != work.image.Last() {
 		return

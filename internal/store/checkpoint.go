@@ -26,7 +26,7 @@ func (s *Store) ShouldPace() bool {
 	return s.checkpointing && nothingWaits && walHasRoom
 }
 
-// startCheckpoint takes the images of the dirty shards, for the job that writes them. Replay will then start at the head.
+// startCheckpoint begins to take the images of the dirty shards, for the job that writes them. Replay will then start at the head.
 func (s *Store) startCheckpoint() {
 	if s.checkpointing || len(s.pending) > 0 {
 		panic(fmt.Sprintf("store: a checkpoint starts with %d bytes of records pending; another is running: %t",
@@ -44,10 +44,8 @@ func (s *Store) startCheckpoint() {
 		maps.Copy(s.dirty, s.shards)
 	}
 	job.emptied = s.emptyPartFiles(job.full)
-	job.work = make([]shardWork, 0, len(s.dirty))
-	for _, id := range slices.Sorted(maps.Keys(s.dirty)) {
-		s.addShardWork(job, id, s.dirty[id])
-	}
+	s.catchUp = catchUp{job: job, until: s.env.Now.Add(catchUpTimeout), awaited: map[wire.Shard]*shardWork{}}
+	s.beginCapture(job, slices.Sorted(maps.Keys(s.dirty)))
 	clear(s.dirty)
 	s.checkpointing = true
 	s.mayKeepWAL = job.fullWAL != nil
@@ -55,9 +53,8 @@ func (s *Store) startCheckpoint() {
 	s.checkpointWanted = false
 	s.needsFullCheckpoint = false
 	s.reclaimAt = 0
-	s.repairs.next = nil
 	s.env.Reach(mark.CheckpointBegun)
-	s.holdBack(job)
+	s.releaseCheckpoint()
 }
 
 // emptyPartFiles returns the part files that the next checkpoint is to empty, and makes the shards dirty that have parts in them.
@@ -77,40 +74,6 @@ func (s *Store) emptyPartFiles(all bool) map[uint64]bool {
 		}
 	}
 	return emptied
-}
-
-// addShardWork adds a dirty shard to a checkpoint. sh is nil if the shard has been dropped.
-func (s *Store) addShardWork(job *checkpointJob, id wire.Shard, sh *shard) {
-	if sh == nil {
-		job.work = append(job.work, shardWork{shardState: shardState{shard: id, dropped: true, parts: s.parts[id]}})
-		return
-	}
-	trimmed := sh.log.prune()
-	for _, seg := range trimmed {
-		job.trimmed = append(job.trimmed, seg.ownFiles(id)...)
-	}
-	segments := sh.log.segments
-	work := shardWork{
-		shardState:  shardState{shard: id, image: sh.owner.Image(), segments: segments, staged: sh.staged.pieces, parts: s.parts[id]},
-		live:        sh,
-		staging:     sh.staged.serial,
-		lastDamaged: len(segments) > 0 && s.isDamaged(id, segments[len(segments)-1]),
-	}
-	work.repair = s.takeRepair(id)
-	job.takeMessages(&work)
-	job.work = append(job.work, work)
-}
-
-// takeMessages brings what a checkpoint has of a shard's messages up to the image that it has just taken.
-func (j *checkpointJob) takeMessages(work *shardWork) {
-	log := &work.live.log
-	work.first = log.first
-	work.tail = log.tail
-	work.discards = append(work.discards, log.discards...)
-	work.origins = append(work.origins, log.origins...)
-	log.discards = nil
-	log.origins = nil
-	work.live.compacting = work.image.Gaps != nil || len(j.compaction.emptied) > 0
 }
 
 // finishCheckpoint takes over the new manifest and segments, and frees the messages that were kept in memory.

@@ -18,7 +18,7 @@ import (
 // tiny makes a few dozen records fill a WAL file and several segments.
 var tiny = machine.Limits{
 	SectorBytes: 64, WALBytes: 768, SegmentBytes: 250, IndexBytes: 70, BatchBytes: 128, ChunkBytes: 100,
-	BulkBytes: 32, BulkFrameBytes: 1,
+	ImagesPerStep: 2, BulkBytes: 32, BulkFrameBytes: 1,
 	ScrubRate: 1 << 20, ScrubRest: time.Hour, StallAfter: time.Second,
 }
 
@@ -64,6 +64,7 @@ func (h *harness) rebase(id wire.Shard, state string) LSN {
 		h.images[id] = new(Image)
 		h.Adopt(id, h.images[id])
 	}
+	h.WillChange(id)
 	im := h.images[id]
 	im.Base = Base{
 		Index: im.Last() + 1, Term: im.Hard.Term,
@@ -75,6 +76,7 @@ func (h *harness) rebase(id wire.Shard, state string) LSN {
 
 // write saves entries in a new term, in place of a shard's last few.
 func (h *harness) write(id wire.Shard, replace int, data ...string) LSN {
+	h.WillChange(id)
 	im := h.images[id]
 	im.Hard = HardState{Term: im.Hard.Term + 1, Vote: 2, Commit: im.Base.Index}
 	im.Entries = im.Entries[:len(im.Entries)-replace]
@@ -83,6 +85,7 @@ func (h *harness) write(id wire.Shard, replace int, data ...string) LSN {
 
 // addEntries appends entries to a shard's image, and returns them.
 func (h *harness) addEntries(id wire.Shard, data ...string) (entries []*pb.Entry) {
+	h.WillChange(id)
 	im := h.images[id]
 	for i, d := range data {
 		entries = append(entries, &pb.Entry{Term: new(uint64(im.Hard.Term)), Index: new(uint64(im.Last()) + uint64(i+1)), Data: []byte(d)})
@@ -93,6 +96,7 @@ func (h *harness) addEntries(id wire.Shard, data ...string) (entries []*pb.Entry
 
 // publish appends a shard's next batches.
 func (h *harness) publish(id wire.Shard, batches int) {
+	h.WillChange(id)
 	for range batches {
 		h.Append(id, 0, batchAt(id, h.Next(id)))
 	}
@@ -109,6 +113,7 @@ func (h *harness) propose(id wire.Shard, count int) (lsn LSN, apply func()) {
 	lsn = h.write(id, 0, string(data))
 	entry := h.images[id].Last()
 	return lsn, func() {
+		h.WillChange(id)
 		for _, b := range batches {
 			h.Append(id, entry, b)
 		}
@@ -118,6 +123,7 @@ func (h *harness) propose(id wire.Shard, count int) (lsn LSN, apply func()) {
 
 // fold moves a shard's entries up to an index into its base, as applying them does.
 func (h *harness) fold(id wire.Shard, upTo wire.Index) {
+	h.WillChange(id)
 	im := h.images[id]
 	for im.Base.Index < upTo {
 		im.Base.Index++

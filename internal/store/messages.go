@@ -118,6 +118,7 @@ func (l *messageLog) noteCheckpoint(first wire.Offset, segments []segment, n int
 // Append adds messages that came from applying a saved entry. They are not written to the WAL a second time:
 // until a checkpoint has them, recovery gets them back by applying that entry. They must leave no gap.
 func (s *Store) Append(id wire.Shard, entry wire.Index, b wire.Batch) {
+	s.assertCaptured(id)
 	log := &s.shards[id].log
 	if err := log.append(b); err != nil {
 		panic(fmt.Sprintf("store: shard %s: %v", id, err))
@@ -128,6 +129,7 @@ func (s *Store) Append(id wire.Shard, entry wire.Index, b wire.Batch) {
 
 // Backfill saves messages that came with a snapshot, and returns the LSN to wait for. They must begin no later than [Store.Secured].
 func (s *Store) Backfill(id wire.Shard, b wire.Batch) (LSN, error) {
+	s.WillChange(id)
 	if err := s.shards[id].log.backfill(b); err != nil {
 		return 0, err
 	}
@@ -137,6 +139,7 @@ func (s *Store) Backfill(id wire.Shard, b wire.Batch) (LSN, error) {
 // Secure writes to the WAL the messages that recovery could so far get only from a shard's entries.
 // After that the entries can be discarded.
 func (s *Store) Secure(id wire.Shard) {
+	s.WillChange(id)
 	l := &s.shards[id].log
 	if l.first > l.secured {
 		s.Skip(id, l.first)
@@ -152,6 +155,7 @@ func (s *Store) Secure(id wire.Shard) {
 
 // Trim gives up the messages before an offset, as an applied entry has decided. A later checkpoint frees their space.
 func (s *Store) Trim(id wire.Shard, first wire.Offset) {
+	s.assertCaptured(id)
 	log := &s.shards[id].log
 	if first > log.next {
 		panic(fmt.Sprintf("store: shard %s: cannot trim to %d, past the end at %d", id, first, log.next))
@@ -193,6 +197,7 @@ func (s *Store) planCheckpoint() {
 // Skip saves that a shard's messages begin at an offset, because the sender of a snapshot has
 // trimmed the earlier ones. It returns the LSN to wait for.
 func (s *Store) Skip(id wire.Shard, first wire.Offset) LSN {
+	s.WillChange(id)
 	s.shards[id].log.skip(first)
 	return s.save(&record{kind: skipRecord, shard: id, first: first})
 }

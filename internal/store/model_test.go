@@ -46,6 +46,7 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 		h.settle()
 		m.begin(h)
 		for range 5 {
+			m.limits.ImagesPerStep = rapid.IntRange(1, 4).Draw(t, "images per step")
 			m.env.Watcher = func(at mark.Mark) { reached[at]++ }
 			t.Repeat(map[string]func(*rapid.T){
 				"base": m.base, "save": m.entries, "append": m.appendMessages, "backfill": m.backfill,
@@ -61,7 +62,7 @@ func TestWhatWasDurableSurvivesAnyCrash(t *testing.T) {
 	if checkpoints == 0 || segmentReads == 0 {
 		t.Errorf("the runs had %d checkpoints and %d reads of segments", checkpoints, segmentReads)
 	}
-	for _, at := range []mark.Mark{mark.SegmentCompacted, mark.SnapshotStaged, mark.PartsMoved, mark.WALKept, mark.CaughtUpForCheckpoint} {
+	for _, at := range []mark.Mark{mark.SegmentCompacted, mark.SnapshotStaged, mark.PartsMoved, mark.ImagesSpread, mark.WALKept, mark.CaughtUpForCheckpoint} {
 		if reached[at] == 0 {
 			t.Errorf("no run has reached the mark %s", at)
 		}
@@ -155,6 +156,7 @@ func (m *model) install(t *rapid.T) {
 	if m.staged[id] == nil {
 		t.Skip("nothing is staged")
 	}
+	m.WillChange(id)
 	im := m.images[id]
 	im.Base.Index = im.Last() + 1
 	im.Base.State = m.staged[id]
@@ -186,6 +188,7 @@ func (m *model) load(t *rapid.T) {
 
 func (m *model) appendMessages(t *rapid.T) {
 	id := m.pick(t)
+	m.WillChange(id)
 	again := rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "again")
 	m.Append(id, 0, batchAt(id, wire.Offset(again)))
 	m.publish(id, rapid.IntRange(1, 6).Draw(t, "batches"))
@@ -210,6 +213,7 @@ func (m *model) backfill(t *rapid.T) {
 func (m *model) trim(t *rapid.T) {
 	id := m.pick(t)
 	first := wire.Offset(rapid.Uint64Range(1, uint64(m.Next(id))).Draw(t, "first"))
+	m.WillChange(id)
 	m.Trim(id, first)
 	m.wanted[id] = max(m.wanted[id], first)
 	m.env.Now = m.env.Now.Add(reclaimDelay)
@@ -218,6 +222,7 @@ func (m *model) trim(t *rapid.T) {
 // sift gives up some of the messages that may be in gaps.
 func (m *model) sift(t *rapid.T) {
 	id := m.pick(t)
+	m.WillChange(id)
 	until := m.Next(id)
 	m.images[id].Gaps = func(from, end wire.Offset) iter.Seq2[wire.Offset, wire.Offset] {
 		return func(yield func(first, next wire.Offset) bool) {

@@ -107,6 +107,10 @@ func (f *Restorer) Append(id wire.Shard, batches []wire.Batch) error {
 func (f *Restorer) checkpoint() error {
 	f.pending = 0
 	f.store.startCheckpoint()
+	for f.store.TakingImages() {
+		f.store.continueCapture()
+	}
+	f.store.releaseCheckpoint()
 	return f.runJobs()
 }
 

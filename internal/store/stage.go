@@ -19,6 +19,7 @@ type staging struct {
 // Stage has a checkpoint write the pieces of a state that is soon to be given to [Store.SaveBase], if that is worth it.
 // They replace any that the shard has staged before. Nil gives those up. A restart does so too.
 func (s *Store) Stage(id wire.Shard, state [][]byte) {
+	s.WillChange(id)
 	sh := s.shards[id]
 	pieces := state[min(len(state), 1):]
 	if wire.SizeOf(pieces) <= s.limits.ChunkBytes || s.Format() < wire.Version2 {

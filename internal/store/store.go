@@ -26,7 +26,7 @@ const (
 // An LSN (log sequence number) numbers a frame of the WAL. The first frame has 1.
 type LSN uint64
 
-// An Owner keeps a shard's state in memory, and gives it to the store for checkpoints.
+// An Owner keeps a shard's state in memory, and gives it to the store for checkpoints. It calls [Store.WillChange] before each change.
 type Owner interface {
 	// Image returns all that the owner has saved so far. A checkpoint reads it in the
 	// background, so nothing that it points to may change afterwards.
@@ -68,6 +68,7 @@ type Store struct {
 	// These are the state of checkpoints.
 	dirty               map[wire.Shard]*shard // The shards for the next checkpoint. A dropped shard's value is nil.
 	checkpointing       bool                  // A checkpoint, or a raise of the format, is under way.
+	capture             capture
 	catchUp             catchUp
 	mayKeepWAL          bool                  // That checkpoint may keep the full WAL file.
 	routineCheckpoint   bool                  // Nothing waits for that checkpoint, so it may be paced.
@@ -119,6 +120,7 @@ func (s *Store) Adopt(id wire.Shard, owner Owner) (Image, bool) {
 		s.shards[id] = &shard{owner: owner, log: newMessageLog(1, nil)}
 		return Image{}, false
 	}
+	s.WillChange(id)
 	image := sh.owner.Image()
 	sh.owner = owner
 	return image, true
@@ -145,6 +147,7 @@ func (s *Store) Save(id wire.Shard, hard HardState, entries []*pb.Entry) LSN {
 
 // Drop deletes a shard with its messages.
 func (s *Store) Drop(id wire.Shard) {
+	s.WillChange(id)
 	delete(s.shards, id)
 	s.scheduleRemoval(id)
 	s.save(&record{kind: dropRecord, shard: id})
@@ -176,6 +179,7 @@ func (s *Store) SetDirty(id wire.Shard) { s.dirty[id] = s.shards[id] }
 
 // save adds a record to the next frame, and returns that frame's LSN.
 func (s *Store) save(r *record) LSN {
+	s.assertCaptured(r.shard)
 	if len(s.pending) == 0 {
 		s.pending = append(s.pending, make([]byte, frameHeaderBytes)...)
 	}
@@ -197,6 +201,7 @@ func (s *Store) Idle() bool {
 // Owners must have saved all that their images show, because a checkpoint takes those images here.
 func (s *Store) Flush() {
 	s.flushWAL()
+	s.continueCapture()
 	s.releaseCheckpoint()
 	s.startFormatRaise()
 	// The images must match a position in the WAL exactly, so a checkpoint starts only when no record is pending.

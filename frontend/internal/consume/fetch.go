@@ -77,7 +77,6 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 			Request: c.router.RequestID(idSource), Group: group.ID, Max: 1,
 			Lease: time.Duration(req.Lease), Consumer: req.Consumer, Visibility: req.Visibility,
 		},
-		chooseAt:  c.env.Now.Add(chooseAfter),
 		waitUntil: c.env.Now.Add(time.Duration(req.Wait)),
 		probeAt:   c.env.Now.Add(goneProbeInterval),
 	}
@@ -86,7 +85,7 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 	if req.Max != nil {
 		f.op.Max = *req.Max
 	}
-	f.siblings.add(f)
+	f.siblings.addOrPostpone(f)
 }
 
 // requestIDs returns the ids under which an earlier try of the fetch may have leased.
@@ -320,7 +319,6 @@ func (f *fetch) beginAgain() {
 	f.op.Request = wire.RequestNamed(fmt.Appendf(nil, "after %d %d", f.op.Request.Origin, f.op.Request.Serial))
 	f.IDs = wire.RequestIDs{}
 	f.earlierTry = false
-	f.chooseAt = f.consumer.env.Now.Add(chooseAfter)
 	f.siblings.remove(f)
 	f.siblings.add(f)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/wire"
 )
@@ -18,6 +19,8 @@ const (
 	lingerTime = 5 * time.Second
 	// wakeFanOut is how many fetches one wakes when it gets messages. With two each time, that soon reaches all who wait.
 	wakeFanOut = 2
+	// leastPostponedWait is the shortest long poll that may be postponed.
+	leastPostponedWait = time.Second
 )
 
 // A groupFetches has the open fetches of one group at this front end, and what they all know of its partitions.
@@ -25,6 +28,9 @@ const (
 //
 // A fetch is young until the partitions have been surveyed for it. It then tries one that has messages, if any has. Otherwise,
 // or if it gets none, it is idle. Each partition that has messages wakes one idle fetch, and a fetch that gets some wakes more.
+//
+// A long poll that finds other fetches idle is postponed: until the next tick, or until those are all busy. It could
+// only join them. So consumers that take one message each share a survey in each tick, and do not cause one for each message.
 //
 // Invariant: a ready partition has a wake-up in the queue, or a fetch that is trying it.
 type groupFetches struct {
@@ -34,10 +40,11 @@ type groupFetches struct {
 	clock    moment
 
 	// These are keyed by when each fetch was born.
-	fetches btree.Map[moment, *fetch]
-	young   btree.Map[moment, *fetch]
-	idle    btree.Map[moment, *fetch]
-	overdue btree.Map[moment, *fetch] // The idle ones whose wait is over.
+	fetches   btree.Map[moment, *fetch]
+	postponed btree.Map[moment, *fetch]
+	young     btree.Map[moment, *fetch]
+	idle      btree.Map[moment, *fetch]
+	overdue   btree.Map[moment, *fetch] // The idle ones whose wait is over.
 	// retriable has those that may be retries, until every partition has been asked about them.
 	retriable btree.Map[moment, *fetch]
 	lastBorn  moment
@@ -78,8 +85,30 @@ func (g *groupFetches) covers(shard wire.Shard) bool {
 	return shard.Topic() == g.topic.ID && int(shard.Partition()) < len(g.partitions)
 }
 
-// add takes a new fetch, or one that begins again.
+// addOrPostpone takes a new fetch.
+func (g *groupFetches) addOrPostpone(f *fetch) {
+	isPatient := f.waitUntil.Sub(g.consumer.env.Now) >= leastPostponedWait
+	if !isPatient || g.idle.Len() == 0 || len(g.partitions) == 1 {
+		g.add(f)
+		return
+	}
+	g.consumer.env.Reach(mark.FetchPostponed)
+	f.born = g.now()
+	g.fetches.Set(f.born, f)
+	g.postponed.Set(f.born, f)
+	f.hasWaited = true
+}
+
+func (g *groupFetches) addPostponed() {
+	for _, f := range g.postponed.Values() {
+		g.remove(f)
+		g.add(f)
+	}
+}
+
+// add lets a fetch begin, or begin again.
 func (g *groupFetches) add(f *fetch) {
+	f.chooseAt = g.consumer.env.Now.Add(chooseAfter)
 	f.born = g.now()
 	g.lastBorn = f.born
 	g.fetches.Set(f.born, f)
@@ -105,6 +134,7 @@ func (g *groupFetches) remove(f *fetch) {
 }
 
 func (g *groupFetches) setBusy(f *fetch) {
+	g.postponed.Delete(f.born)
 	g.young.Delete(f.born)
 	g.idle.Delete(f.born)
 	g.overdue.Delete(f.born)
@@ -131,6 +161,9 @@ func (g *groupFetches) advance() {
 	g.startSurveys()
 	g.promoteYoung()
 	g.deliverWakeUps()
+	if g.idle.Len() == 0 {
+		g.addPostponed()
+	}
 	if g.overdue.Len() == 0 {
 		return
 	}
@@ -187,6 +220,7 @@ func (g *groupFetches) tick() {
 		return
 	}
 	c.changed.Add(g)
+	g.addPostponed()
 	g.mayAskAgain()
 	if c.env.Now >= g.pollAt {
 		g.pollAt = c.env.Now.Add(pollInterval)

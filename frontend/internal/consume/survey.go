@@ -26,6 +26,13 @@ type surveying struct {
 // A surveyTarget is a node. At cluster version 1, which has no call for many partitions, it is one partition on a node.
 type surveyTarget uint64
 
+func newSurveyTarget(node wire.NodeID, p wire.Partition) surveyTarget {
+	return surveyTarget(node)<<32 | surveyTarget(p)
+}
+
+func (t surveyTarget) node() wire.NodeID         { return wire.NodeID(t >> 32) }
+func (t surveyTarget) partition() wire.Partition { return wire.Partition(uint32(t)) }
+
 type survey struct {
 	call  *router.Call
 	op    *wire.Survey
@@ -84,11 +91,10 @@ func (g *groupFetches) awaitsSurvey(born moment) (awaits bool) {
 }
 
 func (g *groupFetches) targetOf(p wire.Partition) surveyTarget {
-	target := surveyTarget(g.partitions[p].leader) << 32
 	if g.consumer.env.Version < wire.Version2 {
-		target |= surveyTarget(p) + 1
+		return newSurveyTarget(g.partitions[p].leader, p)
 	}
-	return target
+	return newSurveyTarget(g.partitions[p].leader, 0)
 }
 
 // startSurveys asks the leaders that have no survey open about the partitions that need one.
@@ -160,7 +166,7 @@ func (g *groupFetches) startSurvey(target surveyTarget, s *survey) {
 		s.op.Requests = append(s.op.Requests, f.requestIDs()...)
 		return true
 	})
-	s.call = &router.Call{Node: wire.NodeID(target >> 32), Op: s.op}
+	s.call = &router.Call{Node: target.node(), Op: s.op}
 	s.call.Done = func(result wire.Result, _ *api.Error) {
 		answer, _ := result.(*wire.Surveyed)
 		g.finishSurvey(target, s, answer)
@@ -175,7 +181,7 @@ func (g *groupFetches) startSurvey(target surveyTarget, s *survey) {
 
 // peekFor returns the call that stands for a survey of one partition at cluster version 1: a fetch of no messages.
 func (g *groupFetches) peekFor(target surveyTarget, s *survey) *router.Call {
-	p := wire.Partition(uint32(target) - 1)
+	p := target.partition()
 	op := &wire.Fetch{Group: g.group.ID, Certain: s.op.Certain}
 	call := &router.Call{Topic: g.topic, Partition: p, Group: g.group.Name, Op: op}
 	for _, f := range s.fetches {
@@ -208,13 +214,17 @@ func (g *groupFetches) finishSurvey(target surveyTarget, s *survey, answer *wire
 	if answer.NoSuchGroup {
 		g.consumer.router.ExplainDeletion(g.topic.Name, g.group.Name, g.failAll)
 	}
+	obstacles := map[wire.Partition]wire.Cause{}
+	for _, obstacle := range answer.Obstacles {
+		obstacles[obstacle.Partition] = obstacle.Cause
+	}
 	for p := range s.op.Partitions.All {
 		view := &g.partitions[p]
 		switch {
 		case answer.Ready.Has(p):
 			g.noteReady(p)
 		case answer.Empty.Has(p):
-			g.noteEmpty(p, s.began, s.op.Certain, obstacleIn(answer, p))
+			g.noteEmpty(p, s.began, s.op.Certain, obstacles[p])
 		default:
 			s.failed = true
 			view.needsPoll = true
@@ -233,15 +243,6 @@ func (g *groupFetches) finishSurvey(target surveyTarget, s *survey, answer *wire
 		}
 	}
 	g.wantSurvey()
-}
-
-func obstacleIn(answer *wire.Surveyed, p wire.Partition) wire.Cause {
-	for _, obstacle := range answer.Obstacles {
-		if obstacle.Partition == p {
-			return obstacle.Cause
-		}
-	}
-	return 0
 }
 
 // nodesChanged gives up the surveys of nodes that have died, since other nodes will lead their partitions.

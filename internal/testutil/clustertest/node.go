@@ -137,10 +137,10 @@ func (n *Node) runJobs() {
 			continue
 		}
 		err := job.Run(n.disk)
-		done := machine.JobDone{Job: job, Err: err}
-		wasComputation := done.FinishComputation()
-		if !wasComputation {
-			n.Store.Step(done)
+		if computation, ok := job.(*machine.Computation); ok {
+			computation.Finish()
+		} else {
+			n.Store.Step(machine.JobDone{Job: job, Err: err})
 		}
 	}
 	n.jobs = waiting

@@ -39,6 +39,7 @@ func limitsOf(l *machine.Limits) []limit {
 		count("reply-room-bytes", &l.ReplyRoomBytes, 1, 1024*mib),
 		count("read-bytes", &l.ReadBytes, 1, 1024*mib),
 		count("figures-per-step", &l.FiguresPerStep, 1, mib),
+		count("images-per-step", &l.ImagesPerStep, 1, mib),
 		count("dedup-ids", &l.DedupIDs, 1, 4*mib),
 		count("delayed", &l.Delayed, 1, 4*mib),
 		count("part-runs", &l.PartRuns, 1, 4096),
@@ -130,6 +131,7 @@ func (g *generator) addLimits(rng RNG, storageOnly bool) {
 		set("leased", "16", "", "", "", "")
 		set("held", "24", "", "", "")
 	}
+	set("images-per-step", "1", "")
 	set("window-bytes", "1", "1KiB", "", "")
 	if rng.OneIn(2) { // Few of a run's bytes are messages, and yet its WAL files are to be kept.
 		set("bulk-bytes", "1", "1", "256")

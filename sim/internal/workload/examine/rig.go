@@ -48,7 +48,7 @@ func (r *rig) settle() error {
 		if r.env.Out.Fatal != nil {
 			return cluster.Findingf("a node stops: %v", r.env.Out.Fatal)
 		}
-		if len(jobs) == 0 {
+		if len(jobs) == 0 && !r.store.TakingImages() {
 			return nil
 		}
 		for _, job := range jobs {

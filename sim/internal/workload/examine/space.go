@@ -27,6 +27,9 @@ func (e *examination) fillDisk() error {
 	if err := r.scrub(); err != nil { // The scrub takes a checkpoint, which must not come in between.
 		return err
 	}
+	if err := r.emptyKeptWALs(); err != nil {
+		return err
+	}
 	e.disk.LoseFile("reserve") // It may be larger than the store now needs.
 	if err := r.enter(stage{1 << 40, peer.PressureOK}); err != nil {
 		return err
@@ -54,6 +57,36 @@ func (e *examination) fillDisk() error {
 		}
 	}
 	return r.spendReserve()
+}
+
+// emptyKeptWALs keeps the disk low until the store has nothing more to gain from its kept WAL files. What it freed later would change the stage.
+// It requires that no such file is left of which over half is waste.
+func (r *rig) emptyKeptWALs() error {
+	const checkpointWithin = 6 * time.Second
+	shared := func() []string {
+		names, _ := r.disk.List("part/shared") // There may be no such directory.
+		return names
+	}
+	for before := 0; len(shared()) != before; {
+		before = len(shared())
+		for range checkpointWithin / noticedWithin {
+			r.disk.Capacity = r.disk.Used() + 3*int64(r.limits.WALBytes) + 2*r.stateBytes()
+			if err := r.runFor(noticedWithin); err != nil {
+				return err
+			}
+		}
+	}
+	r.disk.Capacity = 0
+	if err := r.runFor(noticedWithin); err != nil {
+		return err
+	}
+	if err := r.verifyAgain(); err != nil {
+		return err
+	}
+	if kept := int64(len(shared()) * r.limits.WALBytes); kept > 2*r.sound.Bytes {
+		return cluster.Findingf("on a disk that is low, a node keeps %d bytes of WAL files for %d of messages", kept, r.sound.Bytes)
+	}
+	return nil
 }
 
 func (e *examination) stateBytes() (bytes int64) {

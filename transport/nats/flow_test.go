@@ -1,0 +1,109 @@
+package nats
+
+import (
+	"bufio"
+	"fmt"
+	"log/slog"
+	"net"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	timeout := time.After(20 * time.Second) // Less than ClientWriteTimeout.
+	for ticks := time.Tick(time.Millisecond); !holds(); {
+		select {
+		case <-ticks:
+		case <-timeout:
+			t.Fatalf("waited in vain until %s", what)
+		}
+	}
+}
+
+// startAlone returns a server without users or peers, and a client of it.
+func startAlone(t *testing.T) (*EmbeddedServer, *nats.Conn) {
+	t.Helper()
+	s, err := StartEmbedded(EmbeddedConfig{Name: "a", Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+	check(t, err)
+	t.Cleanup(s.Shutdown)
+	client, err := nats.Connect(s.ClientAddress())
+	check(t, err)
+	t.Cleanup(client.Close)
+	return s, client
+}
+
+func TestABrakePausesOnlyTheSendersOfItsSubjects(t *testing.T) {
+	s, client := startAlone(t)
+	everything, err := client.SubscribeSync(">")
+	check(t, err)
+	isPaused := func(subject string) bool {
+		before := s.server.NumStalledClients()
+		check(t, client.Publish(subject, []byte("x")))
+		check(t, client.Flush())
+		return s.server.NumStalledClients() > before
+	}
+	brake := s.NewBrake("")
+	brake.Set("flooded", true)
+	eventually(t, "the sender is paused", func() bool { return isPaused("flooded") })
+	if isPaused("quiet") {
+		t.Errorf("the sender is paused on another subject too")
+	}
+	for range 20 { // This is more than one connection of the brake can take.
+		check(t, client.Publish("flooded", make([]byte, 1<<20)))
+	}
+	eventually(t, "the sender is paused again", func() bool { return isPaused("flooded") })
+
+	brake.Set("flooded", false)
+	eventually(t, "the brake's connection is gone", func() bool { return s.server.NumClients() == 1 })
+	if isPaused("flooded") {
+		t.Errorf("the sender is still paused")
+	}
+	for m, err := everything.NextMsg(0); err == nil; m, err = everything.NextMsg(0) {
+		if m.Subject == ballastSubject {
+			t.Fatalf("a client has got the ballast")
+		}
+	}
+}
+
+func TestAHangUpEndsAWriteThatWaitsForItsClient(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not list the sockets of a process")
+	}
+	s, client := startAlone(t)
+	deaf, err := new(net.Dialer).DialContext(t.Context(), "tcp", s.ClientAddress())
+	check(t, err)
+	defer func() { _ = deaf.Close() }()
+	_, err = fmt.Fprint(deaf, "CONNECT {\"verbose\":false}\r\nSUB deaf 1\r\nPING\r\n")
+	check(t, err)
+	for lines := bufio.NewScanner(deaf); lines.Scan() && lines.Text() != "PONG"; {
+	}
+	for range 40 {
+		check(t, client.Publish("deaf", make([]byte, 1<<20)))
+	}
+	check(t, client.Flush())
+	var hungUp int
+	s.EachPending(func(id uint64, _, unsent int64) {
+		if unsent > 1<<20 && s.HangUp(id) {
+			hungUp++
+		}
+	})
+	if hungUp != 1 {
+		t.Fatalf("%d clients were hung up on and freed, want 1", hungUp)
+	}
+	eventually(t, "the server has closed the socket", func() bool {
+		_, err := fmt.Fprint(deaf, "PING\r\n")
+		return err != nil
+	})
+	check(t, client.Flush())
+}
