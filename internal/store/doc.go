@@ -12,9 +12,11 @@
 //	identity                    the format, the node's name, the directory's id and the WAL's sizes, as JSON
 //	checkpoint                  the manifest: which state files count, and where in the WAL replay starts
 //	wal/0.wal, wal/1.wal        the write-ahead log of all shards, in two files that are used in turn
+//	wal/<n>.wal                 takes the place of one that has been kept for its messages; the manifest says which two are in use
 //	state/<n>.state             the shards that changed before checkpoint n
 //	state/<n>.parts             large pieces of their states, which later checkpoints need not write again
 //	part/<shard>/<offset>.seg   a partition's messages from that offset on, with a sparse index
+//	part/shared/<n>.seg         the segments whose messages are in the kept file wal/<n>.wal
 //	reserve                     space that is given back when the disk is full
 //	restoring/                  is present until a restore has finished
 //	condemned/                  is present once a quarantine has been requested, until it is done
@@ -43,6 +45,7 @@
 //   - When a WAL file is full, writing moves to the other file, and a checkpoint begins. It copies the messages into
 //     segments, writes the states of the shards that changed, and then replaces the manifest. Only that rename makes
 //     it count, and frees the full WAL file. So restarting takes time in proportion to the WAL, and not to the backlog.
+//   - Under heavy load the checkpoint does not copy the messages. It keeps the full file, and segments refer into that (keep.go).
 //
 // # Gaps
 //
@@ -55,5 +58,5 @@
 // file that is found damaged at a start cannot be repaired. The node can then no longer prove what it has acknowledged,
 // so the files are quarantined (quarantine.go), or an operator cuts off the WAL with [Salvage].
 //
-// Start at [Open], then read [Store.Flush], wal.go and checkpoint.go.
+// Start at [Open], then read [Store.Flush], wal.go, checkpoint.go and capture.go.
 package store

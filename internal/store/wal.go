@@ -13,6 +13,7 @@ import (
 //
 //   - Each frame is padded to whole sectors, so that writing one can never tear the one before.
 //   - The two files are zeroed once and then used in turn, because syncing a file that does not grow costs a third as much.
+//     Only under heavy load is one kept and replaced. See keep.go.
 //   - A file therefore still has frames from its earlier generations. Each frame's label has
 //     its generation and LSN, so that those are not taken for new ones.
 //   - The label also has the data directory's id. Clients never see that, so a message's body cannot pose as a frame.

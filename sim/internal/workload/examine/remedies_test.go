@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/sim/internal/plan"
 )
 
@@ -17,7 +16,7 @@ func TestAFrameOfZerosIsSalvaged(t *testing.T) {
 		trial.addShard(scratchShard, zeros)
 		trial.runFor(time.Second)
 		e := &examination{disk: trial.disk, limits: trial.limits, node: trialNode, rng: rng}
-		if _, err := store.Verify(recordingDisk{e.disk, e}, func(_, _ int64) {}); err != nil {
+		if err := e.verifyAgain(); err != nil {
 			t.Fatal(err)
 		}
 		if err := e.damageFrame(); err != nil {

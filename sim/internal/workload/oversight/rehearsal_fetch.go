@@ -105,6 +105,7 @@ func (l *longPoll) endWithoutMessages() {
 func (l *longPoll) loseWakeUp() {
 	const remotePartitions = fetchPartitions - 1
 	fetches := []*openRequest{l.wait(l.request(longWait)), l.wait(l.request(longWait))}
+	l.countCalls(machine.TickInterval) // The second is surveyed for by the next tick.
 	l.expect("the calls for two waiting fetches, in the time of one poll", l.countCalls(pollInterval+soon), remotePartitions)
 
 	undo := l.tamper(func(_ *cluster.Host, _ machine.Send, packet peer.Packet) bool {
