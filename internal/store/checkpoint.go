@@ -164,6 +164,7 @@ type checkpointJob struct {
 	nowKept         keptFiles
 	begunKeeping    bool         // Some run has begun to make the files for that.
 	keepingDisabled bool         // That run has found the disk full.
+	begunSegments   []string     // The files of the segments that any run has begun.
 	states          []shardState // The state of each shard in work, with its new segments.
 	written         manifest     // The new manifest.
 	obsolete        []string     // What to remove once the new manifest counts.
@@ -227,7 +228,9 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	replaced, err := j.writeSegments(disk, shared)
+	writer := &segmentWriter{disk: disk, limits: j.limits}
+	replaced, err := j.writeSegments(writer, shared)
+	leftOver := j.noteBegun(writer.created)
 	if err != nil {
 		return err
 	}
@@ -248,15 +251,27 @@ func (j *checkpointJob) prepare(disk machine.Disk) error {
 	if err != nil {
 		return err
 	}
-	j.obsolete = slices.Concat(replaced, unkept, unused, merged, j.trimmed)
+	j.obsolete = slices.Concat(replaced, leftOver, unkept, unused, merged, j.trimmed)
 	j.prepared = true
 	return nil
 }
 
+// noteBegun takes the segments' files that this run has begun, and returns those that only earlier runs have.
+// A run that could not read the full WAL file has copied messages which the next one leaves there.
+func (j *checkpointJob) noteBegun(files []string) (leftOver []string) {
+	slices.Sort(files)
+	for _, name := range j.begunSegments {
+		if _, isBegunAgain := slices.BinarySearch(files, name); !isBegunAgain {
+			leftOver = append(leftOver, name)
+		}
+	}
+	j.begunSegments = slices.Concat(leftOver, files)
+	return leftOver
+}
+
 // writeSegments writes each shard's repair, and its tail unless a new shared segment has that. It also compacts the shard's segments.
 // It returns the names that are obsolete once the checkpoint counts.
-func (j *checkpointJob) writeSegments(disk machine.Disk, shared map[wire.Shard]segment) (obsolete []string, err error) {
-	w := segmentWriter{disk: disk, limits: j.limits}
+func (j *checkpointJob) writeSegments(w *segmentWriter, shared map[wire.Shard]segment) (obsolete []string, err error) {
 	for _, work := range j.work {
 		state := work.shardState
 		if state.dropped {
@@ -280,7 +295,7 @@ func (j *checkpointJob) writeSegments(disk machine.Disk, shared map[wire.Shard]s
 			obsolete = append(obsolete, state.segments[i].ownFiles(state.shard)...)
 			state.segments = slices.Concat(repaired, state.segments[i+1:])
 		}
-		compacted, err := j.compact(&w, &state)
+		compacted, err := j.compact(w, &state)
 		if err != nil {
 			return nil, err
 		}

@@ -147,9 +147,9 @@ func (j *checkpointJob) compact(w *segmentWriter, state *shardState) (obsolete [
 			obsolete = append(obsolete, source.ownFiles(state.shard)...)
 		}
 		c.copying = true
-		w.created = nil
+		createdBefore := len(w.created)
 		done, err = w.extend(state.shard, done[:len(done)-(len(sources)-1)], batches, !extends, j.manifest.Serial)
-		c.created = append(c.created, w.created...)
+		c.created = append(c.created, w.created[createdBefore:]...)
 		if err != nil {
 			return nil, err
 		}

@@ -168,6 +168,25 @@ func TestAWALThatCannotBeReadBackIsCopiedFromMemory(t *testing.T) {
 	h.expectKept("with a bad sector", 0)
 }
 
+// The first run cannot read the WAL file back, and so copies its messages, until a later operation fails. The second keeps the file.
+func TestACheckpointThatRunsAgainLeavesNoCopiesBehind(t *testing.T) {
+	for at := 1; ; at++ {
+		h := openForLoad(t, wire.Version2)
+		h.fillWAL()
+		failingLater := &flaky{Disk: h.disk, at: at, err: machine.ErrShortage}
+		first, _ := h.run(machine.CheckpointQueue, &flaky{Disk: failingLater, err: machine.ErrShortage})
+		if !failingLater.hasFailed() {
+			return
+		}
+		must(t, first.Job.Run(h.disk))
+		before := h.disk.Files()
+		open(t, h.disk)
+		if after := h.disk.Files(); !slices.Equal(before, after) {
+			t.Fatalf("after a failure at operation %d the files are %q, of which a restart leaves %q", at, before, after)
+		}
+	}
+}
+
 func TestACrashAtAnyPointOfKeepingLosesNothing(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for changes := 0; ; changes++ {
