@@ -36,7 +36,9 @@ func (d *Disk) Corrupt(name string, corrupt func(content []byte) []byte) {
 		return
 	}
 	unshare(file)
-	file.data = corrupt(file.data)
+	blank := make([]byte, max(file.allocated-int64(len(file.data)), 0)) // Damage can strike what is only allocated, and can cut it off.
+	file.allocated = 0
+	file.data = corrupt(append(file.data, blank...))
 	file.synced = slices.Clone(file.data)
 	file.dirty = nil
 	file.unwritten = nil

@@ -154,3 +154,12 @@ func TestDurableBytesThatWereReadNeverChange(t *testing.T) {
 		}
 	}
 }
+
+func TestDamageReachesWhatIsOnlyAllocated(t *testing.T) {
+	disk := newDisk(t)
+	must(t, disk.Allocate("blank", 100))
+	disk.Corrupt("blank", func(content []byte) []byte { return content[:60] })
+	if size, err := disk.Size("blank"); size != 60 || err != nil {
+		t.Errorf("the file has %d bytes after it was cut off at 60: %v", size, err)
+	}
+}
