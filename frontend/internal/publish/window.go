@@ -24,6 +24,7 @@ const overdueAfter = 200 * time.Millisecond
 // Invariants:
 //   - A topic's batches start in the order in which they came.
 //   - Batches wait only while the window is full, or until the next flush.
+//   - None waits for more than a tick past its deadline.
 type window struct {
 	env      *machine.Env
 	router   *router.Router
@@ -33,6 +34,7 @@ type window struct {
 	started []*windowedCall // Oldest first. Some may have ceased to count.
 	turns   []*topicQueue   // The topics whose batches wait. The first has the next turn.
 	queues  map[wire.TopicID]*topicQueue
+	sweepAt monotonic.Instant // When to look next for batches whose time has run out while they wait.
 }
 
 type topicQueue struct {
@@ -94,7 +96,33 @@ func (w *window) flush() (busy bool) {
 		busy = true
 		w.takeTurn()
 	}
+	if len(w.turns) > 0 && w.env.Now >= w.sweepAt {
+		w.sweepAt = w.env.Now.Add(machine.TickInterval)
+		busy = w.giveUpLate() || busy
+	}
 	return busy
+}
+
+// giveUpLate ends the waiting calls whose deadlines have passed, wherever they are in their queues. It reports whether there were any.
+func (w *window) giveUpLate() bool {
+	var late []*windowedCall
+	w.turns = slices.DeleteFunc(w.turns, func(q *topicQueue) bool {
+		q.calls = slices.DeleteFunc(q.calls, func(c *windowedCall) bool {
+			isLate := w.env.Now >= c.Deadline
+			if isLate {
+				late = append(late, c)
+			}
+			return isLate
+		})
+		if len(q.calls) == 0 {
+			delete(w.queues, q.topic.ID)
+		}
+		return len(q.calls) == 0
+	})
+	for _, c := range late {
+		c.Done(nil, w.router.Unavailable(c.Topic, c.Partition))
+	}
+	return len(late) > 0
 }
 
 func (w *window) takeTurn() {
