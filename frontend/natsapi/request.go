@@ -91,8 +91,8 @@ func checkOutputCount(data []byte) *api.Error {
 		key, err := decoder.Token()
 		name, _ := key.(string)
 		var value json.RawMessage
-		if err != nil || decoder.Decode(&value) != nil {
-			return nil
+		if isSound := err == nil && decoder.Decode(&value) == nil; !isSound {
+			break
 		}
 		if strings.EqualFold(name, "publish") && hasMoreItems(value, api.MaxMessages) {
 			return api.TooLarge.Errorf("the forward has more than %d messages, which is the limit; send fewer at once", api.MaxMessages)

@@ -86,7 +86,10 @@ func TestAHangUpEndsAWriteThatWaitsForItsClient(t *testing.T) {
 	defer func() { _ = deaf.Close() }()
 	_, err = fmt.Fprint(deaf, "CONNECT {\"verbose\":false}\r\nSUB deaf 1\r\nPING\r\n")
 	check(t, err)
-	for lines := bufio.NewScanner(deaf); lines.Scan() && lines.Text() != "PONG"; {
+	for lines := bufio.NewScanner(deaf); lines.Scan(); {
+		if lines.Text() == "PONG" {
+			break
+		}
 	}
 	for range 40 {
 		check(t, client.Publish("deaf", make([]byte, 1<<20)))
