@@ -28,7 +28,11 @@ import (
 	"github.com/detq/detq/server"
 )
 
-const maxFileBytes = 4 << 20
+const (
+	maxFileBytes = 4 << 20
+	// maxKeys is over twice what the most users can have. The decoder's time grows with the square of the keys.
+	maxKeys = 20_000
+)
 
 // PathAnnotation is the annotation of a flag that names a file. In the config file, a relative name starts at that file's directory.
 const PathAnnotation = "path"
@@ -73,6 +77,9 @@ func parse(path string, text []byte, flags *pflag.FlagSet) (*File, error) {
 	if len(text) > maxFileBytes || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not UTF-8 text of up to %s; save it as UTF-8", path, api.Size(maxFileBytes))
 	}
+	if countKeys(text) > maxKeys {
+		return nil, fmt.Errorf("%s has more than %d keys; give fewer users, and let the instances of one service share one", path, maxKeys)
+	}
 	var document map[string]any
 	if err := toml.Unmarshal(text, &document); err != nil {
 		return nil, f.syntaxError(err)
@@ -99,12 +106,34 @@ func (f *File) errorf(line int, format string, args ...any) error {
 	return fmt.Errorf("%s, line %d: %s", f.path, line, fmt.Sprintf(format, args...))
 }
 
+// countKeys counts the keys in a document, at any depth, up to its first error.
+func countKeys(text []byte) (count int) {
+	var parser unstable.Parser
+	parser.Reset(text)
+	for parser.NextExpression() {
+		count += keysUnder(parser.Expression())
+	}
+	return count
+}
+
+func keysUnder(node *unstable.Node) (count int) {
+	if node.Kind == unstable.Key {
+		return 1
+	}
+	for children := node.Children(); children.Next(); {
+		count += keysUnder(children.Node())
+	}
+	return count
+}
+
 // keyLines returns the line on which each key first stands, for errors to name. The decoder does not keep that.
 func keyLines(text []byte) map[keyLocation]int {
 	const otherTable = -1
 	lines := map[keyLocation]int{}
 	users := 0
 	table := 0 // The table that the parser is in, numbered as in a keyLocation.
+	line := 1
+	counted := 0 // The text before this is counted in line. The parser would count from the start for each key.
 	var parser unstable.Parser
 	parser.Reset(text)
 	for parser.NextExpression() {
@@ -120,7 +149,10 @@ func keyLines(text []byte) map[keyLocation]int {
 				table = users
 			}
 		}
-		lines[at] = cmp.Or(lines[at], parser.Shape(keys.Node().Raw).Start.Line)
+		start := int(keys.Node().Raw.Offset)
+		line += bytes.Count(text[counted:start], []byte("\n"))
+		counted = start
+		lines[at] = cmp.Or(lines[at], line)
 	}
 	return lines
 }

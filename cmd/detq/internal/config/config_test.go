@@ -107,3 +107,15 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestTooManyKeysAreRefusedBeforeTheyAreDecoded(t *testing.T) {
+	for _, text := range []string{
+		strings.Repeat("key = 1\n", maxKeys+1),
+		strings.Repeat("[table]\n", maxKeys+1),
+		"users = [{" + strings.Repeat("key = 1, ", maxKeys) + "last = 1}]",
+	} {
+		if _, err := parse("detq.toml", []byte(text), someFlags()); err == nil || !strings.Contains(err.Error(), "more than 20000 keys") {
+			t.Errorf("a file that begins with %q gets: %v", text[:20], err)
+		}
+	}
+}
