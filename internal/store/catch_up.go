@@ -35,14 +35,19 @@ func (c *catchUp) await(work *shardWork) {
 func (s *Store) releaseCheckpoint() {
 	job := s.catchUp.job
 	isUrgent := s.checkpointWanted || s.head.At >= s.identity.WALBytes || s.env.Now >= s.catchUp.until
-	if job == nil || s.TakingImages() || len(s.catchUp.awaited) > 0 && !isUrgent {
+	if job == nil || s.TakingImages() {
+		return
+	}
+	// A kept file may be removed at any time, so no frame may still be on its way there.
+	awaitsFrame := job.fullWAL != nil && s.written+1 < job.manifest.Start.LSN
+	if (len(s.catchUp.awaited) > 0 || awaitsFrame) && !isUrgent {
 		return
 	}
 	s.catchUp = catchUp{}
 	if job.fullWAL != nil {
 		job.fullWAL.durable = s.durable
 	}
-	if !s.walIsIntact() {
+	if awaitsFrame || !s.walIsIntact() {
 		job.fullWAL = nil
 		s.mayKeepWAL = false
 	}

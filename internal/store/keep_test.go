@@ -187,6 +187,38 @@ func TestACheckpointThatRunsAgainLeavesNoCopiesBehind(t *testing.T) {
 	}
 }
 
+func TestAWALFileIsNotKeptWhileAFrameIsOnItsWayThere(t *testing.T) {
+	h := openForLoad(t, wire.Version2)
+	for !h.checkpointing {
+		h.finish(machine.LogQueue)
+		_, apply := h.propose(1, 15)
+		apply()
+		h.Flush()
+	}
+	h.checkpointWanted = true // So it cannot wait for the frame.
+	h.Flush()
+	h.finish(machine.CheckpointQueue)
+	if h.Checkpoints() != 1 || len(h.kept) > 0 {
+		t.Errorf("%d checkpoints have kept %d files", h.Checkpoints(), len(h.kept))
+	}
+}
+
+func TestASlowSyncOfAWALFileThatIsGoneIsNoDamage(t *testing.T) {
+	h := openForLoad(t, wire.Version2)
+	slow := &syncMarkersJob{h.manifest.WALs}
+	h.keepWALs(1)
+	h.Drop(1)
+	h.Drop(2)
+	h.runUntil(h.disk, "the file to go", func() bool { return len(h.kept) == 0 })
+	h.settle()
+	h.writing = true
+	h.Step(machine.JobDone{Job: slow, Err: slow.Run(h.disk)})
+	h.finish(machine.LogQueue)
+	if h.writing || h.env.Counters.FilesDamaged > 0 {
+		t.Errorf("the store is writing: %t, and has logged %+v", h.writing, h.env.Out.LogLines)
+	}
+}
+
 func TestACrashAtAnyPointOfKeepingLosesNothing(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for changes := 0; ; changes++ {

@@ -46,6 +46,10 @@ func walWriteError(name string, err error) error {
 // finishLostWrite handles a job that has found its WAL file lost. A frame
 // is not written again, since the checkpoint that follows has all that was in it.
 func (s *Store) finishLostWrite(job machine.Job, lost *lostWALError) {
+	if _, isForMarkers := job.(*syncMarkersJob); isForMarkers && !slices.Contains(s.manifest.WALs.files(), lost.name) {
+		s.env.Submit(&syncMarkersJob{s.manifest.WALs}) // The file has been kept since the job was submitted, and may be gone for good reason.
+		return
+	}
 	s.writing = false
 	s.walRepair.running = false
 	if frame, ok := job.(*frameJob); ok {
