@@ -89,12 +89,16 @@ func (d *finalDamage) corruptEveryCopy(powerOn func()) {
 	}
 }
 
-// offsetAfter returns the offset that follows some number of the partition's messages. Its first need not be at offset 1.
+// offsetAfter returns the offset that follows some number of the partition's messages. Those need not begin at offset 1, and may have gaps.
 func (d *finalDamage) offsetAfter(read int) wire.Offset {
-	if len(d.messages) == 0 {
+	switch {
+	case len(d.messages) == 0:
 		return 1
+	case read == 0:
+		return wire.Offset(d.messages[0].Offset)
+	default:
+		return wire.Offset(d.messages[read-1].Offset) + 1
 	}
-	return wire.Offset(d.messages[0].Offset) + wire.Offset(read)
 }
 
 // readOn goes on after some messages have been read, for as long as it gets more. It returns how many have then been read.
