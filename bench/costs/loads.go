@@ -23,6 +23,7 @@ var loads = []load{
 	{name: "ids", size: 10_000_000, run: fillDedupWindow},
 	{name: "lagging", size: 1024, run: catchUp},
 	{name: "topics", size: 50_000, memory: "2GiB", run: createTopics},
+	{name: "topics-refused", size: 50_000, run: createTopicsUntilRefused},
 	{name: "groups", size: 100, run: createGroups},
 	{name: "writes", size: 500_000, run: countWrites},
 	{name: "waiting", size: 2000, run: holdFetches},
@@ -35,6 +36,8 @@ var loads = []load{
 	{name: "forward", size: 2_600_000, run: forwardTooMany},
 	{name: "deaf", size: 40, run: leaveRepliesUnread},
 	{name: "gone", size: 32_768, run: abandonFetches},
+	{name: "users", size: 10_000, run: checkUsers},
+	{name: "certificate", size: 8192, run: checkCertificate},
 }
 
 var (

@@ -31,6 +31,7 @@ type rig struct {
 	*client.Client
 	row
 	options
+	dir    string
 	memory string
 	disk   string
 	mounts []string
@@ -46,9 +47,9 @@ func measure(ctx context.Context, o options, dir string, l load, size int) (row,
 	defer cancel()
 	dir = filepath.Join(dir, "cluster")
 	defer func() { _ = os.RemoveAll(dir) }() // The next load would fail on what is left.
-	r := &rig{options: o, memory: cmp.Or(l.memory, "512MiB"), disk: l.disk}
+	r := &rig{options: o, dir: dir, memory: cmp.Or(l.memory, "512MiB"), disk: l.disk}
 	defer r.close()
-	err := r.setUp(ctx, dir)
+	err := r.setUp(ctx)
 	if err != nil {
 		return row{}, err
 	}
@@ -71,12 +72,12 @@ func (r *rig) finishCounting(ctx context.Context) {
 	r.elections = int(r.sum(ctx, "detq_elections_won_total") - r.electionsBefore)
 }
 
-func (r *rig) setUp(ctx context.Context, dir string) (err error) {
+func (r *rig) setUp(ctx context.Context) (err error) {
 	for _, name := range []string{"a", "b", "c"} {
-		if err := r.makeDisk(ctx, filepath.Join(dir, name)); err != nil {
+		if err := r.makeDisk(ctx, filepath.Join(r.dir, name)); err != nil {
 			return err
 		}
-		n, err := localcluster.NewNode(filepath.Join(dir, name), name)
+		n, err := localcluster.NewNode(filepath.Join(r.dir, name), name)
 		if err != nil {
 			return err
 		}

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -212,6 +214,30 @@ func createTopics(ctx context.Context, r *rig, count int) (string, error) {
 		cpu = append(cpu, time.Duration(seconds*float64(time.Second)).Round(100*time.Millisecond))
 	}
 	return fmt.Sprint("The fifths took ", took, ", and ", cpu, " of the nodes' CPU. Each topic counts as an election"), nil
+}
+
+// createTopicsUntilRefused asks for more topics than may fit the budget.
+func createTopicsUntilRefused(ctx context.Context, r *rig, count int) (string, error) {
+	if err := r.begin(ctx); err != nil {
+		return "", err
+	}
+	var created atomic.Int64
+	creating, going := errgroup.WithContext(ctx)
+	creating.SetLimit(32)
+	for i := 1; i < count && going.Err() == nil; i++ { // The witness has the first.
+		creating.Go(func() error {
+			err := r.CreateTopic(ctx, fmt.Sprint("t", i), client.Settings{"partitions": "1"})
+			if err == nil {
+				created.Add(1)
+			}
+			return err
+		})
+	}
+	err := creating.Wait()
+	if errors.Is(err, client.ErrTooManyRequests) {
+		return fmt.Sprintf("%d were created, and then: %v", created.Load(), err), nil
+	}
+	return "All were created", err
 }
 
 func createGroups(ctx context.Context, r *rig, count int) (string, error) {
