@@ -86,7 +86,8 @@ func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
 		}
 	}
 	available, limit := l.queue.Available(op.Group)
-	if available || l.mayBeOverdue(latest) && l.overdue() {
+	mayBeBehind := op.Certain && l.replica.HasUnapplied() // The fetch that follows waits for those entries.
+	if available || mayBeBehind || l.mayBeOverdue(latest) && l.overdue() {
 		s.answer.Ready.Add(partition)
 		return
 	}

@@ -135,6 +135,9 @@ func (r *Replica) start(image store.Image) {
 // Applied returns the index of the last entry applied. During [StateMachine.Apply], that is the entry being applied.
 func (r *Replica) Applied() wire.Index { return r.applied }
 
+// HasUnapplied reports whether entries are known to be committed that are not applied here yet. They wait for this node's disk, so followers may be ahead.
+func (r *Replica) HasUnapplied() bool { return r.applied < r.log.Hard.Commit }
+
 // Term returns the replica's present Raft term.
 func (r *Replica) Term() wire.Term { return wire.Term(r.raft.BasicStatus().GetTerm()) }
 
