@@ -62,7 +62,8 @@ func (l *leader) serve(c caller, call *peer.Call) {
 	case *wire.Read:
 		l.whileOpen(c, func() { l.read(c, op) })
 	case *wire.StatPartition:
-		l.whileOpen(c, func() { l.stat(c, op) })
+		readUntil := l.broker.env.Now.Add(l.broker.cfg.Limits.RequestTimeout / 8)
+		l.whileOpen(c, func() { l.stat(c, op, readUntil) })
 	case *wire.Admin, *wire.StatNode, *wire.Survey:
 		// These are for the node manager and for the node. Nobody sends them to a partition.
 	}

@@ -94,6 +94,9 @@ func describeMessages(r *wire.Messages) string {
 func describeStats(s *wire.PartitionStats) string {
 	g := s.Group
 	text := fmt.Sprintf("first=%d next=%d outbox=%d ready=%d leased=%d waiting=%d", s.First, s.Next, s.Outbox, g.Ready, g.Leased, g.Waiting)
+	if len(g.Blocked) > 0 {
+		text += fmt.Sprintf(" listed-as-blocked=%d", len(g.Blocked))
+	}
 	if g.Expired > 0 {
 		text += fmt.Sprintf(" expired=%d", g.Expired)
 	}

@@ -1,9 +1,11 @@
 package core
 
 import (
+	"slices"
 	"time"
 
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -112,7 +114,8 @@ func (l *leader) stampOf(group wire.GroupID, offset wire.Offset) wire.Stamp {
 }
 
 // stat answers a call that asks for the details of the partition, and of one group in it.
-func (l *leader) stat(c caller, op *wire.StatPartition) {
+// It lists only as many blocked messages as it can read by some time, since its caller would otherwise get not even the counts.
+func (l *leader) stat(c caller, op *wire.StatPartition, readUntil monotonic.Instant) {
 	if op.Group != 0 && !l.queue.HasGroup(op.Group) {
 		l.answerRead(c, &wire.Failed{Cause: wire.NoSuchGroup})
 		return
@@ -137,12 +140,12 @@ func (l *leader) stat(c caller, op *wire.StatPartition) {
 	for _, blocked := range stats.Group.Blocked {
 		wanted = append(wanted, blocked.Offset)
 	}
-	l.addDetails(stats, runsOf(wanted), now, func() { l.answerRead(c, stats) })
+	l.addDetails(stats, runsOf(wanted), now, readUntil, func() { l.answerRead(c, stats) })
 }
 
 // addDetails reads some messages, a reply at a time, and keeps only what stats needs of each.
 // If a segment is damaged, it leaves out the rest: the caller still gets the counts.
-func (l *leader) addDetails(stats *wire.PartitionStats, runs []wire.Run, now wire.Stamp, done func()) {
+func (l *leader) addDetails(stats *wire.PartitionStats, runs []wire.Run, now wire.Stamp, readUntil monotonic.Instant, done func()) {
 	l.readBodies(runs, l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, _ error) {
 		if len(messages) == 0 {
 			done()
@@ -151,9 +154,15 @@ func (l *leader) addDetails(stats *wire.PartitionStats, runs []wire.Run, now wir
 		for _, m := range messages {
 			addMessageDetails(stats, m, time.Duration(now-m.Stamp))
 		}
+		next := messages[len(messages)-1].Offset + 1
+		if l.broker.env.Now >= readUntil && next > stats.Group.Oldest {
+			stats.Group.Blocked = slices.DeleteFunc(stats.Group.Blocked, func(b wire.Blocked) bool { return b.Offset >= next })
+			done()
+			return
+		}
 		rest := bodyRead{runs: runs}
-		rest.skipTo(messages[len(messages)-1].Offset + 1)
-		l.addDetails(stats, rest.runs, now, done)
+		rest.skipTo(next)
+		l.addDetails(stats, rest.runs, now, readUntil, done)
 	})
 }
 
