@@ -177,7 +177,10 @@ func showBlockedKeys(ctx context.Context, r *rig, partitions int) (string, error
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("`group show` counts %d waiting messages", info.Waiting), nil
+	if want := uint64(partitions * perPartition); info.Waiting != want {
+		return "", fmt.Errorf("`group show` counts %d waiting messages of %d", info.Waiting, want)
+	}
+	return fmt.Sprintf("`group show` counts all %d waiting messages, and lists %d", info.Waiting, len(info.Blocked)), nil
 }
 
 func fanOut(ctx context.Context, r *rig, groups int) (string, error) {

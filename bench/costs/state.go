@@ -19,7 +19,7 @@ import (
 func passStragglers(withMaxBytes bool) func(context.Context, *rig, int) (string, error) {
 	return func(ctx context.Context, r *rig, megabytes int) (string, error) {
 		const bodyBytes, perRound = 10_000, 100
-		wait := 10*time.Second + time.Duration(megabytes)*25*time.Millisecond
+		wait := 10*time.Second + time.Duration(megabytes)*42*time.Millisecond // It must outlast the traffic.
 		settings := client.Settings{"partitions": "1", "retain": "0s"}
 		if withMaxBytes {
 			settings = client.Settings{"partitions": "1", "max-bytes": "8MiB"}
