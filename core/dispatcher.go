@@ -38,6 +38,8 @@ type dispatcher struct {
 	fetches  []*fetch
 	round    *round        // Nil between rounds.
 	watchers []wire.NodeID // The front ends that were told "empty". They get a Wake when that changes.
+	// availability is for surveys. See [leader.surveyedDispatcher].
+	availability availability
 	// lookahead is how many messages a round reads beyond those that its fetches want.
 	// It grows while rounds find mostly messages that are delayed or wait for their key.
 	lookahead int

@@ -29,6 +29,7 @@ const maxEntryBytes = 1 << 20
 //   - Entries' stamps never fall, and no entry is in an older encoding than the queue has been upgraded to.
 type leader struct {
 	*partition
+	lastDigest digest // See [leader.digest].
 
 	// The leader's clock read stamp at stampedAt. See [leader.now].
 	stamp     wire.Stamp

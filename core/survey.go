@@ -52,6 +52,9 @@ func (b *Broker) Survey(from wire.NodeID, call wire.CallID, op *wire.Survey) {
 		return
 	}
 	s := &survey{caller: c, since: b.env.Now}
+	if op.Certain {
+		s.unproven = make([]emptyPartition, 0, op.Partitions.Len())
+	}
 	latest := b.cfg.Heartbeats.LatestTime()
 	for partition := range op.Partitions.All {
 		if p := b.partitions[wire.ShardOf(op.Topic, partition)]; p != nil && p.leader != nil {
@@ -70,29 +73,27 @@ const maxSurveys = 4096
 
 // addTo adds the partition to a survey. No replica's clock is past latest.
 func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
-	if l.closing() || l.queue.TopicRevision() < max(op.TopicRevision, 1) {
+	if digest := l.digest(); l.topic.Deleted || digest.closed || digest.topicRevision < max(op.TopicRevision, 1) {
 		return
 	}
-	if !l.queue.HasGroup(op.Group) {
+	d := l.surveyedDispatcher(op.Group)
+	if d == nil {
 		s.answer.NoSuchGroup = true
 		return
 	}
 	partition := l.shard.Partition()
-	d := l.dispatcher(op.Group)
 	for _, request := range op.Requests {
-		isQueued := slices.ContainsFunc(d.fetches, func(f *fetch) bool { return f.Request == request })
-		if isQueued || l.queue.HasLeased(request) {
+		if l.knowsFetch(d, request) {
 			s.answer.Logged = append(s.answer.Logged, wire.LoggedFetch{Request: request, Partition: partition})
 		}
 	}
-	available, limit := l.queue.Available(op.Group)
 	mayBeBehind := op.Certain && l.replica.HasUnapplied() // The fetch that follows waits for those entries.
-	if available || mayBeBehind || l.mayBeOverdue(latest) && l.overdue() {
+	if d.availability.available || mayBeBehind || l.mayBeOverdue(latest) && l.overdue() {
 		s.answer.Ready.Add(partition)
 		return
 	}
 	d.addWatcher(s.node)
-	empty := emptyPartition{leader: l, obstacle: limit}
+	empty := emptyPartition{leader: l, obstacle: d.availability.obstacle}
 	if !op.Certain {
 		s.addEmpty(empty)
 		return
@@ -103,11 +104,6 @@ func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
 			s.voters = append(s.voters, node)
 		}
 	}
-}
-
-// mayBeOverdue is false if [leader.overdue] is. It costs far less.
-func (l *leader) mayBeOverdue(latest wire.Stamp) bool {
-	return l.queue.Deadline() <= max(latest, l.stamp.Add(l.broker.env.Now.Sub(l.stampedAt)))
 }
 
 func (s *survey) addEmpty(empty emptyPartition) {

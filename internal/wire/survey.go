@@ -83,6 +83,14 @@ func (s *PartitionSet) Add(p Partition) {
 // Has reports whether the set has a partition.
 func (s PartitionSet) Has(p Partition) bool { return int(p/8) < len(s) && s[p/8]&(1<<(p%8)) != 0 }
 
+// Len returns how many partitions the set has.
+func (s PartitionSet) Len() (count int) {
+	for _, set := range s {
+		count += bits.OnesCount8(set)
+	}
+	return count
+}
+
 // All yields the partitions in order.
 func (s PartitionSet) All(yield func(Partition) bool) {
 	for i, set := range s {

@@ -27,6 +27,10 @@ func keyOfRequest(r wire.RequestID) (k dedupKey) {
 	return k
 }
 
+func requestOfKey(k dedupKey) wire.RequestID {
+	return wire.RequestID{Origin: binary.LittleEndian.Uint64(k[:]), Serial: binary.LittleEndian.Uint64(k[8:])}
+}
+
 // A dedupTable remembers small values by key for a time, and forgets the oldest first.
 //
 // Its records lie end to end in their encoded form, in parts of up to maxDedupPartBytes. Only the last part grows, and

@@ -110,9 +110,6 @@ func idempotencyKeyOf(cmd *wire.Forward) wire.RequestID {
 
 // HasLeased reports whether a request is a fetch whose answer the queue remembers.
 func (q *Queue) HasLeased(request wire.RequestID) bool {
-	if q.answers.count == 0 {
-		return false
-	}
-	_, leased := q.Answer(request).(*wire.Leased)
+	_, leased := q.lookUpResult(&q.answers, request).(*wire.Leased)
 	return leased
 }
