@@ -214,7 +214,7 @@ func (b *Broker) Tick() {
 	for i, call := range calls {
 		b.driveCall(ids[i], call)
 	}
-	b.configuration.groupsInTick = 0
+	b.configuration.inTick = configured{}
 	b.followClocks()
 	b.timed.Scan(func(l *leader) bool {
 		due := b.env.Now >= l.wakeAt

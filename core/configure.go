@@ -16,15 +16,21 @@ var queueOrders = map[api.Order]queue.Order{
 	api.ByPartition: queue.ByPartition,
 }
 
-// maxGroupsInTick bounds how many groups a broker's leaders configure between two ticks, in all their partitions together.
-const maxGroupsInTick = 65_536
+// Bounds on what a broker's leaders configure between two ticks, so that a change to a wide topic does not hold up other topics.
+const (
+	maxPartitionsInTick = 128
+	maxGroupsInTick     = 65_536 // In all those partitions together.
+)
 
 // configuration is what a broker's leaders share when they follow their topics.
 type configuration struct {
-	topic        *catalog.Topic   // The topic that was last followed.
-	command      *queue.Configure // Its command, which must not be changed.
-	groupsInTick int
+	topic   *catalog.Topic   // The topic that was last followed.
+	command *queue.Configure // Its command, which must not be changed.
+	inTick  configured
 }
+
+// configured counts what has been configured since the last tick.
+type configured struct{ partitions, groups int }
 
 // followTopic brings the topic's settings and groups from the catalog into the log, if they are newer than the queue's.
 // The nodes' catalogs change at different moments, and only through the log do all replicas change at the same index.
@@ -36,10 +42,11 @@ func (l *leader) followTopic() (postponed bool) {
 		return false
 	}
 	shared := &l.broker.configuration
-	if shared.groupsInTick >= maxGroupsInTick {
+	if shared.inTick.partitions >= maxPartitionsInTick || shared.inTick.groups >= maxGroupsInTick {
 		return true
 	}
-	shared.groupsInTick += len(l.topic.Groups)
+	shared.inTick.partitions++
+	shared.inTick.groups += len(l.topic.Groups)
 	if shared.topic != l.topic {
 		shared.topic = l.topic
 		shared.command = configureCommand(l.topic)

@@ -66,13 +66,19 @@ func (q *Queue) configure(cmd *Configure) {
 	if cmd.TopicRevision <= q.revision || cmd.Base != 0 && cmd.Base != q.revision {
 		return
 	}
+	if q.onlyAddsGroups(cmd) {
+		q.revision = cmd.TopicRevision
+		for _, config := range cmd.Groups {
+			q.appendGroup(q.newGroup(config))
+		}
+		return
+	}
 	groups := make([]*group, 0, len(cmd.Groups))
 	isNamed := map[wire.GroupID]bool{}
 	for _, config := range cmd.Groups {
 		g := q.group(config.ID)
 		if g == nil {
-			g = &group{queue: q, config: config}
-			g.reset(config.Start)
+			g = q.newGroup(config)
 		}
 		config.Order = g.config.Order // The key queues are built on the order, so it never changes.
 		g.config = config
@@ -99,4 +105,26 @@ func (q *Queue) configure(cmd *Configure) {
 	q.settings = cmd.Settings
 	q.groups = groups
 	q.indexGroups()
+}
+
+// onlyAddsGroups reports whether a command changes nothing but to add groups after the last. That takes no time for
+// the other groups, so creating many, one by one, costs no more than their number.
+func (q *Queue) onlyAddsGroups(cmd *Configure) bool {
+	if cmd.Base == 0 || len(cmd.Deleted) > 0 || cmd.Settings != q.settings || len(q.groups) == 0 {
+		return false
+	}
+	last := q.groups[len(q.groups)-1].config.ID
+	for _, config := range cmd.Groups {
+		if config.ID <= last {
+			return false
+		}
+		last = config.ID
+	}
+	return true
+}
+
+func (q *Queue) newGroup(config GroupConfig) *group {
+	g := &group{queue: q, config: config}
+	g.reset(config.Start)
+	return g
 }

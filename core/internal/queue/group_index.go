@@ -45,6 +45,19 @@ func (q *Queue) indexGroups() {
 	}
 }
 
+// appendGroup adds a group whose id is higher than all others.
+func (q *Queue) appendGroup(g *group) {
+	rank := len(q.groups)
+	q.groups = append(q.groups, g)
+	isFirstActive := !g.config.Passive && !q.index.anyActive
+	if isFirstActive || rank == q.index.floors.ranks() {
+		q.indexGroups()
+		return
+	}
+	g.indexed.rank = rank
+	q.reindex(g)
+}
+
 // touch notes that a group may change.
 func (q *Queue) touch(g *group) {
 	if !g.indexed.touched {
@@ -121,8 +134,11 @@ func newMinTree[T ~int64 | ~uint64](ranks int) minTree[T] {
 	return slices.Repeat(minTree[T]{noValue}, 2*leaves)
 }
 
+// ranks returns how many ranks the tree has room for.
+func (t minTree[T]) ranks() int { return len(t) / 2 }
+
 func (t minTree[T]) set(rank int, value T) {
-	i := len(t)/2 + rank
+	i := t.ranks() + rank
 	t[i] = value
 	for i /= 2; i > 0; i /= 2 {
 		t[i] = min(t[2*i], t[2*i+1])
@@ -138,7 +154,7 @@ func (t minTree[T]) lowest() T {
 
 // firstUpTo returns the first rank at or after one whose value is at most a bound. It reports false if there is none.
 func (t minTree[T]) firstUpTo(bound T, from int) (int, bool) {
-	leaves := len(t) / 2
+	leaves := t.ranks()
 	if from >= leaves || t[1] > bound {
 		return 0, false
 	}
