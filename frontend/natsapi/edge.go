@@ -1,7 +1,7 @@
 // Package natsapi is the edge that serves detq's subjects to NATS clients.
 //
 // It translates a message into a request for the front end, and a response into a reply. All that a reply
-// needs travels in the request's [machine.Caller]. It keeps only publishes that come too fast and ask for no reply (hold.go).
+// needs travels in the request's [machine.Caller]. It keeps only messages that come too fast: in a [Backlog], and in hold.go.
 // It is deterministic, as package edge describes; package natsadapter connects it to a real NATS server.
 //
 // Start at [Edge.Receive] and [Edge.Reply].

@@ -91,7 +91,10 @@ func checkOutputCount(data []byte) *api.Error {
 		key, err := decoder.Token()
 		name, _ := key.(string)
 		var value json.RawMessage
-		if isSound := err == nil && decoder.Decode(&value) == nil; !isSound {
+		if err == nil {
+			err = decoder.Decode(&value)
+		}
+		if err != nil {
 			break
 		}
 		if strings.EqualFold(name, "publish") && hasMoreItems(value, api.MaxMessages) {

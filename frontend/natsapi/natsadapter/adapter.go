@@ -24,8 +24,10 @@ import (
 )
 
 const (
-	// maxWaitingRequests is the counterpart of [Config.WaitingBytes] for small requests.
-	maxWaitingRequests = 1 << 18
+	// Requests pass the client library's queue on their way to the backlog, and wait there only while a step of the node runs.
+	// Past these bounds the library drops them, and they get no reply.
+	maxPassingRequests = 1 << 18
+	passingPerWaiting  = 2 // Its bytes, as a multiple of [Config.WaitingBytes].
 	// Past this bound replies without messages are dropped, so that a slow server cannot hold up the node.
 	maxWaitingReplyBytes = 64 << 20
 
@@ -49,8 +51,7 @@ type Config struct {
 	// their order. So only nodes that share an external server use one.
 	QueueGroup string
 
-	// WaitingBytes bounds the requests that wait in the subscription while the node is busy. Past it the client
-	// library drops them, and they get no reply. The front end starts refusing requests well before that.
+	// WaitingBytes bounds the requests that wait while the node is busy. Past it, further ones are refused.
 	WaitingBytes int
 	Room         *natsapi.Room // Adapters share it.
 	// SetSlowed is that of a [natsapi.Conn]. It is nil for an external server.
@@ -130,7 +131,7 @@ func (a *Adapter) Subscribe(wanted natsapi.Subscription) error {
 		conn.unsubscribe()
 		return nil
 	}
-	handle := a.receive
+	handle := a.newReceiver()
 	if wanted == natsapi.OnlyInit {
 		handle = a.receiveInit
 	}
@@ -141,7 +142,7 @@ func (a *Adapter) Subscribe(wanted natsapi.Subscription) error {
 	}
 	conn.unsubscribe() // The old subscription ends after the new one has begun, so no request finds nobody there.
 	conn.sub.Store(sub)
-	err = errors.Join(sub.SetPendingLimits(maxWaitingRequests, a.cfg.WaitingBytes), conn.Flush())
+	err = errors.Join(sub.SetPendingLimits(maxPassingRequests, passingPerWaiting*a.cfg.WaitingBytes), conn.Flush())
 	if violation := conn.violationSince(errorBefore); violation != nil && strings.Contains(violation.Error(), "Subscription") {
 		return fmt.Errorf("%w; let the NATS user subscribe to %s.>", violation, a.cfg.Prefix)
 	}
@@ -164,7 +165,18 @@ func (c *connection) violationSince(errorBefore error) error {
 	return nil
 }
 
-func (a *Adapter) receive(m *nats.Msg)     { a.core.Receive(messageOf(m)) }
+// newReceiver returns the handler of one subscription to all requests.
+func (a *Adapter) newReceiver() nats.MsgHandler {
+	backlog := a.core.NewBacklog(a.cfg.WaitingBytes)
+	return func(m *nats.Msg) {
+		backlog.Receive(messageOf(m), func() bool {
+			// The count has the message that is being handled. If Pending fails, the subscription is closed and no more will come.
+			pending, _, _ := m.Sub.Pending()
+			return pending > 1
+		})
+	}
+}
+
 func (a *Adapter) receiveInit(m *nats.Msg) { a.core.ReceiveInit(messageOf(m), a.FindCluster) }
 
 func messageOf(m *nats.Msg) natsapi.Message {
@@ -202,11 +214,17 @@ func (a *Adapter) send(reply machine.Reply) {
 
 // replyBytes estimates the memory that a queued response holds.
 func replyBytes(response api.Response) int {
-	const overhead = 128
+	const overhead, headerOverhead = 128, 32
 	total := overhead
-	if got, ok := response.(*api.Messages); ok {
-		for i := range got.Messages {
-			total += overhead + len(got.Messages[i].Body)
+	got, hasMessages := response.(*api.Messages)
+	if !hasMessages {
+		return total
+	}
+	for i := range got.Messages {
+		m := &got.Messages[i]
+		total += overhead + len(m.ID) + len(m.Key) + len(m.Body)
+		for _, h := range m.Headers {
+			total += headerOverhead + len(h.Name) + len(h.Value)
 		}
 	}
 	return total
