@@ -66,7 +66,7 @@ func (s *Server) openHTTPEdges() http.Handler {
 
 	sqsID := s.edges.newID()
 	secrets := func() map[access.User]string { return s.credentials.Load().secrets }
-	queues := sqs.New(sqs.Config{ID: sqsID, Host: host, Account: s.cfg.SQSAccount, Secrets: secrets})
+	queues := sqs.New(sqs.Config{ID: sqsID, Host: host, Account: s.cfg.SQSAccount, Secrets: secrets, BodyBytes: s.cfg.limits.WaitingBytes})
 	s.edges.add(sqsID, queues)
 
 	s.onClose(func() {

@@ -13,8 +13,6 @@ const (
 	maxMessageBytes = 1 << 20
 	// maxBodyBytes leaves room for escapes, which may make a message six times as long.
 	maxBodyBytes = 6*maxMessageBytes + 256<<10
-	// bodyBudgetBytes bounds the bodies of all open requests. Past it, further requests get a 503.
-	bodyBudgetBytes = 128 << 20
 	// smallBodyBytes is the size up to which a body is taken even over the budget.
 	// Deletes are small, and they are what lets an overloaded queue drain.
 	smallBodyBytes = 4 << 10
@@ -27,8 +25,9 @@ var (
 
 // A bodyBudget counts the bytes in the bodies of all open requests.
 type bodyBudget struct {
-	lock edge.Lock
-	used int64
+	capacity int64
+	lock     edge.Lock // Guards used.
+	used     int64
 }
 
 // add changes the count, and returns the new one.
@@ -53,7 +52,7 @@ func (m *meteredBody) Read(p []byte) (int, error) {
 	switch {
 	case m.read > maxBodyBytes:
 		return n, errTooLong
-	case used > bodyBudgetBytes && m.read > smallBodyBytes:
+	case used > m.budget.capacity && m.read > smallBodyBytes:
 		return n, errOverBudget
 	default:
 		return n, err
@@ -73,7 +72,7 @@ func (m *meteredBody) readAll(r *Request) ([]byte, *failure) {
 	case errors.Is(err, errTooLong):
 		return nil, bodyTooLong(r)
 	case errors.Is(err, errOverBudget):
-		return nil, unavailable.errorf("this node already holds %s of requests; send again", api.Size(bodyBudgetBytes))
+		return nil, unavailable.errorf("this node already holds %s of requests; send again", api.Size(m.budget.capacity))
 	case err != nil:
 		return nil, unavailable.errorf("the request was cut off; send it again")
 	default:

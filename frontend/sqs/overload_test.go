@@ -49,3 +49,21 @@ func TestABatchSucceedsOnANodeWithRoomForSomeOfIt(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeBodiesPastTheirShareAreRefusedUntilOthersAreAnswered(t *testing.T) {
+	const sends, fitting = 10, 6 // The least share is that of the largest request, which is over six times a message.
+	body := fmt.Sprintf(`{"QueueUrl":"q","MessageBody":"%s"}`, strings.Repeat("x", 1_000_000))
+	s := newSimulatedEdge(1)
+	s.host.Node = func(request machine.Request) {
+		s.host.After(time.Second, func() { s.Reply(machine.Reply{Caller: request.Caller, Response: s.answer(request.Request)}) })
+	}
+	for round := 1; round <= 2; round++ {
+		for range sends {
+			s.post(t, "SendMessage", body)
+		}
+		s.host.Advance(10 * time.Second)
+		if refused := strings.Count(strings.Join(s.transcript, ""), "this node already holds"); refused != round*(sends-fitting) {
+			t.Fatalf("after round %d, %d requests have been refused", round, refused)
+		}
+	}
+}

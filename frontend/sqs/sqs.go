@@ -32,6 +32,8 @@ type Config struct {
 	Account string // The twelve digits in queues' URLs and ARNs.
 	// Secrets returns the users' current secrets, or nil if there are no users.
 	Secrets func() map[access.User]string
+	// BodyBytes bounds the bodies of all open requests, though never below the largest one. Past it, further requests get a 503.
+	BodyBytes int
 }
 
 // An Edge serves SQS requests on one node. It implements [edge.Edge]. Any number of requests may be in progress.
@@ -43,7 +45,8 @@ type Edge struct {
 
 // New returns an edge.
 func New(cfg Config) *Edge {
-	return &Edge{Calls: edge.NewCalls(cfg.ID, cfg.Host), cfg: cfg, bodies: &bodyBudget{lock: cfg.Host.NewLock()}}
+	bodies := &bodyBudget{capacity: int64(max(cfg.BodyBytes, maxBodyBytes)), lock: cfg.Host.NewLock()}
+	return &Edge{Calls: edge.NewCalls(cfg.ID, cfg.Host), cfg: cfg, bodies: bodies}
 }
 
 // A call is one SQS request while it is being served.

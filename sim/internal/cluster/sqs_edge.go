@@ -26,7 +26,10 @@ type openCall struct {
 
 func newSQSEdge(p *Process) *sqsEdge {
 	e := &sqsEdge{process: p, serving: map[*Proc]*SQSExchange{}, open: map[machine.Caller]openCall{}}
-	e.Edge = sqs.New(sqs.Config{ID: sqsEdgeID, Host: watchedHost{p.edgeHost}, Account: SQSAccount, Secrets: p.Host.cluster.secrets})
+	e.Edge = sqs.New(sqs.Config{
+		ID: sqsEdgeID, Host: watchedHost{p.edgeHost}, Account: SQSAccount, Secrets: p.Host.cluster.secrets,
+		BodyBytes: machine.DefaultLimits().WaitingBytes,
+	})
 	return e
 }
 
