@@ -27,6 +27,7 @@ func instantSince(start, now time.Time) monotonic.Instant {
 func (s *Server) loop() error {
 	if s.embedded != nil {
 		go s.watchUnread()
+		go s.watchSubscriptions()
 	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()

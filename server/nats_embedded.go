@@ -11,24 +11,23 @@ import (
 	"github.com/detq/detq/frontend/natsapi/natsadapter"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/wire"
+	"github.com/detq/detq/node/policy"
 	"github.com/detq/detq/transport/nats"
 )
 
 // By default a node runs a NATS server of its own. Each user has an account there, with one edge inside it. So the
 // edge knows who asks, no user can read another's replies, and a client is served by the node that it is connected to.
 
-// memoryPerBrake is the budget for which one more user can be slowed at a time.
-const memoryPerBrake = 512 << 20
-
 func (s *Server) openEmbedded() (err error) {
 	cfg := s.cfg
 	creds := s.credentials.Load()
+	memory := policy.NATSMemoryOf(int(cfg.Memory))
 	s.embedded, err = nats.StartEmbedded(nats.EmbeddedConfig{
 		Name: s.name, Prefix: cfg.Prefix, Logger: cfg.Logger,
 		Listen: cfg.Listen, ClientAdvertise: cfg.ClientAdvertise, Unlisted: !cfg.roles.Has(wire.FrontendRole),
 		Cluster: cfg.Cluster, Advertise: cfg.Advertise, Join: cfg.Join,
 		Key: cfg.key, Access: creds.nats,
-		MaxConnections: cfg.MaxConnections, MaxSockets: cfg.sockets.NATS, MaxBrakes: int(cfg.Memory / memoryPerBrake),
+		MaxConnections: cfg.MaxConnections, MaxSockets: cfg.sockets.NATS, PendingBytes: memory.PendingBytes, MaxBrakes: memory.Brakes,
 	})
 	if err != nil {
 		return err

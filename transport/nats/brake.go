@@ -20,9 +20,6 @@ import (
 // client that sends it a message is paused: for 10 ms in each 64 KiB that it sends. Past that most, the subscriber is cut off.
 // If the edge's own connection fell so far behind, every request would wait behind the flood, and all of them would be at risk.
 const (
-	stallBytes = server.MAX_PENDING_SIZE / 4 * 3
-	renewBytes = server.MAX_PENDING_SIZE / 8 * 7
-
 	ballastSubject = subjectRoot + "ballast" // No client may receive it.
 	ballastCopies  = 192                     // One message goes to this many subscriptions.
 
@@ -47,6 +44,12 @@ type Brake struct {
 func (s *EmbeddedServer) NewBrake(user string) *Brake {
 	return &Brake{embedded: s, account: accountOf(user), subjects: map[string]bool{}}
 }
+
+// stallBytes returns how much the server must have queued for a subscriber before it pauses those who send to that.
+func (b *Brake) stallBytes() int { return b.embedded.cfg.PendingBytes / 4 * 3 }
+
+// renewBytes returns how much may be queued for the brake's connection before another takes its place.
+func (b *Brake) renewBytes() int { return b.embedded.cfg.PendingBytes / 8 * 7 }
 
 // Set begins or ends slowing the publishers of a subject, soon. It never blocks.
 func (b *Brake) Set(subject string, slowed bool) {
@@ -130,14 +133,14 @@ func (b *Brake) fill(conn net.Conn) (uint64, error) {
 	for i := range ballastCopies {
 		fmt.Fprintf(&text, "SUB %s %d\r\n", ballastSubject, i)
 	}
-	size := stallBytes / ballastCopies
+	size := b.stallBytes() / ballastCopies
 	fmt.Fprintf(&text, "PUB %s %d\r\n%s\r\n", ballastSubject, size, make([]byte, size))
 	return info.CID, send(conn, text.String())
 }
 
 func (b *Brake) hasRoom(id uint64) bool {
 	list, err := b.embedded.server.Connz(&server.ConnzOptions{CID: id})
-	return err == nil && len(list.Conns) == 1 && list.Conns[0].Pending < renewBytes
+	return err == nil && len(list.Conns) == 1 && list.Conns[0].Pending < b.renewBytes()
 }
 
 // subscriptionChanges returns the lines of the protocol that turn one set of subscriptions into another. Each has its subject as its id.

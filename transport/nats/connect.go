@@ -6,11 +6,13 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
+const connectionNamePrefix = "detq "
+
 // connectionOptions are those of every connection that a node makes.
 func connectionOptions(node string, logger *slog.Logger) []nats.Option {
 	trouble := newWarning(logger)
 	return []nats.Option{
-		nats.Name("detq " + node), nats.NoEcho(), nats.MaxReconnects(-1),
+		nats.Name(connectionNamePrefix + node), nats.NoEcho(), nats.MaxReconnects(-1),
 		// What is buffered during a reconnect would arrive after its sender has given up.
 		nats.ReconnectBufSize(-1),
 		// A server may come back before its users are set up.

@@ -40,6 +40,8 @@ const (
 	handshakeTimeout = 5 * time.Second // For a TLS handshake.
 	startTimeout     = 20 * time.Second
 	shutdownTimeout  = 2 * time.Second
+	// ownReconnectInterval is the time between the node's attempts to connect to its own server.
+	ownReconnectInterval = 100 * time.Millisecond
 	// endpointConnections are those on which the node receives from its peers.
 	endpointConnections = 2
 )
@@ -64,7 +66,9 @@ type EmbeddedConfig struct {
 	Prefix         string // Of the clients' subjects.
 	MaxConnections int    // Of each user. Zero is as many as the server takes.
 	MaxSockets     int    // Of all clients, logged in or not. Zero is the server's default.
-	MaxBrakes      int    // How many of the [Brake]s may be applied at once. Each takes about 56 MiB. Zero is one.
+	// PendingBytes is the most that the server queues for one connection before it cuts that off. Zero is the server's default.
+	PendingBytes int
+	MaxBrakes    int // How many of the [Brake]s may be applied at once. Each takes most of PendingBytes. Zero is one.
 }
 
 // An EmbeddedServer is a NATS server that runs inside the node's process.
@@ -98,6 +102,7 @@ func StartEmbedded(cfg EmbeddedConfig) (*EmbeddedServer, error) {
 	}
 	cfg.Join = slices.Clone(cfg.Join)
 	cfg.MaxConnections = cmp.Or(cfg.MaxConnections, server.DEFAULT_MAX_CONNECTIONS)
+	cfg.PendingBytes = cmp.Or(cfg.PendingBytes, server.MAX_PENDING_SIZE)
 	s := &EmbeddedServer{
 		cfg:            cfg,
 		routePassword:  hex.EncodeToString(routeKey),
@@ -123,7 +128,7 @@ func StartEmbedded(cfg EmbeddedConfig) (*EmbeddedServer, error) {
 		// that sends no CONNECT, and to keep its clients through a reload. Reloads keep this setting.
 		opts.CustomClientAuthentication = openLogin{s}
 	}
-	log := &serverLog{cfg.Logger, newWarning(cfg.Logger), make(chan error, 1)}
+	log := &serverLog{logger: cfg.Logger, refused: newWarning(cfg.Logger), overrun: newWarning(cfg.Logger), fatal: make(chan error, 1)}
 	s.server.SetLogger(log, false, false)
 	s.server.Start()
 	deadline := time.Now().Add(startTimeout)
@@ -149,6 +154,7 @@ func (s *EmbeddedServer) options(routes []string, access Access) (*server.Option
 		NoSigs:          true,
 		NoSystemAccount: true,
 		MaxPayload:      transport.EmbeddedPayloadBytes,
+		MaxPending:      int64(s.cfg.PendingBytes),
 		NoSublistCache:  true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
 		MaxSubs:         maxSubscriptions,
 		TLSConfig:       access.TLS.Clone(),
@@ -212,8 +218,16 @@ func (s *EmbeddedServer) connect(account string, more ...nats.Option) (*nats.Con
 	defer s.mu.RUnlock()
 	opts := append(connectionOptions(s.cfg.Name, s.cfg.Logger.With("account", account)),
 		nats.InProcessServer(ownDialer{s, account}), nats.UserInfo(ownUser(account), s.ownPassword),
-		nats.IgnoreDiscoveredServers(), nats.Timeout(startTimeout), nats.ReconnectWait(50*time.Millisecond))
+		nats.IgnoreDiscoveredServers(), nats.Timeout(startTimeout), nats.CustomReconnectDelay(ownReconnectDelay))
 	return nats.Connect("", append(opts, more...)...)
+}
+
+// ownReconnectDelay has the first attempt made at once, since clients find no responders until the connection is back.
+func ownReconnectDelay(attempt int) time.Duration {
+	if attempt == 1 {
+		return 0
+	}
+	return ownReconnectInterval
 }
 
 // Shutdown closes all connections and stops the server.

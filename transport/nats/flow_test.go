@@ -2,14 +2,19 @@ package nats
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"runtime"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/detq/detq/transport"
 )
 
 func check(t *testing.T, err error) {
@@ -109,4 +114,45 @@ func TestAHangUpEndsAWriteThatWaitsForItsClient(t *testing.T) {
 		return err != nil
 	})
 	check(t, client.Flush())
+}
+
+// A logBuffer collects a log that several goroutines write.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) has(text string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Contains(b.text.String(), text)
+}
+
+func TestAnOverrunOfTheNodesOwnConnectionIsLoggedAndMended(t *testing.T) {
+	const pendingBytes = transport.EmbeddedPayloadBytes
+	log := &logBuffer{}
+	s, err := StartEmbedded(EmbeddedConfig{Name: "a", Listen: "127.0.0.1:0", Logger: slog.New(slog.NewTextHandler(log, nil)), PendingBytes: pendingBytes})
+	check(t, err)
+	t.Cleanup(s.Shutdown)
+	edge, err := s.ConnectAsFrontend("")
+	check(t, err)
+	t.Cleanup(edge.Close)
+	_, err = edge.Subscribe("requests", func(m *nats.Msg) { _ = m.Respond(nil) })
+	check(t, errors.Join(err, edge.Flush()))
+	client, err := nats.Connect(s.ClientAddress())
+	check(t, err)
+	t.Cleanup(client.Close)
+
+	check(t, client.Publish("requests", make([]byte, pendingBytes))) // With its first line, it is more than may be queued.
+	eventually(t, "the overrun is logged", func() bool { return log.has("event=nats_overrun") })
+	eventually(t, "requests are answered again", func() bool {
+		_, err := client.Request("requests", nil, time.Second)
+		return err == nil
+	})
 }

@@ -36,6 +36,7 @@ func (w *rateLimitedWarning) warn(message string, args ...any) {
 type serverLog struct {
 	logger  *slog.Logger
 	refused *rateLimitedWarning
+	overrun *rateLimitedWarning
 	fatal   chan error
 }
 
@@ -47,9 +48,19 @@ func (l *serverLog) Debugf(format string, v ...any) {
 		l.logger.Debug("nats: " + secrets.ReplaceAllString(fmt.Sprintf(format, v...), "$1$2[hidden]"))
 	}
 }
-func (l *serverLog) Tracef(format string, v ...any)  { l.Debugf(format, v...) }
-func (l *serverLog) Noticef(format string, v ...any) { l.Debugf(format, v...) }
-func (l *serverLog) Warnf(format string, v ...any)   { l.Debugf(format, v...) }
+func (l *serverLog) Tracef(format string, v ...any) { l.Debugf(format, v...) }
+func (l *serverLog) Warnf(format string, v ...any)  { l.Debugf(format, v...) }
+
+// Noticef picks out that the server has cut off one of the node's own connections, which have no address and are named after the node.
+func (l *serverLog) Noticef(format string, v ...any) {
+	text := fmt.Sprintf(format, v...)
+	isOwn := strings.HasPrefix(text, "pipe ") && strings.Contains(text, connectionNamePrefix)
+	if isOwn && strings.Contains(text, "Slow Consumer Detected: MaxPending") {
+		l.overrun.warn("more has arrived at one moment than NATS may queue for this node, and was dropped; its senders get no reply and must "+
+			"send again; raise --memory, or let fewer connections send large messages at once", "event", "nats_overrun")
+	}
+	l.Debugf(format, v...)
+}
 
 // Errorf picks out a refused route, which to the node looks like a peer that is down.
 func (l *serverLog) Errorf(format string, v ...any) {

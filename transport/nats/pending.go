@@ -3,6 +3,7 @@ package nats
 import (
 	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -10,12 +11,8 @@ import (
 // EachPending calls visit for each client on a socket for which the server holds bytes.
 // queued counts the payloads of all messages that the client has ever been given, sent or not.
 func (s *EmbeddedServer) EachPending(visit func(client uint64, queued, unsent int64)) {
-	all, err := s.server.Connz(&server.ConnzOptions{Limit: math.MaxInt32})
-	if err != nil { // It fails only for options that make no sense.
-		return
-	}
-	for _, conn := range all.Conns {
-		if conn.Pending > 0 && conn.Port != 0 {
+	for _, conn := range s.socketClients() {
+		if conn.Pending > 0 {
 			visit(conn.Cid, conn.OutBytes, int64(conn.Pending))
 		}
 	}
@@ -37,4 +34,22 @@ func (s *EmbeddedServer) HangUp(client uint64) (freed bool) {
 		return false
 	}
 	return shutDownSocket(local.Port(), netip.AddrPortFrom(ip.Unmap().WithZone(""), uint16(list.Conns[0].Port)))
+}
+
+// SubscriptionCount returns how many subscriptions the server has in all. It takes no time for each connection.
+func (s *EmbeddedServer) SubscriptionCount() int { return int(s.server.NumSubscriptions()) }
+
+// EachSubscriber calls visit for each client on a socket, with the number of its subscriptions.
+func (s *EmbeddedServer) EachSubscriber(visit func(client uint64, subscriptions int)) {
+	for _, conn := range s.socketClients() {
+		visit(conn.Cid, int(conn.NumSubs))
+	}
+}
+
+func (s *EmbeddedServer) socketClients() []*server.ConnInfo {
+	all, err := s.server.Connz(&server.ConnzOptions{Limit: math.MaxInt32})
+	if err != nil { // It fails only for options that make no sense.
+		return nil
+	}
+	return slices.DeleteFunc(all.Conns, func(conn *server.ConnInfo) bool { return conn.Port == 0 })
 }
