@@ -15,6 +15,9 @@ const maxCalls = 16_384
 // maxCallers bounds the callers that wait for one request. Past it the earliest is forgotten, and gets its answer when it calls again.
 const maxCallers = 16
 
+// statReadShare says what part of a request's time a leader may spend reading blocked messages, to describe a group: an eighth.
+const statReadShare = 8
+
 // A parkedCall comes from a caller that knows a newer revision of the topic than the queue does.
 // It waits for that revision, or a fetch from a group that has just been created would fail.
 type parkedCall struct {
@@ -62,7 +65,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 	case *wire.Read:
 		l.whileOpen(c, func() { l.read(c, op) })
 	case *wire.StatPartition:
-		readUntil := l.broker.env.Now.Add(l.broker.cfg.Limits.RequestTimeout / 8)
+		readUntil := l.broker.env.Now.Add(l.broker.cfg.Limits.RequestTimeout / statReadShare)
 		l.whileOpen(c, func() { l.stat(c, op, readUntil) })
 	case *wire.Admin, *wire.StatNode, *wire.Survey:
 		// These are for the node manager and for the node. Nobody sends them to a partition.

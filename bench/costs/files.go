@@ -33,7 +33,7 @@ func checkCertificate(ctx context.Context, r *rig, mebibytes int) (string, error
 	return r.checkSettings(ctx, "--tlscert", path, "--tlskey", path)
 }
 
-// checkSettings has a process of its own read some settings as a node does at its start. It returns what that says.
+// checkSettings has a process of its own read some settings as a node does at its start. It returns how that refuses them.
 func (r *rig) checkSettings(ctx context.Context, flags ...string) (string, error) {
 	if err := r.begin(ctx); err != nil {
 		return "", err
@@ -44,5 +44,9 @@ func (r *rig) checkSettings(ctx context.Context, flags ...string) (string, error
 	if check.ProcessState == nil || !check.ProcessState.Exited() {
 		return "", fmt.Errorf("serve --check: %w", err)
 	}
-	return fmt.Sprintf("After %s it says %q", time.Since(r.began).Round(time.Millisecond), strings.TrimSpace(string(output))), nil
+	took := time.Since(r.began).Round(time.Millisecond)
+	if err == nil {
+		return "", fmt.Errorf("serve --check accepts them: %s", output)
+	}
+	return fmt.Sprintf("After %s they are refused: %q", took, strings.TrimSpace(string(output))), nil
 }

@@ -33,6 +33,7 @@ var loads = []load{
 	{name: "blocked", size: 64, run: showBlockedKeys},
 	{name: "fan-out", size: 500, run: fanOut},
 	{name: "no-reply", size: 200_000, run: publishWithoutReplies},
+	{name: "crowd", size: 300, run: publishInCrowd},
 	{name: "forward", size: 2_600_000, run: forwardTooMany},
 	{name: "deaf", size: 40, run: leaveRepliesUnread},
 	{name: "gone", size: 32_768, run: abandonFetches},

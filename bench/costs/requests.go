@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -227,6 +228,40 @@ func publishWithoutReplies(ctx context.Context, r *rig, count int) (string, erro
 		}
 		return fmt.Sprint(info.Partitions[0].Next-2, " were stored"), nil
 	})
+}
+
+// publishInCrowd has many of the SDK's clients publish a large message each, at one moment.
+func publishInCrowd(ctx context.Context, r *rig, count int) (string, error) {
+	if err := r.create(ctx, "t", client.Settings{"partitions": "1"}, 0, nil); err != nil {
+		return "", err
+	}
+	var crowd []*client.Client
+	for range count {
+		c, err := client.Connect(r.nodes[0].URL())
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = c.Close() }()
+		crowd = append(crowd, c)
+	}
+	if err := r.begin(ctx); err != nil {
+		return "", err
+	}
+	var confirmed atomic.Int64
+	var publishing sync.WaitGroup
+	for _, c := range crowd {
+		publishing.Go(func() {
+			if _, err := c.Publish(ctx, client.Message{Topic: "t", Body: largeBody}); err == nil {
+				confirmed.Add(1)
+			}
+		})
+	}
+	publishing.Wait()
+	info, err := r.Topic(ctx, "t")
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%d were confirmed, and %d stored", confirmed.Load(), info.Partitions[0].Next-1), nil
 }
 
 func forwardTooMany(ctx context.Context, r *rig, count int) (string, error) {

@@ -98,7 +98,8 @@ func (w *window) flush() (busy bool) {
 	}
 	if len(w.turns) > 0 && w.env.Now >= w.sweepAt {
 		w.sweepAt = w.env.Now.Add(machine.TickInterval)
-		busy = w.giveUpLate() || busy
+		anyLate := w.giveUpLate()
+		busy = busy || anyLate
 	}
 	return busy
 }

@@ -66,6 +66,9 @@ SIGTERM hands leadership to the other nodes before the process ends.`,
 			}
 			cfg.RebuildAfter = time.Duration(rebuildAfter)
 			cfg.Memory = int64(memory)
+			if cfg.Memory == 0 && cmd.Flags().Changed("memory") {
+				return usagef("--memory cannot be turned off; give a size such as 2GiB, or leave it out for the default")
+			}
 			cfg.MoveRate = int64(moveRate)
 			cfg.ScrubRate = int64(scrubRate)
 			cfg.ScrubRest = time.Duration(scrubRest)
