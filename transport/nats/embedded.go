@@ -76,6 +76,8 @@ type EmbeddedServer struct {
 	server        *server.Server
 	cfg           EmbeddedConfig
 	routePassword string
+	// clientAddress is kept here, since the server forgets it when it stops listening.
+	clientAddress string
 	// serverName is unique. Servers of one name do not connect, and two processes for one node must meet to find that out.
 	serverName string
 	// The two passwords must differ. The server fills in the second for a client that gives
@@ -145,6 +147,7 @@ func StartEmbedded(cfg EmbeddedConfig) (*EmbeddedServer, error) {
 			return nil, fmt.Errorf("start NATS: %w; check --listen and --cluster", err)
 		}
 	}
+	s.clientAddress = s.server.Addr().String()
 	return s, nil
 }
 
@@ -195,7 +198,7 @@ func splitAddress(address string) (string, int, error) {
 }
 
 // ClientAddress returns where clients connect.
-func (s *EmbeddedServer) ClientAddress() string { return s.server.Addr().String() }
+func (s *EmbeddedServer) ClientAddress() string { return s.clientAddress }
 
 // Endpoint attaches the node to the network. The receiver is called from several
 // goroutines. While it blocks, the peers keep what they have to send.

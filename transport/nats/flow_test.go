@@ -156,3 +156,12 @@ func TestAnOverrunOfTheNodesOwnConnectionIsLoggedAndMended(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestHangingUpWorksInLameDuckMode(t *testing.T) {
+	s, client := startAlone(t)
+	id, err := client.GetClientID()
+	check(t, err)
+	s.BeginLameDuck(1)
+	s.HangUp(id)
+	eventually(t, "the client is disconnected", func() bool { return !client.IsConnected() })
+}
