@@ -88,13 +88,8 @@ func checkOutputCount(data []byte) *api.Error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	_, _ = decoder.Token()
 	for decoder.More() {
-		key, err := decoder.Token()
-		name, _ := key.(string)
-		var value json.RawMessage
-		if err == nil {
-			err = decoder.Decode(&value)
-		}
-		if err != nil {
+		name, value, isSound := nextMember(decoder)
+		if !isSound {
 			break
 		}
 		if strings.EqualFold(name, "publish") && hasMoreItems(value, api.MaxMessages) {
@@ -102,6 +97,14 @@ func checkOutputCount(data []byte) *api.Error {
 		}
 	}
 	return nil
+}
+
+// nextMember reads a key of a JSON object, and its value.
+func nextMember(decoder *json.Decoder) (name string, value json.RawMessage, isSound bool) {
+	key, keyErr := decoder.Token()
+	valueErr := decoder.Decode(&value)
+	name, _ = key.(string)
+	return name, value, keyErr == nil && valueErr == nil
 }
 
 // hasMoreItems reports whether a JSON array has more than some number of items. It reads no further than that.
