@@ -26,14 +26,15 @@ const goneProbeInterval = time.Second
 // A try at a partition has up to four stages: the fetch probes its client, waits for room, leases, and decodes its messages.
 type fetch struct {
 	admission.Request
-	consumer  *Consumer
-	siblings  *groupFetches // It is among them until it is over.
-	born      moment
-	clientID  string // The request_id that its client gave it, if any.
-	op        wire.Fetch
-	chooseAt  monotonic.Instant // From then on it does not wait for slow partitions.
-	waitUntil monotonic.Instant // The end of its long poll.
-	probeAt   monotonic.Instant // When it may next probe its client without a try.
+	consumer    *Consumer
+	siblings    *groupFetches // It is among them until it is over.
+	born        moment
+	clientID    string // The request_id that its client gave it, if any.
+	op          wire.Fetch
+	chooseAt    monotonic.Instant // From then on it does not wait for slow partitions.
+	searchUntil monotonic.Instant // The same, if it may be a retry.
+	waitUntil   monotonic.Instant // The end of its long poll.
+	probeAt     monotonic.Instant // When it may next probe its client without a try.
 
 	trying       bool
 	target       wire.Partition // That of the try.
@@ -158,8 +159,10 @@ func (f *fetch) tick(emptyFor moment) {
 	c := f.consumer
 	g := f.siblings
 	outOfTime := c.env.Now >= f.Deadline || c.draining && c.env.Now >= f.chooseAt
-	switch _, isYoung := g.young.Get(f.born); {
-	case f.over || isYoung || f.leasing != nil || f.decoding:
+	_, isYoung := g.young.Get(f.born)
+	_, isSearching := g.searching.Get(f.born)
+	switch {
+	case f.over || isYoung || isSearching || f.leasing != nil || f.decoding:
 	case f.trying && f.awaitsLeader && outOfTime:
 		f.end(c.router.Unavailable(g.topic, f.target))
 	case f.trying && f.awaitsLeader:

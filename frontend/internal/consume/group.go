@@ -43,6 +43,7 @@ type groupFetches struct {
 	fetches   btree.Map[moment, *fetch]
 	postponed btree.Map[moment, *fetch]
 	young     btree.Map[moment, *fetch]
+	searching btree.Map[moment, *fetch] // See search.go.
 	idle      btree.Map[moment, *fetch]
 	overdue   btree.Map[moment, *fetch] // The idle ones whose wait is over.
 	// retriable has those that may be retries, until every partition has been asked about them.
@@ -109,6 +110,7 @@ func (g *groupFetches) addPostponed() {
 // add lets a fetch begin, or begin again.
 func (g *groupFetches) add(f *fetch) {
 	f.chooseAt = g.consumer.env.Now.Add(chooseAfter)
+	f.searchUntil = g.consumer.env.Now.Add(searchTime)
 	f.born = g.now()
 	g.lastBorn = f.born
 	g.fetches.Set(f.born, f)
@@ -136,6 +138,7 @@ func (g *groupFetches) remove(f *fetch) {
 func (g *groupFetches) setBusy(f *fetch) {
 	g.postponed.Delete(f.born)
 	g.young.Delete(f.born)
+	g.searching.Delete(f.born)
 	g.idle.Delete(f.born)
 	g.overdue.Delete(f.born)
 }
@@ -160,6 +163,7 @@ func (g *groupFetches) wake(p wire.Partition, n int) {
 func (g *groupFetches) advance() {
 	g.startSurveys()
 	g.promoteYoung()
+	g.endSearches()
 	g.deliverWakeUps()
 	if g.idle.Len() == 0 {
 		g.addPostponed()
@@ -180,7 +184,7 @@ func (g *groupFetches) promoteYoung() {
 			return
 		}
 		g.young.Delete(born)
-		f.tryAny()
+		g.beginOrSearch(f)
 	}
 }
 

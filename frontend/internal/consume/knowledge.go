@@ -30,6 +30,7 @@ type partitionView struct {
 
 	leader    wire.NodeID
 	needsPoll bool
+	givenUp   bool // No fetch waits for it to say whether it has leased to an earlier try. See search.go.
 }
 
 func (v *partitionView) isReady() bool { return v.readySince != 0 }

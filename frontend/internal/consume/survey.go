@@ -231,6 +231,7 @@ func (g *groupFetches) finishSurvey(target surveyTarget, s *survey, answer *wire
 			continue
 		}
 		view.surveyedFor = max(view.surveyedFor, s.speaksFor)
+		view.givenUp = false
 	}
 	if !s.failed {
 		g.surveys.Delete(target)
