@@ -107,7 +107,11 @@ func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 		return
 	}
 	pool, cost := kind.charge(in.Request)
-	r, err := f.pools.Admit(in.Caller, in.User, grants, pool, cost)
+	charge := admission.Charge{Pool: pool, Bytes: cost}
+	if pool == admission.Publishes {
+		charge.Topic = in.Request.TopicName()
+	}
+	r, err := f.pools.Admit(in.Caller, in.User, grants, charge)
 	if err != nil {
 		f.env.Reply(in.Caller, err)
 		return
@@ -117,7 +121,7 @@ func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 
 // Bootstrapped takes over a "cluster init" that has waited, with a deadline, for this node to bootstrap the cluster or to join it.
 func (f *Frontend) Bootstrapped(caller machine.Caller, deadline monotonic.Instant, existed bool) {
-	r, err := f.pools.Admit(caller, access.Unchecked, nil, admission.Others, 0)
+	r, err := f.pools.Admit(caller, access.Unchecked, nil, admission.Charge{Pool: admission.Others})
 	if err != nil {
 		f.env.Reply(caller, err)
 		return

@@ -54,15 +54,16 @@ type pool struct {
 // A share is what one user has of a pool.
 type share struct {
 	*pool
-	own int
+	own     int
+	byTopic map[string]int // The bytes for each topic that has any. Only publishes are counted.
 }
 
-// userGreed lets one user have seven eighths of a pool. See [allowance.IsFair].
-const userGreed = 7
+// One user may have seven eighths of a pool, and its publishes on one topic five sixths. See [allowance.IsFair].
+const userGreed, topicGreed = 7, 5
 
 func (p *pool) shareOf(user access.User) *share {
 	if p.shares[user] == nil {
-		p.shares[user] = &share{pool: p}
+		p.shares[user] = &share{pool: p, byTopic: map[string]int{}}
 	}
 	return p.shares[user]
 }
@@ -84,12 +85,20 @@ func New(env *machine.Env, limits machine.Limits) *Pools {
 	return ps
 }
 
-// Admit charges a request's cost, in bytes, to a pool, or returns the refusal for its caller.
+// A Charge is what a request takes of a pool.
+type Charge struct {
+	Pool  PoolID
+	Bytes int
+	Topic string // That of a publish. Those for a topic that is down must leave room for the others.
+}
+
+// Admit charges a request to a pool, or returns the refusal for its caller.
 // An empty pool admits any request, or one that is larger than the pool could never be served.
-func (ps *Pools) Admit(caller machine.Caller, user access.User, grants *access.Grants, id PoolID, cost int) (Request, *api.Error) {
+func (ps *Pools) Admit(caller machine.Caller, user access.User, grants *access.Grants, charge Charge) (Request, *api.Error) {
 	if ps.draining {
 		return Request{}, api.Unavailable.Errorf("this node is stopping; send the request to another, or again when it is back")
 	}
+	id, cost := charge.Pool, charge.Bytes
 	p := &ps.pools[id]
 	if p.requests > 0 && p.bytes+cost > p.capacity {
 		ps.env.Reach(mark.Overloaded)
@@ -103,10 +112,20 @@ func (ps *Pools) Admit(caller machine.Caller, user access.User, grants *access.G
 		return Request{}, api.TooManyRequests.Errorf("user %q has its share of the %s that this node holds, with %d bytes; "+
 			"wait for replies, then send again", user, division[id].contents, s.own)
 	}
+	if charge.Topic != "" {
+		held := s.byTopic[charge.Topic]
+		if held > 0 && !allowance.IsFair(held+cost, p.bytes+cost, p.capacity, topicGreed) {
+			ps.env.Reach(mark.Overloaded)
+			return Request{}, api.TooManyRequests.Errorf("topic %s has its share of the %s that this node holds, with %d bytes; "+
+				"wait for replies, then send again", api.Quote(charge.Topic), division[id].contents, held)
+		}
+		s.byTopic[charge.Topic] = held + cost
+	}
 	s.own += cost
 	p.requests++
 	p.bytes += cost
-	return Request{Caller: caller, Grants: grants, Deadline: ps.env.Now.Add(ps.limits.RequestTimeout), pool: s, cost: cost}, nil
+	deadline := ps.env.Now.Add(ps.limits.RequestTimeout)
+	return Request{Caller: caller, Grants: grants, Deadline: deadline, pool: s, cost: cost, topic: charge.Topic}, nil
 }
 
 // Drain refuses all further requests.
@@ -130,9 +149,10 @@ type Request struct {
 	// IDs is set by the handlers of requests that may be retried, and their calls carry it to the leaders.
 	IDs wire.RequestIDs
 
-	pool *share // Nil if the request is internal.
-	cost int
-	done func(api.Response) // If set, it gets the response in place of the caller.
+	pool  *share // Nil if the request is internal.
+	cost  int
+	topic string             // That of its [Charge].
+	done  func(api.Response) // If set, it gets the response in place of the caller.
 }
 
 // Internal returns a request that the front end makes of itself. It has every grant and belongs to no pool.
@@ -162,6 +182,11 @@ func (r Request) Finish(response api.Response) {
 	p.requests--
 	p.bytes -= r.cost
 	p.own -= r.cost
+	if held := p.byTopic[r.topic]; held > r.cost {
+		p.byTopic[r.topic] = held - r.cost
+	} else {
+		delete(p.byTopic, r.topic)
+	}
 	if p.requests < 0 || p.bytes < 0 {
 		panic(fmt.Sprintf("admission: a request was finished twice: a %T leaves %d requests of %d bytes", response, p.requests, p.bytes))
 	}
