@@ -14,13 +14,16 @@ import (
 )
 
 func TestTheClientWithTheMostSubscriptionsGoesWhenTheyOutgrowTheBudget(t *testing.T) {
-	limit := policy.NATSMemoryOf(machine.MinMemory).Subscriptions
+	subject := func(client, i int) string {
+		return fmt.Sprintf("inbox.%d.%04d%s", client, i, strings.Repeat(".word", 50))
+	}
+	limit := policy.NATSMemoryOf(machine.MinMemory).SubscriptionBytes / policy.SubscriberOf(0, []string{subject(0, 0)}).Bytes
 	r := launch(t, server.Config{Memory: machine.MinMemory})
 	var clients []*nats.Conn
 	for _, count := range []int{limit/4 + 10, limit / 4, limit / 4, limit / 4} {
 		client := r.as("")
 		for i := range count {
-			_, err := client.ChanSubscribe(fmt.Sprint("inbox.", len(clients), ".", i), make(chan *nats.Msg))
+			_, err := client.ChanSubscribe(subject(len(clients), i), make(chan *nats.Msg))
 			check(t, err)
 		}
 		check(t, client.Flush())

@@ -2,9 +2,14 @@ package nats
 
 import (
 	"net"
+	"sync"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
+
+// lingerTime is how long the clients of a node that stops have to read their last replies.
+const lingerTime = 2 * time.Second
 
 // clientIDs returns the connections that have come over the network, the newest last: those of one account, or with "" all.
 func (s *EmbeddedServer) clientIDs(account string) (ids []uint64) {
@@ -24,10 +29,19 @@ func (s *EmbeddedServer) clientIDs(account string) (ids []uint64) {
 func (s *EmbeddedServer) HasClients() bool { return len(s.clientIDs("")) > 0 }
 
 // DisconnectClients sends each client what is queued for it, and hangs up.
+// It returns when they have all closed their ends, or after lingerTime.
 func (s *EmbeddedServer) DisconnectClients() {
-	for _, id := range s.clientIDs("") {
-		_ = s.server.DisconnectClientByID(id) // It fails only if the client has left.
+	clients := s.socketClients(server.ConnzOptions{})
+	sockets := s.socketsOf(clients)
+	for _, client := range clients {
+		_ = s.server.DisconnectClientByID(client.Cid) // It fails only if the client has left.
 	}
+	deadline := time.Now().Add(lingerTime)
+	var lingering sync.WaitGroup
+	for _, socket := range sockets {
+		lingering.Go(func() { socket.closeGently(deadline) })
+	}
+	lingering.Wait()
 }
 
 // ownDialer makes the node's own connections. They count against the server's limits as clients do, so it

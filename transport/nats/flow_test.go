@@ -165,3 +165,41 @@ func TestHangingUpWorksInLameDuckMode(t *testing.T) {
 	s.HangUp(id)
 	eventually(t, "the client is disconnected", func() bool { return !client.IsConnected() })
 }
+
+func TestAClientThatStillSendsGetsAllItsRepliesAtAHangUp(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not list the sockets of a process")
+	}
+	const replies = 1000
+	s, sender := startAlone(t)
+	late, err := new(net.Dialer).DialContext(t.Context(), "tcp", s.ClientAddress())
+	check(t, err)
+	_, err = fmt.Fprint(late, "CONNECT {\"verbose\":false}\r\nSUB late 1\r\nPING\r\n")
+	check(t, err)
+	lines := bufio.NewScanner(late)
+	for lines.Scan() {
+		if lines.Text() == "PONG" {
+			break
+		}
+	}
+	for range replies {
+		check(t, sender.Publish("late", []byte(strings.Repeat("x", 1000))))
+	}
+	check(t, sender.Flush())
+
+	var hangingUp sync.WaitGroup
+	hangingUp.Go(s.DisconnectClients)
+	eventually(t, "the server has dropped its clients", func() bool { return !s.HasClients() })
+	got := 0
+	for lines.Scan() {
+		if strings.HasPrefix(lines.Text(), "MSG late") {
+			got++
+			_, _ = fmt.Fprint(late, "PONG\r\n") // If the socket has been reset, the count shows it.
+		}
+	}
+	check(t, late.Close())
+	hangingUp.Wait()
+	if got != replies || lines.Err() != nil {
+		t.Errorf("the client has got %d of %d replies, and then the error %v", got, replies, lines.Err())
+	}
+}

@@ -2,7 +2,6 @@ package nats
 
 import (
 	"math"
-	"net/netip"
 	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -11,7 +10,7 @@ import (
 // EachPending calls visit for each client on a socket for which the server holds bytes.
 // queued counts the payloads of all messages that the client has ever been given, sent or not.
 func (s *EmbeddedServer) EachPending(visit func(client uint64, queued, unsent int64)) {
-	for _, conn := range s.socketClients() {
+	for _, conn := range s.socketClients(server.ConnzOptions{}) {
 		if conn.Pending > 0 {
 			visit(conn.Cid, conn.OutBytes, int64(conn.Pending))
 		}
@@ -28,26 +27,26 @@ func (s *EmbeddedServer) HangUp(client uint64) (freed bool) {
 		return true
 	}
 	_ = s.server.DisconnectClientByID(client) // It fails only if the client has gone.
-	local, localErr := netip.ParseAddrPort(s.ClientAddress())
-	ip, remoteErr := netip.ParseAddr(list.Conns[0].IP)
-	if localErr != nil || remoteErr != nil {
-		return false
+	for _, socket := range s.socketsOf(list.Conns) {
+		freed = socket.CloseWrite() == nil
+		_ = socket.Close() // Nothing was written through it.
 	}
-	return shutDownSocket(local.Port(), netip.AddrPortFrom(ip.Unmap().WithZone(""), uint16(list.Conns[0].Port)))
+	return freed
 }
 
 // SubscriptionCount returns how many subscriptions the server has in all. It takes no time for each connection.
 func (s *EmbeddedServer) SubscriptionCount() int { return int(s.server.NumSubscriptions()) }
 
-// EachSubscriber calls visit for each client on a socket, with the number of its subscriptions.
-func (s *EmbeddedServer) EachSubscriber(visit func(client uint64, subscriptions int)) {
-	for _, conn := range s.socketClients() {
-		visit(conn.Cid, int(conn.NumSubs))
+// EachSubscriber calls visit for each client on a socket, with the subjects of its subscriptions.
+func (s *EmbeddedServer) EachSubscriber(visit func(client uint64, subjects []string)) {
+	for _, conn := range s.socketClients(server.ConnzOptions{Subscriptions: true}) {
+		visit(conn.Cid, conn.Subs)
 	}
 }
 
-func (s *EmbeddedServer) socketClients() []*server.ConnInfo {
-	all, err := s.server.Connz(&server.ConnzOptions{Limit: math.MaxInt32})
+func (s *EmbeddedServer) socketClients(options server.ConnzOptions) []*server.ConnInfo {
+	options.Limit = math.MaxInt32
+	all, err := s.server.Connz(&options)
 	if err != nil { // It fails only for options that make no sense.
 		return nil
 	}

@@ -4,5 +4,5 @@ package nats
 
 import "net/netip"
 
-// shutDownSocket finds no socket, since this system does not list those of a process.
-func shutDownSocket(uint16, netip.AddrPort) bool { return false }
+// socketsOf finds no socket, since this system does not list those of a process.
+func socketsOf(uint16, func(netip.AddrPort) bool) []sharedSocket { return nil }

@@ -3,6 +3,7 @@
 package nats
 
 import (
+	"net"
 	"net/netip"
 	"os"
 	"strconv"
@@ -10,33 +11,39 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// shutDownSocket ends this process's connection between a local port and a remote address, which fails any write that waits on it.
-// It reports whether it has found one.
-func shutDownSocket(localPort uint16, remote netip.AddrPort) bool {
-	isWanted := func(fd int) bool {
-		peer, _ := unix.Getpeername(fd) // It is nil for anything but a connected socket.
-		if addressOf(peer) != remote {
+// socketsOf returns this process's connections between a local port and the remote addresses that are wanted.
+func socketsOf(localPort uint16, isWanted func(remote netip.AddrPort) bool) (sockets []sharedSocket) {
+	matches := func(fd int) bool {
+		peer, err := unix.Getpeername(fd) // It fails for anything but a connected socket.
+		if err != nil || !isWanted(addressOf(peer)) {
 			return false
 		}
 		own, _ := unix.Getsockname(fd)
 		return addressOf(own).Port() == localPort
 	}
 	entries, _ := os.ReadDir("/dev/fd") // Without that directory, none is found.
+	var found []int
 	for _, entry := range entries {
-		fd, err := strconv.Atoi(entry.Name())
-		if err != nil || !isWanted(fd) {
-			continue
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && matches(fd) {
+			found = append(found, fd)
 		}
+	}
+	for _, fd := range found {
 		// The descriptor's owner may close it at any moment, and its number may go to another socket. A duplicate stays what it is.
 		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
-			return false
+			continue
 		}
-		ended := isWanted(duplicate) && unix.Shutdown(duplicate, unix.SHUT_RDWR) == nil
-		_ = unix.Close(duplicate) // Nothing was written through it.
-		return ended
+		file := os.NewFile(uintptr(duplicate), "client")
+		if matches(duplicate) {
+			conn, _ := net.FileConn(file) // It fails only for lack of descriptors.
+			if socket, isTCP := conn.(*net.TCPConn); isTCP {
+				sockets = append(sockets, sharedSocket{TCPConn: socket, serverHasIt: func() bool { return matches(fd) }})
+			}
+		}
+		_ = file.Close() // Nothing was written through it.
 	}
-	return false
+	return sockets
 }
 
 func addressOf(address unix.Sockaddr) netip.AddrPort {
