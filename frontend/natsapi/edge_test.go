@@ -31,7 +31,8 @@ type rig struct {
 
 func newRig(seed uint64) *rig {
 	r := &rig{host: edgetest.NewHost(seed)}
-	r.Edge = New(Config{ID: 1, Host: r.host, Conn: r, Prefix: "detq", Room: NewRoom(edge.NoLock{}, machine.Limits{PendingBytes: roomBytes})})
+	room := NewRoom(edge.NoLock{}, machine.Limits{PendingBytes: roomBytes, HoldingBytes: roomBytes})
+	r.Edge = New(Config{ID: 1, Host: r.host, Conn: r, Prefix: "detq", Room: room})
 	r.host.Node = r.answerLater
 	return r
 }

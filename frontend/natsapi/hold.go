@@ -33,7 +33,7 @@ type Room struct {
 // NewRoom returns an empty room.
 func NewRoom(lock edge.Lock, limits machine.Limits) *Room {
 	// The window is half of the front end's pool for publishes, so the front end has no cause to refuse them.
-	return &Room{lock: lock, windowBytes: limits.PendingBytes / 5, holdingBytes: limits.PendingBytes}
+	return &Room{lock: lock, windowBytes: limits.PendingBytes / 5, holdingBytes: limits.HoldingBytes}
 }
 
 // A flow is the publishes on one subject that have no reply subject and no response yet, and all that are held behind those.
@@ -129,7 +129,7 @@ func (e *Edge) passOrHold(subject string, request heldRequest) (passes bool, ref
 		return false, api.TooManyRequests.Errorf("publishes that ask for no reply come faster than this topic stores them, "+
 			"and %d are waiting; send them as requests, and wait for the replies", len(f.held))
 	}
-	if !f.slowed && f.heldBytes > room.holdingBytes/8 { // A short burst is not worth what slowing costs.
+	if !f.slowed && f.heldBytes > room.holdingBytes/64 { // A short burst is not worth what slowing costs.
 		f.slowed = true
 		e.cfg.Conn.SetSlowed(subject, true)
 	}

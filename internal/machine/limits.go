@@ -29,6 +29,7 @@ type Limits struct {
 
 	// These are shares of the node's memory, as PendingBytes is. See [Limits.WithMemory].
 	StateBytes     int // Partitions and the catalog. Near it, what would take more is refused.
+	HoldingBytes   int // Publishes without a reply subject that wait their turn. Past it, they are dropped.
 	WaitingBytes   int // One user's requests that have arrived while the node is busy. Past it, they are refused.
 	ReplyRoomBytes int // Replies with messages, from before those are leased or read until the reply has left. Past it, fetches and reads wait.
 	ReadBytes      int // Messages that leaders have read for calls. Past it, calls wait.

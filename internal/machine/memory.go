@@ -13,6 +13,7 @@ func (l Limits) WithMemory(budget int) Limits {
 	// More of these would only make requests wait for longer.
 	l.PendingBytes = min(budget/8, 160<<20)
 	l.WaitingBytes = min(budget/8, 128<<20)
+	l.HoldingBytes = min(budget/4, 320<<20)
 	l.ReplyRoomBytes = min(budget/16, 512<<20)
 	l.ReadBytes = min(budget/16, 256<<20)
 	l.LogBytes = min(budget/8, 1<<30)

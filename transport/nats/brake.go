@@ -25,10 +25,12 @@ const (
 
 	brakeInterval = 5 * time.Millisecond
 	brakeTimeout  = time.Second
+	// brakeLinger is how long a brake stays filled with nobody to slow. A flood comes in waves, and filling takes long enough to let one through.
+	brakeLinger = time.Second
 )
 
 // A Brake slows the clients of one user that publish on certain subjects, and no others. It is a connection that fills itself
-// up to the point of pausing, subscribes to those subjects, and reads nothing. It exists only while there are such subjects.
+// up to the point of pausing, subscribes to those subjects, and reads nothing. It exists only while there are such subjects, and a little longer.
 //
 // If it fails, senders merely go on at their own pace. It is safe for concurrent use.
 type Brake struct {
@@ -102,9 +104,13 @@ func (b *Brake) apply() error {
 	defer func() { _ = conn.Close() }() // That frees all that the server has for it.
 	id, err := b.fill(conn)
 	var subscribed []string
+	neededAt := time.Now()
 	for err == nil {
 		wanted := b.wanted()
-		if len(wanted) == 0 || !b.hasRoom(id) {
+		if len(wanted) > 0 {
+			neededAt = time.Now()
+		}
+		if time.Since(neededAt) > brakeLinger || !b.hasRoom(id) {
 			return nil
 		}
 		err = send(conn, subscriptionChanges(subscribed, wanted))
