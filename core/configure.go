@@ -18,7 +18,7 @@ var queueOrders = map[api.Order]queue.Order{
 
 // Bounds on what a broker's leaders configure between two ticks, so that a change to a wide topic does not hold up other topics.
 const (
-	maxPartitionsInTick = 128
+	maxPartitionsInTick = 64
 	maxGroupsInTick     = 65_536 // In all those partitions together.
 )
 
