@@ -118,11 +118,8 @@ func (b *Backlog) takeTurn() {
 }
 
 func waitingCost(m *Message) int {
-	cost := waitingOverheadBytes + len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data)
-	for _, values := range m.Header {
-		cost += headerOverheadBytes * len(values)
-	}
-	return cost
+	sent := len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data)
+	return sent + waitingOverheadBytes + headerOverheadBytes*m.HeaderCount
 }
 
 // topicOf returns the topic in a subject without its prefix, or "" if that names none.

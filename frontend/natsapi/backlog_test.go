@@ -36,7 +36,7 @@ func TestAFullBacklogRefusesOnlyTheTopicThatFillsIt(t *testing.T) {
 	r := newRig(1)
 	backlog := r.NewBacklog(1 << 20)
 	for range 20 {
-		backlog.Receive(Message{Subject: "detq.pub.busy", Reply: "busy", Header: header, HeaderBytes: 4000}, isFollowed)
+		backlog.Receive(Message{Subject: "detq.pub.busy", Reply: "busy", Header: header, HeaderBytes: 4000, HeaderCount: 1000}, isFollowed)
 	}
 	if len(r.published) == 0 || len(r.submitted) == 0 || !strings.Contains(r.published[0], "too_many_requests") {
 		t.Fatalf("while the flood goes on, %d requests are submitted, and the replies are %q", len(r.submitted), r.published)

@@ -37,6 +37,7 @@ type Message struct {
 	// HeaderBytes is the size of the headers as they were sent. If that is above zero
 	// and Header is nil, the headers could not be parsed.
 	HeaderBytes int
+	HeaderCount int // Of all values in Header.
 }
 
 // A Conn is the edge's way back to its clients.

@@ -180,8 +180,12 @@ func (a *Adapter) newReceiver() nats.MsgHandler {
 func (a *Adapter) receiveInit(m *nats.Msg) { a.core.ReceiveInit(messageOf(m), a.FindCluster) }
 
 func messageOf(m *nats.Msg) natsapi.Message {
+	headers := 0
+	for _, values := range m.Header {
+		headers += len(values)
+	}
 	return natsapi.Message{
-		Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data,
+		Subject: m.Subject, Reply: m.Reply, Header: m.Header, HeaderCount: headers, Data: m.Data,
 		HeaderBytes: m.Size() - len(m.Subject) - len(m.Reply) - len(m.Data),
 	}
 }

@@ -109,6 +109,7 @@ func (h *edgeHost) reply(reply machine.Reply) {
 	h.checkErrorCodes(reply.Response)
 	h.checkWording(h.open[i], reply.Response)
 	h.checkAdmission(h.open[i], h.open[:i], reply.Response)
+	h.checkTopicShare(h.open[i], h.open[:i], reply.Response)
 	h.checkKeyUse(h.open[i], reply.Response)
 	h.process.Host.cluster.observer.Answered(h.open[i], reply.Response)
 	h.open = slices.Delete(h.open, i, i+1)

@@ -63,12 +63,18 @@ type charge struct {
 	least, most int
 }
 
+func (c *charge) add(other charge) {
+	c.least += other.least
+	c.most += other.most
+}
+
+var publishes, verbs = share{"publishes", 2}, share{"verbs", 1}
+
 func chargeOf(request api.Request) charge {
 	const (
 		perRequest = 1024 // The share of fetches is given as a count, which fixes this.
 		perItem    = 256  // It is more than the bookkeeping for one message or receipt.
 	)
-	publishes, verbs := share{"publishes", 2}, share{"verbs", 1}
 	switch r := request.(type) {
 	case *api.Publish:
 		size := api.RecordBytes(&r.Record)
@@ -102,10 +108,12 @@ func chargeOf(request api.Request) charge {
 	return charge{share{"others", 1}, perRequest, perRequest}
 }
 
+// reachableBytes is the highest limit on open requests whose shares a run can fill. Counting them takes time.
+const reachableBytes = 1 << 20
+
 // checkAdmission requires that a request was refused if its share was full, and only then. The earlier requests are
 // those that came before it and are still open, so they were also open when it came.
 func (h *edgeHost) checkAdmission(s *Submission, earlier []*Submission, response api.Response) {
-	const reachableBytes = 1 << 20 // No run fills the shares of a higher limit, and counting takes time.
 	c := h.process.Host.cluster
 	err, failed := response.(*api.Error)
 	refused := failed && err.Name == api.TooManyRequests && strings.HasPrefix(err.Description, "this node already holds")
@@ -118,8 +126,7 @@ func (h *edgeHost) checkAdmission(s *Submission, earlier []*Submission, response
 	for _, other := range earlier {
 		if one := chargeOf(other.Request.Request); one.share == sum.share {
 			others++
-			sum.least += one.least
-			sum.most += one.most
+			sum.add(one)
 		}
 	}
 	switch room := c.Plan.Limits.PendingBytes / 5 * sum.fifths; {
@@ -129,5 +136,39 @@ func (h *edgeHost) checkAdmission(s *Submission, earlier []*Submission, response
 	case !refused && charged && others > 0 && sum.least > room:
 		c.Fail(NATSAPI, "%s has taken a request, though with it %d %s take at least %d bytes, and may take %d",
 			h.process.Host.Name, others+1, sum.name, sum.least, room)
+	}
+}
+
+// checkTopicShare requires that a publish was refused if its user's publishes on its topic had their share, and only then.
+func (h *edgeHost) checkTopicShare(s *Submission, earlier []*Submission, response api.Response) {
+	const greed = 5 // They may have so many times what is left free.
+	c := h.process.Host.cluster
+	err, failed := response.(*api.Error)
+	refused := failed && err.Name == api.TooManyRequests && strings.HasPrefix(err.Description, "topic ") &&
+		strings.Contains(err.Description, "has its share")
+	own := chargeOf(s.Request.Request)
+	if !refused && (failed || own.share != publishes || c.Plan.Limits.PendingBytes > reachableBytes) {
+		return
+	}
+	all := own
+	others := 0
+	topic := s.Request.Request.TopicName()
+	for _, other := range earlier {
+		one := chargeOf(other.Request.Request)
+		if one.share == publishes {
+			all.add(one)
+		}
+		if one.share == publishes && other.User == s.User && other.Request.Request.TopicName() == topic {
+			others++
+			own.add(one)
+		}
+	}
+	switch room := c.Plan.Limits.PendingBytes / 5 * publishes.fifths; {
+	case refused && (others == 0 || own.most <= greed*(room-all.most)):
+		c.Fail(NATSAPI, "%s has refused a publish on %s, though that topic would take at most %d bytes, and all at most %d of %d",
+			h.process.Host.Name, topic, own.most, all.most, room)
+	case !refused && others > 0 && own.least > greed*(room-all.least):
+		c.Fail(NATSAPI, "%s has taken a publish on %s, though that topic takes at least %d bytes, and all at least %d of %d",
+			h.process.Host.Name, topic, own.least, all.least, room)
 	}
 }

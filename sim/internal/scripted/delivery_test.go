@@ -93,7 +93,9 @@ func TestNoKindOfRequestShutsOutAnother(t *testing.T) {
 			s.meanwhile(func(s *script) { s.Publish(s.Proc, s.message(), 1) })
 			s.Sleep(time.Millisecond)
 		}
-		s.Publish(s.Proc, s.message(), 1)
+		last := s.message()
+		last.Body = make([]byte, 100) // One that is smaller than those refused might still fit.
+		s.Publish(s.Proc, last, 1)
 		s.failure(api.TooManyRequests)
 		s.Clock.After(100*time.Millisecond, resume)
 		s.require(len(s.Fetch(s.Proc, longPoll(), 1)) == 1, "a fetch got %v", s.Last)
