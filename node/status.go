@@ -30,9 +30,12 @@ func (n *Node) Cluster() wire.ClusterID {
 	return n.bootstrapper.ClusterInPeerCheck()
 }
 
+// Active reports whether the node is a member that is not stopping. It then serves requests about the cluster, whatever its roles.
+func (n *Node) Active() bool { return n.isMember() && !n.stopping() }
+
 // Serves reports whether clients that can choose their node should choose this one.
 func (n *Node) Serves() bool {
-	return n.isMember() && n.self.Roles.Has(wire.FrontendRole) && !n.stopping() && n.frontend.Locked() == nil
+	return n.Active() && n.self.Roles.Has(wire.FrontendRole) && n.frontend.Locked() == nil
 }
 
 // Replicas describes the node's replicas, for the simulator to print.

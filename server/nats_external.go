@@ -140,7 +140,7 @@ func (s *Server) checkPrefixFree() error {
 }
 
 func (s *Server) wantedSubscription() natsapi.Subscription {
-	return natsapi.SharedSubscription(s.node.Serves(), s.node.Catalog() != nil)
+	return natsapi.SharedSubscription(natsapi.Standing{HasCatalog: s.node.Catalog() != nil, Active: s.node.Active(), Serves: s.node.Serves()})
 }
 
 // followSubscription changes the subscription if the node's last step calls for that. Only the loop calls it.

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"errors"
 	"os"
 	"regexp"
 	"strings"
@@ -118,4 +119,20 @@ func TestOnlyNoRespondersMeansThatAPrefixIsFree(t *testing.T) {
 
 	check(t, busy.Unsubscribe())
 	expect(t, conn, "admin.cluster.init", "", "manager_voters")
+}
+
+func TestANodeThatIsNoFrontEndTakesOnlyRequestsAboutTheCluster(t *testing.T) {
+	as := guardedNATS(t)
+	join := []string{"front", "back"}
+	front := launch(t, server.Config{Node: "front", Join: join, NATS: as("detq")})
+	back := launch(t, server.Config{Node: "back", Join: join, NATS: as("detq"), Roles: []string{"broker", "manager", "meta"}})
+	conn := dial(t, as("client"))
+	eventually(t, "a cluster", func() bool { return answers(conn, "detq.admin.cluster.init", "", "manager_voters") })
+	back.awaitReady()
+	front.stop()
+
+	eventually(t, "the status", func() bool { return answers(conn, "detq.admin.cluster.status", "", `"back"`) })
+	if _, err := conn.Request("detq.admin.topic.list", nil, testTimeout); !errors.Is(err, nats.ErrNoResponders) {
+		t.Errorf("a request that needs a front end ends with %v, want no responders", err)
+	}
 }

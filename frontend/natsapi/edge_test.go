@@ -168,12 +168,14 @@ func TestInitReachesTheNodeOnlyIfThePrefixIsCertainlyFree(t *testing.T) {
 }
 
 func TestANodeOnASharedServerTakesOnlyWhatItCanServe(t *testing.T) {
-	for _, c := range []struct {
-		serves, hasCatalog bool
-		want               string
-	}{{true, true, "detq.>"}, {false, false, "detq.admin.cluster.init"}, {false, true, ""}} {
-		if got := SharedSubscription(c.serves, c.hasCatalog).Subject("detq"); got != c.want {
-			t.Errorf("%+v: got %q", c, got)
+	for want, node := range map[string]Standing{
+		"detq.>":                  {HasCatalog: true, Active: true, Serves: true},
+		"detq.admin.cluster.>":    {HasCatalog: true, Active: true},
+		"":                        {HasCatalog: true},
+		"detq.admin.cluster.init": {},
+	} {
+		if got := SharedSubscription(node).Subject("detq"); got != want {
+			t.Errorf("%+v: got %q, want %q", node, got, want)
 		}
 	}
 }

@@ -109,7 +109,7 @@ func (p *Process) subscription() natsapi.Subscription {
 	case !p.intake.MaySubscribe():
 		return natsapi.NoRequests
 	case p.Host.cluster.onExternalNATS():
-		return natsapi.SharedSubscription(p.Node.Serves(), p.Node.Catalog() != nil)
+		return natsapi.SharedSubscription(natsapi.Standing{HasCatalog: p.Node.Catalog() != nil, Active: p.Node.Active(), Serves: p.Node.Serves()})
 	default:
 		return natsapi.AllRequests
 	}
@@ -118,6 +118,13 @@ func (p *Process) subscription() natsapi.Subscription {
 // Subscribes reports whether the process takes every request. On an external NATS, only a front end that can serve does.
 func (p *Process) Subscribes() bool { return p.subscription() == natsapi.AllRequests }
 
+// hears reports whether the process's subscription matches a subject.
+func (p *Process) hears(subject string) bool {
+	pattern := p.subscription().Subject(SubjectPrefix)
+	prefix, isWildcard := strings.CutSuffix(pattern, ">")
+	return subject == pattern || isWildcard && strings.HasPrefix(subject, prefix)
+}
+
 // receiveNATS delivers a request whose reply is to go to its exchange.
 func (p *Process) receiveNATS(x *exchange, m natsapi.Message) {
 	m.Reply = x.inbox
@@ -125,15 +132,12 @@ func (p *Process) receiveNATS(x *exchange, m natsapi.Message) {
 }
 
 func (p *Process) deliverNATS(x *exchange, m natsapi.Message) {
-	subscription := p.subscription()
-	subject := subscription.Subject(SubjectPrefix)
-	prefix, isWildcard := strings.CutSuffix(subject, ">")
-	if subject != m.Subject && (!isWildcard || !strings.HasPrefix(m.Subject, prefix)) {
+	if !p.hears(m.Subject) {
 		x.end(&reply{response: api.Unavailable.Errorf("no node takes requests on this connection")}) // NATS says so at once.
 		return
 	}
 	e := p.natsEdge(x.connection.user())
-	if subscription == natsapi.AllRequests {
+	if p.subscription() != natsapi.OnlyInit {
 		e.receive(m, e.edge.Receive)
 		return
 	}
@@ -152,7 +156,8 @@ func (p *Process) deliverNATS(x *exchange, m natsapi.Message) {
 func (p *Process) findCluster(done func(*api.ClusterInfo, error)) {
 	const patience = 500 * time.Millisecond
 	c := p.Host.cluster
-	i := slices.IndexFunc(c.Hosts, func(h *Host) bool { return h.Process != nil && h.Process.subscription() == natsapi.AllRequests })
+	subject := natsapi.AdminSubject(SubjectPrefix, api.ClusterStatus)
+	i := slices.IndexFunc(c.Hosts, func(h *Host) bool { return h.Process != nil && h.Process.hears(subject) })
 	if i < 0 {
 		done(nil, nil)
 		return
