@@ -13,29 +13,26 @@ const subscriptionsInterval = 50 * time.Millisecond
 // The server itself can limit only those of each connection.
 func (s *Server) watchSubscriptions() {
 	memory := policy.NATSMemoryOf(int(s.cfg.Memory))
-	timer := time.NewTimer(subscriptionsInterval)
-	defer timer.Stop()
-	lookedAt := 0 // How many there were at the last look.
-	for {
-		select {
-		case <-s.ended:
-			return
-		case <-timer.C:
+	var madeAtLastLook uint64
+	s.keepLooking(func() time.Duration {
+		made := s.embedded.SubscriptionsMade()
+		if made != madeAtLastLook { // Only a new subscription takes more memory.
+			madeAtLastLook = made
+			s.hangUpOnExcessSubscribers(memory)
 		}
-		began := time.Now()
-		var all []policy.Subscriber
-		if count := s.embedded.SubscriptionCount(); count != lookedAt {
-			lookedAt = count
-			s.embedded.EachSubscriber(func(client uint64, subjects []string) {
-				all = append(all, policy.SubscriberOf(policy.ClientID(client), subjects))
-			})
-		}
-		timer.Reset(max(subscriptionsInterval, 20*time.Since(began)))
-		for _, excess := range memory.ExcessSubscribers(all) {
-			s.cfg.Logger.Warn("hanging up on the client whose subscriptions take the most memory, since that is needed; "+
-				"let it take its replies on one inbox with a wildcard, or raise --memory",
-				"event", "subscriptions_full", "bytes", excess.Bytes, "limit", memory.SubscriptionBytes)
-			s.embedded.HangUp(uint64(excess.Client))
-		}
+		return subscriptionsInterval
+	})
+}
+
+func (s *Server) hangUpOnExcessSubscribers(memory policy.NATSMemory) {
+	var all []policy.Subscriber
+	s.embedded.EachSubscriber(func(client uint64, subjects []string) {
+		all = append(all, policy.SubscriberOf(policy.ClientID(client), subjects))
+	})
+	for _, excess := range memory.ExcessSubscribers(all) {
+		s.cfg.Logger.Warn("hanging up on the client whose subscriptions take the most memory, since that is needed; "+
+			"let it take its replies on one inbox with a wildcard, or raise --memory",
+			"event", "subscriptions_full", "bytes", excess.Bytes, "limit", memory.SubscriptionBytes)
+		s.embedded.HangUp(uint64(excess.Client))
 	}
 }

@@ -13,29 +13,19 @@ const unreadInterval = 10 * time.Millisecond
 // watchUnread counts the replies that wait in the embedded server towards the node's backlog, until the node ends.
 func (s *Server) watchUnread() {
 	unread := policy.Unread{Room: int64(s.cfg.limits.ReplyRoomBytes), Linger: nats.ClientWriteTimeout}
-	timer := time.NewTimer(unreadInterval)
-	defer timer.Stop()
-	for {
-		select {
-		case <-s.ended:
-			return
-		case <-timer.C:
-		}
-		began := time.Now()
+	s.keepLooking(func() time.Duration {
 		sent := s.replies.Sent.Load()
 		if !unread.WantsLook(sent - s.lookedAtSent.Load()) {
-			timer.Reset(5 * unreadInterval)
-			continue
+			return 5 * unreadInterval
 		}
 		var outflows []policy.Outflow
 		s.embedded.EachPending(func(client uint64, queued, unsent int64) {
 			outflows = append(outflows, policy.Outflow{Client: policy.ClientID(client), Queued: queued, Pending: unsent})
 		})
-		rest := max(unreadInterval, 20*time.Since(began))
 		s.unreadBytes.Store(unread.Judge(s.now().Now, outflows, s.hangUpOnDeaf))
 		s.lookedAtSent.Store(sent)
-		timer.Reset(rest)
-	}
+		return unreadInterval
+	})
 }
 
 func (s *Server) hangUpOnDeaf(client policy.ClientID) (freed bool) {

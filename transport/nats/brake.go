@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -25,7 +26,8 @@ const (
 
 	brakeInterval = 5 * time.Millisecond
 	brakeTimeout  = time.Second
-	// brakeLinger is how long a brake stays filled with nobody to slow. A flood comes in waves, and filling takes long enough to let one through.
+	// brakeLinger is how long a brake stays filled with nobody to slow, unless another wants its slot.
+	// A flood comes in waves, and filling takes long enough to let one through.
 	brakeLinger = time.Second
 )
 
@@ -36,15 +38,36 @@ const (
 type Brake struct {
 	embedded *EmbeddedServer
 	account  string
+	linger   time.Duration
 
 	mu       sync.Mutex
 	subjects map[string]bool
 	running  bool
 }
 
+// brakeSlots bound how many brakes are applied at once. Those that wait get a slot in turn.
+type brakeSlots struct {
+	taken   chan struct{} // It has an item for each brake that is applied.
+	waiting atomic.Int32
+}
+
+func (s *brakeSlots) take() {
+	select {
+	case s.taken <- struct{}{}:
+	default:
+		s.waiting.Add(1)
+		s.taken <- struct{}{}
+		s.waiting.Add(-1)
+	}
+}
+
+func (s *brakeSlots) release() { <-s.taken }
+
+func (s *brakeSlots) areWanted() bool { return s.waiting.Load() > 0 }
+
 // NewBrake returns a brake for the clients of a user, which is "" if there are none.
 func (s *EmbeddedServer) NewBrake(user string) *Brake {
-	return &Brake{embedded: s, account: accountOf(user), subjects: map[string]bool{}}
+	return &Brake{embedded: s, account: accountOf(user), linger: brakeLinger, subjects: map[string]bool{}}
 }
 
 // stallBytes returns how much the server must have queued for a subscriber before it pauses those who send to that.
@@ -85,9 +108,9 @@ func (b *Brake) stopIfIdle() bool {
 
 func (b *Brake) run() {
 	for !b.stopIfIdle() {
-		b.embedded.brakes <- struct{}{}
+		b.embedded.brakeSlots.take()
 		err := b.apply()
-		<-b.embedded.brakes
+		b.embedded.brakeSlots.release()
 		if err != nil {
 			b.embedded.cfg.Logger.Debug("cannot slow a fast sender", "error", err)
 			time.Sleep(20 * brakeInterval)
@@ -110,7 +133,8 @@ func (b *Brake) apply() error {
 		if len(wanted) > 0 {
 			neededAt = time.Now()
 		}
-		if time.Since(neededAt) > brakeLinger || !b.hasRoom(id) {
+		hasLingered := time.Since(neededAt) > b.linger || b.embedded.brakeSlots.areWanted()
+		if len(wanted) == 0 && hasLingered || !b.hasRoom(id) {
 			return nil
 		}
 		err = send(conn, subscriptionChanges(subscribed, wanted))

@@ -1,7 +1,9 @@
 package nats
 
 import (
+	"math"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,22 +13,19 @@ import (
 // lingerTime is how long the clients of a node that stops have to read their last replies.
 const lingerTime = 2 * time.Second
 
-// clientIDs returns the connections that have come over the network, the newest last: those of one account, or with "" all.
-func (s *EmbeddedServer) clientIDs(account string) (ids []uint64) {
-	list, err := s.server.Connz(&server.ConnzOptions{Sort: server.ByCid, Limit: s.maxClients, Username: true, Account: account})
-	if err != nil {
+// socketClients returns the connections that have come over the network and match some options, the newest last.
+func (s *EmbeddedServer) socketClients(options server.ConnzOptions) []*server.ConnInfo {
+	options.Sort = server.ByCid
+	options.Limit = math.MaxInt32
+	all, err := s.server.Connz(&options)
+	if err != nil { // It fails only for options that make no sense.
 		return nil
 	}
-	for _, conn := range list.Conns {
-		if conn.IP != "" { // The node's own have no address.
-			ids = append(ids, conn.Cid)
-		}
-	}
-	return ids
+	return slices.DeleteFunc(all.Conns, func(conn *server.ConnInfo) bool { return conn.Port == 0 }) // The node's own have no address.
 }
 
 // HasClients reports whether any client is connected.
-func (s *EmbeddedServer) HasClients() bool { return len(s.clientIDs("")) > 0 }
+func (s *EmbeddedServer) HasClients() bool { return len(s.socketClients(server.ConnzOptions{})) > 0 }
 
 // DisconnectClients sends each client what is queued for it, and hangs up.
 // It returns when they have all closed their ends, or after lingerTime.
@@ -63,8 +62,9 @@ func (d ownDialer) InProcessConn() (net.Conn, error) {
 	return s.server.InProcessConn()
 }
 
+// disconnectNewest hangs up on the newest client of an account, or with "" of all.
 func (s *EmbeddedServer) disconnectNewest(account string) {
-	if ids := s.clientIDs(account); len(ids) > 0 {
-		_ = s.server.DisconnectClientByID(ids[len(ids)-1]) // It fails only if the client has left.
+	if clients := s.socketClients(server.ConnzOptions{Account: account}); len(clients) > 0 {
+		_ = s.server.DisconnectClientByID(clients[len(clients)-1].Cid) // It fails only if the client has left.
 	}
 }

@@ -85,7 +85,7 @@ type EmbeddedServer struct {
 	ownPassword, anyonePassword string
 	// maxClients is the server's limit, in which the node's own connections count too.
 	maxClients int
-	brakes     chan struct{} // It has an item for each brake that is applied.
+	brakeSlots brakeSlots
 
 	// A reload authorises every connection again, and would take one of ours that has
 	// yet to give its name for a client. So connecting holds mu too, for reading.
@@ -112,7 +112,7 @@ func StartEmbedded(cfg EmbeddedConfig) (*EmbeddedServer, error) {
 		ownPassword:    rand.Text(),
 		anyonePassword: rand.Text(),
 		access:         cfg.Access,
-		brakes:         make(chan struct{}, max(cfg.MaxBrakes, 1)),
+		brakeSlots:     brakeSlots{taken: make(chan struct{}, max(cfg.MaxBrakes, 1))},
 		maxClients:     cmp.Or(cfg.MaxSockets, server.DEFAULT_MAX_CONNECTIONS) + max(len(cfg.Users), 1) + endpointConnections,
 	}
 	s.routing.self = cfg.Advertise

@@ -48,16 +48,34 @@ func startAlone(t *testing.T) (*EmbeddedServer, *nats.Conn) {
 	return s, client
 }
 
-func TestABrakePausesOnlyTheSendersOfItsSubjects(t *testing.T) {
-	s, client := startAlone(t)
-	everything, err := client.SubscribeSync(">")
-	check(t, err)
-	isPaused := func(subject string) bool {
+// pauseProbe returns a function that publishes on a subject, and reports whether the server has paused the client for it.
+func pauseProbe(t *testing.T, s *EmbeddedServer, client *nats.Conn) func(subject string) bool {
+	t.Helper()
+	return func(subject string) bool {
 		before := s.server.NumStalledClients()
 		check(t, client.Publish(subject, []byte("x")))
 		check(t, client.Flush())
 		return s.server.NumStalledClients() > before
 	}
+}
+
+func TestABrakeWithNobodyToSlowGivesItsSlotToAnother(t *testing.T) {
+	s, client := startAlone(t)
+	isPaused := pauseProbe(t, s, client)
+	first := s.NewBrake("")
+	first.linger = time.Hour
+	first.Set("first", true)
+	eventually(t, "the first flood is paused", func() bool { return isPaused("first") })
+	first.Set("first", false)
+	s.NewBrake("").Set("second", true)
+	eventually(t, "the second flood is paused", func() bool { return isPaused("second") })
+}
+
+func TestABrakePausesOnlyTheSendersOfItsSubjects(t *testing.T) {
+	s, client := startAlone(t)
+	everything, err := client.SubscribeSync(">")
+	check(t, err)
+	isPaused := pauseProbe(t, s, client)
 	brake := s.NewBrake("")
 	brake.Set("flooded", true)
 	eventually(t, "the sender is paused", func() bool { return isPaused("flooded") })
@@ -201,5 +219,18 @@ func TestAClientThatStillSendsGetsAllItsRepliesAtAHangUp(t *testing.T) {
 	hangingUp.Wait()
 	if got != replies || lines.Err() != nil {
 		t.Errorf("the client has got %d of %d replies, and then the error %v", got, replies, lines.Err())
+	}
+}
+
+func TestASubscriptionThatReplacesAnotherIsCounted(t *testing.T) {
+	s, client := startAlone(t)
+	short, err := client.SubscribeSync("short")
+	check(t, errors.Join(err, client.Flush()))
+	before := s.SubscriptionsMade()
+	check(t, short.Unsubscribe())
+	_, err = client.SubscribeSync("one.with.many.words")
+	check(t, errors.Join(err, client.Flush()))
+	if made := s.SubscriptionsMade() - before; made != 1 {
+		t.Errorf("%d subscriptions are counted as new, want 1", made)
 	}
 }

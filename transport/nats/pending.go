@@ -1,11 +1,6 @@
 package nats
 
-import (
-	"math"
-	"slices"
-
-	"github.com/nats-io/nats-server/v2/server"
-)
+import "github.com/nats-io/nats-server/v2/server"
 
 // EachPending calls visit for each client on a socket for which the server holds bytes.
 // queued counts the payloads of all messages that the client has ever been given, sent or not.
@@ -34,21 +29,18 @@ func (s *EmbeddedServer) HangUp(client uint64) (freed bool) {
 	return freed
 }
 
-// SubscriptionCount returns how many subscriptions the server has in all. It takes no time for each connection.
-func (s *EmbeddedServer) SubscriptionCount() int { return int(s.server.NumSubscriptions()) }
+// SubscriptionsMade returns how many subscriptions have ever been made. It takes no time for each connection.
+func (s *EmbeddedServer) SubscriptionsMade() uint64 {
+	stats, err := s.server.Subsz(nil)
+	if err != nil { // It fails only for options that make no sense.
+		return 0
+	}
+	return stats.NumInserts
+}
 
 // EachSubscriber calls visit for each client on a socket, with the subjects of its subscriptions.
 func (s *EmbeddedServer) EachSubscriber(visit func(client uint64, subjects []string)) {
 	for _, conn := range s.socketClients(server.ConnzOptions{Subscriptions: true}) {
 		visit(conn.Cid, conn.Subs)
 	}
-}
-
-func (s *EmbeddedServer) socketClients(options server.ConnzOptions) []*server.ConnInfo {
-	options.Limit = math.MaxInt32
-	all, err := s.server.Connz(&options)
-	if err != nil { // It fails only for options that make no sense.
-		return nil
-	}
-	return slices.DeleteFunc(all.Conns, func(conn *server.ConnInfo) bool { return conn.Port == 0 })
 }
