@@ -73,7 +73,9 @@ const maxSurveys = 4096
 
 // addTo adds the partition to a survey. No replica's clock is past latest.
 func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
-	if digest := l.digest(); l.topic.Deleted || digest.closed || digest.topicRevision < max(op.TopicRevision, 1) {
+	digest := l.digest()
+	closing := l.topic.Deleted || digest.closed // This is [leader.closing], without a look at the queue.
+	if closing || digest.topicRevision < max(op.TopicRevision, 1) {
 		return
 	}
 	d := l.surveyedDispatcher(op.Group)

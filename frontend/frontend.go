@@ -106,12 +106,7 @@ func (f *Frontend) Request(in machine.Request, grants *access.Grants) {
 		f.env.Reply(in.Caller, err)
 		return
 	}
-	pool, cost := kind.charge(in.Request)
-	charge := admission.Charge{Pool: pool, Bytes: cost}
-	if pool == admission.Publishes {
-		charge.Topic = in.Request.TopicName()
-	}
-	r, err := f.pools.Admit(in.Caller, in.User, grants, charge)
+	r, err := f.pools.Admit(in.Caller, in.User, grants, kind.charge(in.Request))
 	if err != nil {
 		f.env.Reply(in.Caller, err)
 		return

@@ -186,7 +186,7 @@ type requestKind interface {
 	matches(api.Request) bool
 	permit(*access.Grants, api.Request) *api.Error
 	check(req api.Request, payloadBytes int) *api.Error
-	charge(api.Request) (pool admission.PoolID, cost int)
+	charge(api.Request) admission.Charge
 	usesKey() bool
 	handle(*Frontend, admission.Request, api.Request)
 }
@@ -222,11 +222,15 @@ func (k *row[R]) check(req api.Request, payloadBytes int) *api.Error {
 	return k.fits(req.(R), payloadBytes)
 }
 
-func (k *row[R]) charge(req api.Request) (pool admission.PoolID, cost int) {
-	if k.cost == nil {
-		return k.pool, baseCost
+func (k *row[R]) charge(req api.Request) admission.Charge {
+	charge := admission.Charge{Pool: k.pool, Bytes: baseCost}
+	if k.cost != nil {
+		charge.Bytes = k.cost(req.(R))
 	}
-	return k.pool, k.cost(req.(R))
+	if k.pool == admission.Publishes {
+		charge.Topic = req.TopicName()
+	}
+	return charge
 }
 
 func (k *row[R]) usesKey() bool { return k.needsKey }

@@ -1,8 +1,6 @@
 package natsapi
 
 import (
-	"strings"
-
 	"github.com/detq/detq/internal/allowance"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
@@ -65,7 +63,7 @@ func (b *Backlog) Receive(m Message, moreHaveArrived func() bool) {
 
 // add puts a message into its topic's lane, and reports whether there was room. An empty backlog has room for any.
 func (b *Backlog) add(m Message) bool {
-	topic := topicOf(m.Subject[len(b.edge.cfg.Prefix)+1:])
+	topic := readSubject(m.Subject[len(b.edge.cfg.Prefix)+1:]).topic
 	l := b.lanes[topic]
 	if l == nil {
 		l = &lane{topic: topic}
@@ -120,18 +118,4 @@ func (b *Backlog) takeTurn() {
 func waitingCost(m *Message) int {
 	sent := len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data)
 	return sent + waitingOverheadBytes + headerOverheadBytes*m.HeaderCount
-}
-
-// topicOf returns the topic in a subject without its prefix, or "" if that names none.
-func topicOf(subject string) string {
-	verb, rest, _ := strings.Cut(subject, ".")
-	switch verb {
-	case "pub", "batch", "read":
-		return rest
-	case "admin":
-		return ""
-	default:
-		_, topic, _ := strings.Cut(rest, ".")
-		return topic
-	}
 }

@@ -19,6 +19,8 @@ const (
 	heldOverheadBytes = 256
 	// A subject may have half of the window, and seven eighths of the room for holding.
 	windowGreed, holdingGreed = 1, 7
+	// A subject's senders are slowed once it has a 64th of the room for holding. A shorter burst is not worth what slowing costs.
+	burstsPerRoom = 64
 )
 
 // A Room bounds the publishes without reply subjects that all the edges of a node have passed on, and those that they hold.
@@ -129,7 +131,7 @@ func (e *Edge) passOrHold(subject string, request heldRequest) (passes bool, ref
 		return false, api.TooManyRequests.Errorf("publishes that ask for no reply come faster than this topic stores them, "+
 			"and %d are waiting; send them as requests, and wait for the replies", len(f.held))
 	}
-	if !f.slowed && f.heldBytes > room.holdingBytes/64 { // A short burst is not worth what slowing costs.
+	if !f.slowed && f.heldBytes > room.holdingBytes/burstsPerRoom {
 		f.slowed = true
 		e.cfg.Conn.SetSlowed(subject, true)
 	}

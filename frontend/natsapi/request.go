@@ -10,15 +10,36 @@ import (
 	"github.com/detq/detq/internal/wire"
 )
 
+// A target is what a request's subject names. The parts that its verb does not have are empty.
+type target struct {
+	verb, group, topic string
+	action             api.Action
+}
+
+// readSubject splits a subject, which comes without its prefix.
+func readSubject(subject string) target {
+	verb, rest, _ := strings.Cut(subject, ".")
+	switch verb {
+	case "pub", "batch", "read":
+		return target{verb: verb, topic: rest}
+	case "admin":
+		return target{verb: verb, action: api.Action(rest)}
+	default:
+		group, topic, _ := strings.Cut(rest, ".")
+		return target{verb: verb, group: group, topic: topic}
+	}
+}
+
 // parse turns a message into a request. The subject comes without its prefix.
 func parse(subject string, m *Message) (api.Request, *api.Error) {
-	verb, rest, _ := strings.Cut(subject, ".")
+	to := readSubject(subject)
+	verb := to.verb
 	if m.Header == nil && m.HeaderBytes > 0 {
 		// The client library passes on a message without the headers that it cannot parse. Taking it would lose its id or its key.
 		return nil, api.BadRequest.Errorf(`the message's headers cannot be read; write each as "Name: value", after a line "NATS/1.0"`)
 	}
 	if verb == "pub" {
-		publish := &api.Publish{Topic: rest, Record: wire.Record{Body: m.Data}}
+		publish := &api.Publish{Topic: to.topic, Record: wire.Record{Body: m.Data}}
 		refusal := publish.TakeHeaders(api.HeaderList(m.Header))
 		return publish, refusal
 	}
@@ -31,32 +52,31 @@ func parse(subject string, m *Message) (api.Request, *api.Error) {
 			return nil, api.BadRequest.Errorf("the header %s has no meaning here; put options in the JSON body", api.Quote(h.Name))
 		}
 	}
-	group, topic, _ := strings.Cut(rest, ".")
 	settleVerb := slices.Index(wire.Verbs[:], verb)
 	isSettle := settleVerb > 0
 	needsGroup := verb == "fetch" || verb == "forward" || isSettle
 	switch {
-	case needsGroup && topic == "":
+	case needsGroup && to.topic == "":
 		return nil, api.BadRequest.Errorf("the subject lacks a group or a topic; after the prefix, write %s.<group>.<topic>", verb)
 	case verb == "fetch":
-		return decode(m, &api.Fetch{Topic: topic, Group: group})
+		return decode(m, &api.Fetch{Topic: to.topic, Group: to.group})
 	case isSettle:
-		return decode(m, &api.Settle{Topic: topic, Group: group, Verb: wire.Verb(settleVerb)})
+		return decode(m, &api.Settle{Topic: to.topic, Group: to.group, Verb: wire.Verb(settleVerb)})
 	case verb == "forward":
 		if refusal := checkOutputCount(m.Data); refusal != nil {
 			return nil, refusal
 		}
-		return decode(m, &api.Forward{Topic: topic, Group: group})
+		return decode(m, &api.Forward{Topic: to.topic, Group: to.group})
 	case verb == "batch":
-		return parseBatch(rest, m.Data)
+		return parseBatch(to.topic, m.Data)
 	case subject == "backup" && api.IsPacked(m.Data):
 		return decode(m, &api.BackupRequest{})
 	case verb == "backup":
 		return nil, api.BadRequest.Errorf("this subject is not for use by hand; run: detq backup FILE")
 	case verb == "read":
-		return decode(m, &api.Read{Topic: rest})
+		return decode(m, &api.Read{Topic: to.topic})
 	case verb == "admin":
-		return decode(m, &api.Admin{Action: api.Action(rest)})
+		return decode(m, &api.Admin{Action: to.action})
 	default:
 		return nil, api.BadRequest.Errorf("there is no verb %s; after the prefix, "+
 			"write pub, fetch, ack, nack, extend, release, reject, forward, read or admin", api.Quote(verb))

@@ -107,8 +107,8 @@ func (q *Queue) configure(cmd *Configure) {
 	q.indexGroups()
 }
 
-// onlyAddsGroups reports whether a command changes nothing but to add groups after the last. That takes no time for
-// the other groups, so creating many, one by one, costs no more than their number.
+// onlyAddsGroups reports whether a command changes nothing but to add groups after the last. Applying such
+// a command leaves the other groups' index as it is.
 func (q *Queue) onlyAddsGroups(cmd *Configure) bool {
 	if cmd.Base == 0 || len(cmd.Deleted) > 0 || cmd.Settings != q.settings || len(q.groups) == 0 {
 		return false

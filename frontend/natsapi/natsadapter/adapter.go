@@ -226,10 +226,7 @@ func replyBytes(response api.Response) int {
 	}
 	for i := range got.Messages {
 		m := &got.Messages[i]
-		total += overhead + len(m.ID) + len(m.Key) + len(m.Body)
-		for _, h := range m.Headers {
-			total += headerOverhead + len(h.Name) + len(h.Value)
-		}
+		total += overhead + api.RecordBytes(&m.Record) + headerOverhead*len(m.Headers)
 	}
 	return total
 }
