@@ -37,6 +37,7 @@ type exchange struct {
 	loseReply  bool
 	ended      bool
 	replyFault ReplyFault
+	followed   bool         // See [NATSMessage.Followed].
 	deliver    func(*reply) // Tells the client.
 	abandoned  func()       // If set, it tells the edge that the client has gone.
 }

@@ -138,7 +138,7 @@ func (p *Process) deliverNATS(x *exchange, m natsapi.Message) {
 	}
 	e := p.natsEdge(x.connection.user())
 	if p.subscription() != natsapi.OnlyInit {
-		e.receive(m, e.edge.Receive)
+		e.receive(m, func(m natsapi.Message) { e.backlog.Receive(m, func() bool { return x.followed }) })
 		return
 	}
 	p.findCluster(func(found *api.ClusterInfo, err error) {

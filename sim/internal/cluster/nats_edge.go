@@ -30,6 +30,7 @@ const (
 // does, and holds that against the rules for messages whose senders cannot be told of a failure.
 type natsEdge struct {
 	edge    *natsapi.Edge
+	backlog *natsapi.Backlog
 	process *Process
 	user    access.User
 
@@ -61,6 +62,7 @@ func (p *Process) natsEdge(user access.User) *natsEdge {
 		ID: machine.EdgeID(len(h.edges)), Host: natsHost{h, e}, Conn: e, Prefix: SubjectPrefix, User: user, QueueReply: e.Reply,
 		Room: h.unheardRoom,
 	})
+	e.backlog = e.edge.NewBacklog(p.Host.cluster.Plan.Limits.WaitingBytes)
 	h.nats = append(h.nats, e)
 	h.edges = append(h.edges, e)
 	return e
@@ -146,6 +148,14 @@ func (e *natsEdge) SetSlowed(subject string, slowed bool) {
 	if slowed {
 		e.slowed = append(e.slowed, subject)
 	}
+}
+
+// SlowedSubjects returns the subjects whose senders the process wants slowed.
+func (p *Process) SlowedSubjects() (subjects []string) {
+	for _, e := range p.edgeHost.nats {
+		subjects = append(subjects, e.slowed...)
+	}
+	return subjects
 }
 
 func (e *natsEdge) fail(format string, args ...any) {

@@ -24,6 +24,9 @@ type NATSMessage struct {
 
 	GarbledHeaders bool // The message has headers that the node's NATS library cannot parse.
 
+	// Followed says that the client's next message has arrived by the time that the node looks at this one. The last of a burst must not have it.
+	Followed bool
+
 	NoReply    bool   // The message has no reply subject.
 	InboxStart string // If set, the reply subject begins with it.
 	InboxBytes int    // If set, the reply subject has this length.
@@ -146,6 +149,7 @@ func (conn *Connection) PostNATS(m NATSMessage, done func(*NATSResult)) {
 func (m NATSMessage) arrive(x *exchange, result *NATSResult) {
 	p := x.connection.process
 	x.replyFault = m.ReplyFault
+	x.followed = m.Followed
 	x.inbox = m.InboxStart + x.inbox + "."
 	x.inbox += strings.Repeat("r", max(m.InboxBytes-len(x.inbox), 1))
 	sent := natsapi.Message{Subject: SubjectPrefix + "." + m.Subject, Reply: x.inbox, Header: m.Header, Data: m.Data}

@@ -17,7 +17,7 @@ const (
 )
 
 // areas are in the order of the report.
-var areas = []string{"storage", "replication", "routing", "dedup", "leases", "outbox", "harness"}
+var areas = []string{"storage", "replication", "routing", "dedup", "leases", "outbox", "costs", "harness"}
 
 // A bug is some changes to the product's source.
 type bug struct {

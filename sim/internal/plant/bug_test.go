@@ -55,7 +55,7 @@ func TestEveryBugApplies(t *testing.T) {
 			quick++
 		}
 	}
-	want := map[string]int{"storage": 7, "replication": 5, "routing": 7, "dedup": 3, "leases": 6, "outbox": 7, "harness": 1}
+	want := map[string]int{"storage": 7, "replication": 5, "routing": 7, "dedup": 3, "leases": 6, "outbox": 7, "costs": 6, "harness": 1}
 	if !maps.Equal(all, want) {
 		t.Errorf("the areas have %v bugs, want %v", all, want)
 	}

@@ -7,7 +7,7 @@ var (
 		"stop", "failover", "roles", "move", "grow", "disk", "delete", "rejoin", "recover", "recover-partitions",
 		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "stale", "upgrade",
 		"elect", "snapshot", "repair", "reclaim", "clocks",
-		"costs", "limits", "redrive", "rekey", "memory", "sift",
+		"costs", "limits", "redrive", "rekey", "memory", "sift", "flood", "retry", "deposed",
 	}
 	// Foundings has the words that the step "found" takes.
 	Foundings = []string{"late-names", "no-manager", "lone-nodes", "stranger", "half-init", "twins"}

@@ -78,12 +78,16 @@ var procedures = map[string]struct {
 	"rekey":              {3, (*rehearsal).changeKeys},
 	"sift":               {3, (*rehearsal).passStragglers},
 	"memory":             {3, (*rehearsal).fillMemory},
+	"flood":              {3, (*rehearsal).floodTopic},
+	"retry":              {3, (*rehearsal).retryAmidElection},
+	"deposed":            {3, (*rehearsal).fetchAtDeposedLeader},
 }
 
 // preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.
 var preparations = map[string]func(*plan.Plan){
 	"fetch":   func(p *plan.Plan) { p.Limits.Leased = mostLeased },
 	"figures": func(p *plan.Plan) { p.Limits.Spans = 12 }, // A leader can then tell no exact age without reading the message.
+	"flood":   prepareFlood,
 	"upgrade": func(p *plan.Plan) { p.OldRelease = true },
 }
 

@@ -54,6 +54,23 @@ func (r *rehearsal) fillMemory() {
 	p.expectPressure(peer.MemoryOK)
 	p.topic = "large"
 	p.must(p.publishes(p.withIDs(1))[0])
+	p.weighDelays()
+}
+
+// weighDelays requires that delayed messages are charged, and no more than docs/sizing.md says.
+func (p *patron) weighDelays() {
+	const count, leastBytes, mostBytes = 1000, 4, 37
+	records := p.plain(count)
+	for i := range records {
+		records[i].Delay = p.client.Between(time.Hour, 24*time.Hour)
+	}
+	p.must(p.batch(p.plain(1))) // The partition then forgets what it had refused of the last batch, which would spoil the measure.
+	node := p.leader().Process.Node
+	before := node.Memory().State
+	p.expect("the exceptions in a batch of delayed messages", len(p.must(p.batch(records)).(*api.Batched).Exceptions), 0)
+	if charged := node.Memory().State - before; charged < count*leastBytes || charged > count*mostBytes {
+		p.Abort(Rehearsed, "%d delayed messages are charged %d bytes, and not from %d to %d each", count, charged, leastBytes, mostBytes)
+	}
 }
 
 // withIDs returns some small records, each with a new id.
