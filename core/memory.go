@@ -78,7 +78,7 @@ func (b *Broker) reportMemory() {
 	switch {
 	case pressure > before:
 		b.env.Logf(slog.LevelWarn, "memory_full", "topics take %s of the %s that --memory leaves them, so %s. "+
-			"That ends as ids leave their dedup window and consumers catch up, or with a higher --memory",
+			"That ends as ids leave their dedup window and consumers catch up, when topics are deleted, or with a higher --memory",
 			api.Size(used).Rounded(), api.Size(share).Rounded(), consequences[pressure])
 	case pressure == peer.MemoryOK && before != peer.MemoryOK:
 		b.env.Logf(slog.LevelInfo, "memory_roomy", "this node has memory for its topics again")

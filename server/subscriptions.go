@@ -1,13 +1,11 @@
 package server
 
 import (
+	"sync"
 	"time"
 
 	"github.com/detq/detq/node/policy"
 )
-
-// subscriptionsInterval is the least time between two looks at the clients' subscriptions.
-const subscriptionsInterval = 50 * time.Millisecond
 
 // watchSubscriptions keeps the subscriptions in the embedded NATS server within their share of the budget, until the node ends.
 // The server itself can limit only those of each connection.
@@ -16,23 +14,26 @@ func (s *Server) watchSubscriptions() {
 	var madeAtLastLook uint64
 	s.keepLooking(func() time.Duration {
 		made := s.embedded.SubscriptionsMade()
-		if made != madeAtLastLook { // Only a new subscription takes more memory.
-			madeAtLastLook = made
-			s.hangUpOnExcessSubscribers(memory)
+		if made == madeAtLastLook { // Only a new subscription takes more memory.
+			return policy.RestAfterSubscribers(nil)
 		}
-		return subscriptionsInterval
+		madeAtLastLook = made
+		var all []policy.Subscriber
+		s.embedded.EachSubscriber(func(client uint64, subjects []string) {
+			all = append(all, policy.SubscriberOf(policy.ClientID(client), subjects))
+		})
+		s.hangUpOnExcess(memory, all)
+		return policy.RestAfterSubscribers(all)
 	})
 }
 
-func (s *Server) hangUpOnExcessSubscribers(memory policy.NATSMemory) {
-	var all []policy.Subscriber
-	s.embedded.EachSubscriber(func(client uint64, subjects []string) {
-		all = append(all, policy.SubscriberOf(policy.ClientID(client), subjects))
-	})
+func (s *Server) hangUpOnExcess(memory policy.NATSMemory, all []policy.Subscriber) {
+	var hangingUp sync.WaitGroup
+	defer hangingUp.Wait()
 	for _, excess := range memory.ExcessSubscribers(all) {
 		s.cfg.Logger.Warn("hanging up on the client whose subscriptions take the most memory, since that is needed; "+
 			"let it take its replies on one inbox with a wildcard, or raise --memory",
 			"event", "subscriptions_full", "bytes", excess.Bytes, "limit", memory.SubscriptionBytes)
-		s.embedded.HangUp(uint64(excess.Client))
+		hangingUp.Go(func() { s.embedded.HangUp(uint64(excess.Client)) }) // Each may have to wait for its client's lock.
 	}
 }

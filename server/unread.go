@@ -18,13 +18,15 @@ func (s *Server) watchUnread() {
 		if !unread.WantsLook(sent - s.lookedAtSent.Load()) {
 			return 5 * unreadInterval
 		}
+		began := time.Now()
 		var outflows []policy.Outflow
 		s.embedded.EachPending(func(client uint64, queued, unsent int64) {
 			outflows = append(outflows, policy.Outflow{Client: policy.ClientID(client), Queued: queued, Pending: unsent})
 		})
+		rest := max(unreadInterval, 20*time.Since(began))
 		s.unreadBytes.Store(unread.Judge(s.now().Now, outflows, s.hangUpOnDeaf))
 		s.lookedAtSent.Store(sent)
-		return unreadInterval
+		return rest
 	})
 }
 

@@ -1,13 +1,9 @@
 package server
 
-import (
-	"time"
+import "time"
 
-	"github.com/detq/detq/node/policy"
-)
-
-// keepLooking calls look again and again until the node ends. That returns the least time until the next call.
-func (s *Server) keepLooking(look func() time.Duration) {
+// keepLooking calls look again and again until the node ends. That returns the time until the next call.
+func (s *Server) keepLooking(look func() (rest time.Duration)) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -15,9 +11,7 @@ func (s *Server) keepLooking(look func() time.Duration) {
 		case <-s.ended:
 			return
 		case <-timer.C:
+			timer.Reset(look())
 		}
-		began := time.Now()
-		least := look()
-		timer.Reset(policy.RestAfterLook(least, time.Since(began)))
 	}
 }

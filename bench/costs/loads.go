@@ -36,6 +36,7 @@ var loads = []load{
 	{name: "crowd", size: 300, run: publishInCrowd},
 	{name: "forward", size: 2_600_000, run: forwardTooMany},
 	{name: "deaf", size: 40, run: leaveRepliesUnread},
+	{name: "subscriptions", size: 100, run: subscribeInStorm},
 	{name: "gone", size: 32_768, run: abandonFetches},
 	{name: "users", size: 10_000, run: checkUsers},
 	{name: "certificate", size: 8192, run: checkCertificate},

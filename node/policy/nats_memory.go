@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -32,13 +33,14 @@ func NATSMemoryOf(budget int) NATSMemory {
 
 // A Subscriber is a client with the memory that its subscriptions take.
 type Subscriber struct {
-	Client ClientID
-	Bytes  int
+	Client        ClientID
+	Subscriptions int
+	Bytes         int
 }
 
 // SubscriberOf estimates the memory of a client's subscriptions.
 func SubscriberOf(client ClientID, subjects []string) Subscriber {
-	s := Subscriber{Client: client}
+	s := Subscriber{Client: client, Subscriptions: len(subjects)}
 	for _, subject := range subjects {
 		words := 1 + strings.Count(subject, ".")
 		s.Bytes += subscriptionBytes + subjectCopies*len(subject) + wordBytes*words
@@ -61,4 +63,15 @@ func (m NATSMemory) ExcessSubscribers(all []Subscriber) []Subscriber {
 		count++
 	}
 	return all[:count]
+}
+
+// RestAfterSubscribers returns how long to wait after a look that has found some subscribers: about twenty times what that takes on an idle machine.
+// The time that it really took is no guide, since a flood of subscriptions slows the look, and must not put off the next.
+func RestAfterSubscribers(all []Subscriber) time.Duration {
+	const least, perClient, perSubscription = 10 * time.Millisecond, 40 * time.Microsecond, time.Microsecond
+	var rest time.Duration
+	for _, s := range all {
+		rest += perClient + time.Duration(s.Subscriptions)*perSubscription
+	}
+	return max(rest, least)
 }

@@ -14,10 +14,6 @@ const (
 	pauseSlice = 5 * time.Millisecond
 )
 
-// RestAfterLook returns how long to wait after a look at the clients of the NATS server.
-// A look takes time for each client. With this rest, looking takes about a twentieth of a core at most.
-func RestAfterLook(least, took time.Duration) time.Duration { return max(least, 20*took) }
-
 // A Pacer decides how long a checkpoint pauses after each sync. At full speed a checkpoint would
 // hold up the syncs of the WAL, and would do so on all replicas at the same moment.
 type Pacer struct {

@@ -1,10 +1,7 @@
 package nats
 
 import (
-	"bufio"
-	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -146,12 +143,8 @@ func (b *Brake) apply() error {
 
 // fill logs a new connection in, and has the server queue so much for it that senders are paused. It returns the connection's id.
 func (b *Brake) fill(conn net.Conn) (uint64, error) {
-	if err := conn.SetReadDeadline(time.Now().Add(brakeTimeout)); err != nil {
-		return 0, err
-	}
-	greeting, readErr := bufio.NewReader(conn).ReadBytes('\n')
-	var info server.Info
-	if err := errors.Join(readErr, json.Unmarshal(bytes.TrimPrefix(greeting, []byte("INFO")), &info)); err != nil {
+	id, err := readGreeting(conn)
+	if err != nil {
 		return 0, err
 	}
 	login, err := json.Marshal(server.ClientOpts{Echo: true, Username: ownUser(b.account), Password: b.embedded.ownPassword})
@@ -165,7 +158,7 @@ func (b *Brake) fill(conn net.Conn) (uint64, error) {
 	}
 	size := b.stallBytes() / ballastCopies
 	fmt.Fprintf(&text, "PUB %s %d\r\n%s\r\n", ballastSubject, size, make([]byte, size))
-	return info.CID, send(conn, text.String())
+	return id, send(conn, text.String())
 }
 
 func (b *Brake) hasRoom(id uint64) bool {

@@ -1,6 +1,10 @@
 package nats
 
 import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
 	"math"
 	"net"
 	"slices"
@@ -10,8 +14,12 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// lingerTime is how long the clients of a node that stops have to read their last replies.
-const lingerTime = 2 * time.Second
+const (
+	// lingerTime is how long the clients of a node that stops have to read their last replies.
+	lingerTime = 2 * time.Second
+	// greetingTimeout is how long the server may take to greet a connection within the process.
+	greetingTimeout = time.Second
+)
 
 // socketClients returns the connections that have come over the network and match some options, the newest last.
 func (s *EmbeddedServer) socketClients(options server.ConnzOptions) []*server.ConnInfo {
@@ -67,4 +75,15 @@ func (s *EmbeddedServer) disconnectNewest(account string) {
 	if clients := s.socketClients(server.ConnzOptions{Account: account}); len(clients) > 0 {
 		_ = s.server.DisconnectClientByID(clients[len(clients)-1].Cid) // It fails only if the client has left.
 	}
+}
+
+// readGreeting takes the server's first line from a new connection, and returns the id that it gives that.
+func readGreeting(conn net.Conn) (uint64, error) {
+	if err := conn.SetReadDeadline(time.Now().Add(greetingTimeout)); err != nil {
+		return 0, err
+	}
+	greeting, readErr := bufio.NewReader(conn).ReadBytes('\n')
+	var info server.Info
+	parseErr := json.Unmarshal(bytes.TrimPrefix(greeting, []byte("INFO")), &info)
+	return info.CID, errors.Join(readErr, parseErr)
 }

@@ -36,7 +36,9 @@ import (
 const ClientWriteTimeout = 30 * time.Second
 
 const (
-	maxSubscriptions = 10_000          // Of one connection.
+	maxSubscriptions = 10_000 // Of one connection.
+	// maxSubjectWords bounds what one subscription takes. The longest prefix and topic name have 100 words each.
+	maxSubjectWords  = 255
 	handshakeTimeout = 5 * time.Second // For a TLS handshake.
 	startTimeout     = 20 * time.Second
 	shutdownTimeout  = 2 * time.Second
@@ -160,6 +162,7 @@ func (s *EmbeddedServer) options(routes []string, access Access) (*server.Option
 		MaxPending:      int64(s.cfg.PendingBytes),
 		NoSublistCache:  true, // Each reply has a subject of its own, so the cache would only be filled and emptied.
 		MaxSubs:         maxSubscriptions,
+		MaxSubTokens:    maxSubjectWords,
 		TLSConfig:       access.TLS.Clone(),
 		TLSTimeout:      handshakeTimeout.Seconds(),
 		AuthTimeout:     2 * handshakeTimeout.Seconds(),

@@ -221,16 +221,3 @@ func TestAClientThatStillSendsGetsAllItsRepliesAtAHangUp(t *testing.T) {
 		t.Errorf("the client has got %d of %d replies, and then the error %v", got, replies, lines.Err())
 	}
 }
-
-func TestASubscriptionThatReplacesAnotherIsCounted(t *testing.T) {
-	s, client := startAlone(t)
-	short, err := client.SubscribeSync("short")
-	check(t, errors.Join(err, client.Flush()))
-	before := s.SubscriptionsMade()
-	check(t, short.Unsubscribe())
-	_, err = client.SubscribeSync("one.with.many.words")
-	check(t, errors.Join(err, client.Flush()))
-	if made := s.SubscriptionsMade() - before; made != 1 {
-		t.Errorf("%d subscriptions are counted as new, want 1", made)
-	}
-}

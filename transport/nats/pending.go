@@ -28,19 +28,3 @@ func (s *EmbeddedServer) HangUp(client uint64) (freed bool) {
 	}
 	return freed
 }
-
-// SubscriptionsMade returns how many subscriptions have ever been made. It takes no time for each connection.
-func (s *EmbeddedServer) SubscriptionsMade() uint64 {
-	stats, err := s.server.Subsz(nil)
-	if err != nil { // It fails only for options that make no sense.
-		return 0
-	}
-	return stats.NumInserts
-}
-
-// EachSubscriber calls visit for each client on a socket, with the subjects of its subscriptions.
-func (s *EmbeddedServer) EachSubscriber(visit func(client uint64, subjects []string)) {
-	for _, conn := range s.socketClients(server.ConnzOptions{Subscriptions: true}) {
-		visit(conn.Cid, conn.Subs)
-	}
-}
