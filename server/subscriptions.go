@@ -7,6 +7,9 @@ import (
 	"github.com/detq/detq/node/policy"
 )
 
+// subscriptionsInterval is how often the node checks for new subscriptions while there are none.
+const subscriptionsInterval = 50 * time.Millisecond
+
 // watchSubscriptions keeps the subscriptions in the embedded NATS server within their share of the budget, until the node ends.
 // The server itself can limit only those of each connection.
 func (s *Server) watchSubscriptions() {
@@ -15,7 +18,7 @@ func (s *Server) watchSubscriptions() {
 	s.keepLooking(func() time.Duration {
 		made := s.embedded.SubscriptionsMade()
 		if made == madeAtLastLook { // Only a new subscription takes more memory.
-			return policy.RestAfterSubscribers(nil)
+			return subscriptionsInterval
 		}
 		madeAtLastLook = made
 		var all []policy.Subscriber

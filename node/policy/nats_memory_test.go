@@ -29,3 +29,12 @@ func TestOnlyTheClientsWithTheMostSubscriptionsMustGo(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRestBetweenLooksGrowsWithWhatThereIsToLookAt(t *testing.T) {
+	few := RestAfterSubscribers(make([]Subscriber, 10))
+	manyClients := RestAfterSubscribers(make([]Subscriber, 10_000))
+	manySubscriptions := RestAfterSubscribers([]Subscriber{SubscriberOf(1, make([]string, 100_000))})
+	if few <= 0 || manyClients < 10*few || manySubscriptions < 10*few {
+		t.Errorf("the rest is %s for few clients, %s for many, and %s for many subscriptions", few, manyClients, manySubscriptions)
+	}
+}
