@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/testutil/testcert"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
@@ -26,12 +27,12 @@ func portOf(address string) string { return address[strings.LastIndex(address, "
 func TestAClientFailsOverBetweenNodesWithCertificatesOfTheirOwn(t *testing.T) {
 	authority, err := testcert.NewAuthority(t.TempDir())
 	check(t, err)
-	join := []string{freeAddress(t), freeAddress(t), freeAddress(t)}
+	join := []string{testport.Reserve(t), testport.Reserve(t), testport.Reserve(t)}
 	var nodes []*rig
 	for i, host := range []string{"a.test", "localhost", "c.test"} {
 		files, err := authority.Sign(host, host)
 		check(t, err)
-		cfg := server.Config{Listen: freeAddress(t), Cluster: join[i], Join: join, TLSCA: files.CA, TLSCert: files.Cert, TLSKey: files.Key}
+		cfg := server.Config{Listen: testport.Reserve(t), Cluster: join[i], Join: join, TLSCA: files.CA, TLSCert: files.Cert, TLSKey: files.Key}
 		if host != "localhost" { // That name resolves, so its node finds it in the certificate.
 			cfg.ClientAdvertise = host + ":" + portOf(cfg.Listen)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/detq/detq/client"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/testutil/slow"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
@@ -122,12 +123,12 @@ func TestRotationKeepsMessagesAndDedup(t *testing.T) {
 
 func TestAMemberWithAWrongKeyServesNoMessages(t *testing.T) {
 	slow.Test(t)
-	first := freeAddress(t)
+	first := testport.Reserve(t)
 	conn := launch(t, server.Config{Cluster: first, Join: []string{first}, EncryptionKeyFile: fileWith(t, oldKey)}).as("")
 	expect(t, conn, "admin.cluster.init", "", "manager_voters")
 	expect(t, conn, "admin.topic.create", `{"topic":"orders"}`, `"leader"`)
 	expect(t, conn, "pub.orders", "m", `"seq":1`)
-	b := launch(t, server.Config{Cluster: freeAddress(t), Join: []string{first}, EncryptionKeyFile: fileWith(t, newKey)})
+	b := launch(t, server.Config{Cluster: testport.Reserve(t), Join: []string{first}, EncryptionKeyFile: fileWith(t, newKey)})
 	other := b.as("")
 	eventually(t, "the refusal", func() bool { return strings.Contains(ask(t, other, "pub.orders", "m"), `"name":"no_key"`) })
 	if status, why := b.get("", "/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(why, "add that key") {

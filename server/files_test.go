@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
@@ -20,7 +21,7 @@ func asPowerShellSaves(t *testing.T, text string) (path string) {
 
 func TestFilesMayBeUTF16(t *testing.T) {
 	const key = "0123456789abcdef0123456789abcdef\n"
-	join := []string{freeAddress(t), freeAddress(t)}
+	join := []string{testport.Reserve(t), testport.Reserve(t)}
 	cfg := withTLS(t, server.Config{Cluster: join[0], Join: join, ClusterKeyFile: fileWith(t, key), EncryptionKeyFile: fileWith(t, key)})
 	conn := launch(t, cfg, root).as("root")
 

@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -45,14 +44,6 @@ func fileWith(t *testing.T, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	check(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
-}
-
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	socket, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	check(t, err)
-	check(t, socket.Close())
-	return socket.Addr().String()
 }
 
 // A rig is a real node, with all that it logs, and users that a test can change.

@@ -10,12 +10,13 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/testutil/slow"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
 func launchThree(t *testing.T) (nodes []*rig) {
 	t.Helper()
-	join := []string{freeAddress(t), freeAddress(t), freeAddress(t)}
+	join := []string{testport.Reserve(t), testport.Reserve(t), testport.Reserve(t)}
 	for i, address := range join {
 		nodes = append(nodes, launch(t, server.Config{Node: fmt.Sprint("n", i), Cluster: address, Join: join}))
 	}
@@ -90,7 +91,7 @@ func TestAStoppingNodeMovesItsClientsAndAnswersAllThatItHasTaken(t *testing.T) {
 func TestARemovedNodeTellsItsClientsToMove(t *testing.T) {
 	slow.Test(t)
 	nodes := launchThree(t)
-	extra := launch(t, server.Config{Node: "extra", Cluster: freeAddress(t), Join: nodes[0].cfg.Join})
+	extra := launch(t, server.Config{Node: "extra", Cluster: testport.Reserve(t), Join: nodes[0].cfg.Join})
 	extra.awaitReady()
 	told := make(chan struct{})
 	extra.as("", nats.LameDuckModeHandler(func(conn *nats.Conn) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/detq/detq/internal/testutil/slow"
 	"github.com/detq/detq/internal/testutil/testcert"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
@@ -61,7 +62,7 @@ func TestTLSCoversClientsAndHTTP(t *testing.T) {
 }
 
 func TestPeersMustPresentACertificate(t *testing.T) {
-	join := []string{freeAddress(t), freeAddress(t)}
+	join := []string{testport.Reserve(t), testport.Reserve(t)}
 	cfg := withTLS(t, server.Config{Cluster: join[0], Join: join})
 	a := launch(t, cfg)
 	for files, welcome := range map[*server.Config]bool{nil: false, new(withTLS(t, cfg)): false, &cfg: true} {
@@ -94,16 +95,16 @@ func TestPeersMustPresentACertificate(t *testing.T) {
 
 func TestANodeWithoutTheClusterKeyCannotJoin(t *testing.T) {
 	slow.Test(t)
-	first := freeAddress(t)
+	first := testport.Reserve(t)
 	key := fileWith(t, "the key of the cluster\r\n")
 	a := launch(t, server.Config{Node: "a", Cluster: first, Join: []string{first}, ClusterKeyFile: key})
 	conn := a.as("")
 	expect(t, conn, "admin.cluster.init", "", "manager_voters")
 	for name, key := range map[string]string{"keyless": "", "mistaken": fileWith(t, "the key of another one")} {
-		r := launch(t, server.Config{Node: name, Cluster: freeAddress(t), Join: []string{first}, ClusterKeyFile: key})
+		r := launch(t, server.Config{Node: name, Cluster: testport.Reserve(t), Join: []string{first}, ClusterKeyFile: key})
 		eventually(t, "the refusal", func() bool { return strings.Contains(r.logged(), "event=peer_refused") })
 	}
-	launch(t, server.Config{Node: "welcome", Cluster: freeAddress(t), Join: []string{first}, ClusterKeyFile: key})
+	launch(t, server.Config{Node: "welcome", Cluster: testport.Reserve(t), Join: []string{first}, ClusterKeyFile: key})
 	eventually(t, "the node with the key", func() bool { return strings.Contains(ask(t, conn, "admin.cluster.status", ""), "welcome") })
 	lacks(t, "the cluster", ask(t, conn, "admin.cluster.status", ""), "keyless", "mistaken")
 	lacks(t, "the log", a.logged(), "the key of", "detq:")

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/server"
 )
@@ -180,7 +181,7 @@ func overheard(t *testing.T, conn *nats.Conn, sub *nats.Subscription) (subjects 
 }
 
 func TestClientsHearNeitherPeersNorEachOther(t *testing.T) {
-	join := []string{freeAddress(t), freeAddress(t)}
+	join := []string{testport.Reserve(t), testport.Reserve(t)}
 	key := fileWith(t, "a key of the cluster")
 	a := launch(t, server.Config{Cluster: join[0], Join: join, ClusterKeyFile: key}, root, shop)
 	b := launch(t, server.Config{Cluster: join[1], Join: join, ClusterKeyFile: key}, root, shop)

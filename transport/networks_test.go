@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	natsgo "github.com/nats-io/nats.go"
 
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/transport"
 	"github.com/detq/detq/transport/nats"
 	"github.com/detq/detq/transport/simnet"
@@ -91,7 +92,7 @@ func newEmbeddedServers(t *testing.T) network {
 func (h *embeddedServers) start(cfg nats.EmbeddedConfig, join ...string) *nats.EmbeddedServer {
 	h.t.Helper()
 	if h.address[cfg.Name] == "" {
-		h.address[cfg.Name] = freeAddress(h.t)
+		h.address[cfg.Name] = testport.Reserve(h.t)
 	}
 	cfg.Listen, cfg.Cluster, cfg.Advertise, cfg.Logger = "127.0.0.1:0", h.address[cfg.Name], h.address[cfg.Name], h.log.logger()
 	for _, name := range join {
@@ -105,13 +106,6 @@ func (h *embeddedServers) start(cfg nats.EmbeddedConfig, join ...string) *nats.E
 
 func (h *embeddedServers) attach(name string, receiver transport.Receiver) (transport.Endpoint, error) {
 	return h.byName[name].Endpoint(receiver)
-}
-
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	check(t, listener.Close())
-	return listener.Addr().String()
 }
 
 // A decoy is a port that hangs up on every caller, and counts them.

@@ -25,6 +25,7 @@ import (
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/testutil/slow"
 	"github.com/detq/detq/internal/testutil/testcert"
+	"github.com/detq/detq/internal/testutil/testport"
 	"github.com/detq/detq/server"
 )
 
@@ -133,9 +134,8 @@ func TestALongBodyIsRefusedBeforeItIsSent(t *testing.T) {
 }
 
 func TestAClusterThatIsNotThereYetAnswers503(t *testing.T) {
-	socket := ok(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
-	_ = socket.Close()
-	r := startWith(t, server.Config{Cluster: socket.Addr().String(), Join: []string{socket.Addr().String()}})
+	address := testport.Reserve(t)
+	r := startWith(t, server.Config{Cluster: address, Join: []string{address}})
 	r.answers(r.json("SendMessage", `{"QueueUrl":"jobs","MessageBody":"m"}`), "503 Service", "ServiceUnavailable;Receiver")
 }
 

@@ -33,7 +33,7 @@ type Node struct {
 func NewNode(dir, name string) (*Node, error) {
 	n := &Node{Name: name, Data: filepath.Join(dir, name)}
 	for _, address := range []*string{&n.Listen, &n.HTTP, &n.Peers} {
-		reserved, lock, err := reserveAddress()
+		reserved, lock, err := ReserveAddress()
 		if err != nil {
 			n.Close()
 			return nil, err

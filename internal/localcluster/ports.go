@@ -15,9 +15,9 @@ const (
 	lastPort  = 32000
 )
 
-// reserveAddress finds a free TCP address on loopback. No other call, in this process or in
+// ReserveAddress finds a free TCP address on loopback. No other call, in this process or in
 // another, returns the same address until the lock is closed.
-func reserveAddress() (address string, lock io.Closer, err error) {
+func ReserveAddress() (address string, lock io.Closer, err error) {
 	const tries = 1000
 	for range tries {
 		address = fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(lastPort-firstPort))
