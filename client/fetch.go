@@ -17,9 +17,12 @@ type Delivery struct {
 	Attempt      int // From 1.
 	Published    time.Time
 
-	Key, ID string
-	Headers map[string][]string
-	Body    []byte // It shares memory with the others of its fetch, so copy one that is kept for long.
+	Key, ID  string
+	Subject  string
+	Priority int
+	Time     time.Time // As its publisher gave it, or the tick of its schedule. Otherwise it is zero.
+	Headers  map[string][]string
+	Body     []byte // It shares memory with the others of its fetch, so copy one that is kept for long.
 
 	receipt  api.Receipt
 	lastVerb atomic.Uint32 // The last [wire.Verb] that took effect, other than an extension.
@@ -29,6 +32,7 @@ func newDelivery(topic, group string, m *api.Message) *Delivery {
 	d := &Delivery{
 		Topic: topic, Group: group, Partition: m.Partition, Offset: m.Offset, Attempt: int(m.Attempt), Published: m.Published,
 		Key: m.Key, ID: m.ID, Body: m.Body, receipt: m.Receipt,
+		Subject: m.Subject, Priority: int(m.Priority), Time: api.TimeOf(m.Time),
 	}
 	if len(m.Headers) > 0 {
 		d.Headers = api.HeaderMap(m.Headers)

@@ -24,10 +24,14 @@ type Message struct {
 	Topic   string
 	Key     string // Chooses the partition. Messages with one key are delivered in order.
 	ID      string // A repeat within the topic's dedup window is not stored again. The client's own retries need none.
+	Subject string // What a group's filter matches, such as "orders.refunded".
 	Headers map[string][]string
 	Body    []byte
 
 	Delay     time.Duration // Until it may be delivered.
+	At        time.Time     // When it may be delivered, in place of a Delay.
+	Priority  int           // From 0 to 9. Higher goes first.
+	Time      time.Time     // When what it tells of has happened. It is only passed on.
 	TTL       time.Duration // From publishing until it is dropped, if it is still unsettled.
 	Partition *Partition    // Overrides the choice by key or id.
 }
@@ -41,11 +45,13 @@ func (m *Message) partition() *int {
 
 func (m *Message) request() (api.Publish, *api.Error) {
 	p := api.Publish{Topic: m.Topic, Partition: m.partition(), Record: wire.Record{ID: m.ID, Key: m.Key, Delay: m.Delay, TTL: m.TTL, Body: m.Body}}
-	if len(m.Headers) == 0 {
-		return p, nil
+	p.Extension = wire.Extension{Subject: m.Subject, At: api.StampOf(m.At), Time: api.StampOf(m.Time)}
+	err := p.SetPriority(m.Priority)
+	if err != nil || len(m.Headers) == 0 {
+		return p, err
 	}
 	withHeaders := new(p) // Headers make the request escape to the heap. The copy spares messages without them that cost.
-	err := withHeaders.TakeCheckedHeaders(api.HeaderList(m.Headers))
+	err = withHeaders.TakeCheckedHeaders(api.HeaderList(m.Headers))
 	return *withHeaders, err
 }
 

@@ -54,6 +54,8 @@ func (l *leader) serve(c caller, call *peer.Call) {
 		l.receiveShipment(c, op)
 	case *wire.Purge:
 		l.submit(c, op.TryID(), l.queue.Answer(op.Request), op)
+	case *wire.Unblock:
+		l.submit(c, op.TryID(), l.queue.Answer(op.Request), op)
 	case *wire.Seek:
 		l.seek(c, op)
 	case *wire.Redrive:
@@ -67,7 +69,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 	case *wire.StatPartition:
 		readUntil := l.broker.env.Now.Add(l.broker.cfg.Limits.RequestTimeout / statReadShare)
 		l.whileOpen(c, func() { l.stat(c, op, readUntil) })
-	case *wire.Admin, *wire.StatNode, *wire.Survey:
+	case *wire.Admin, *wire.StatNode, *wire.Survey, *wire.ListConsumers:
 		// These are for the node manager and for the node. Nobody sends them to a partition.
 	}
 }

@@ -71,6 +71,10 @@ func (s *state) createTopic(existing *catalog.Topic, e *entry) (*catalog.Topic, 
 	if settings.Partitions < 1 || settings.Partitions > api.MaxPartitions {
 		return nil, api.BadRequest.Errorf("a topic cannot have %d partitions; give 1 to %d", settings.Partitions, api.MaxPartitions)
 	}
+	if refusal := s.checkSubjects(name, settings.Subjects); refusal != nil {
+		return nil, refusal
+	}
+
 	// A dead-letter topic is created on demand, so there is no user who could retry with fewer replicas. It starts with as
 	// many as there are brokers. From version 2 on its setting keeps the full number, so it gets the rest when brokers join.
 	initial := settings
@@ -138,6 +142,9 @@ func (s *state) updateTopic(topic *catalog.Topic, e *entry) (*catalog.Topic, *ap
 	settings, refusal := topicRequest(e.Command).update(topic.Settings)
 	if refusal == nil && settings.Replicas != topic.Settings.Replicas {
 		refusal = s.checkReplicas(topic, settings.Replicas, e)
+	}
+	if refusal == nil && settings.Subjects != topic.Settings.Subjects {
+		refusal = s.checkSubjects(topic.Name, settings.Subjects)
 	}
 	if refusal != nil || settings == topic.Settings {
 		return topic, refusal

@@ -14,6 +14,8 @@ const (
 	// noReplySubject says that there is nobody to answer. The caller's name is
 	// then the subject of the request, so that a failure can be logged with it.
 	noReplySubject
+	// wantsExtended stands for [api.Fetch.Extended].
+	wantsExtended
 )
 
 // The rest of the tag's lower half is what a publish without a reply subject takes of the window in a [Room].

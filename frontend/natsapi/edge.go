@@ -112,6 +112,9 @@ func (e *Edge) Receive(m Message) {
 	if _, packable := request.(api.Packed); packable && api.IsPacked(m.Data) {
 		caller.Tag |= wantsPacked
 	}
+	if fetch, isFetch := request.(*api.Fetch); isFetch && fetch.Extended {
+		caller.Tag |= wantsExtended
+	}
 	size := len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data) + requestOverheadBytes
 	submitted := machine.Request{Caller: caller, User: e.cfg.User, Request: request}
 	if _, isPublish := request.(*api.Publish); !isPublish {

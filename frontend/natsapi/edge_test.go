@@ -41,7 +41,11 @@ func (r *rig) Publish(subject string, header []wire.Header, data []byte) error {
 	if len(data) > maxPayload {
 		return &PayloadError{MaxBytes: maxPayload}
 	}
-	r.published = append(r.published, fmt.Sprintf("%s %v %s", subject, header, data))
+	var shown []string
+	for _, h := range header {
+		shown = append(shown, "{"+h.Name+" "+h.Value+"}")
+	}
+	r.published = append(r.published, fmt.Sprintf("%s %v %s", subject, shown, data))
 	return nil
 }
 

@@ -51,7 +51,7 @@ func (e *Edge) encode(reply machine.Reply) []byte {
 		return e.scratch
 	}
 	if packed, ok := reply.Response.(api.Packed); ok && reply.Caller.Tag&wantsPacked != 0 {
-		e.scratch = wire.Encode(e.scratch[:0], packed)
+		e.scratch = api.EncodePacked(e.scratch[:0], packed, reply.Caller.Tag&wantsExtended != 0)
 		return e.scratch
 	}
 	return api.MarshalResponse(reply.Response)

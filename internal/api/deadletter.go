@@ -57,7 +57,8 @@ func parseOrigin(origin string) (topic string, p wire.Partition, offset wire.Off
 // its delay, its TTL, the group that it was addressed to, and the headers of a dead letter.
 func Stripped(r wire.Record) wire.Record {
 	headers := slices.DeleteFunc(slices.Clone(r.Headers), func(h wire.Header) bool { return IsDeadLetterHeader(h.Name) })
-	return wire.Record{ID: r.ID, Key: r.Key, Encrypted: r.Encrypted, Headers: headers, Body: r.Body}
+	r.At = 0
+	return wire.Record{ID: r.ID, Key: r.Key, Encrypted: r.Encrypted, Headers: headers, Body: r.Body, Extension: r.Extension}
 }
 
 // DeadLetter returns the dead letter of a record. origin is from [OriginOf].

@@ -111,7 +111,7 @@ func FuzzHeaders(f *testing.F) {
 		var again Publish
 		if refusal := again.TakeCheckedHeaders(p.Headers); refusal != nil || !slices.Equal(again.Headers, p.Headers) || p.Delay < 0 ||
 			p.TTL < 0 {
-			t.Fatalf("%q gave %+v, whose headers gave %+v with error %v", given, p, again, refusal)
+			t.Fatalf("%+v gave %+v, whose headers gave %+v with error %v", given, p, again, refusal)
 		}
 	})
 }
@@ -132,7 +132,7 @@ func FuzzDeadLetter(f *testing.F) {
 		}
 		again, p2, offset2, ok := FromDeadLetter(DeadLetter(record, origin, p, wire.Delivery{Offset: offset}, reason), origin)
 		if !ok || p2 != p || offset2 != offset || len(again.Headers) > 0 {
-			t.Fatalf("%d/%d came back as %d/%d, with the headers %q", p, offset, p2, offset2, again.Headers)
+			t.Fatalf("%d/%d came back as %d/%d, with the headers %+v", p, offset, p2, offset2, again.Headers)
 		}
 	})
 }

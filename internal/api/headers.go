@@ -18,6 +18,10 @@ const (
 	KeyHeader       = "Detq-Key"
 	PartitionHeader = "Detq-Partition"
 	DelayHeader     = "Detq-Delay"
+	AtHeader        = "Detq-At"
+	SubjectHeader   = "Detq-Subject"
+	PriorityHeader  = "Detq-Priority"
+	TimeHeader      = "Detq-Time"
 
 	ExpectedStreamHeader = "Nats-Expected-Stream"
 )
@@ -113,6 +117,14 @@ func (p *Publish) alreadySet(header string) bool {
 		return p.Partition != nil
 	case is(DelayHeader):
 		return p.Delay != 0
+	case is(AtHeader):
+		return p.At != 0
+	case is(SubjectHeader):
+		return p.Subject != ""
+	case is(PriorityHeader):
+		return p.Priority != 0
+	case is(TimeHeader):
+		return p.Time != 0
 	case is(TTLHeader):
 		return p.TTL != 0 || p.NeverExpires
 	default:
@@ -131,6 +143,18 @@ func (p *Publish) applyHeader(h wire.Header) *Error {
 		p.Key = h.Value
 	case is(DelayHeader):
 		return headerDuration(&p.Delay, h.Name, h.Value)
+	case is(AtHeader):
+		return headerTime(&p.At, h.Name, h.Value)
+	case is(TimeHeader):
+		return headerTime(&p.Time, h.Name, h.Value)
+	case is(SubjectHeader):
+		p.Subject = h.Value
+	case is(PriorityHeader):
+		n, err := strconv.Atoi(h.Value)
+		if err != nil {
+			return badPriority(Quote(h.Value))
+		}
+		return p.SetPriority(n)
 	case is(TTLHeader) && strings.EqualFold(h.Value, ttlNever):
 		p.NeverExpires = true
 	case is(TTLHeader):
@@ -149,8 +173,8 @@ func (p *Publish) applyHeader(h wire.Header) *Error {
 			return wrongStream(h.Value, p.Topic)
 		}
 	case IsOwnHeader(h.Name):
-		return BadRequest.Errorf("the header %s is not known; detq's own are %s, %s and %s. Give yours another prefix",
-			Quote(h.Name), KeyHeader, PartitionHeader, DelayHeader)
+		return BadRequest.Errorf("the header %s is not known; detq's own are %s. Give yours another prefix", Quote(h.Name),
+			strings.Join([]string{KeyHeader, SubjectHeader, PriorityHeader, PartitionHeader, DelayHeader, AtHeader, TimeHeader}, ", "))
 	default:
 		return BadRequest.Errorf("detq cannot do what the header %s asks; send the message without it", Quote(h.Name))
 	}
@@ -164,6 +188,28 @@ func headerDuration(into *time.Duration, name, value string) *Error {
 		return BadRequest.Errorf("the header %s: %v", name, err)
 	}
 	return nil
+}
+
+func headerTime(into *wire.Stamp, name, value string) *Error {
+	at, err := ParseInstant(value)
+	*into = wire.Stamp(at)
+	if err != nil {
+		return BadRequest.Errorf("the header %s: %v", name, err)
+	}
+	return nil
+}
+
+// SetPriority sets the message's priority, or refuses one that is out of range.
+func (p *Publish) SetPriority(priority int) *Error {
+	if priority < 0 || priority > int(wire.MaxPriority) {
+		return badPriority(strconv.Itoa(priority))
+	}
+	p.Priority = wire.Priority(priority)
+	return nil
+}
+
+func badPriority(given string) *Error {
+	return BadRequest.Errorf("the priority is %s; give a whole number from 0 to %d, of which the higher goes first", given, wire.MaxPriority)
 }
 
 // TakeCheckedHeaders is [Publish.TakeHeaders] for headers that have not come through

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -31,7 +33,11 @@ type messageJSON struct {
 	Offset     wire.Offset         `json:"offset"`
 	Attempt    wire.Attempt        `json:"attempt"`
 	Key        string              `json:"key"`
+	KeyBase64  []byte              `json:"key_base64,omitzero"` // In place of a key that is not text, or is there and empty.
 	ID         string              `json:"id"`
+	Subject    string              `json:"subject,omitempty"`
+	Priority   wire.Priority       `json:"priority,omitempty"`
+	Time       Instant             `json:"time,omitempty"`
 	Headers    map[string][]string `json:"headers"`
 	Published  time.Time           `json:"published"`
 	Due        time.Time           `json:"due,omitzero"`         // When its delay ends.
@@ -39,6 +45,10 @@ type messageJSON struct {
 	OnlyGroup  wire.GroupID        `json:"only_group,omitempty"` // Set on a copy that a redrive has addressed to one group.
 	Body       *string             `json:"body,omitempty"`
 	BodyBase64 []byte              `json:"body_base64,omitempty"`
+	NullBody   bool                `json:"body_is_null,omitempty"`
+
+	// HeadersBase64 has the headers whose values are null, or are not UTF-8.
+	HeadersBase64 map[string][][]byte `json:"headers_base64,omitempty"`
 }
 
 // messagesJSON has the JSON of [Messages]. Its field Messages hides the one in the embedded type.
@@ -69,7 +79,13 @@ func MarshalResponse(response Response) []byte {
 func (m *Message) toJSON() messageJSON {
 	out := messageJSON{
 		Receipt: m.Receipt, Partition: m.Partition, Offset: m.Offset, Attempt: m.Attempt,
-		Key: m.Key, ID: m.ID, Headers: HeaderMap(m.Headers), Published: m.Published,
+		Key: m.Key, ID: m.ID, Published: m.Published,
+		Subject: m.Subject, Priority: m.Priority, Time: Instant(m.Time), NullBody: m.NullBody,
+	}
+	out.setHeaders(m.Headers)
+	if m.EmptyKey || !utf8.ValidString(m.Key) {
+		out.Key = ""
+		out.KeyBase64 = append([]byte{}, m.Key...)
 	}
 	if m.Delay > 0 {
 		out.Due = m.Published.Add(m.Delay)
@@ -86,6 +102,24 @@ func (m *Message) toJSON() messageJSON {
 		out.BodyBase64 = m.Body
 	}
 	return out
+}
+
+func (out *messageJSON) setHeaders(headers []wire.Header) {
+	out.Headers = make(map[string][]string, len(headers))
+	for _, h := range headers {
+		if !h.Null && utf8.ValidString(h.Value) {
+			out.Headers[h.Name] = append(out.Headers[h.Name], h.Value)
+			continue
+		}
+		var value []byte
+		if !h.Null {
+			value = []byte(h.Value)
+		}
+		if out.HeadersBase64 == nil {
+			out.HeadersBase64 = map[string][][]byte{}
+		}
+		out.HeadersBase64[h.Name] = append(out.HeadersBase64[h.Name], value)
+	}
 }
 
 // UnmarshalJSON reads either form of the body.
@@ -120,6 +154,16 @@ func (m *Message) setFromJSON(in *messageJSON) error {
 	*m = Message{
 		Receipt: in.Receipt, Partition: in.Partition, Offset: in.Offset, Attempt: in.Attempt, Published: in.Published,
 		Record: wire.Record{ID: in.ID, Key: in.Key, Only: in.OnlyGroup, Headers: HeaderList(in.Headers), Body: in.BodyBase64},
+	}
+	m.Extension = wire.Extension{Subject: in.Subject, Priority: in.Priority, Time: wire.Stamp(in.Time), NullBody: in.NullBody}
+	if in.KeyBase64 != nil {
+		m.Key = string(in.KeyBase64)
+		m.EmptyKey = m.Key == ""
+	}
+	for _, name := range slices.Sorted(maps.Keys(in.HeadersBase64)) {
+		for _, value := range in.HeadersBase64[name] {
+			m.Headers = append(m.Headers, wire.Header{Name: name, Value: string(value), Null: value == nil})
+		}
 	}
 	if !in.Due.IsZero() {
 		m.Delay = in.Due.Sub(in.Published)

@@ -34,6 +34,16 @@ func codeVersion(c *wire.Codec) {
 	}
 }
 
+// EncodePacked appends a response in the SDK's encoding. extended says that its client has set [Fetch.Extended].
+func EncodePacked(buf []byte, response Packed, extended bool) []byte {
+	c := wire.Writer(buf)
+	if extended {
+		c.SetVersion(wire.Version2)
+	}
+	response.Code(c)
+	return c.Buffer()
+}
+
 func codeOptional[T any](c *wire.Codec, v **T, code func(*wire.Codec, *T)) {
 	given := *v != nil
 	wire.Bool(c, &given)
@@ -66,12 +76,37 @@ func codeNumber(c *wire.Codec, v *int) {
 // Code implements [Packed].
 func (r *Fetch) Code(c *wire.Codec) {
 	codeVersion(c)
-	codeOptional(c, &r.Max, codeNumber)
+	r.codeMax(c)
 	wire.Int(c, &r.Wait)
 	wire.Int(c, &r.Lease)
 	wire.String(c, &r.RequestID)
 	wire.String(c, &r.Consumer)
 	wire.Bool(c, &r.Cancel)
+	if r.Min != 0 || c.Reading() && c.More() { // A node of release 95f6df8 refuses only the fetches that have it.
+		codeNumber(c, &r.Min)
+	}
+}
+
+// codeMax codes Max and Extended. Release 95f6df8 has a flag before Max, and takes any number but zero
+// for true. So its nodes serve a fetch that has a 2 there, and answer it in their own encoding.
+func (r *Fetch) codeMax(c *wire.Codec) {
+	const absent, given, givenAndExtended uint8 = 0, 1, 2
+	presence := absent
+	switch {
+	case r.Max != nil && r.Extended:
+		presence = givenAndExtended
+	case r.Max != nil:
+		presence = given
+	}
+	wire.Uint(c, &presence)
+	if presence == absent {
+		return
+	}
+	if c.Reading() {
+		r.Max = new(int)
+		r.Extended = presence == givenAndExtended
+	}
+	codeNumber(c, r.Max)
 }
 
 // Code implements [Packed].
@@ -86,7 +121,12 @@ func (r *Settle) Code(c *wire.Codec) {
 
 // Code implements [Packed]. Bodies that are read share the input's memory.
 func (r *Messages) Code(c *wire.Codec) {
-	codeVersion(c)
+	version := c.Version() // This reply alone has a second encoding, which has the fields of cluster version 2.
+	wire.Uint(c, &version)
+	if version != wire.Version1 && version != wire.Version2 {
+		c.Fail("format %d", version)
+	}
+	c.SetVersion(version)
 	codeEach(c, &r.Messages, func(c *wire.Codec, m *Message) { m.code(c) })
 	if r.Messages == nil && c.Reading() {
 		r.Messages = []Message{}
@@ -94,6 +134,9 @@ func (r *Messages) Code(c *wire.Codec) {
 	wire.Uint(c, &r.Next)
 	wire.Int(c, &r.Lease)
 	wire.String(c, &r.Order)
+	if c.Since(wire.Version2) {
+		wire.Int(c, &r.MaxLease)
+	}
 }
 
 func (m *Message) code(c *wire.Codec) {
@@ -105,6 +148,10 @@ func (m *Message) code(c *wire.Codec) {
 	wire.Int(c, &published)
 	if c.Reading() {
 		m.Published = time.Unix(0, published).UTC()
+	}
+	if !c.Reading() && !c.Since(wire.Version2) && m.IsExtended() {
+		new(m.Unextended()).CodeContent(c)
+		return
 	}
 	m.CodeContent(c)
 }

@@ -5,15 +5,17 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
+	"github.com/detq/detq/internal/subjects"
 	"github.com/detq/detq/internal/wire"
 )
 
 // RecordBytes returns about how many bytes a record takes.
 func RecordBytes(r *wire.Record) int {
-	return len(r.Body) + len(r.Key) + len(r.ID) + headerBytes(r.Headers)
+	return len(r.Body) + len(r.Key) + len(r.ID) + len(r.Subject) + headerBytes(r.Headers)
 }
 
 func headerBytes(headers []wire.Header) (size int) {
@@ -64,7 +66,15 @@ func CheckRecordWithin(r *wire.Record, maxHeaderBytes int) *Error {
 	case r.Only != 0:
 		return BadRequest.Errorf("only a redrive can address a message to one group; publish it for all")
 	}
+	if r.Extension != (wire.Extension{}) {
+		if err := checkExtension(r); err != nil {
+			return err
+		}
+	}
 	for _, h := range r.Headers {
+		if h.Null && h.Value != "" {
+			return BadRequest.Errorf("the header %s is null, and has a value; give it one of the two", Quote(h.Name))
+		}
 		if !utf8.ValidString(h.Name) || !utf8.ValidString(h.Value) {
 			return BadRequest.Errorf("the header %s is not UTF-8 text; encode it, for example as base64", Quote(h.Name))
 		}
@@ -74,6 +84,23 @@ func CheckRecordWithin(r *wire.Record, maxHeaderBytes int) *Error {
 	}
 	return cmp.Or(CheckText("key", r.Key, MaxKeyBytes), CheckText("message id", r.ID, MaxKeyBytes),
 		CheckDuration("the delay", Duration(r.Delay), MaxDelay), CheckDuration("the TTL", Duration(r.TTL), maxAge))
+}
+
+func checkExtension(r *wire.Record) *Error {
+	switch {
+	case r.Priority > wire.MaxPriority:
+		return badPriority(strconv.Itoa(int(r.Priority)))
+	case r.At != 0 && r.Delay != 0:
+		return BadRequest.Errorf("the message has both a delay and a time to be delivered at; give one")
+	case r.EmptyKey && r.Key != "" || r.NullBody && len(r.Body) > 0:
+		return BadRequest.Errorf("the message has a key or a body of which it says that there is none; leave one of the two out")
+	case r.Subject == "":
+		return nil
+	}
+	if err := subjects.Check(r.Subject); err != nil {
+		return BadRequest.Errorf("%s cannot be a message's subject: %v", Quote(r.Subject), err)
+	}
+	return nil
 }
 
 // CheckText checks a key, an id or a name. It must be text, or JSON could not give it back unchanged.
@@ -121,6 +148,10 @@ type Outgoing struct {
 	Partition  *int                    `json:"partition,omitempty"`
 	Delay      Duration                `json:"delay,omitempty"`
 	TTL        Duration                `json:"ttl,omitempty"`
+	Subject    string                  `json:"subject,omitempty"`
+	Priority   int                     `json:"priority,omitempty"`
+	At         Instant                 `json:"at,omitempty"`
+	Time       Instant                 `json:"time,omitempty"`
 }
 
 // Publish returns the message, checked.
@@ -130,13 +161,17 @@ func (o *Outgoing) Publish() (*Publish, *Error) {
 	p.Body = o.BodyBase64
 	p.Delay = time.Duration(o.Delay)
 	p.TTL = time.Duration(o.TTL)
+	p.Subject = o.Subject
+	p.At = wire.Stamp(o.At)
+	p.Time = wire.Stamp(o.Time)
 	if o.Body != "" {
 		p.Body = []byte(o.Body)
 		if len(o.BodyBase64) > 0 {
 			return nil, BadRequest.Errorf(`it has both "body" and "body_base64"; give one`)
 		}
 	}
-	err := CheckTopicName(o.Topic)
+	priorityErr := p.SetPriority(o.Priority)
+	err := cmp.Or(CheckTopicName(o.Topic), priorityErr)
 	if err != nil {
 		return nil, err
 	}
@@ -150,6 +185,10 @@ func (o *Outgoing) Publish() (*Publish, *Error) {
 // From is the reverse of [Outgoing.Publish].
 func (o *Outgoing) From(p *Publish) *Error {
 	*o = Outgoing{Topic: p.Topic, Key: p.Key, Partition: p.Partition, Delay: Duration(p.Delay), TTL: Duration(p.TTL)}
+	o.Subject = p.Subject
+	o.Priority = int(p.Priority)
+	o.At = Instant(p.At)
+	o.Time = Instant(p.Time)
 	// The shorter encoding is no longer than that in a reply, so a message that NATS carries in a fetch also fits in a forward.
 	if isText(p.Body) && len(MustMarshal(string(p.Body))) < base64.StdEncoding.EncodedLen(len(p.Body)) {
 		o.Body = TextBody(p.Body)

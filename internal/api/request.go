@@ -54,6 +54,7 @@ type Fetch struct {
 	Group     string   `json:"-"`
 	Max       *int     `json:"max,omitempty"`
 	Wait      Duration `json:"wait,omitempty"`
+	Min       int      `json:"min,omitempty"` // The fetch waits until it has so many messages, or its wait is over.
 	Lease     Duration `json:"lease,omitempty"`
 	RequestID string   `json:"request_id,omitempty"`
 	Consumer  string   `json:"consumer,omitempty"`
@@ -61,6 +62,8 @@ type Fetch struct {
 	Cancel bool `json:"cancel,omitempty"`
 	// Visibility makes the lease behave as a visibility timeout of SQS does. See [wire.Fetch].
 	Visibility bool `json:"-"`
+	// Extended says that the client can read a packed reply with the fields of [wire.Extension]. It is sent only beside Max.
+	Extended bool `json:"-"`
 }
 
 // Settle applies a verb to deliveries.
@@ -92,6 +95,7 @@ type Read struct {
 	Partition int      `json:"partition"`
 	From      Position `json:"from"`
 	Max       *int     `json:"max,omitempty"`
+	Wait      Duration `json:"wait,omitempty"` // How long to wait for a message, if there is none at or after From.
 }
 
 // Action is an administrative noun and verb, as they stand in a subject.

@@ -39,12 +39,15 @@ type Published struct {
 // Messages answers a fetch or a read.
 type Messages struct {
 	Messages []Message   `json:"messages"`
-	Next     wire.Offset `json:"next,omitempty"` // For a read: the offset that the next message published gets.
+	Next     wire.Offset `json:"next,omitempty"`  // For a read: the offset that the next message published gets.
+	First    wire.Offset `json:"first,omitempty"` // For a read: the offset of the first message that has not been dropped.
 
 	// For a fetch that got some: how long they are leased, unless they were settled
 	// as they went out, and which of them must be handled one after another.
 	Lease Duration `json:"lease,omitempty"`
 	Order Order    `json:"order,omitempty"`
+	// MaxLease is how long after this reply their leases end for good, if the group limits that.
+	MaxLease Duration `json:"max_lease,omitempty"`
 }
 
 // Settled answers a [Settle], receipt by receipt.

@@ -55,9 +55,9 @@ var TopicSchema = Schema[TopicSettings]{
 		func(t *TopicSettings, s string) error { return setDuration(&t.DedupWindow, s, 0, MaxDelay) },
 	},
 	{
-		"retain", "24h", "how long messages that every group has settled stay for replay", updatable,
+		"retain", "24h", "how long messages that every group has settled stay for replay, or forever", updatable,
 		func(t *TopicSettings) string { return t.Retain.String() },
-		func(t *TopicSettings, s string) error { return setDuration(&t.Retain, s, 0, maxAge) },
+		func(t *TopicSettings, s string) error { return setRetain(&t.Retain, s) },
 	},
 	{
 		"ttl", none, "age at which unsettled messages are dropped and counted", updatable,
@@ -65,9 +65,24 @@ var TopicSchema = Schema[TopicSettings]{
 		func(t *TopicSettings, s string) error { return t.TTL.UnmarshalText([]byte(s)) },
 	},
 	{
-		"max-bytes", none, "size past which publishes are refused, such as 10GB; partitions get equal shares", updatable,
+		"max-bytes", none, "size at which the topic is full, such as 10GB; partitions get equal shares", updatable,
 		func(t *TopicSettings) string { return t.MaxBytes.String() },
 		func(t *TopicSettings, s string) error { return t.MaxBytes.UnmarshalText([]byte(s)) },
+	},
+	{
+		"max-messages", none, "number of messages at which the topic is full; partitions get equal shares", updatable,
+		func(t *TopicSettings) string { return t.MaxMessages.String() },
+		func(t *TopicSettings, s string) error { return setLimit(&t.MaxMessages, s) },
+	},
+	{
+		"on-full", string(Refuse), "what a full topic does: refuse publishes, or drop-oldest messages, settled or not", updatable,
+		func(t *TopicSettings) string { return t.OnFull.String() },
+		func(t *TopicSettings, s string) error { return setOnFull(&t.OnFull, s) },
+	},
+	{
+		"subjects", none, "NATS subjects whose messages the topic stores, with wildcards and commas between", updatable,
+		func(t *TopicSettings) string { return t.Subjects.String() },
+		func(t *TopicSettings, s string) error { return setSubjects(&t.Subjects, s) },
 	},
 }
 
@@ -113,6 +128,31 @@ var GroupSchema = Schema[GroupSettings]{
 		"start", string(Earliest), "where the group begins: earliest, latest, or a time", fixed,
 		func(g *GroupSettings) string { return string(g.Start) },
 		func(g *GroupSettings, s string) error { return setStart(&g.Start, s) },
+	},
+	{
+		"filter", none, "subjects of the messages that the group gets, with wildcards and commas between", updatable,
+		func(g *GroupSettings) string { return g.Filter.String() },
+		func(g *GroupSettings, s string) error { return setSubjects(&g.Filter, s) },
+	},
+	{
+		"rate", none, "most deliveries over all consumers and partitions, such as 50/s or 100/m", updatable,
+		func(g *GroupSettings) string { return g.Rate.String() },
+		func(g *GroupSettings, s string) error { return g.Rate.UnmarshalText([]byte(s)) },
+	},
+	{
+		"max-leased", none, "most messages that are with consumers at once, over all partitions", updatable,
+		func(g *GroupSettings) string { return g.MaxLeased.String() },
+		func(g *GroupSettings, s string) error { return setLimit(&g.MaxLeased, s) },
+	},
+	{
+		"max-lease", none, "longest that one delivery can be extended; then its attempt has failed", updatable,
+		func(g *GroupSettings) string { return g.MaxLease.String() },
+		func(g *GroupSettings, s string) error { return setTimeLimit(&g.MaxLease, s, time.Millisecond) },
+	},
+	{
+		"expire-after", none, "the group is deleted when nobody has fetched for so long", updatable,
+		func(g *GroupSettings) string { return g.ExpireAfter.String() },
+		func(g *GroupSettings, s string) error { return setTimeLimit(&g.ExpireAfter, s, minExpireAfter) },
 	},
 }
 
@@ -182,45 +222,4 @@ func (schema Schema[T]) Differences(have, wanted *T) string {
 		}
 	}
 	return strings.Join(found, "; ")
-}
-
-func setNumber(into *int, s string, least, most int) error {
-	n, err := strconv.Atoi(s)
-	if err != nil || n < least || n > most {
-		return fmt.Errorf("%s is not allowed; give a whole number from %d to %d", Quote(s), least, most)
-	}
-	*into = n
-	return nil
-}
-
-func setChoice[T ~string](into *T, s string, choices ...T) error {
-	i := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(string(choice), s) })
-	if i < 0 {
-		return fmt.Errorf("%s is not allowed; give one of %q", Quote(s), choices)
-	}
-	*into = choices[i]
-	return nil
-}
-
-func setStart(into *Start, s string) error {
-	if t, ok := ParseTime(s, time.UTC); ok && t.UTC().Year() >= 0 && t.UTC().Year() <= 9999 {
-		*into = Start(t.UTC().Format(time.RFC3339Nano))
-		return nil
-	}
-	err := setChoice(into, s, Earliest, Latest)
-	if err != nil {
-		return fmt.Errorf("%s is not allowed; give earliest, latest, or a time such as 2026-01-31T12:00:00Z", Quote(s))
-	}
-	return nil
-}
-
-func setDuration(into *Duration, s string, least, most time.Duration) error {
-	err := into.Set(s)
-	if err != nil {
-		return err
-	}
-	if d := time.Duration(*into); d < least || d > most {
-		return fmt.Errorf("%s is out of range; give %s to %s", *into, Duration(least), Duration(most))
-	}
-	return nil
 }

@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Limits on settings.
@@ -14,6 +16,8 @@ const (
 	maxBackoffSteps = 32
 	maxAttempts     = 1_000_000
 	maxAge          = 100 * MaxDelay
+	maxLimit        = 1<<31 - 1
+	minExpireAfter  = time.Second
 )
 
 const none = "none"
@@ -71,6 +75,27 @@ func (r *Replicas) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*int)(r))
 }
 
+// OnFull says what a topic does at its max-bytes or its max-messages. The zero value stands for [Refuse].
+type OnFull string
+
+// What a full topic can do.
+const (
+	Refuse     OnFull = "refuse"
+	DropOldest OnFull = "drop-oldest"
+)
+
+func (o OnFull) String() string { return string(cmp.Or(o, Refuse)) }
+
+// A Limit is a number of messages, or "none", which is zero.
+type Limit int
+
+func (l Limit) String() string {
+	if l == 0 {
+		return none
+	}
+	return strconv.Itoa(int(l))
+}
+
 // TopicSettings are a topic's checked settings.
 type TopicSettings struct {
 	Partitions  int      `json:"partitions"`
@@ -80,6 +105,11 @@ type TopicSettings struct {
 	Retain      Duration `json:"retain"`
 	TTL         TTL      `json:"ttl"`
 	MaxBytes    Size     `json:"max-bytes"`
+
+	// These need cluster version 2. They are left out while they have their defaults, which are zero.
+	MaxMessages Limit    `json:"max-messages,omitzero"`
+	OnFull      OnFull   `json:"on-full,omitzero"`
+	Subjects    Subjects `json:"subjects,omitzero"`
 }
 
 // Start says where a new group begins: at one of these, or at a time in RFC 3339.
@@ -149,4 +179,11 @@ type GroupSettings struct {
 	MaxAttempts int      `json:"max-attempts"`
 	DLQ         string   `json:"dlq"` // Empty only until the node manager has filled in the default.
 	Start       Start    `json:"start"`
+
+	// These need cluster version 2. They are left out while they have their defaults, which are zero.
+	Filter      Subjects `json:"filter,omitzero"`
+	Rate        Rate     `json:"rate,omitzero"`
+	MaxLeased   Limit    `json:"max-leased,omitzero"`
+	MaxLease    TTL      `json:"max-lease,omitzero"`
+	ExpireAfter TTL      `json:"expire-after,omitzero"`
 }

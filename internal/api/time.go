@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"math"
 	"strconv"
@@ -17,6 +18,12 @@ const (
 
 // A Duration is written as in Go, and may begin with a number of weeks and one of days: "1w2d12h".
 type Duration time.Duration
+
+// Forever is the value of the setting retain that keeps settled messages for good.
+const (
+	Forever     Duration = math.MaxInt64
+	foreverName          = "forever"
+)
 
 // longUnits are those that Go lacks, in the order in which they are written.
 var longUnits = []struct {
@@ -54,6 +61,9 @@ func ParseDuration(s string) (Duration, *Error) {
 
 // String leaves out the units that are zero: "5m", not "5m0s". It writes no weeks, which nodes of cluster version 1 cannot read.
 func (d Duration) String() string {
+	if d == Forever {
+		return foreverName
+	}
 	v := time.Duration(d)
 	if v > day && v%day == 0 {
 		return strconv.FormatInt(int64(v/day), 10) + "d"
@@ -80,6 +90,10 @@ func (d *Duration) UnmarshalJSON(data []byte) error {
 	err := json.Unmarshal(data, &s)
 	if err != nil {
 		return BadRequest.Errorf(`%s is not a duration; give a string with a unit, such as "30s"`, Quote(string(data)))
+	}
+	if s == foreverName {
+		*d = Forever
+		return nil
 	}
 	return d.Set(s)
 }
@@ -162,6 +176,51 @@ func ParsePosition(s string) (Position, *Error) {
 			"%s is neither an offset nor a time; give earliest, latest, a whole number, or a time such as 2026-01-31T12:00:00Z", Quote(s))
 	}
 	return PositionAt(t), nil
+}
+
+// An Instant is a stamp that is written as in RFC 3339. Zero stands for none.
+type Instant wire.Stamp
+
+// ParseInstant reads a time that names its zone. A guess at the zone would deliver a message hours early or late.
+func ParseInstant(s string) (Instant, *Error) {
+	t, ok := ParseTime(s, time.UTC)
+	inOtherZone, _ := ParseTime(s, time.FixedZone("", 1))
+	if !ok || !t.Equal(inOtherZone) {
+		return 0, BadRequest.Errorf("%s is not a time with its zone; write one such as 2026-01-31T12:00:00Z or 2026-01-31T13:00:00+01:00", Quote(s))
+	}
+	return Instant(StampOf(t)), nil
+}
+
+// MarshalJSON writes the time in UTC.
+func (i Instant) MarshalJSON() ([]byte, error) { return json.Marshal(wire.Stamp(i).Time()) }
+
+// UnmarshalJSON reads what [ParseInstant] does.
+func (i *Instant) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	parsed, err := ParseInstant(strings.Trim(string(data), `"`))
+	if err != nil {
+		return err
+	}
+	*i = parsed
+	return nil
+}
+
+// StampOf returns the stamp of a time. That of the zero time is zero, which stands for none, and that of no other time is.
+func StampOf(t time.Time) wire.Stamp {
+	if t.IsZero() {
+		return 0
+	}
+	return cmp.Or(wire.Stamp(t.Sub(time.Unix(0, 0))), 1) // Sub saturates where UnixNano would wrap around.
+}
+
+// TimeOf undoes [StampOf].
+func TimeOf(s wire.Stamp) time.Time {
+	if s == 0 {
+		return time.Time{}
+	}
+	return s.Time()
 }
 
 // PositionAt returns the position of a time.

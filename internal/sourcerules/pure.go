@@ -14,7 +14,7 @@ var (
 		"frontend", "frontend/edge", "frontend/natsapi", "frontend/sqs", "metasvc", "nodemgr", "transport",
 		"internal/access", "internal/allowance", "internal/api", "internal/catalog", "internal/heartbeat", "internal/inspect",
 		"internal/machine", "internal/mark", "internal/monotonic", "internal/peer", "internal/sdk/natscodec", "internal/sdk/session",
-		"internal/store", "internal/vault", "internal/wire", "internal/worklist",
+		"internal/store", "internal/subjects", "internal/vault", "internal/wire", "internal/worklist",
 	}
 	pureTrees = []string{"core", "frontend/internal", "node"}
 )

@@ -39,6 +39,7 @@ type GroupTotals struct {
 	Group                               GroupID
 	Ready, Leased, Waiting, DeadPending uint64
 	OldestAge                           time.Duration
+	Estimated                           bool // As in [GroupStats].
 	Activity
 }
 
@@ -51,12 +52,16 @@ func (m *GroupTotals) Code(c *Codec) {
 	} {
 		Uint(c, n)
 	}
+	if c.Since(Version2) {
+		Bool(c, &m.Estimated)
+	}
 }
 
 // Add takes in the figures of other partitions.
 func (m *GroupTotals) Add(o GroupTotals) {
 	m.Ready += o.Ready
 	m.Leased += o.Leased
+	m.Estimated = m.Estimated || o.Estimated
 	m.Waiting += o.Waiting
 	m.DeadPending += o.DeadPending
 	m.OldestAge = max(m.OldestAge, o.OldestAge)

@@ -30,6 +30,8 @@ var newOp = []func() Op{
 	13: func() Op { return new(StatNode) },
 	14: func() Op { return new(CloseProducer) },
 	15: func() Op { return new(Survey) },
+	16: func() Op { return new(Unblock) },
+	17: func() Op { return new(ListConsumers) },
 }
 
 func (*Publish) opKind() Kind       { return 1 }
@@ -48,6 +50,8 @@ func (*StatNode) opKind() Kind      { return 13 }
 
 func (*CloseProducer) opKind() Kind { return 14 }
 func (*Survey) opKind() Kind        { return 15 }
+func (*Unblock) opKind() Kind       { return 16 }
+func (*ListConsumers) opKind() Kind { return 17 }
 
 // Publish stores a producer's next batch.
 type Publish struct {
@@ -139,6 +143,25 @@ func (m *Seek) Code(c *Codec) {
 
 // Purge drops all messages of a partition.
 type Purge struct{ Once }
+
+// Unblock acts on a group's messages that wait for a retry. Its [RedriveProgress] counts them. It needs [Version2].
+type Unblock struct {
+	Once
+	Group GroupID
+	Key   string // Empty stands for every message, with or without a key. A reject without a key does nothing.
+	// Reject makes a dead letter of the key's message, with a reason. Otherwise the wait ends.
+	Reject bool
+	Reason string
+}
+
+// Code implements [Coder].
+func (m *Unblock) Code(c *Codec) {
+	m.Once.Code(c)
+	Uint(c, &m.Group)
+	String(c, &m.Key)
+	Bool(c, &m.Reject)
+	String(c, &m.Reason)
+}
 
 // Admin is a request to the node manager, as JSON. Without a command it asks
 // only for the catalog's present revision.

@@ -68,6 +68,10 @@ type GroupStats struct {
 	OldestAge              time.Duration // The longest that an unsettled message has been due.
 	Holders                []LeaseHolder
 	Blocked                []Blocked
+
+	// These are from [Version2] on.
+	Estimated bool          // The group has a filter, and Ready is an estimate.
+	Idle      time.Duration // For at least so long the partition has seen no consumer. It is zero unless the group has expire-after.
 }
 
 // Code implements [Coder].
@@ -79,6 +83,10 @@ func (m *GroupStats) Code(c *Codec) {
 	Int(c, &m.OldestAge)
 	Structs(c, &m.Holders)
 	Structs(c, &m.Blocked)
+	if c.Since(Version2) {
+		Bool(c, &m.Estimated)
+		Int(c, &m.Idle)
+	}
 }
 
 // A LeaseHolder is a fetch that still has messages. The delivery is its first.

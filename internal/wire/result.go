@@ -27,6 +27,7 @@ var newResult = []func() Result{
 	10: func() Result { return new(BackupResult) },
 	11: func() Result { return new(NodeStats) },
 	12: func() Result { return new(Surveyed) },
+	13: func() Result { return new(Consumers) },
 }
 
 func (*Retry) resultKind() Kind           { return 1 }
@@ -41,6 +42,7 @@ func (*RedriveProgress) resultKind() Kind { return 9 }
 func (*BackupResult) resultKind() Kind    { return 10 }
 func (*NodeStats) resultKind() Kind       { return 11 }
 func (*Surveyed) resultKind() Kind        { return 12 }
+func (*Consumers) resultKind() Kind       { return 13 }
 
 // Retry asks for the call again: at Leader if that is set, otherwise shortly. It
 // says nothing of what other copies of the call have done.
@@ -76,6 +78,7 @@ const (
 	BackupsFull   // The partition is pinned by as many backups as it may be.
 	ProducersFull // The partition knows as many producers as it may. Nothing remembers this refusal, so another copy of the batch may yet be stored.
 	MemoryFull    // The node of one of the partition's replicas is short of memory.
+	TooFarAhead   // The message's time of delivery is past the longest delay, or past its own TTL.
 )
 
 // Failed is a final refusal of an op.

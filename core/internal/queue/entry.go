@@ -45,6 +45,7 @@ var newCommand = []func() Command{
 	16: func() Command { return new(Close) },
 	17: func() Command { return new(SetShortage) },
 	18: func() Command { return new(Sift) },
+	19: func() Command { return new(wire.Unblock) },
 }
 
 // commandKinds gives the number of each type of command.

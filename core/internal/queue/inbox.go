@@ -54,13 +54,13 @@ func (q *Queue) receiveShipment(cmd *wire.Ship, out []Effect) []Effect {
 	batch.First = q.next
 	batch.Stamp = q.now
 	for _, record := range batch.All() {
-		cause := q.refusal(record.Head(), 0)
+		cause := q.refusal(record.HeadAt(q.now), 0)
 		if cause != 0 {
 			return append(out, Answered{RequestOfShip(cmd), &wire.Failed{Cause: cause}})
 		}
 	}
 	for _, record := range batch.All() {
-		q.admit(record.Head())
+		q.admit(record.HeadAt(q.now))
 	}
 	route.highest = max(route.highest, cmd.Serials[len(cmd.Serials)-1])
 	out = q.appendBatch(batch, out)

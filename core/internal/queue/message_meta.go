@@ -34,7 +34,7 @@ func (q *Queue) MessageMetas(id wire.GroupID, messages []wire.StoredRecord) []Me
 			metas[i] = MessageMeta{Offset: m.Offset, Key: key, Foreign: true}
 			continue
 		}
-		head := m.Record.Head()
+		head := m.Record.HeadAt(m.Stamp)
 		meta := MessageMeta{
 			Offset:  m.Offset,
 			Key:     g.config.Order.keyHash(head.Key),

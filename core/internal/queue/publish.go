@@ -3,6 +3,7 @@ package queue
 import (
 	"encoding/binary"
 
+	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
@@ -97,7 +98,7 @@ func (q *Queue) acceptBatch(batch *wire.Publish, out []Effect) (wire.Result, []E
 		if position < len(batch.Aliases) && !q.atVersion1() {
 			alias = batch.Aliases[position]
 		}
-		exception, leftOut := q.admitOrExcept(record.Head(), alias, runBytes)
+		exception, leftOut := q.admitOrExcept(record.HeadAt(q.now), alias, runBytes)
 		if leftOut {
 			exception.Position = position
 			result.Exceptions = append(result.Exceptions, exception)
@@ -134,6 +135,9 @@ func (q *Queue) admitOrExcept(head wire.Head, alias string, pendingBytes int) (w
 	}
 	if q.settings.TTL > 0 && head.Delay >= q.settings.TTL {
 		return wire.Exception{Cause: wire.DelayPastTTL}, true
+	}
+	if head.At != 0 && (head.Delay > api.MaxDelay || head.TTL > 0 && head.Delay >= head.TTL) {
+		return wire.Exception{Cause: wire.TooFarAhead}, true
 	}
 	cause := q.refusal(head, pendingBytes)
 	if cause != 0 {

@@ -174,6 +174,8 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return append(out, Answered{cmd.TryID(), q.seek(cmd)})
 	case *wire.Purge:
 		return append(out, Answered{cmd.TryID(), q.purge(cmd)})
+	case *wire.Unblock:
+		return append(out, Answered{cmd.TryID(), q.unblock(cmd)})
 	case *wire.BackupOp:
 		return append(out, Answered{cmd.Request, q.stepBackup(cmd)})
 	case *Requeue:

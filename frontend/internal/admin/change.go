@@ -23,7 +23,7 @@ func commandOf(req *api.Admin) catalog.Command {
 //
 // At cluster version 1 every replica of the node manager parses them again, from text. A replica of the old release
 // that could not read the text would differ from the others for good, so the text is put in the form that all releases read.
-func withSettings(cmd catalog.Command, version wire.ClusterVersion, ofTopic, ofGroup api.Settings) (catalog.Command, *api.Error) {
+func (s *Service) withSettings(cmd catalog.Command, ofTopic, ofGroup api.Settings) (catalog.Command, *api.Error) {
 	topic, topicErr := api.TopicSchema.Parse(ofTopic)
 	group, groupErr := api.GroupSchema.Parse(ofGroup)
 	if err := cmp.Or(topicErr, groupErr); err != nil {
@@ -31,21 +31,28 @@ func withSettings(cmd catalog.Command, version wire.ClusterVersion, ofTopic, ofG
 	}
 	cmd.TopicSettings = topic
 	cmd.GroupSettings = group
-	switch {
-	case version >= wire.Version2:
+	if s.env.Version >= wire.Version2 {
 		cmd.Given = &catalog.Given{Topic: ofTopic.Names(), Group: ofGroup.Names()}
-	case cmd.Action == api.GroupUpdate:
-		cmd.Changes, _ = api.GroupSchema.Canonical(ofGroup) // Canonical fails only where Parse does.
-	default:
-		cmd.Changes, _ = api.TopicSchema.Canonical(ofTopic)
-		cmd.GroupChanges, _ = api.GroupSchema.Canonical(ofGroup)
+		return cmd, nil
+	}
+
+	ofTopic, laterOfTopic := api.TopicSchema.ForVersion1(ofTopic)
+	ofGroup, laterOfGroup := api.GroupSchema.ForVersion1(ofGroup)
+	if later := cmp.Or(laterOfTopic, laterOfGroup); later != "" {
+		return cmd, s.router.NeedVersion(wire.Version2, later)
+	}
+	if cmd.Action == api.GroupUpdate {
+		cmd.Changes = ofGroup
+	} else {
+		cmd.Changes = ofTopic
+		cmd.GroupChanges = ofGroup
 	}
 	return cmd, nil
 }
 
 // putTopic creates a topic, or updates its settings.
 func (s *Service) putTopic(r admission.Request, req *api.Admin) {
-	cmd, err := withSettings(commandOf(req), s.env.Version, req.Settings, nil)
+	cmd, err := s.withSettings(commandOf(req), req.Settings, nil)
 	if err != nil {
 		r.Finish(err)
 		return
@@ -76,7 +83,7 @@ func (s *Service) checkStart(req *api.Admin) *api.Error {
 
 // putGroup creates a group, or updates its settings.
 func (s *Service) putGroup(r admission.Request, req *api.Admin) {
-	cmd, err := withSettings(commandOf(req), s.env.Version, nil, req.Settings)
+	cmd, err := s.withSettings(commandOf(req), nil, req.Settings)
 	if err != nil {
 		r.Finish(err)
 		return
@@ -134,7 +141,7 @@ func (s *Service) deleteTopic(r admission.Request, req *api.Admin) {
 	s.router.GatherStats(topic, "", s.env.Now.Add(s.router.Timeout()/4), func(stats []*wire.PartitionStats) {
 		sending := slices.ContainsFunc(stats, func(stat *wire.PartitionStats) bool { return stat != nil && stat.Outbox > 0 })
 		feature := fmt.Sprintf("topic %q has forwards or dead letters on their way; deleting it before they arrive", topic.Name)
-		refusal := s.needVersion(wire.Version2, feature) // The version may have risen meanwhile.
+		refusal := s.router.NeedVersion(wire.Version2, feature) // The version may have risen meanwhile.
 		switch {
 		case !sending || refusal == nil:
 			s.commitDeletion(r, req, commandOf(req))

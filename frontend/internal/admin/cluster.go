@@ -63,7 +63,7 @@ func (s *Service) clusterInfo() *api.ClusterInfo {
 	info.ManagerLeader = cat.Member(s.router.Leader(wire.ManagerShard)).Name
 	info.Rebalancing = cat.Rebalancing
 	info.ClusterVersion = cat.ClusterVersion()
-	info.VersionHeldBy = s.versionHeldBy(wire.LatestVersion)
+	info.VersionHeldBy = s.router.VersionHeldBy(wire.LatestVersion)
 	if cat.Keyring != nil {
 		info.EncryptionKey = string(cat.Keyring.Master)
 	}

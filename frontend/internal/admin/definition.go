@@ -60,7 +60,7 @@ func definitionOf(topic *catalog.Topic, group *catalog.Group) api.Definition {
 // Define creates or changes a topic and one of its groups, in one step.
 func (s *Service) Define(r admission.Request, req *api.Define) {
 	cmd := catalog.Command{Action: catalog.Define, Topic: req.Topic, Group: req.Group, TopicRevision: req.Revision, Labels: req.Labels}
-	cmd, err := withSettings(cmd, s.env.Version, req.TopicSettings, req.GroupSettings)
+	cmd, err := s.withSettings(cmd, req.TopicSettings, req.GroupSettings)
 	if err != nil {
 		r.Finish(err)
 		return

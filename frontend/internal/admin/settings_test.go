@@ -6,6 +6,7 @@ import (
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
+	"github.com/detq/detq/internal/machine"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -17,7 +18,7 @@ func TestAnUpdateIsLoggedInTheFormThatEveryReleaseReads(t *testing.T) {
 			api.Settings{"max-bytes": "10GiB", "retain": "7d", "ttl": "none", "confirm": "majority", "replicas": "auto"},
 		},
 		api.GroupUpdate: {
-			api.Settings{"order": "KEY", "backoff": "1s,2w", "start": "2026-12-29", "dlq": ""},
+			api.Settings{"order": "KEY", "backoff": "1s,2w", "start": "2026-12-29", "dlq": "", "rate": "NONE"},
 			api.Settings{"order": "key", "backoff": "1s,14d", "start": "2026-12-29T00:00:00Z", "dlq": ""},
 		},
 	} {
@@ -27,7 +28,8 @@ func TestAnUpdateIsLoggedInTheFormThatEveryReleaseReads(t *testing.T) {
 		} else {
 			ofGroup = c.given
 		}
-		cmd, err := withSettings(catalog.Command{Action: action}, wire.Version1, ofTopic, ofGroup)
+		s := &Service{env: &machine.Env{Version: wire.Version1}}
+		cmd, err := s.withSettings(catalog.Command{Action: action}, ofTopic, ofGroup)
 		if err != nil || !maps.Equal(cmd.Changes, c.logged) {
 			t.Errorf("%s: got %v, error %v; want %v", action, cmd.Changes, err, c.logged)
 		}

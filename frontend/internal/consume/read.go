@@ -169,6 +169,8 @@ func (c *Consumer) decode(topic *catalog.Topic, p wire.Partition, group *catalog
 				stored.Offset, p, topic.Name, err)
 		}
 		m.TTL += stored.Downtime
+		m.Delay = wire.DelayUntil(m.At, stored.Stamp, m.Delay)
+		m.At = 0
 		if group != nil {
 			receipt.Offset = stored.Offset
 			m.Receipt = receipt.Receipt()

@@ -1,6 +1,8 @@
 package publish
 
 import (
+	"cmp"
+
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/router"
 	"github.com/detq/detq/internal/api"
@@ -50,7 +52,7 @@ func (pb *Publisher) passOn(r admission.Request, req *api.Batch, topic *catalog.
 		pb.closeProducer(r, req, topic, response)
 		return
 	}
-	if err := pb.checkWritable(topic, p); err != nil {
+	if err := cmp.Or(pb.checkBatchVersion(req), pb.checkWritable(topic, p)); err != nil {
 		r.Finish(err)
 		return
 	}
@@ -69,6 +71,19 @@ func (pb *Publisher) passOn(r admission.Request, req *api.Batch, topic *catalog.
 			r.Finish(response)
 		},
 	}, len(req.Records))
+}
+
+// checkBatchVersion is [Publisher.checkVersion] for a batch.
+func (pb *Publisher) checkBatchVersion(req *api.Batch) *api.Error {
+	if pb.env.Version >= wire.Version2 {
+		return nil
+	}
+	for _, raw := range (wire.Batch{Count: req.Count, Records: req.Records}).All() {
+		if raw.Head().Extended {
+			return pb.router.NeedVersion(wire.Version2, extendedRecords)
+		}
+	}
+	return nil
 }
 
 // closeProducer tells a partition that it can forget a producer. At cluster

@@ -197,7 +197,7 @@ func (pb *Publisher) enqueue(r pendingPublish, req *api.Publish, topic *catalog.
 	w := pb.writerFor(topic)
 	p, err := pb.choosePartition(w, req)
 	if err == nil {
-		err = cmp.Or(checkExpiry(topic, req), pb.checkWritable(topic, p))
+		err = cmp.Or(checkExpiry(topic, req), pb.checkVersion(&req.Record), pb.checkWritable(topic, p))
 	}
 	if err != nil {
 		r.Finish(err)
@@ -215,10 +215,14 @@ func (pb *Publisher) enqueue(r pendingPublish, req *api.Publish, topic *catalog.
 func (pb *Publisher) OutboxEntry(topic *catalog.Topic, message *api.Publish) (wire.OutboxEntry, *api.Error) {
 	p, err := pb.choosePartition(pb.writerFor(topic), message)
 	// For a publish, its partition checks this. An outbox could not tell the client of a refusal.
-	if ttl := time.Duration(topic.Settings.TTL); ttl > 0 && message.Delay >= ttl {
+	delay := wire.DelayUntil(message.At, pb.env.Wall, message.Delay)
+	if ttl := time.Duration(topic.Settings.TTL); ttl > 0 && delay >= ttl {
 		err = pb.router.Refusal(topic, 0, "", wire.DelayPastTTL)
 	}
-	if err := cmp.Or(err, checkExpiry(topic, message)); err != nil {
+	if delay > api.MaxDelay || message.TTL > 0 && delay >= message.TTL {
+		err = pb.router.Refusal(topic, 0, "", wire.TooFarAhead)
+	}
+	if err := cmp.Or(err, checkExpiry(topic, message), pb.checkVersion(&message.Record)); err != nil {
 		return wire.OutboxEntry{}, err
 	}
 	return pb.entry(topic, p, &message.Record), nil
@@ -285,6 +289,17 @@ func (pb *Publisher) checkWritable(topic *catalog.Topic, p wire.Partition) *api.
 			"nothing was stored. Start them, and send again", topic.Name, p, strings.Join(down, ", "))
 	}
 	return nil
+}
+
+// extendedRecords is what a refusal calls the records that need cluster version 2.
+const extendedRecords = "a message with a subject, a priority or a time"
+
+// checkVersion refuses a record that a node of the cluster might not be able to read.
+func (pb *Publisher) checkVersion(record *wire.Record) *api.Error {
+	if pb.env.Version >= wire.Version2 || !record.IsExtended() {
+		return nil
+	}
+	return pb.router.NeedVersion(wire.Version2, extendedRecords)
 }
 
 // checkExpiry refuses a message that must never expire, if its topic would expire it.

@@ -124,6 +124,9 @@ func (rt *Router) explainFailure(c *Call, failed *wire.Failed) *api.Error {
 	case wire.DelayPastTTL:
 		return api.BadRequest.Errorf("the message's delay would not end before the ttl of topic %q, %s, drops it; "+
 			"shorten the delay, or raise the ttl", topic, c.Topic.Settings.TTL)
+	case wire.TooFarAhead:
+		return api.BadRequest.Errorf("the message would be delivered more than %s from now, or only after its own TTL has dropped it; "+
+			"give an earlier time, or a longer TTL", api.Duration(api.MaxDelay))
 	case wire.OutboxFull:
 		return api.TooManyRequests.Errorf("%s already holds %s that other topics have yet to take; nothing was changed. "+
 			"Send again, and see whether one of those is full or down", where, api.Size(limits.OutboxBytes))

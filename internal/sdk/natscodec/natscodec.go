@@ -5,6 +5,7 @@
 package natscodec
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -19,7 +20,10 @@ func Encode(request api.Request) (subject string, body []byte) {
 	case *api.Batch:
 		return "batch." + r.Topic, wire.Encode(make([]byte, 0, len(r.Records)+64), r)
 	case *api.Fetch:
-		return "fetch." + r.Group + "." + r.Topic, wire.Encode(nil, r)
+		extended := *r
+		extended.Extended = true
+		extended.Max = cmp.Or(r.Max, new(1))
+		return "fetch." + r.Group + "." + r.Topic, wire.Encode(nil, &extended)
 	case *api.Settle:
 		const receiptBytes = 40
 		return r.Verb.String() + "." + r.Group + "." + r.Topic, wire.Encode(make([]byte, 0, 64+receiptBytes*len(r.Receipts)), r)

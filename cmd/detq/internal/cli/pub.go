@@ -22,6 +22,8 @@ import (
 
 type pubOptions struct {
 	file, key, id string
+	subject, at   string
+	priority      int
 	headers       []string
 	partition     int
 	delay, ttl    api.Duration
@@ -36,8 +38,8 @@ func pubCommand() *cobra.Command {
 each line of standard input that is not empty, in order.
 
 With --jsonl, each line of standard input or of --file is a JSON object with body or
-body_base64, and any of key, id, headers, delay, ttl and partition. A line from
-"read --json" keeps what remains of its delay and its TTL.`,
+body_base64, and any of key, id, subject, priority, headers, delay, at, time, ttl and
+partition. A line from "read --json" keeps what remains of its delay and its TTL.`,
 		Example: `  detq pub orders '{"sku":7}' --key customer-12 --id order-981
   seq 1000 | detq pub numbers
   detq read orders --json | detq pub orders-copy --jsonl`,
@@ -49,6 +51,9 @@ body_base64, and any of key, id, headers, delay, ttl and partition. A line from
 	f.StringArrayVarP(&o.headers, "header", "H", nil, "header as NAME=VALUE or NAME:VALUE; may be repeated")
 	f.IntVar(&o.partition, "partition", 0, "partition, whatever the key")
 	f.Var(&o.delay, "delay", "wait this long before delivering")
+	f.StringVar(&o.at, "at", "", "do not deliver before this time, such as 2026-01-31T12:00:00Z; without a zone it is local")
+	f.StringVar(&o.subject, "subject", "", "subject, for groups to filter by")
+	f.IntVar(&o.priority, "priority", 0, "0 to 9; higher is delivered first")
 	f.Var(&o.ttl, "ttl", "drop it if it is still unsettled this long after publishing")
 	f.BoolVar(&o.jsonl, "jsonl", false, `each line is a message in JSON, such as {"key":"k","body":"text"}`)
 	return clientCommand(cmd, func(cmd *cobra.Command, conn *natsconn.Conn, args []string) error {
@@ -71,7 +76,7 @@ body_base64, and any of key, id, headers, delay, ttl and partition. A line from
 				Template:   template,
 				JSONL:      o.jsonl,
 				Now:        time.Now,
-				DelayGiven: f.Changed("delay") || template.Delay > 0,
+				DelayGiven: f.Changed("delay") || template.Delay > 0 || template.At != 0,
 				TTLGiven:   f.Changed("ttl") || template.TTL > 0,
 			})
 		case o.file == "":
@@ -96,6 +101,18 @@ func (o *pubOptions) template(cmd *cobra.Command, topic string) (api.Publish, er
 	if cmd.Flags().Changed("partition") {
 		p.Partition = &o.partition
 	}
+	p.Subject = o.subject
+	if err := p.SetPriority(o.priority); err != nil {
+		return p, err
+	}
+	if cmd.Flags().Changed("at") {
+		at, ok := api.ParseTime(o.at, time.Local)
+		if !ok {
+			return p, usagef("--at %q is not a time; write one such as 2026-01-31T12:00:00Z, or give --delay a duration", o.at)
+		}
+		p.At = api.StampOf(at)
+	}
+
 	var headers []wire.Header
 	for _, header := range o.headers {
 		end := strings.IndexAny(header, "=:") // A header's name can contain neither.

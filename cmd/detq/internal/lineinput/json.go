@@ -23,6 +23,10 @@ type jsonLine struct {
 	Delay      *api.Duration               `json:"delay"`
 	TTL        *api.Duration               `json:"ttl"`
 	Partition  *int                        `json:"partition"`
+	Subject    string                      `json:"subject"`
+	Priority   *int                        `json:"priority"`
+	At         api.Instant                 `json:"at"`
+	Time       api.Instant                 `json:"time"`
 
 	// The rest are as "read --json" and "consume --json" print them.
 	Due       string       `json:"due"`
@@ -84,9 +88,11 @@ func explainLine(text []byte, refusal error) error {
 // then the flags, and last what remains of a copied message's, by its "due" and "expires".
 func (f *Format) setTimes(j *jsonLine, into *api.Publish) (expired bool, err error) {
 	now := f.Now()
+	into.Time = cmp.Or(wire.Stamp(j.Time), into.Time)
 	switch {
-	case j.Delay != nil:
-		into.Delay = time.Duration(*j.Delay)
+	case j.Delay != nil || j.At != 0:
+		into.Delay = time.Duration(*cmp.Or(j.Delay, new(api.Duration)))
+		into.At = wire.Stamp(j.At)
 	case j.Due != "" && !f.DelayGiven:
 		into.Delay, err = remaining("due", j.Due, now)
 	}
@@ -115,6 +121,12 @@ func remaining(field, text string, now time.Time) (time.Duration, error) {
 func (j *jsonLine) setContent(into *api.Publish) error {
 	into.ID = j.ID
 	into.Key = cmp.Or(j.Key, into.Key)
+	into.Subject = cmp.Or(j.Subject, into.Subject)
+	if j.Priority != nil {
+		if err := into.SetPriority(*j.Priority); err != nil {
+			return err
+		}
+	}
 	into.Headers = slices.Clip(into.Headers) // The template's are shared by all lines.
 	into.Body = j.BodyBase64
 	if j.Body != nil {
