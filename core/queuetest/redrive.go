@@ -54,18 +54,24 @@ func (g *Group) UntouchedDeadLetters() (letters []DeadLetter) {
 
 func (p *Partition) requeue(cmd *queue.Requeue) wire.Result {
 	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
-		if cause := p.outboxRefusal(); cause != 0 {
+		if cause := p.outboxRefusal(); cause != 0 && cmd.NeedsOutbox(p.version) {
 			return &wire.Failed{Cause: cause}
 		}
 		g.hasRedriven = g.hasRedriven || g.Config.Order == queue.Unordered && p.version > wire.Version1
 		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
 		for _, back := range cmd.Returns {
-			if m := g.at(back.Offset); m != nil && m.state != leased && g.Config.Order == queue.Unordered {
-				p.checkRedriven(m.Message, back.Entry)
-				g.finish(m)
-				p.send(queue.Route{To: back.Entry.To}, queue.OutboxEntry{Record: back.Entry.Record})
-				result.Count++
+			m := g.at(back.Offset)
+			if m == nil || m.state == leased || g.Config.Order != queue.Unordered {
+				continue
 			}
+			result.Count++
+			if back.IsDiscard() {
+				g.finish(m)
+				continue
+			}
+			p.checkRedriven(m.Message, back.Entry)
+			g.finish(m)
+			p.send(queue.Route{To: back.Entry.To}, queue.OutboxEntry{Record: back.Entry.Record})
 		}
 		return result
 	})

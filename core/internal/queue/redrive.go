@@ -1,11 +1,14 @@
 package queue
 
 import (
+	"slices"
+
 	"github.com/detq/detq/internal/wire"
 )
 
 // Requeue is the command for one step of a redrive, in a partition of the dead-letter topic. It settles messages in
-// an unordered group. For each that was neither settled nor leased, it puts an entry into the outbox, which takes the message back.
+// an unordered group. For each that was neither settled nor leased, it puts an entry into the outbox, which takes the message back,
+// unless the message is to be discarded.
 type Requeue struct {
 	wire.Once
 	Group   wire.GroupID
@@ -40,9 +43,19 @@ func (m *Return) Code(c *wire.Codec) {
 	m.Entry.Code(c)
 }
 
+// IsDiscard reports whether the dead letter is only settled, and goes nowhere. Its entry then has no target.
+// Front ends ask for that only from [wire.Version2] on.
+func (m Return) IsDiscard() bool { return m.Entry.To == 0 }
+
+// NeedsOutbox reports whether a full outbox refuses the command at a version. It does not hold up a discard, which adds nothing to it.
+func (m *Requeue) NeedsOutbox(version wire.ClusterVersion) bool {
+	onlyDiscards := len(m.Returns) > 0 && !slices.ContainsFunc(m.Returns, func(r Return) bool { return !r.IsDiscard() })
+	return version < wire.Version2 || !onlyDiscards
+}
+
 func (q *Queue) requeue(cmd *Requeue) wire.Result {
 	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
-		if cause := q.outboxRefusal(); cause != 0 {
+		if cause := q.outboxRefusal(); cause != 0 && cmd.NeedsOutbox(q.clusterVersion) {
 			return &wire.Failed{Cause: cause}
 		}
 		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
@@ -54,9 +67,12 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 				continue
 			}
 			settled := g.settleOutOfOrder(r.Offset)
-			if settled {
+			if !settled {
+				continue
+			}
+			result.Count++
+			if !r.IsDiscard() {
 				q.outbox.add(Route{To: r.Entry.To}, OutboxEntry{Record: r.Entry.Record})
-				result.Count++
 			}
 		}
 		return result
