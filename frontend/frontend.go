@@ -13,6 +13,7 @@
 //	publish     gathers messages into numbered batches
 //	consume     serves fetches, long polls, acks, forwards and reads
 //	redrive     returns dead letters, and works off transfers
+//	upkeep      deletes expired groups, and gives filters their tags
 //	admin       serves administrative actions and the steps of backups
 //
 // Start at [Frontend.Request] and the table in requests.go. The stories in testdata show the whole at work.
@@ -26,6 +27,7 @@ import (
 	"github.com/detq/detq/frontend/internal/publish"
 	"github.com/detq/detq/frontend/internal/redrive"
 	"github.com/detq/detq/frontend/internal/router"
+	"github.com/detq/detq/frontend/internal/upkeep"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/heartbeat"
@@ -56,6 +58,7 @@ type Frontend struct {
 	publisher *publish.Publisher
 	consumer  *consume.Consumer
 	redriver  *redrive.Redriver
+	upkeep    *upkeep.Keeper
 	admin     *admin.Service
 	backups   *admin.Backups
 
@@ -74,6 +77,7 @@ func New(cfg Config) *Frontend {
 	f.redriver = redrive.New(redrive.Config{
 		Env: env, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Consumer: f.consumer, Addresser: f.publisher,
 	})
+	f.upkeep = upkeep.New(env, f.router, f.keys)
 	f.admin = admin.New(admin.Config{
 		Env: env, Limits: cfg.Limits, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Reader: f.consumer, Redriver: f.redriver,
 	})
@@ -153,6 +157,7 @@ func (f *Frontend) Refresh(news metasvc.News) {
 	f.keys.CatalogChanged()
 	f.resumeDeferred()
 	f.redriver.FollowTransfers(news.Topics)
+	f.upkeep.Follow(news)
 	f.publisher.CatalogChanged()
 	f.router.CatalogChanged()
 	if news.Deletions {
@@ -168,6 +173,7 @@ func (f *Frontend) Tick() {
 	f.expireDeferred()
 	f.keys.Tick()
 	f.redriver.Tick()
+	f.upkeep.Tick()
 	f.backups.Tick()
 	f.consumer.Tick()
 }
@@ -200,11 +206,12 @@ func (f *Frontend) Locked() *api.Error { return f.keys.Locked() }
 // Regrant ends the waiting fetches that their users may no longer make.
 func (f *Frontend) Regrant(users access.Table) { f.consumer.Regrant(users) }
 
-// Drain refuses further requests, ends the fetches that wait, and leaves transfers to other front ends.
+// Drain refuses further requests, ends the fetches that wait, and leaves transfers and upkeep to other front ends.
 func (f *Frontend) Drain() {
 	f.pools.Drain()
 	f.consumer.Drain()
 	f.redriver.Drain()
+	f.upkeep.Drain()
 }
 
 // Pending returns how many requests have no response yet, and the bytes that they hold.

@@ -195,6 +195,8 @@ func (c command) advance() {
 // putTopic creates a topic with partitions=N, or changes the one that has the name. It takes:
 //
 //	groups=(..) [dlq=NAME] [order=..]   add groups
+//	filter=.. expire-after=..           further settings of those groups
+//	update-group=NAME [tagged]          give an existing group those settings, and the tags that were last proposed
 //	drop-group=NAME
 //	ttl=.. confirm=..                   set the topic's settings
 //	leader=NODE                         have a node lead all partitions
@@ -208,7 +210,7 @@ func (c command) putTopic() {
 	}
 	var err *api.Error
 	topic.Settings, err = api.TopicSchema.Parse(c.settings("ttl", "confirm"))
-	groupSettings, groupErr := api.GroupSchema.Parse(c.settings("dlq", "order"))
+	groupSettings, groupErr := api.GroupSchema.Parse(c.settings("dlq", "order", "filter", "expire-after"))
 	if err := cmp.Or(err, groupErr); err != nil {
 		c.check(err)
 	}
@@ -216,6 +218,12 @@ func (c command) putTopic() {
 	for i, name := range c.words("groups") {
 		id := cat.LastGroup + 1 + wire.GroupID(i)
 		topic.Groups = append(topic.Groups, catalog.Group{ID: id, Name: name, Created: c.env.Wall, Settings: groupSettings})
+	}
+	if group := topic.Group(c.text("update-group")); group != nil {
+		group.Settings = groupSettings
+		if c.HasArg("tagged") {
+			group.FilterTags = c.proposedTags
+		}
 	}
 	if c.HasArg("transfer") {
 		topic.Transfers = []api.Transfer{{
@@ -305,7 +313,7 @@ func (c command) clientRequest() api.Request {
 func (c command) adminRequest() *api.Admin {
 	req := &api.Admin{
 		Action: api.Action(c.Cmd), Topic: c.text("topic"), Group: c.text("group"), Node: c.text("node"), Cursor: c.text("cursor"),
-		Settings: c.settings("ttl", "dlq", "start"), Max: c.optionalNumber("max"), Count: c.optionalNumber("count"),
+		Settings: c.settings("ttl", "dlq", "start", "filter"), Max: c.optionalNumber("max"), Count: c.optionalNumber("count"),
 		Lost: c.words("lost"), AcceptLoss: c.HasArg("accept-loss"), RequestID: c.text("id"),
 	}
 	if c.HasArg("to") {
@@ -372,7 +380,8 @@ func (c command) result() wire.Result {
 		}
 		return settled
 	case "stats":
-		return &wire.PartitionStats{Leader: 2, Outbox: uint64(c.number("outbox", 0)), Group: wire.GroupStats{Ready: uint64(c.number("ready", 0))}}
+		group := wire.GroupStats{Ready: uint64(c.number("ready", 0)), Estimated: c.HasArg("estimated"), Idle: c.duration("idle")}
+		return &wire.PartitionStats{Leader: 2, Outbox: uint64(c.number("outbox", 0)), Group: group}
 	case "node-stats":
 		return &wire.NodeStats{Topics: []wire.TopicTotals{{Topic: 1, Led: 1, Messages: uint64(c.number("messages", 0))}}}
 	case "done": // Of a purge, a seek, a step of a redrive, or a producer's close.

@@ -23,6 +23,7 @@ type transcript struct {
 	// What the front end has sent and a later command hands back.
 	lastPublished   []wire.RawRecord
 	proposedKeyring *vault.Keyring
+	proposedTags    api.Subjects
 }
 
 func (tr *transcript) printf(format string, args ...any) {
@@ -143,6 +144,13 @@ func (tr *transcript) describeCommand(op *wire.Admin) string {
 		tr.proposedKeyring = cmd.Keyring
 	}
 	text := strings.Join(strings.Fields(fmt.Sprintln(cmd.Action, cmd.Topic, cmd.Group, cmd.Node)), " ")
+	if cmd.FilterTags != "" {
+		tr.proposedTags = cmd.FilterTags
+		text += fmt.Sprintf(" filter=%s tags=%q", cmd.GroupSettings.Filter, cmd.FilterTags)
+	}
+	if cmd.GroupID != 0 {
+		text += fmt.Sprintf(" id=%d expire-after=%s", cmd.GroupID, cmd.GroupSettings.ExpireAfter)
+	}
 	if cmd.Transfer.ID != 0 {
 		text += fmt.Sprintf(" state=%q total=%d moved=%d", cmd.Transfer.State, cmd.Transfer.Total, cmd.Transfer.Moved)
 	}

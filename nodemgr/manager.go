@@ -242,6 +242,7 @@ func (m *Manager) leaderApplied(e *entry, o *outcome, change *catalog.Change) {
 	l := m.leader
 	if change != nil {
 		m.suspectChanged(change)
+		m.logExpiry(e.Command)
 	}
 	l.reconciler.applied(e, change)
 	l.deletions.applied(e)

@@ -45,6 +45,10 @@ func (s *state) decideTopicCommand(topic *catalog.Topic, e *entry) (*catalog.Top
 		return s.updateTopic(topic, e)
 	case api.GroupUpdate, api.GroupPause, api.GroupResume, api.GroupDelete:
 		return changeGroup(topic, cmd)
+	case catalog.TagFilter:
+		return tagFilter(topic, cmd)
+	case catalog.ExpireGroup:
+		return expireGroup(topic, cmd)
 	case api.GroupCreate:
 		return s.createGroup(topic, e)
 	case api.TopicDelete:
@@ -124,6 +128,7 @@ func (s *state) createGroup(topic *catalog.Topic, e *entry) (*catalog.Topic, *ap
 	changed := *topic
 	changed.Groups = append(slices.Clip(topic.Groups), catalog.Group{
 		ID: s.catalog.LastGroup + 1, Name: name, Created: e.Stamp, Settings: wanted.parsed, Passive: e.Command.Passive,
+		FilterTags: e.Command.FilterTags,
 	})
 	return &changed, nil
 }
@@ -166,7 +171,11 @@ func changeGroup(topic *catalog.Topic, cmd *catalog.Command) (*catalog.Topic, *a
 	case cmd.Action == api.GroupDelete:
 		changed.Groups = slices.DeleteFunc(changed.Groups, func(other catalog.Group) bool { return other.Name == cmd.Group })
 	case cmd.Action == api.GroupUpdate || cmd.Action == catalog.Define:
-		group.Settings, refusal = groupRequest(cmd).update(group.Settings)
+		request := groupRequest(cmd)
+		group.Settings, refusal = request.update(group.Settings)
+		if slices.Contains(request.names, "filter") {
+			group.FilterTags = cmd.FilterTags
+		}
 		if refusal == nil {
 			refusal = completeDLQ(&group.Settings, topic.Name, group.Name)
 		}

@@ -25,6 +25,11 @@ type Command struct {
 	GroupChanges  api.Settings  `json:"group_changes,omitempty"` // At version 1.
 	Labels        api.Labels    `json:"labels,omitempty"`
 
+	// FilterTags goes with the filter in GroupSettings. See [Group.FilterTags].
+	FilterTags api.Subjects `json:"filter_tags,omitzero"`
+	// GroupID is the group that [ExpireGroup] has found idle. Another may have its name by now.
+	GroupID wire.GroupID `json:"group_id,omitzero"`
+
 	Transfer api.Transfer `json:"transfer,omitzero"`
 
 	Closing wire.TopicID `json:"closing,omitempty"` // The deleted topic that is to be abandoned. Another may have its name.
@@ -43,6 +48,13 @@ const EnsureTopic api.Action = "topic.ensure"
 
 // Rekey is the action that replaces the keyring by its next rotation.
 const Rekey api.Action = "cluster.rekey"
+
+// The actions that front ends propose for groups by themselves, from version 2 on. Each rests on
+// a setting in the command's GroupSettings, and is refused if the group no longer has that setting.
+const (
+	TagFilter   api.Action = "group.tag-filter" // Gives a group the tags of its filter.
+	ExpireGroup api.Action = "group.expire"     // Deletes a group that has had no consumer for its expire-after.
+)
 
 // The actions of [api.Define] and of transfers.
 const (

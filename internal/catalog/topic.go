@@ -40,6 +40,9 @@ type Group struct {
 	Paused   bool              `json:"paused,omitempty"`
 	// Passive is set on the group that a redrive creates. Such a group retains no message that all other groups have settled.
 	Passive bool `json:"passive,omitempty"`
+	// FilterTags is the group's filter as brokers compare it with the subjects of encrypted messages.
+	// It is empty without a filter, and until a front end that has the encryption key has worked it out.
+	FilterTags api.Subjects `json:"filter_tags,omitzero"`
 }
 
 // HasReplicas reports whether the topic's partitions still run.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/router"
+	"github.com/detq/detq/frontend/internal/upkeep"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
 	"github.com/detq/detq/internal/wire"
@@ -33,6 +34,7 @@ func (s *Service) withSettings(cmd catalog.Command, ofTopic, ofGroup api.Setting
 	cmd.GroupSettings = group
 	if s.env.Version >= wire.Version2 {
 		cmd.Given = &catalog.Given{Topic: ofTopic.Names(), Group: ofGroup.Names()}
+		cmd.FilterTags = upkeep.FilterTags(s.keys.Vault(), group.Filter)
 		return cmd, nil
 	}
 
