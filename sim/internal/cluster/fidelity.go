@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -49,13 +50,20 @@ func (c *crossing) checkResponse(got api.Response) {
 func sameRequest(sent, got api.Request) bool {
 	switch r := sent.(type) {
 	case *api.Fetch:
-		return !utf8.ValidString(r.Consumer+" "+r.RequestID) || reflect.DeepEqual(sent, got)
+		return !utf8.ValidString(r.Consumer+" "+r.RequestID) || reflect.DeepEqual(sent, got) || reflect.DeepEqual(asPacked(*r), got)
 	case *api.Settle:
 		return !utf8.ValidString(r.Reason+" "+r.RequestID) || slices.ContainsFunc(r.Receipts, isNoText) ||
 			len(r.Receipts) == 0 || reflect.DeepEqual(sent, got)
 	default:
 		return true
 	}
+}
+
+// asPacked returns a fetch as the SDK's encoding has it. That says that it can read extended messages, which it can say only beside a max.
+func asPacked(fetch api.Fetch) *api.Fetch {
+	fetch.Extended = true
+	fetch.Max = cmp.Or(fetch.Max, new(1))
+	return &fetch
 }
 
 func isNoText(receipt api.Receipt) bool { return !utf8.ValidString(string(receipt)) }
@@ -83,5 +91,6 @@ func sameMessage(a, b api.Message) bool {
 	sameTimes := a.Published.Equal(b.Published) && a.Delay == b.Delay && a.TTL == b.TTL
 	// JSON keeps the order of one header's values, and not that of the headers.
 	sameHeaders := slices.Equal(a.Headers, b.Headers) || maps.EqualFunc(api.HeaderMap(a.Headers), api.HeaderMap(b.Headers), slices.Equal)
-	return sameDelivery && sameTimes && sameHeaders && a.ID == b.ID && a.Key == b.Key && bytes.Equal(a.Body, b.Body)
+	sameNames := a.ID == b.ID && a.Key == b.Key && a.Subject == b.Subject
+	return sameDelivery && sameTimes && sameHeaders && sameNames && a.Priority == b.Priority && bytes.Equal(a.Body, b.Body)
 }

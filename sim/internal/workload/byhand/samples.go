@@ -22,7 +22,7 @@ const (
 // smallSamples are shared by all runs of a process, so nobody changes them.
 var smallSamples = sync.OnceValue(func() []sample {
 	return slices.Concat(
-		subjectSamples(), headerSamples(), durationSamples(), batchSamples(),
+		subjectSamples(), headerSamples(), extensionSamples(), durationSamples(), batchSamples(),
 		fetchSamples(), verbSamples(), forwardSamples(), readSamples(), adminSamples(), settingSamples())
 })
 
@@ -113,7 +113,7 @@ func headerSamples() []sample {
 		refused.with("Trace-Id", "\xff").bad("UTF-8"),
 		refused.with("\xff", "a1").bad("UTF-8"),
 		refused.with("Nats-TTL", "never", "Nats-TTL", "1h").bad("twice"),
-		refused.with("Detq-Priority", "1").bad("not known"),
+		refused.with("Detq-Colour", "1").bad("not known"),
 		refused.with("Detq-", "1").bad("not known"),
 	}
 	for _, name := range []string{"Nats-Msg-Id", "Detq-Key", "Detq-Delay", "Nats-TTL"} {
@@ -125,6 +125,46 @@ func headerSamples() []sample {
 	}
 	for _, name := range []string{"Detq-Origin", "Detq-Attempts", "Detq-Reason", "Nats-Trace-Dest", "Detq"} {
 		samples = append(samples, valid.with(name, "1").means(published(wire.Record{Headers: []wire.Header{{Name: name, Value: "1"}}})))
+	}
+	return samples
+}
+
+// extensionSamples have the headers that give a message a subject, a priority and times.
+func extensionSamples() []sample {
+	valid, refused := send("pub."+absent, "b"), send("pub."+topic, refusedBody)
+	extended := func(extension wire.Extension) *api.Publish { return published(wire.Record{Extension: extension}) }
+	const utcNoon = "2026-01-31T12:00:00Z"
+	noon := wire.Stamp(time.Date(2026, time.January, 31, 12, 0, 0, 0, time.UTC).UnixNano())
+	samples := []sample{
+		valid.with("Detq-Subject", "orders.eu").means(extended(wire.Extension{Subject: "orders.eu"})),
+		valid.with("detq-subject", "café.a*b").means(extended(wire.Extension{Subject: "café.a*b"})),
+		valid.with("Detq-Subject", letters(kib)).passes(),
+		valid.with("Detq-Subject", "x"+strings.Repeat(".x", 63)).passes(),
+		valid.with("Detq-Priority", "0").means(published(wire.Record{})),
+		valid.with("DETQ-PRIORITY", "9").means(extended(wire.Extension{Priority: 9})),
+		valid.with("Detq-At", utcNoon).means(extended(wire.Extension{At: noon})),
+		valid.with("Detq-At", "2026-01-31T14:00:00+02:00").means(extended(wire.Extension{At: noon})),
+		valid.with("Detq-Time", utcNoon).means(extended(wire.Extension{Time: noon})),
+		valid.with("Detq-Time", "2026-01-31T12:00:00.000000001Z").means(extended(wire.Extension{Time: noon + 1})),
+
+		refused.with("Detq-Subject", "orders.*").bad("wildcard"),
+		refused.with("Detq-Subject", "orders.>").bad("wildcard"),
+		refused.with("Detq-Subject", "orders..eu").bad("empty"),
+		refused.with("Detq-Subject", "orders eu").bad("space"),
+		refused.with("Detq-Subject", "\xff").bad("UTF-8"),
+		refused.with("Detq-Subject", letters(kib+1)).bad("too long"),
+		refused.with("Detq-Subject", "x"+strings.Repeat(".x", 64)).bad("too long"),
+		refused.with("Detq-At", "2026-01-31 12:00").bad("zone"),
+		refused.with("Detq-At", "soon").bad("Detq-At"),
+		refused.with("Detq-Time", "yesterday").bad("Detq-Time"),
+		refused.with("Detq-At", utcNoon, "Detq-Delay", "1s").bad("give one"),
+		refused.with("Detq-Subject", "a", "Detq-Subject", "b").bad("twice"),
+		refused.with("Detq-Priority", "1", "Detq-Priority", "2").bad("twice"),
+		refused.with("Detq-At", utcNoon, "Detq-At", utcNoon).bad("twice"),
+		refused.with("Detq-Time", utcNoon, "Detq-Time", utcNoon).bad("twice"),
+	}
+	for _, priority := range []string{"10", "-1", "256", "1.5", "high", ""} {
+		samples = append(samples, refused.with("Detq-Priority", priority).bad("from 0 to 9"))
 	}
 	return samples
 }

@@ -31,7 +31,7 @@ func fetchSamples() []sample {
 		fetch(fmt.Sprintf(`{"consumer":%q}`, letters(129))).gets(api.TooLarge, "consumer"),
 		fetch(fmt.Sprintf(`{"request_id":%q}`, letters(kib+1))).gets(api.TooLarge, "request_id"),
 
-		fetch(`{"batch":1}`).bad(`unknown field "batch"; its fields are max, wait, lease, request_id, consumer, cancel`),
+		fetch(`{"batch":1}`).bad(`unknown field "batch"; its fields are max, wait, min, lease, request_id, consumer, cancel`),
 		fetch(`{"Visibility":true}`).bad("unknown field"),
 		fetch(`{} {}`).bad("more after"),
 		fetch(`{"max":1`).bad("not a valid JSON object (unexpected EOF)"),
@@ -106,7 +106,7 @@ func forwardSamples() []sample {
 		forward(`"delay":"366d"`).bad("delay"),
 		forward(`"key":"`+letters(kib+1)+`"`).gets(api.TooLarge, "key"),
 		forward(`"topic":"a b"`).gets(api.BadName, "message 2"),
-		forward(`"id":"i"`).bad("receipt, publish [topic, key, headers, body, body_base64, partition, delay, ttl]"),
+		forward(`"id":"i"`).bad("receipt, publish [topic, key, headers, body, body_base64, partition, delay, ttl, subject, priority, at, time]"),
 		send("forward.g."+absent, `{"publish":[1]}`).bad("give an object"),
 		send("forward.g."+topic, `{"receipt":"r"}`).bad("is not a receipt"),
 	}
