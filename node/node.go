@@ -48,6 +48,9 @@ type Config struct {
 
 	Release     string // The name of this build, for the cluster's status.
 	HoldVersion bool   // Keeps the cluster's version from rising.
+
+	// Subscribes says that the driver follows [Node.Captures], and answers each change with a [machine.Subscribed].
+	Subscribes bool
 }
 
 // A Node is one member of a cluster, or a node that waits to become one.
@@ -74,6 +77,7 @@ type Node struct {
 
 	lifecycle   lifecycle
 	topology    topology
+	capturing   capturing
 	diskStalled bool
 
 	// The rest is nil until the node is a member.
@@ -116,6 +120,7 @@ func open(cfg Config, disk machine.Disk, env *machine.Env) (*Node, error) {
 		build:  peer.VersionInfo{Release: cfg.Release, Latest: wire.LatestVersion, Holds: cfg.HoldVersion},
 
 		watchEntry: cfg.WatchEntry,
+		capturing:  capturing{enabled: cfg.Subscribes},
 	}
 	env.Version = wire.Version1
 	var err error
@@ -171,6 +176,7 @@ func (n *Node) startRoles() {
 	n.followVersion()
 	n.responder = n.bootstrapper.NewJoinResponder(n.catalogs, n.self)
 	n.followTopology()
+	n.collectCaptures()
 	brokerConfig := core.Config{Env: env, Limits: n.limits, Store: n.store, Heartbeats: n.heartbeats, Host: n.host, WatchEntry: n.watchEntry}
 	n.broker = core.New(brokerConfig, n.catalogs.Catalog())
 	n.frontend = frontend.New(frontend.Config{Env: env, Limits: n.limits, Heartbeats: n.heartbeats, Catalogs: n.catalogs, Keys: n.keys})

@@ -76,6 +76,7 @@ func (n *Node) Status() inspect.Node {
 	s.Members, s.MembersAlive = n.countMembers()
 	s.Replicas, s.ReplicasBehind = n.host.Counts()
 	s.PendingRequests, s.PendingBytes = n.frontend.Pending()
+	s.PendingRequests += n.capturing.heldReplies()
 	s.Memory = n.Memory()
 	s.MemoryPressure = n.heartbeats.Memory(n.env.Self).Pressure
 	return s

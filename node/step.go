@@ -34,6 +34,7 @@ func (n *Node) Step(now machine.Time, inputs []machine.Input) *machine.Effects {
 		n.tick()
 	}
 	n.flushRoles()
+	n.holdSubjectChanges()
 	n.store.Flush()
 	if env.Out.Fatal != nil {
 		// The step's frames and replies may rest on a write that has failed, so none of them may leave.
@@ -85,6 +86,8 @@ func (n *Node) handleInput(in machine.Input) {
 		if n.isMember() {
 			n.frontend.SetReplyBacklog(in.Bytes)
 		}
+	case machine.Subscribed:
+		n.capturing.subscribed = in
 	case machine.Reload:
 		n.reload(in)
 	case machine.ResolvedJoin:
@@ -121,7 +124,7 @@ func (n *Node) handleRequest(r machine.Request) {
 	case !n.isMember():
 		n.bootstrapper.Request(r)
 	case n.self.Roles.Has(wire.FrontendRole) || isAboutCluster(r.Request):
-		n.frontend.Request(r, grants)
+		n.serve(r, grants)
 	default:
 		n.env.Reply(r.Caller, api.Unavailable.Errorf(
 			"node %s does not have the role frontend; connect to one that has, as listed by: detq cluster status", n.Name()))
@@ -188,7 +191,9 @@ func (n *Node) flushRoles() {
 		busy = hadNews || frontendBusy || hadPackets || brokerBusy || replicasBusy || len(n.env.Mail) > 0
 	}
 	// Heartbeats come last, so that they say where the step has left the node.
-	n.catalogs.Flush()
+	if n.capturing.isSubscribed() { // Peers conclude from the revision in a heartbeat that its subjects are captured here.
+		n.catalogs.Flush()
+	}
 	n.heartbeats.SetDiskPressure(n.store.DiskPressure())
 	n.heartbeats.Flush()
 	n.routePackets()

@@ -35,6 +35,7 @@ func (n *Node) followCatalog() {
 	if news.Replaced {
 		n.broker.DropDeleted()
 	}
+	n.followCaptures(news)
 	n.frontend.Refresh(news)
 }
 

@@ -95,6 +95,7 @@ func (s *Server) carryOut(out *machine.Effects) {
 	if s.shared != nil {
 		s.followSubscription()
 	}
+	s.followCaptures()
 }
 
 // runInBackground queues a change to NATS that the loop must not wait for. The changes are

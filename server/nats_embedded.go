@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -73,7 +74,9 @@ func (s *Server) openUserEdge(user access.User) error {
 	adapter, err := natsadapter.New(natsadapter.Config{
 		ID: id, Host: s.newHost(logger), Prefix: s.cfg.Prefix, User: user, Replies: &s.replies,
 		WaitingBytes: s.cfg.limits.WaitingBytes, Room: s.unheardRoom, SetSlowed: s.embedded.NewBrake(string(user)).Set,
-		Connect:       func() (*gonats.Conn, error) { return s.embedded.ConnectAsFrontend(string(user)) },
+		Connect: func(more ...gonats.Option) (*gonats.Conn, error) {
+			return s.embedded.ConnectAsFrontend(string(user), more...)
+		},
 		HasSubscriber: func(subject string) bool { return s.embedded.Listens(string(user), subject) },
 	})
 	if err != nil {
@@ -81,7 +84,7 @@ func (s *Server) openUserEdge(user access.User) error {
 	}
 	s.edges.add(id, adapter)
 	s.userEdges[user] = id
-	return adapter.Subscribe(natsapi.AllRequests)
+	return errors.Join(adapter.Capture(s.capturing.table), adapter.Subscribe(natsapi.AllRequests))
 }
 
 // closeUserEdge sends the last replies to a user's clients. The caller must hold the wiring lock.

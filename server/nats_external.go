@@ -115,7 +115,7 @@ func (s *Server) openExternal() error {
 			"event", "no_cluster_key")
 	}
 	s.url = adapter.URL()
-	err = s.subscribeShared(s.shared.requested)
+	err = errors.Join(adapter.Capture(s.capturing.table), s.subscribeShared(s.shared.requested))
 	if err != nil {
 		return fmt.Errorf("subscribe to the subjects: %w", err)
 	}
@@ -159,5 +159,7 @@ func (s *Server) subscribeShared(wanted natsapi.Subscription) error {
 	if !s.intake.MaySubscribe() {
 		return nil
 	}
-	return s.shared.Subscribe(wanted)
+	err := s.shared.Subscribe(wanted)
+	s.reportSubscribed()
+	return err
 }

@@ -8,6 +8,7 @@ import (
 const reconnectInterval = 250 * time.Millisecond
 
 // watchEdges starts the goroutine that gives a new connection to each edge whose client library has given up.
+// It also asks again for the subjects that NATS has denied.
 func (s *Server) watchEdges() error {
 	var worker sync.WaitGroup
 	worker.Go(func() {
@@ -16,6 +17,7 @@ func (s *Server) watchEdges() error {
 			select {
 			case <-ticks:
 				s.reconnectEdges()
+				s.retryDeniedSubjects()
 			case <-s.ended:
 				return
 			}
@@ -37,6 +39,7 @@ func (s *Server) reconnectEdges() {
 			s.cfg.Logger.Debug("cannot connect to NATS again yet", "event", "nats_trouble", "error", err)
 		} else {
 			s.cfg.Logger.Info("connected to NATS again", "event", "nats_back")
+			s.reportSubscribed()
 		}
 	}
 }

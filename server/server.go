@@ -82,6 +82,7 @@ type Server struct {
 	lookedAtSent atomic.Int64 // How much had been sent by then.
 
 	// The loop hands its work out to these.
+	wantedCaptures atomic.Pointer[machine.Captures]
 	edges          edgeSet
 	ioQueues       [machine.IOQueues]*mailbox.Mailbox[machine.Job]
 	background     *mailbox.Mailbox[func()] // It needs no bound, because the node asks for few changes to NATS.
@@ -90,10 +91,11 @@ type Server struct {
 	tableBytes     atomic.Int64 // See [machine.Memory.Tables].
 
 	// Once the node runs, wiring is held to open, close, subscribe or reconnect an edge to NATS.
-	// It also guards the two fields below it.
+	// It also guards the three fields below it.
 	wiring    sync.Mutex
 	intake    policy.Intake
 	userEdges map[access.User]machine.EdgeID // The edges on the embedded server.
+	capturing capturing
 
 	credentials  atomic.Pointer[credentials]
 	reloading    sync.Mutex
@@ -198,7 +200,7 @@ func (s *Server) nodeConfig() node.Config {
 	cfg := node.Config{
 		Name: s.cfg.newName(), Address: s.cfg.Advertise, Join: s.cfg.Join, Zone: s.cfg.Zone, Roles: s.cfg.roles,
 		Limits: s.cfg.limits, Release: version.Release(), HoldVersion: s.cfg.HoldVersion,
-		Users: creds.grants, Keys: creds.keys,
+		Users: creds.grants, Keys: creds.keys, Subscribes: true,
 	}
 	_, _ = rand.Read(cfg.Seed[:]) // rand.Read never fails.
 	return cfg
@@ -218,11 +220,17 @@ func (s *Server) startIOQueues() {
 	})
 }
 
+// openNATS opens the edges. They capture the subjects in the node's own copy of the catalog from the start.
 func (s *Server) openNATS() error {
+	s.wantedCaptures.Store(s.node.Captures())
+	s.setCaptures(s.node.Captures())
+	open := s.openEmbedded
 	if s.cfg.NATS != "" {
-		return s.openExternal()
+		open = s.openExternal
 	}
-	return s.openEmbedded()
+	err := open()
+	s.reportSubscribed()
+	return err
 }
 
 // attachPeers connects the node to its peers, and starts the goroutine for [Server.runInBackground].

@@ -48,7 +48,8 @@ func (b *Backlog) Receive(m Message, moreHaveArrived func() bool) {
 		b.edge.Receive(m)
 		return
 	}
-	added := b.add(m)
+	topic := b.edge.route(&m)
+	added := b.add(topic, m)
 	if !added {
 		b.refuse(m)
 	}
@@ -62,8 +63,7 @@ func (b *Backlog) Receive(m Message, moreHaveArrived func() bool) {
 }
 
 // add puts a message into its topic's lane, and reports whether there was room. An empty backlog has room for any.
-func (b *Backlog) add(m Message) bool {
-	topic := readSubject(m.Subject[len(b.edge.cfg.Prefix)+1:]).topic
+func (b *Backlog) add(topic string, m Message) bool {
 	l := b.lanes[topic]
 	if l == nil {
 		l = &lane{topic: topic}

@@ -1,6 +1,8 @@
 package natsapi
 
 import (
+	"strings"
+
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
 )
@@ -12,7 +14,7 @@ const (
 	// wantsJetStreamError asks for an error with only the fields that JetStream's have.
 	wantsJetStreamError
 	// noReplySubject says that there is nobody to answer. The caller's name is
-	// then the subject of the request, so that a failure can be logged with it.
+	// then the subject of the request, so that a failure can be logged with it. See also [inFlow].
 	noReplySubject
 	// wantsExtended stands for [api.Fetch.Extended].
 	wantsExtended
@@ -48,3 +50,23 @@ func callerOf(id machine.EdgeID, m *Message) machine.Caller {
 
 // HasReplySubject reports whether [Edge.Reply] publishes anything for a caller.
 func HasReplySubject(caller machine.Caller) bool { return caller.Tag&noReplySubject == 0 }
+
+// inFlow makes a caller without a reply subject remember its flow. If that is
+// not named by the message's subject, its name goes first, and then a space, which no subject has.
+func inFlow(caller machine.Caller, flowName string) machine.Caller {
+	if caller.Name != flowName {
+		caller.Name = flowName + " " + caller.Name
+	}
+	return caller
+}
+
+// flowOf is the reverse of [inFlow].
+func flowOf(caller machine.Caller) string {
+	flowName, _, _ := strings.Cut(caller.Name, " ")
+	return flowName
+}
+
+// SubjectOf returns the subject of a request that has no reply subject.
+func SubjectOf(caller machine.Caller) string {
+	return caller.Name[strings.IndexByte(caller.Name, ' ')+1:]
+}

@@ -2,6 +2,7 @@
 //
 // It translates a message into a request for the front end, and a response into a reply. All that a reply
 // needs travels in the request's [machine.Caller]. It keeps only messages that come too fast: in a [Backlog], and in hold.go.
+// It also takes messages on the subjects that topics capture, as publishes to those topics: see capture.go.
 // It is deterministic, as package edge describes; package natsadapter connects it to a real NATS server.
 //
 // Start at [Edge.Receive] and [Edge.Reply].
@@ -15,6 +16,7 @@ import (
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/machine"
+	"github.com/detq/detq/internal/subjects"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -29,7 +31,7 @@ const (
 
 // A Message is a NATS message from a client.
 type Message struct {
-	Subject string // It begins with the edge's prefix and a dot.
+	Subject string // It begins with the edge's prefix and a dot, or else a topic has captured it.
 	Reply   string // Empty if the client wants no reply.
 	Header  map[string][]string
 	Data    []byte // The node keeps these bytes.
@@ -38,6 +40,8 @@ type Message struct {
 	// and Header is nil, the headers could not be parsed.
 	HeaderBytes int
 	HeaderCount int // Of all values in Header.
+
+	capturedBy *capture // Set by [Edge.route].
 }
 
 // A Conn is the edge's way back to its clients.
@@ -46,7 +50,7 @@ type Conn interface {
 	Publish(subject string, header []wire.Header, data []byte) error
 	// HasSubscriber reports whether a client subscribes to a subject. If that cannot be known, it returns true.
 	HasSubscriber(subject string) bool
-	// SetSlowed begins or ends slowing down the clients that publish on a subject, if that can be done. It never blocks.
+	// SetSlowed begins or ends slowing down the clients that publish on a subject or a pattern, if that can be done. It never blocks.
 	SetSlowed(subject string, slowed bool)
 }
 
@@ -64,6 +68,9 @@ type Config struct {
 	Conn   Conn
 	Prefix string
 	Room   *Room
+
+	// Shared says that other nodes' edges hear what this one publishes, as they do on an external server.
+	Shared bool
 
 	// User is who all the edge's requests come from. It is tied to the connection, and never taken from a
 	// header: within one NATS account a client can set any header, Nats-Request-Info included.
@@ -83,13 +90,18 @@ type Edge struct {
 	drops   *dropLog
 	scratch []byte // Reused for encoding replies.
 
-	lock  edge.Lock        // Guards the flows.
-	flows map[string]*flow // By subject.
+	lock     edge.Lock        // Guards the fields below.
+	flows    map[string]*flow // By the subject <prefix>.pub.<topic>.
+	slowedBy map[string]int   // For each subject or pattern that is slowed, how many flows want that.
+	captures *Captures
 }
 
 // New returns an edge.
 func New(cfg Config) *Edge {
-	e := &Edge{cfg: cfg, drops: newDropLog(cfg.Host), lock: cfg.Host.NewLock(), flows: map[string]*flow{}}
+	e := &Edge{
+		cfg: cfg, drops: newDropLog(cfg.Host), lock: cfg.Host.NewLock(),
+		flows: map[string]*flow{}, slowedBy: map[string]int{}, captures: &Captures{},
+	}
 	if cfg.QueueReply == nil {
 		e.cfg.QueueReply = e.Reply
 	}
@@ -97,14 +109,21 @@ func New(cfg Config) *Edge {
 }
 
 // Receive submits the request in a message to the node, or refuses it. Messages that are
-// received one after another are submitted in that order, except that others may overtake publishes on a subject that is flooded.
+// received one after another are submitted in that order, except that others may overtake publishes to a topic that is flooded.
 func (e *Edge) Receive(m Message) {
+	if !e.isRequestSubject(m.Subject) {
+		e.receiveCaptured(&m)
+		return
+	}
 	if !e.isSafeReplySubject(m.Reply) {
 		e.dropUnsafe(&m)
 		return
 	}
 	caller := callerOf(e.cfg.ID, &m)
 	request, refusal := parse(m.Subject[len(e.cfg.Prefix)+1:], &m)
+	if admin, isAdmin := request.(*api.Admin); isAdmin && refusal == nil {
+		refusal = e.checkSubjects(admin)
+	}
 	if refusal != nil {
 		e.cfg.QueueReply(machine.Reply{Caller: caller, Response: refusal})
 		return
@@ -115,16 +134,22 @@ func (e *Edge) Receive(m Message) {
 	if fetch, isFetch := request.(*api.Fetch); isFetch && fetch.Extended {
 		caller.Tag |= wantsExtended
 	}
-	size := len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data) + requestOverheadBytes
 	submitted := machine.Request{Caller: caller, User: e.cfg.User, Request: request}
-	if _, isPublish := request.(*api.Publish); !isPublish {
-		e.cfg.Host.Submit(submitted, size)
+	if _, isPublish := request.(*api.Publish); isPublish {
+		e.submitPublish(m.Subject, submitted, m.size())
 		return
 	}
-	if !HasReplySubject(caller) {
-		submitted.Caller = withWindowSize(caller, size)
-	}
-	e.submitPublish(m.Subject, heldRequest{submitted, size})
+	e.cfg.Host.Submit(submitted, m.size())
+}
+
+// size estimates the memory that the message's request takes.
+func (m *Message) size() int {
+	return len(m.Subject) + len(m.Reply) + m.HeaderBytes + len(m.Data) + requestOverheadBytes
+}
+
+// isRequestSubject reports whether a subject begins with the prefix and a dot.
+func (e *Edge) isRequestSubject(subject string) bool {
+	return len(subject) > len(e.cfg.Prefix) && subjects.IsUnder(subject, e.cfg.Prefix)
 }
 
 // ReceiveInit takes the place of [Edge.Receive] while the subscription is [OnlyInit].
@@ -154,11 +179,10 @@ func (e *Edge) ReceiveInit(m Message, findCluster func() (*api.ClusterInfo, erro
 // Within one NATS account a client can aim a reply at any subject. On a shared server, a reply to a subject on which
 // nodes or the server listen would count as this node's own message, whatever the client itself may publish.
 func (e *Edge) isSafeReplySubject(subject string) bool {
-	rest, hasPrefix := strings.CutPrefix(subject, e.cfg.Prefix)
-	isRequestSubject := hasPrefix && strings.HasPrefix(rest, ".")
 	isPeerSubject := strings.HasPrefix(subject, "_DETQ.")
 	isServerSubject := strings.HasPrefix(subject, "$")
-	return !isRequestSubject && !isPeerSubject && !isServerSubject && len(subject) <= maxReplySubjectBytes
+	isHeardByNodes := e.isRequestSubject(subject) || isPeerSubject || e.captureOf(subject) != nil
+	return !isHeardByNodes && !isServerSubject && len(subject) <= maxReplySubjectBytes
 }
 
 func (e *Edge) dropUnsafe(m *Message) {

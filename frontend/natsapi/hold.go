@@ -12,14 +12,14 @@ import (
 
 // A client that asks for no replies can publish faster than a node stores, and would not hear of a refusal. So the
 // edge gives the node only a window of such publishes, holds the rest, and has the NATS server slow their senders down.
-// It does that for each subject by itself, so that nobody on another topic waits.
+// It does that for each topic by itself, so that nobody on another topic waits.
 
 const (
 	// heldOverheadBytes is what a request that is held takes besides its size.
 	heldOverheadBytes = 256
-	// A subject may have half of the window, and seven eighths of the room for holding.
+	// A topic may have half of the window, and seven eighths of the room for holding.
 	windowGreed, holdingGreed = 1, 7
-	// A subject's senders are slowed once it has a 64th of the room for holding. A shorter burst is not worth what slowing costs.
+	// A topic's senders are slowed once it has a 64th of the room for holding. A shorter burst is not worth what slowing costs.
 	burstsPerRoom = 64
 )
 
@@ -38,7 +38,8 @@ func NewRoom(lock edge.Lock, limits machine.Limits) *Room {
 	return &Room{lock: lock, windowBytes: limits.PendingBytes / 5, holdingBytes: limits.HoldingBytes}
 }
 
-// A flow is the publishes on one subject that have no reply subject and no response yet, and all that are held behind those.
+// A flow is the publishes to one topic that have no reply subject and no response yet, and all that are held behind those.
+// It is named by the subject <prefix>.pub.<topic>. Publishes on the subjects that the topic captures are in it too, and so keep their order.
 //
 // Invariant: while any request is held, a release is under way, or else some publish is unanswered and its response will begin one.
 type flow struct {
@@ -46,7 +47,7 @@ type flow struct {
 	held       []heldRequest // Oldest first.
 	heldBytes  int
 	releasing  bool
-	slowed     bool
+	slowed     []string // The subjects and patterns whose senders it has had slowed.
 }
 
 type heldRequest struct {
@@ -102,7 +103,11 @@ func (r *Room) takeHeld(f *flow) heldRequest {
 }
 
 // submitPublish passes a publish on to the node, unless it has to wait its turn.
-func (e *Edge) submitPublish(subject string, request heldRequest) {
+func (e *Edge) submitPublish(subject string, submitted machine.Request, size int) {
+	if !HasReplySubject(submitted.Caller) {
+		submitted.Caller = withWindowSize(inFlow(submitted.Caller, subject), size)
+	}
+	request := heldRequest{submitted, size}
 	passes, refusal := e.passOrHold(subject, request)
 	switch {
 	case passes:
@@ -131,18 +136,41 @@ func (e *Edge) passOrHold(subject string, request heldRequest) (passes bool, ref
 		return false, api.TooManyRequests.Errorf("publishes that ask for no reply come faster than this topic stores them, "+
 			"and %d are waiting; send them as requests, and wait for the replies", len(f.held))
 	}
-	if !f.slowed && f.heldBytes > room.holdingBytes/burstsPerRoom {
-		f.slowed = true
-		e.cfg.Conn.SetSlowed(subject, true)
+	if f.slowed == nil && f.heldBytes > room.holdingBytes/burstsPerRoom {
+		e.slow(f, append([]string{subject}, e.captures.byFlow[subject]...))
 	}
 	return false, nil
 }
 
-// noteAnswered makes room in the window for a publish without a reply subject, whose caller is named by its subject.
+// slow has the senders on some subjects slowed for a flow. A pattern that
+// has just moved to another topic may be wanted by two flows. The lock must be held.
+func (e *Edge) slow(f *flow, patterns []string) {
+	f.slowed = patterns
+	for _, pattern := range patterns {
+		e.slowedBy[pattern]++
+		if e.slowedBy[pattern] == 1 {
+			e.cfg.Conn.SetSlowed(pattern, true)
+		}
+	}
+}
+
+// stopSlowing is the reverse of [Edge.slow]. The lock must be held.
+func (e *Edge) stopSlowing(f *flow) {
+	for _, pattern := range f.slowed {
+		e.slowedBy[pattern]--
+		if e.slowedBy[pattern] == 0 {
+			delete(e.slowedBy, pattern)
+			e.cfg.Conn.SetSlowed(pattern, false)
+		}
+	}
+	f.slowed = nil
+}
+
+// noteAnswered makes room in the window for a publish without a reply subject.
 func (e *Edge) noteAnswered(caller machine.Caller) {
 	e.lock.Lock()
 	defer e.lock.Unlock()
-	subject := caller.Name
+	subject := flowOf(caller)
 	f := e.flows[subject]
 	if f == nil { // The edge has been closed.
 		return
@@ -180,9 +208,8 @@ func (e *Edge) nextToRelease(subject string, f *flow) (heldRequest, bool) {
 
 // tidy lets a flow's senders go at full speed once it holds nothing, and forgets a flow that is over. The lock must be held.
 func (e *Edge) tidy(subject string, f *flow) {
-	if f.slowed && len(f.held) == 0 {
-		f.slowed = false
-		e.cfg.Conn.SetSlowed(subject, false)
+	if len(f.held) == 0 {
+		e.stopSlowing(f)
 	}
 	if f.unanswered == 0 && len(f.held) == 0 && !f.releasing {
 		delete(e.flows, subject)

@@ -17,15 +17,19 @@ func (e *Edge) Reply(reply machine.Reply) {
 	}
 	if !HasReplySubject(reply.Caller) {
 		if failed {
-			e.drops.add(reply.Caller.Name, failure)
+			e.drops.add(SubjectOf(reply.Caller), failure)
 		}
+		return
+	}
+	if e.captureOf(reply.Caller.Name) != nil { // A topic has captured the reply subject since the request came.
+		e.drops.count()
 		return
 	}
 	var err error
 	if failed {
 		err = e.publishError(reply.Caller, failure)
 	} else {
-		err = e.cfg.Conn.Publish(reply.Caller.Name, nil, e.encode(reply))
+		err = e.cfg.Conn.Publish(reply.Caller.Name, e.replyHeaders(reply.Caller.Name), e.encode(reply))
 	}
 	if tooLarge, ok := errors.AsType[*PayloadError](err); ok {
 		err = e.publishError(reply.Caller, api.TooLarge.Errorf("%v; %s", tooLarge, remedyForSize(reply.Response)))
@@ -85,6 +89,7 @@ func (e *Edge) publishError(to machine.Caller, err *api.Error) error {
 		{Name: "Nats-Service-Error-Code", Value: strconv.Itoa(err.Code)},
 		{Name: "Detq-Error", Value: string(err.Name)},
 	}
+	header = append(header, e.replyHeaders(to.Name)...)
 	var body []byte
 	if to.Tag&wantsJetStreamError != 0 {
 		body = api.MustMarshal(map[string]jetStreamError{"error": {err.Code, err.ErrCode, err.Description}})

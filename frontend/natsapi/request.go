@@ -34,14 +34,11 @@ func readSubject(subject string) target {
 func parse(subject string, m *Message) (api.Request, *api.Error) {
 	to := readSubject(subject)
 	verb := to.verb
-	if m.Header == nil && m.HeaderBytes > 0 {
-		// The client library passes on a message without the headers that it cannot parse. Taking it would lose its id or its key.
-		return nil, api.BadRequest.Errorf(`the message's headers cannot be read; write each as "Name: value", after a line "NATS/1.0"`)
-	}
 	if verb == "pub" {
-		publish := &api.Publish{Topic: to.topic, Record: wire.Record{Body: m.Data}}
-		refusal := publish.TakeHeaders(api.HeaderList(m.Header))
-		return publish, refusal
+		return parsePublish(to.topic, m)
+	}
+	if refusal := checkHeadersParsed(m); refusal != nil {
+		return nil, refusal
 	}
 	if m.Reply == "" && (verb == "fetch" || verb == "read") {
 		// No client hears this refusal, but it keeps messages from being leased to nobody.
@@ -81,6 +78,24 @@ func parse(subject string, m *Message) (api.Request, *api.Error) {
 		return nil, api.BadRequest.Errorf("there is no verb %s; after the prefix, "+
 			"write pub, fetch, ack, nack, extend, release, reject, forward, read or admin", api.Quote(verb))
 	}
+}
+
+func parsePublish(topic string, m *Message) (*api.Publish, *api.Error) {
+	if refusal := checkHeadersParsed(m); refusal != nil {
+		return nil, refusal
+	}
+	publish := &api.Publish{Topic: topic, Record: wire.Record{Body: m.Data}}
+	refusal := publish.TakeHeaders(api.HeaderList(m.Header))
+	return publish, refusal
+}
+
+// checkHeadersParsed refuses a message that the client library has passed on without
+// its headers, because it could not parse them. Taking it would lose its id or its key.
+func checkHeadersParsed(m *Message) *api.Error {
+	if m.Header == nil && m.HeaderBytes > 0 {
+		return api.BadRequest.Errorf(`the message's headers cannot be read; write each as "Name: value", after a line "NATS/1.0"`)
+	}
+	return nil
 }
 
 // decode fills in a request from a message's body, which is JSON or in the SDK's binary encoding.

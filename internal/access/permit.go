@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/subjects"
 )
 
 // Each check returns nil, or the error for the client. All but [Grants.CheckUser] need grants that are not nil.
@@ -59,7 +60,23 @@ func (g *Grants) PermitManage(topic, group string, settings api.Settings) *api.E
 		const why = ", as the setting dlq would"
 		err = cmp.Or(err, g.needConsume(topic, why), g.needPublish(dlq, why))
 	}
-	return err
+	return cmp.Or(err, g.permitSubjects(topic, settings))
+}
+
+// permitSubjects checks that the user may have a topic capture the subjects that some settings give it. All users
+// share the subjects, so whoever could choose any would draw into their own topic what others publish for something else.
+func (g *Grants) permitSubjects(topic string, settings api.Settings) *api.Error {
+	if g.Admin {
+		return nil
+	}
+	wanted, _ := settings.Subjects()
+	for _, pattern := range wanted.Patterns() {
+		if !subjects.IsUnder(pattern, topic) {
+			return api.Forbidden.Errorf("user %s may not have topic %s capture %s; choose subjects that begin with the topic's name, "+
+				"such as %s, or ask a user with admin = true", g.User, api.Quote(topic), api.Quote(pattern), api.Quote(topic+".>"))
+		}
+	}
+	return nil
 }
 
 // PermitClusterChange checks that the user may change the cluster's members and topology.

@@ -10,8 +10,16 @@ import (
 	"github.com/detq/detq/internal/subjects"
 )
 
-// maxPatterns bounds the patterns in one setting.
-const maxPatterns = 32
+const (
+	// maxPatterns bounds the patterns in one setting.
+	maxPatterns = 32
+	// MaxCapturedPatterns bounds the subjects of all topics together. Each is a subscription
+	// on every edge's connection, of which an embedded NATS server allows 10,000.
+	MaxCapturedPatterns = 4096
+)
+
+// subjectsSetting is the name of [TopicSettings.Subjects].
+const subjectsSetting = "subjects"
 
 // Subjects are patterns of NATS subjects, with commas between, or none.
 type Subjects string
@@ -22,6 +30,23 @@ func (s Subjects) Patterns() []string {
 		return nil
 	}
 	return strings.Split(string(s), ",")
+}
+
+// Count returns the number of patterns.
+func (s Subjects) Count() int {
+	if s == "" {
+		return 0
+	}
+	return strings.Count(string(s), ",") + 1
+}
+
+// Subjects returns the subjects that some settings give a topic. It reports false if they leave those
+// as they are, or if the value cannot be read. [Schema.Parse] refuses such a value, so it never takes effect.
+func (s Settings) Subjects() (Subjects, bool) {
+	text, given := s[subjectsSetting]
+	var parsed Subjects
+	err := setSubjects(&parsed, string(text))
+	return parsed, given && err == nil
 }
 
 func (s Subjects) String() string { return cmp.Or(string(s), none) }

@@ -89,6 +89,7 @@ type ReplyBacklog struct{ Bytes int }
 
 func (ReplyBacklog) input() {}
 
+func (Subscribed) input()  {}
 func (Frame) input()       {}
 func (PeerLost) input()    {}
 func (JobDone) input()     {}

@@ -101,3 +101,20 @@ func Overlap(a, b string) bool {
 		b = restB
 	}
 }
+
+// IsUnder reports whether a subject or a pattern is a root, or begins with it and a dot. The root has no wildcards.
+func IsUnder(subject, root string) bool {
+	rest, begins := strings.CutPrefix(subject, root)
+	return begins && (rest == "" || rest[0] == '.')
+}
+
+// IsReserved reports whether a subject begins with _ or $. Such are those of inboxes, of a NATS server, and of detq's nodes.
+func IsReserved(subject string) bool {
+	return subject != "" && (subject[0] == '_' || subject[0] == '$')
+}
+
+// ReachesReserved reports whether a pattern stands for any subject that [IsReserved].
+func ReachesReserved(pattern string) bool {
+	first, _, _ := strings.Cut(pattern, ".")
+	return IsWildcard(first) || IsReserved(first)
+}

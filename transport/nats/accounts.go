@@ -114,6 +114,6 @@ func (s *EmbeddedServer) Listens(user, subject string) bool {
 }
 
 // ConnectAsFrontend returns a connection among a user's clients, for the edge that serves them.
-func (s *EmbeddedServer) ConnectAsFrontend(user string) (*nats.Conn, error) {
-	return s.connect(accountOf(user))
+func (s *EmbeddedServer) ConnectAsFrontend(user string, more ...nats.Option) (*nats.Conn, error) {
+	return s.connect(accountOf(user), more...)
 }

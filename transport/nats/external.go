@@ -104,7 +104,9 @@ func (x *External) Endpoint(receiver transport.Receiver) (transport.Endpoint, er
 }
 
 // ConnectAsFrontend returns a new connection, for the edge that serves clients.
-func (x *External) ConnectAsFrontend() (*nats.Conn, error) { return x.connect() }
+func (x *External) ConnectAsFrontend(more ...nats.Option) (*nats.Conn, error) {
+	return x.connect(more...)
+}
 
 // MaxPayload returns the server's limit on headers and body, as of the last connect.
 func (x *External) MaxPayload() int { return int(x.monitor.MaxPayload()) }

@@ -1,6 +1,6 @@
 // Package natsadapter connects a NATS edge to a real NATS server.
 //
-// It owns the connection, the subscription and the goroutine that sends replies, and leaves the protocol
+// It owns the connection, the subscriptions and the goroutines that take requests and send replies, and leaves the protocol
 // to package natsapi. It never makes the node wait for a client. Start at [New].
 package natsadapter
 
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,8 +25,8 @@ import (
 )
 
 const (
-	// Requests pass the client library's queue on their way to the backlog, and wait there only while a step of the node runs.
-	// Past these bounds the library drops them, and they get no reply.
+	// Requests pass a [stream] on their way to the backlog, and wait there only while a step of the node runs.
+	// Past these bounds the stream drops them, and they get no reply.
 	maxPassingRequests = 1 << 18
 	passingPerWaiting  = 2 // Its bytes, as a multiple of [Config.WaitingBytes].
 	// Past this bound replies without messages are dropped, so that a slow server cannot hold up the node.
@@ -43,8 +44,8 @@ type Config struct {
 	Prefix string
 	User   access.User // Whoever can reach the connection acts as this user.
 
-	// Connect opens a connection, at the start and for each [Adapter.Reconnect].
-	Connect func() (*nats.Conn, error)
+	// Connect opens a connection, at the start and for each [Adapter.Reconnect]. It must apply the options after its own.
+	Connect func(...nats.Option) (*nats.Conn, error)
 
 	// QueueGroup, if it is set, shares the requests among all nodes that subscribe with the same one.
 	// NATS then spreads even one client's requests over those nodes, stopped ones included, which loses
@@ -70,30 +71,42 @@ type ReplyBytes struct{ Waiting, Sent atomic.Int64 }
 
 // An Adapter runs a [natsapi.Edge] over a NATS connection.
 //
-// Subscribe and Reconnect must be called one at a time, and not after StopIntake or Close.
+// Subscribe, Capture, Denied and Reconnect must be called one at a time, and not after StopIntake or Close.
 // The other methods are safe for concurrent use.
 type Adapter struct {
 	cfg          Config
 	core         *natsapi.Edge
 	conn         atomic.Pointer[connection]
 	subscription natsapi.Subscription // What to subscribe to again after a reconnect.
+	captures     *natsapi.Captures    // The same for the subjects that topics capture.
+	captureGroup string               // The queue group of those subscriptions.
+	denied       []string             // See [Adapter.Denied].
+	stream       *stream
 
 	replies        *mailbox.Mailbox[machine.Reply]
 	repliesDropped atomic.Uint64 // Those that the mailbox had no room for.
 	senderDone     chan struct{}
 }
 
-// A connection is a NATS connection with its subscription.
+// A connection is a NATS connection with its subscriptions.
 type connection struct {
 	*nats.Conn
 	sub atomic.Pointer[nats.Subscription] // Nil while the connection takes no requests.
+
+	capturing sync.Mutex                    // Guards the field below.
+	captured  map[string]*nats.Subscription // By pattern.
+
 	// down is kept here because asking the client library would block for as long as it is dialling.
 	down atomic.Bool
 }
 
 // New connects to NATS. The adapter takes no requests until [Adapter.Subscribe] is called.
 func New(cfg Config) (*Adapter, error) {
-	a := &Adapter{cfg: cfg, replies: mailbox.New[machine.Reply](maxWaitingReplyBytes), senderDone: make(chan struct{})}
+	a := &Adapter{
+		cfg: cfg, captures: &natsapi.Captures{}, captureGroup: captureGroupOf(cfg),
+		stream:  newStream(cfg.Host, passingPerWaiting*cfg.WaitingBytes),
+		replies: mailbox.New[machine.Reply](maxWaitingReplyBytes), senderDone: make(chan struct{}),
+	}
 	conn, err := a.connect()
 	if err != nil {
 		return nil, err
@@ -101,7 +114,9 @@ func New(cfg Config) (*Adapter, error) {
 	a.conn.Store(conn)
 	a.core = natsapi.New(natsapi.Config{
 		ID: cfg.ID, Host: cfg.Host, Conn: edgeConn{a}, Prefix: cfg.Prefix, Room: cfg.Room, User: cfg.User, QueueReply: a.Reply,
+		Shared: cfg.QueueGroup != "",
 	})
+	go a.stream.feed(a.core.NewBacklog(cfg.WaitingBytes))
 	go func() {
 		defer close(a.senderDone)
 		a.replies.Drain(a.send)
@@ -110,11 +125,11 @@ func New(cfg Config) (*Adapter, error) {
 }
 
 func (a *Adapter) connect() (*connection, error) {
-	opened, err := a.cfg.Connect()
+	opened, err := a.cfg.Connect(a.stream.attach)
 	if err != nil {
 		return nil, err
 	}
-	conn := &connection{Conn: opened}
+	conn := &connection{Conn: opened, captured: map[string]*nats.Subscription{}}
 	conn.SetDisconnectErrHandler(func(*nats.Conn, error) { conn.down.Store(true) })
 	conn.SetReconnectHandler(func(*nats.Conn) { conn.down.Store(false) })
 	return conn, nil
@@ -124,26 +139,38 @@ func (a *Adapter) connect() (*connection, error) {
 func (a *Adapter) URL() string { return a.conn.Load().ConnectedUrlRedacted() }
 
 // Subscribe changes which requests the adapter takes. Those that have already arrived are still served.
+// It captures subjects only with [natsapi.AllRequests].
 func (a *Adapter) Subscribe(wanted natsapi.Subscription) error {
 	a.subscription = wanted
+	requestsErr := a.subscribeToRequests()
+	capturesErr := a.subscribeToCaptures()
+	return errors.Join(requestsErr, capturesErr)
+}
+
+func (a *Adapter) subscribeToRequests() (err error) {
 	conn := a.conn.Load()
-	if wanted == natsapi.NoRequests {
+	subject := a.subscription.Subject(a.cfg.Prefix)
+	errorBefore := conn.LastError()
+	var sub *nats.Subscription
+	switch a.subscription {
+	case natsapi.NoRequests:
 		conn.unsubscribe()
 		return nil
+	case natsapi.OnlyInit:
+		sub, err = conn.QueueSubscribe(subject, a.cfg.QueueGroup, a.receiveInit)
+	case natsapi.OnlyCluster, natsapi.AllRequests:
+		sub, err = conn.ChanQueueSubscribe(subject, a.cfg.QueueGroup, a.stream.parsed)
 	}
-	handle := a.newReceiver()
-	if wanted == natsapi.OnlyInit {
-		handle = a.receiveInit
-	}
-	errorBefore := conn.LastError()
-	sub, err := conn.QueueSubscribe(wanted.Subject(a.cfg.Prefix), a.cfg.QueueGroup, handle)
 	if err != nil {
 		return err
 	}
 	conn.unsubscribe() // The old subscription ends after the new one has begun, so no request finds nobody there.
 	conn.sub.Store(sub)
-	err = errors.Join(sub.SetPendingLimits(maxPassingRequests, passingPerWaiting*a.cfg.WaitingBytes), conn.Flush())
-	if violation := conn.violationSince(errorBefore); violation != nil && strings.Contains(violation.Error(), "Subscription") {
+	if a.subscription == natsapi.OnlyInit {
+		err = sub.SetPendingLimits(maxPassingRequests, passingPerWaiting*a.cfg.WaitingBytes)
+	}
+	err = errors.Join(err, conn.Flush())
+	if violation := conn.refusedSubscription(errorBefore); violation != nil {
 		return fmt.Errorf("%w; let the NATS user subscribe to %s.>", violation, a.cfg.Prefix)
 	}
 	return err
@@ -165,16 +192,12 @@ func (c *connection) violationSince(errorBefore error) error {
 	return nil
 }
 
-// newReceiver returns the handler of one subscription to all requests.
-func (a *Adapter) newReceiver() nats.MsgHandler {
-	backlog := a.core.NewBacklog(a.cfg.WaitingBytes)
-	return func(m *nats.Msg) {
-		backlog.Receive(messageOf(m), func() bool {
-			// The count has the message that is being handled. If Pending fails, the subscription is closed and no more will come.
-			pending, _, _ := m.Sub.Pending()
-			return pending > 1
-		})
+// refusedSubscription is [connection.violationSince] for subscriptions alone.
+func (c *connection) refusedSubscription(errorBefore error) error {
+	if violation := c.violationSince(errorBefore); violation != nil && strings.Contains(violation.Error(), "Subscription") {
+		return violation
 	}
+	return nil
 }
 
 func (a *Adapter) receiveInit(m *nats.Msg) { a.core.ReceiveInit(messageOf(m), a.FindCluster) }
@@ -240,7 +263,7 @@ func (a *Adapter) Dropped() uint64 {
 	if sub := a.conn.Load().sub.Load(); sub != nil {
 		requests, _ = sub.Dropped() // Dropped fails, with -1, only once the connection is closed.
 	}
-	return uint64(max(requests, 0)) + a.repliesDropped.Load() + a.core.Dropped()
+	return uint64(max(requests, 0)) + a.stream.dropped.Load() + a.repliesDropped.Load() + a.core.Dropped()
 }
 
 // Connected reports whether the connection is up. It never blocks.
@@ -281,12 +304,13 @@ func (a *Adapter) Reconnect() error {
 func (a *Adapter) StopIntake(ctx context.Context) {
 	conn := a.conn.Load()
 	conn.unsubscribe()
-	// After the flush the server sends no more requests, and the barrier queues up behind those that it has sent.
+	conn.keepCaptured(nil)
+	// After the flush the server sends no more requests, and each barrier queues up behind those that it has sent.
 	if conn.down.Load() || conn.FlushWithContext(ctx) != nil {
 		return
 	}
 	submitted := make(chan struct{})
-	err := conn.Barrier(func() { close(submitted) })
+	err := conn.Barrier(func() { a.stream.barrier(func() { close(submitted) }) })
 	if err != nil {
 		return
 	}
@@ -307,6 +331,7 @@ func (a *Adapter) Close() {
 	conn := a.conn.Load()
 	_ = conn.FlushTimeout(closeTimeout) // If the flush fails, clients see their connection end instead.
 	conn.Close()
+	a.stream.close()
 }
 
 // edgeConn is the [natsapi.Conn] that stands for whichever connection the adapter has at the moment.

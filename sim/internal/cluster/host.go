@@ -90,6 +90,7 @@ func (h *Host) boot() {
 	}
 	p := &Process{Host: h, OldRelease: h.OldRelease, origin: h.clock.read(c.Now()) - h.RNG.Between(1, time.Hour)}
 	cfg := h.nodeConfig()
+	cfg.Subscribes = true
 	disk, died := c.injector.Booting(h)
 	c.Journal.EmitAt(h, trace.Boot, "", "")
 

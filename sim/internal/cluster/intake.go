@@ -118,8 +118,11 @@ func (p *Process) subscription() natsapi.Subscription {
 // Subscribes reports whether the process takes every request. On an external NATS, only a front end that can serve does.
 func (p *Process) Subscribes() bool { return p.subscription() == natsapi.AllRequests }
 
-// hears reports whether the process's subscription matches a subject.
+// hears reports whether the process's subscriptions match a subject.
 func (p *Process) hears(subject string) bool {
+	if p.captures(subject) {
+		return p.Subscribes()
+	}
 	pattern := p.subscription().Subject(SubjectPrefix)
 	prefix, isWildcard := strings.CutSuffix(pattern, ">")
 	return subject == pattern || isWildcard && strings.HasPrefix(subject, prefix)

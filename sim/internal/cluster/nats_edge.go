@@ -60,8 +60,9 @@ func (p *Process) natsEdge(user access.User) *natsEdge {
 	}
 	e.edge = natsapi.New(natsapi.Config{
 		ID: machine.EdgeID(len(h.edges)), Host: natsHost{h, e}, Conn: e, Prefix: SubjectPrefix, User: user, QueueReply: e.Reply,
-		Room: h.unheardRoom,
+		Room: h.unheardRoom, Shared: p.Host.cluster.onExternalNATS(),
 	})
+	e.edge.SetCaptures(p.capturing.table)
 	e.backlog = e.edge.NewBacklog(p.Host.cluster.Plan.Limits.WaitingBytes)
 	h.nats = append(h.nats, e)
 	h.edges = append(h.edges, e)
@@ -78,7 +79,8 @@ func isUnsafeReplySubject(subject string) bool {
 // receive hands the edge a message, by way of the method that its subscription calls for.
 func (e *natsEdge) receive(m natsapi.Message, receive func(natsapi.Message)) {
 	receive(m)
-	if isUnsafeReplySubject(m.Reply) {
+	isRequest := strings.HasPrefix(m.Subject, SubjectPrefix+".") // A captured message is stored whatever its reply subject.
+	if isRequest && (isUnsafeReplySubject(m.Reply) || e.process.captures(m.Reply)) {
 		e.dropped++
 		e.expectDrop(m.Subject, api.BadRequest)
 	}
@@ -88,9 +90,12 @@ func (e *natsEdge) receive(m natsapi.Message, receive func(natsapi.Message)) {
 // Reply implements [edge.Edge].
 func (e *natsEdge) Reply(reply machine.Reply) {
 	e.edge.Reply(reply)
-	hasNoInbox := strings.HasPrefix(reply.Caller.Name, SubjectPrefix+".") // The caller is then named by the request's subject.
-	if err, failed := reply.Response.(*api.Error); failed && hasNoInbox {
-		e.expectDrop(reply.Caller.Name, err.Name)
+	hasInbox := natsapi.HasReplySubject(reply.Caller)
+	if err, failed := reply.Response.(*api.Error); failed && !hasInbox {
+		e.expectDrop(natsapi.SubjectOf(reply.Caller), err.Name)
+	}
+	if hasInbox && e.process.captures(reply.Caller.Name) {
+		e.dropped++
 	}
 	e.checkQuiet()
 }
@@ -115,9 +120,10 @@ func (e *natsEdge) Close() {
 
 // Publish implements [natsapi.Conn]. As in NATS, a message that nobody listens for is dropped.
 func (e *natsEdge) Publish(subject string, header []wire.Header, data []byte) error {
-	if isUnsafeReplySubject(subject) {
+	if isUnsafeReplySubject(subject) || e.process.captures(subject) {
 		e.fail("has published to %s, which no reply may go to", api.Quote(subject))
 	}
+	header = e.withoutReplyHeader(subject, header)
 	x := e.process.exchange(subject)
 	switch limit := e.process.Host.cluster.MaxPayloadBytes(); {
 	case len(data) > limit:

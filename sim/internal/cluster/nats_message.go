@@ -19,6 +19,7 @@ import (
 // A NATSMessage is a message as a client without the SDK writes it. It may be malformed in any way.
 type NATSMessage struct {
 	Subject string // Without the prefix.
+	Bare    bool   // The message is sent on its subject as that stands, for a topic to capture.
 	Header  map[string][]string
 	Data    []byte // Nobody changes these bytes, so messages may share them.
 
@@ -47,6 +48,7 @@ const (
 // A NATSResult is what has come of a [NATSMessage].
 type NATSResult struct {
 	Delivered bool        // The message has reached a NATS edge.
+	Unheard   bool        // It has reached a node that takes requests, and that does not subscribe to its subject.
 	Submitted api.Request // What the edge has made of it for its node, or nil.
 
 	Replied bool
@@ -153,6 +155,9 @@ func (m NATSMessage) arrive(x *exchange, result *NATSResult) {
 	x.inbox = m.InboxStart + x.inbox + "."
 	x.inbox += strings.Repeat("r", max(m.InboxBytes-len(x.inbox), 1))
 	sent := natsapi.Message{Subject: SubjectPrefix + "." + m.Subject, Reply: x.inbox, Header: m.Header, Data: m.Data}
+	if m.Bare {
+		sent.Subject = m.Subject
+	}
 	if m.NoReply {
 		sent.Reply = ""
 	}
@@ -161,12 +166,13 @@ func (m NATSMessage) arrive(x *exchange, result *NATSResult) {
 	}
 
 	before := p.OpenRequests()
-	result.Delivered = p.subscription() == natsapi.AllRequests
+	result.Delivered = p.Subscribes() && p.hears(sent.Subject)
+	result.Unheard = p.Subscribes() && !result.Delivered
 	p.deliverNATS(x, sent)
 	if p.OpenRequests() > before {
 		result.Submitted = p.edgeHost.open[before].Request.Request
 	}
-	if m.NoReply || isUnsafeReplySubject(sent.Reply) {
+	if m.NoReply || isUnsafeReplySubject(sent.Reply) || p.captures(sent.Reply) {
 		x.end(&reply{})
 	}
 }

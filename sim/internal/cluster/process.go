@@ -49,6 +49,7 @@ type Process struct {
 	sqs       *sqsEdge
 	exchanges []*exchange // Those whose clients wait.
 	intake    intakeState
+	capturing capturing
 }
 
 // longestComputation is how long a job may take that needs no disk.
@@ -75,6 +76,7 @@ func (p *Process) start() {
 		p.ioQueues[id].finish = func() { p.finishJob(id) }
 	}
 	p.openEdges()
+	p.beginCapturing()
 	p.Endpoint = h.cluster.Net.Attach(h.Name, p)
 	h.Process = p
 	h.cluster.observer.Started(p)
@@ -190,6 +192,7 @@ func (p *Process) finishStep(now machine.Time, out *machine.Effects) {
 	}
 	p.carryOut(out)
 	p.followStop()
+	p.followCaptures()
 	if out.Stopped {
 		h.kill(false, "it has stopped cleanly")
 		c.Clock.After(h.RNG.Between(0, time.Second), h.boot)

@@ -5,6 +5,7 @@
 // Replies are read with this package's own types, so that a change to the product's encoding is noticed.
 //
 // Start at [Workload.Perform]. The files samples*.go have the requests whose answers do not depend on what has gone before.
+// The file captures.go has the subjects that topics capture, and holds the nodes to docs/subjects.md.
 package byhand
 
 import (
@@ -20,7 +21,7 @@ import (
 	"github.com/detq/detq/sim/internal/workload"
 )
 
-// The workload's only topic, its groups, and a topic that never exists.
+// The workload's main topic, its groups, and a topic that never exists.
 const (
 	topic = "by.hand"
 	// group has no order, and no dead letters.
@@ -40,6 +41,7 @@ type Workload struct {
 	topicSettings settings // What the topic's settings must be.
 	groupSettings settings // The same for tunedGroup.
 	droppedAt     time.Duration
+	catch         catch
 }
 
 // New returns a workload that has done nothing yet.
@@ -69,6 +71,7 @@ func (w *Workload) Perform(p *cluster.Proc, c *workload.Client, s *plan.Step) {
 		t.trySamples(count)
 	case "messages":
 		t.exchangeMessages(count)
+		t.useSubjects(count)
 	case "settings":
 		t.tune(count)
 	case "drops":
@@ -84,6 +87,7 @@ func (w *Workload) Finish(p *cluster.Proc, c *workload.Client) {
 	}
 	t.useDoomedGroup()
 	t.checkTopic()
+	t.checkCatchers()
 	t.awaitDropSummary()
 }
 

@@ -43,6 +43,7 @@ type shown struct {
 	Offset       uint64
 	Attempt      int
 	Key, ID      string
+	Subject      string
 	Headers      map[string][]string
 	Body         *string
 	BodyBase64   []byte `json:"body_base64"`
