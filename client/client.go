@@ -20,6 +20,7 @@ import (
 type Client struct {
 	driver  natsconn.Driver
 	ownConn *nats.Conn // Nil if the connection is the caller's.
+	hooks   hookLists
 }
 
 // An Option changes how a [Client] works.
@@ -27,7 +28,8 @@ type Option func(*options)
 
 type options struct {
 	natsconn.Config
-	nats []nats.Option
+	nats  []nats.Option
+	hooks hookLists
 }
 
 // WithPrefix sets the first word of the subjects, for nodes that run with --prefix.
@@ -75,11 +77,12 @@ func Connect(url string, opts ...Option) (*Client, error) {
 // New returns a client on an existing connection, which it leaves open. That should
 // reconnect without limit (nats.MaxReconnects(-1)), for the client ends with it.
 func New(conn *nats.Conn, opts ...Option) (*Client, error) {
-	driver, err := natsconn.Drive(conn, applyOptions(opts).Config)
+	o := applyOptions(opts)
+	driver, err := natsconn.Drive(conn, o.Config)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{driver: driver}, nil
+	return &Client{driver: driver, hooks: o.hooks}, nil
 }
 
 // Close waits for what has been published, as [Client.Flush] does, and then ends the

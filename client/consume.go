@@ -15,14 +15,15 @@ import (
 )
 
 // A Handler handles one message. Returning nil acks it. An error or a panic nacks it,
-// with its text as the reason; see also [Permanent] and [RetryAfter]. A handler may
+// with its text as the reason; see also [Permanent], [RetryAfter] and [Postpone]. A handler may
 // instead settle the message itself, as with [Client.Forward].
 //
 // Its context has the values of the consumer's. It ends when the lease is known to be lost,
-// and when the consumer has been stopped and its grace period is over: see [WithGracePeriod].
+// when the delivery reaches the group's max-lease, and when the consumer has been stopped
+// and its grace period is over: see [WithGracePeriod].
 type Handler func(ctx context.Context, d *Delivery) error
 
-// A ConsumeOption changes how [Client.Consume] works.
+// A ConsumeOption changes how [Client.Consume] or [Client.ConsumeBatch] works.
 type ConsumeOption func(*consumeOptions)
 
 type consumeOptions struct {
@@ -61,31 +62,46 @@ func WithLogger(logger *slog.Logger) ConsumeOption {
 // leases and their contexts for a grace period, in which they can finish and settle; after
 // it their contexts end. What has not been started, and what fails once ctx has ended, is
 // released: other consumers get it at once, and it loses no attempt.
+//
+// A handler that has not returned a second after the group's max-lease is abandoned. Its result
+// is ignored, another worker takes its place, and neither its key nor Consume waits for it.
 func (c *Client) Consume(ctx context.Context, topic, group string, handler Handler, opts ...ConsumeOption) error {
-	o := consumeOptions{
+	o := c.consumeOptions(topic, group, opts)
+	handler = wrapped(handler, c.hooks.handle, func(inner Handler) Handler {
+		return func(ctx context.Context, d *Delivery) (err error) {
+			defer o.recoverInto(&err, d)
+			return inner(ctx, d)
+		}
+	})
+	return c.driver.Consume(ctx, o.ConsumerConfig, func(jobCtx context.Context, job *session.Job) session.Outcome {
+		d := newDelivery(topic, group, job.Message)
+		err := handler(jobCtx, d)
+		return outcomeOf(d.verb(), err, ctx.Err() != nil)
+	}, o.logSurvived)
+}
+
+func (c *Client) consumeOptions(topic, group string, opts []ConsumeOption) *consumeOptions {
+	o := &consumeOptions{
 		ConsumerConfig: session.ConsumerConfig{Topic: topic, Group: group, Name: natsconn.ProcessName(), Workers: 1, Grace: session.DefaultGrace},
 		logger:         c.driver.Logger(),
 	}
 	for _, opt := range opts {
-		opt(&o)
+		opt(o)
 	}
-	logger := o.logger.With("topic", topic, "group", group)
-	return c.driver.Consume(ctx, o.ConsumerConfig, func(jobCtx context.Context, job *session.Job) session.Outcome {
-		d := newDelivery(topic, group, job.Message)
-		err := callHandler(jobCtx, handler, d, logger)
-		return outcomeOf(d.verb(), err, ctx.Err() != nil)
-	}, func(err error) { logger.Warn("detq: the consumer carries on after an error", "error", err) })
+	o.logger = o.logger.With("topic", topic, "group", group)
+	return o
 }
 
-// callHandler calls a handler, and turns its panic into an error.
-func callHandler(ctx context.Context, handler Handler, d *Delivery, logger *slog.Logger) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-			logger.Error("detq: a handler panicked", "partition", d.Partition, "offset", d.Offset, "panic", cause, "stack", string(debug.Stack()))
-		}
-	}()
-	return handler(ctx, d)
+func (o *consumeOptions) logSurvived(err error) {
+	o.logger.Warn("detq: the consumer carries on after an error", "error", err)
+}
+
+// recoverInto turns the panic of a handler into its error. It must be deferred. d is the handler's first message.
+func (o *consumeOptions) recoverInto(err *error, d *Delivery) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic: %v", cause)
+		o.logger.Error("detq: a handler panicked", "partition", d.Partition, "offset", d.Offset, "panic", cause, "stack", string(debug.Stack()))
+	}
 }
 
 // outcomeOf decides how a message is settled, from what the handler did to it and returned.
@@ -98,6 +114,8 @@ func outcomeOf(handlerVerb wire.Verb, err error, stopping bool) session.Outcome 
 		return session.Outcome{Verb: wire.Release}
 	case err == nil:
 		return session.Outcome{Verb: wire.Ack}
+	case advised && advice.verb == wire.Release: // It has no reason, so that releases with one delay share a request.
+		return session.Outcome{Verb: wire.Release, Delay: advice.delay}
 	case advised:
 		return session.Outcome{Verb: advice.verb, Delay: advice.delay, Reason: err.Error()}
 	case stopping:
@@ -131,4 +149,13 @@ func RetryAfter(delay time.Duration, err error) error {
 		return nil
 	}
 	return &advisedError{err, wire.Nack, new(api.Duration(min(max(delay, 0), api.MaxDelay)))}
+}
+
+// ErrPostponed matches what [Postpone] returns, so that a hook can tell that from a failure.
+var ErrPostponed = errors.New("the message is postponed")
+
+// Postpone returns what a handler returns for a message that is not at fault, and cannot be handled yet. The message
+// comes again after the delay, at no cost to its attempts. Until then it holds up the later messages of its key.
+func Postpone(delay time.Duration) error {
+	return &advisedError{ErrPostponed, wire.Release, releaseDelay(min(delay, api.MaxDelay))}
 }

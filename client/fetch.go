@@ -45,27 +45,37 @@ func (c *Client) deliveries(ctx context.Context, group string, request api.Reque
 	if err != nil {
 		return nil, err
 	}
-	deliveries := make([]*Delivery, len(got.Messages))
+	return newDeliveries(request.TopicName(), group, got.Messages), nil
+}
+
+func newDeliveries(topic, group string, messages []api.Message) []*Delivery {
+	deliveries := make([]*Delivery, len(messages))
 	for i := range deliveries {
-		deliveries[i] = newDelivery(request.TopicName(), group, &got.Messages[i])
+		deliveries[i] = newDelivery(topic, group, &messages[i])
 	}
-	return deliveries, nil
+	return deliveries
 }
 
 // FetchOptions say what a [Client.Fetch] wants.
 type FetchOptions struct {
 	Max      int           // Up to 10,000. Zero means 1.
-	Wait     time.Duration // For the first message, up to 60 seconds.
+	Wait     time.Duration // For the first message, or for Min of them. Up to 60 seconds.
 	Lease    time.Duration // Zero means the group's.
 	Consumer string        // The name that "detq group show" gives the lease.
+	// Min, up to Max, is how many messages to wait for. When the wait is over, the fetch returns what it has.
+	// Leases count from then. An at-most-once group refuses more than 1.
+	Min int
 }
 
 // Fetch leases messages, which the caller must settle. It returns as soon as it has
-// any, and none when the wait is over. Those of one key come in order.
+// any, or Min, and with what it has when the wait is over. Those of one key come in order.
 func (c *Client) Fetch(ctx context.Context, topic, group string, opts FetchOptions) ([]*Delivery, error) {
 	request := &api.Fetch{Topic: topic, Group: group, Wait: api.Duration(opts.Wait), Lease: api.Duration(opts.Lease), Consumer: opts.Consumer}
 	if opts.Max != 0 {
 		request.Max = &opts.Max
+	}
+	if opts.Min != 1 { // Every fetch waits for one message, also at a node that does not know the field.
+		request.Min = opts.Min
 	}
 	return c.deliveries(ctx, group, request)
 }
@@ -83,7 +93,7 @@ func AtTime(t time.Time) Position { return Position{api.PositionAt(t)} }
 func AtEnd() Position { return AtOffset(api.End) }
 
 // Read returns up to limit stored messages, with no group and no lease. It may return
-// fewer, and returns none at the partition's end.
+// fewer, and returns none at the partition's end. To wait there, use [Client.ReadPage].
 func (c *Client) Read(ctx context.Context, topic string, p Partition, from Position, limit int) ([]*Delivery, error) {
 	return c.deliveries(ctx, "", &api.Read{Topic: topic, Partition: int(p), From: from.at, Max: &limit})
 }

@@ -55,12 +55,26 @@ func (m *Message) request() (api.Publish, *api.Error) {
 	return *withHeaders, err
 }
 
+func (m *Message) prepare() (*session.Outgoing, error) {
+	request, refusal := m.request()
+	if refusal != nil {
+		return nil, refusal
+	}
+	prepared, refusal := session.Prepare(&request)
+	if refusal != nil {
+		return nil, refusal
+	}
+	return prepared, nil
+}
+
 // Stored says where a message is, synced on enough replicas.
 type Stored struct {
 	Partition Partition
 	Offset    Offset
 	Duplicate bool // Its ID was there before, and this is the first copy's place.
 }
+
+func storedAt(got api.Published) Stored { return Stored{got.Partition, got.Offset, got.Duplicate} }
 
 // Pending is a message on its way.
 type Pending struct {
@@ -86,7 +100,7 @@ func (p *Pending) Done() <-chan struct{} {
 }
 
 func (p *Pending) end(got api.Published, err *api.Error) {
-	p.stored = Stored{got.Partition, got.Offset, got.Duplicate}
+	p.stored = storedAt(got)
 	p.err = err
 	if awaited := p.done.Swap(ended); awaited != nil {
 		close(*awaited)
@@ -124,16 +138,44 @@ func (c *Client) PublishAsync(ctx context.Context, m Message) (*Pending, error) 
 }
 
 func (c *Client) publish(ctx context.Context, m *Message, awaited bool) (*Pending, error) {
-	request, refusal := m.request()
-	if refusal != nil {
-		return nil, refusal
+	if len(c.hooks.publish) > 0 {
+		return c.publishWithHooks(ctx, m, awaited)
 	}
-	prepared, refusal := session.Prepare(&request)
-	if refusal != nil {
-		return nil, refusal
+	prepared, err := m.prepare()
+	if err != nil {
+		return nil, err
 	}
 	p := &Pending{driver: c.driver}
 	if err := c.driver.Publish(ctx, prepared, awaited, p.end); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (c *Client) publishWithHooks(ctx context.Context, original *Message, awaited bool) (_ *Pending, err error) {
+	m, endings, err := c.hooks.beginPublish(ctx, *original, nil)
+	defer func() {
+		if err != nil { // The driver has not taken the message, so it will report no outcome.
+			endings.report(Stored{}, err)
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
+	prepared, err := m.prepare()
+	if err != nil {
+		return nil, err
+	}
+	p := &Pending{driver: c.driver}
+	err = c.driver.PublishUnlocked(ctx, prepared, awaited, func(got api.Published, failure *api.Error) {
+		if failure != nil {
+			endings.report(Stored{}, failure)
+		} else {
+			endings.report(storedAt(got), nil)
+		}
+		p.end(got, failure)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return p, nil

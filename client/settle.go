@@ -37,10 +37,24 @@ func (c *Client) Extend(ctx context.Context, lease time.Duration, deliveries ...
 
 // Release returns messages at once, at no cost to their attempts.
 func (c *Client) Release(ctx context.Context, deliveries ...*Delivery) error {
+	return c.ReleaseAfter(ctx, 0, deliveries...)
+}
+
+// ReleaseAfter is [Client.Release] for messages that are to come again only after a delay.
+// Until then they hold up the later messages of their keys, as they would in a backoff.
+func (c *Client) ReleaseAfter(ctx context.Context, delay time.Duration, deliveries ...*Delivery) error {
 	// From the back, since releasing one takes the leases of the later ones of its key.
 	backward := slices.Clone(deliveries)
 	slices.Reverse(backward)
-	return c.settle(ctx, api.Settle{Verb: wire.Release}, backward)
+	return c.settle(ctx, api.Settle{Verb: wire.Release, Delay: releaseDelay(delay)}, backward)
+}
+
+// releaseDelay returns the delay of a release. No delay is left out, so that any node takes the request.
+func releaseDelay(delay time.Duration) *api.Duration {
+	if delay <= 0 {
+		return nil
+	}
+	return new(api.Duration(delay))
 }
 
 // Reject dead-letters messages at once.
@@ -102,6 +116,26 @@ func (c *Client) Forward(ctx context.Context, d *Delivery, messages ...Message) 
 	if d.receipt == "" {
 		return notLeased()
 	}
+	if len(c.hooks.publish) == 0 {
+		return c.forward(ctx, d, messages)
+	}
+	var endings publishEndings
+	hooked := make([]Message, len(messages))
+	for i := range messages {
+		m, begun, err := c.hooks.beginPublish(ctx, messages[i], d)
+		endings = append(endings, begun...)
+		if err != nil {
+			endings.report(Stored{}, err)
+			return err
+		}
+		hooked[i] = *m
+	}
+	err := c.forward(ctx, d, hooked)
+	endings.report(Stored{}, err)
+	return err
+}
+
+func (c *Client) forward(ctx context.Context, d *Delivery, messages []Message) error {
 	request := &api.Forward{Topic: d.Topic, Group: d.Group, Receipt: d.receipt, Publish: make([]api.Outgoing, len(messages))}
 	for i := range messages {
 		p, err := messages[i].request()

@@ -33,6 +33,12 @@ func (s *Service) Group(topic, name string, settings detq.Settings) {
 	s.workload.Declare("group", []string{topic, name}, settings)
 }
 
+// ClientOptions adds options, such as [detq.WithHooks], for the client of every publisher and consumer.
+// Those that describe a connection or the size of the buffer have no effect here.
+func (s *Service) ClientOptions(opts ...detq.Option) {
+	s.workload.ClientOptions = append(s.workload.ClientOptions, opts...)
+}
+
 // Publisher adds a process in which publish is called a number of times while faults are injected,
 // one call after another, with n from 1 on. A shrunk run leaves calls out. An error goes into
 // the trace, and fails the test only if it is not one that may pass: see [detq.Retryable].

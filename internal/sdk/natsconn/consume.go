@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/sdk/session"
@@ -22,7 +21,8 @@ func ProcessName() string {
 }
 
 // A Handler handles one message. Its context has the values of the consumer's context. It ends when
-// the lease is lost, and when the consumer has been stopped and its grace period is over.
+// the lease is lost or reaches the group's max-lease, and when the consumer has been stopped and its grace period is over.
+// For a consumer of batches it handles all of [session.Job.Batch].
 type Handler func(context.Context, *session.Job) session.Outcome
 
 type task struct {
@@ -30,8 +30,8 @@ type task struct {
 	job *session.Job
 }
 
-// Consume runs a consumer until ctx ends or it stops by itself, and its handlers have
-// returned. It fills in the callbacks of cfg. The caller's goroutine calls onError with each error that the consumer survives.
+// Consume runs a consumer until ctx ends or it stops by itself, and its handlers have returned or been abandoned.
+// It fills in the callbacks of cfg. The caller's goroutine calls onError with each error that the consumer survives.
 func (c *Conn) Consume(ctx context.Context, cfg session.ConsumerConfig, handle Handler, onError func(error)) error {
 	if err := CheckConsumer(cfg); err != nil {
 		return err
@@ -41,28 +41,7 @@ func (c *Conn) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 	done := make(chan *api.Error, 1)
 	survived := make(chan *api.Error, 16)
 	values := context.WithoutCancel(ctx)
-	cfg.Start = func(job *session.Job) {
-		t := task{&jobContext{Context: values}, job}
-		job.Lost = t.ctx.end
-		tasks <- t
-	}
-	cfg.Done = func(err *api.Error) { done <- err }
-	cfg.OnError = func(err *api.Error) {
-		select {
-		case survived <- err:
-		default: // The caller is busy with earlier ones.
-		}
-	}
 	var consumer *session.Consumer
-	c.withSession(func(s *session.Session) { consumer = s.Consume(cfg) })
-	unwatch := context.AfterFunc(ctx, func() {
-		c.withSession(func(*session.Session) { consumer.Stop() })
-	})
-	defer unwatch()
-
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	defer close(tasks)
 	finish := func(t task, outcome session.Outcome) {
 		t.ctx.end()
 		c.withSession(func(*session.Session) {
@@ -72,20 +51,45 @@ func (c *Conn) Consume(ctx context.Context, cfg session.ConsumerConfig, handle H
 			t.job.Finish(outcome)
 		})
 	}
+	cfg.Start = func(job *session.Job) {
+		t := task{&jobContext{Context: values}, job}
+		job.Lost = t.ctx.end
+		tasks <- t
+	}
+	cfg.OnAbandon = func(*session.Job) { startWorker(tasks, handle, finish) }
+	cfg.Done = func(err *api.Error) { done <- err }
+	cfg.OnError = func(err *api.Error) {
+		select {
+		case survived <- err:
+		default: // The caller is busy with earlier ones.
+		}
+	}
+	c.withSession(func(s *session.Session) { consumer = s.Consume(cfg) })
+	unwatch := context.AfterFunc(ctx, func() {
+		c.withSession(func(*session.Session) { consumer.Stop() })
+	})
+	defer unwatch()
+
+	// The consumer is done only when every handler that it has not abandoned has returned, so there is no worker to wait for.
+	defer close(tasks)
 	for range cfg.Workers {
-		startWorker(&workers, tasks, handle, finish)
+		startWorker(tasks, handle, finish)
 	}
 	return awaitConsumer(done, survived, onError)
 }
 
-// startWorker starts a goroutine that handles tasks until the channel is closed.
-func startWorker(workers *sync.WaitGroup, tasks <-chan task, handle Handler, finish func(task, session.Outcome)) {
-	workers.Go(func() {
+// startWorker starts a goroutine that handles tasks until the channel is closed, or another has taken its place.
+func startWorker(tasks <-chan task, handle Handler, finish func(task, session.Outcome)) {
+	go func() {
 		var current task
 		defer func() {
-			if current.job != nil { // The handler has called runtime.Goexit, as a failing test does.
-				startWorker(workers, tasks, handle, finish)
-				finish(current, session.Outcome{Verb: wire.Nack, Reason: "the handler ended its goroutine"})
+			if current.job == nil {
+				return
+			}
+			// The handler has called runtime.Goexit, as a failing test does.
+			finish(current, session.Outcome{Verb: wire.Nack, Reason: "the handler ended its goroutine"})
+			if !current.job.Abandoned() {
+				startWorker(tasks, handle, finish)
 			}
 		}()
 		for t := range tasks {
@@ -93,8 +97,11 @@ func startWorker(workers *sync.WaitGroup, tasks <-chan task, handle Handler, fin
 			outcome := handle(t.ctx, t.job)
 			current = task{}
 			finish(t, outcome)
+			if t.job.Abandoned() {
+				return
+			}
 		}
-	})
+	}()
 }
 
 // awaitConsumer reports errors until the consumer is done, and returns the one that ended it.

@@ -22,6 +22,7 @@ type Driver interface {
 	MayBegin(ctx context.Context) error
 	Call(ctx context.Context, request api.Request, timeout time.Duration) (response api.Response, interrupted bool)
 	Publish(ctx context.Context, m *session.Outgoing, awaited bool, done func(api.Published, *api.Error)) error
+	PublishUnlocked(ctx context.Context, m *session.Outgoing, awaited bool, done func(api.Published, *api.Error)) error
 	Await(ctx context.Context, done <-chan struct{})
 	Flush(ctx context.Context) error
 	Consume(ctx context.Context, cfg session.ConsumerConfig, handle Handler, onError func(error)) error
@@ -90,7 +91,24 @@ func CheckConsumer(cfg session.ConsumerConfig) error {
 	if err := checkNames(&api.Fetch{Topic: cfg.Topic, Group: cfg.Group}); err != nil {
 		return err
 	}
+	if cfg.Batch != nil {
+		return checkBatch(cfg.Batch)
+	}
 	return nil
+}
+
+func checkBatch(b *session.BatchConfig) error {
+	switch {
+	case b.Max < 1 || b.Max > api.MaxMessages:
+		return api.BadRequest.Errorf("a batch is to have up to %d messages; give 1 to %d", b.Max, api.MaxMessages)
+	case b.Min < 1 || b.Min > b.Max:
+		return api.BadRequest.Errorf("a batch of up to %d messages is to wait for %d; give a minimum of 1 to %d", b.Max, b.Min, b.Max)
+	case b.Wait < session.MinBatchWait || b.Wait > api.MaxWait:
+		return api.BadRequest.Errorf("a batch is to wait %s for its messages; give %s to %s, or a minimum of 1 message for no wait",
+			api.Duration(b.Wait), api.Duration(session.MinBatchWait), api.Duration(api.MaxWait))
+	default:
+		return nil
+	}
 }
 
 // checkNames checks what goes into a subject, where a bad name would mean something else, and what a node would refuse unread.

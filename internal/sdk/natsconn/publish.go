@@ -13,6 +13,16 @@ type publishBuffer struct {
 	spaceFreed chan struct{} // Closed when a publish leaves the buffer. Nil unless somebody waits for that.
 	newest     *flushGroup   // The publishes since the last flush.
 	unreported error         // The first failure that no flush has returned.
+
+	unlocked      []unlockedOutcome // The outcomes that wait for [Conn.reportUnlocked], oldest first.
+	reportRunning bool
+}
+
+// An unlockedOutcome is a publish whose callback is due, and must run without the Conn's lock.
+type unlockedOutcome struct {
+	report func()
+	bytes  int
+	group  *flushGroup
 }
 
 // A flushGroup is the publishes between two flushes. It is done when they have their outcomes, and so have all earlier ones.
@@ -70,12 +80,25 @@ func (b *publishBuffer) endGroup() *flushGroup {
 // called once, under the Conn's lock, so done must neither wait nor use the Conn.
 // If the caller does not await the outcome, a failure is also reported by the next [Conn.Flush].
 func (c *Conn) Publish(ctx context.Context, m *session.Outgoing, awaited bool, done func(api.Published, *api.Error)) error {
+	return c.publish(ctx, m, publishMode{awaited: awaited}, done)
+}
+
+// PublishUnlocked is [Conn.Publish] for a done that runs users' code, which must not hold up the session. It is called
+// without the lock, one at a time. The message stays in the buffer until done has returned, so a flush waits for that too.
+func (c *Conn) PublishUnlocked(ctx context.Context, m *session.Outgoing, awaited bool, done func(api.Published, *api.Error)) error {
+	return c.publish(ctx, m, publishMode{awaited: awaited, unlocked: true}, done)
+}
+
+// A publishMode says how a publish reports its outcome.
+type publishMode struct{ awaited, unlocked bool }
+
+func (c *Conn) publish(ctx context.Context, m *session.Outgoing, mode publishMode, done func(api.Published, *api.Error)) error {
 	// Refusing the message here lets the caller stop before it has published those that follow.
 	if err := m.CheckFits(int(c.maxPayload.Load())); err != nil {
 		return err
 	}
 	for ctx.Err() == nil {
-		spaceFreed := c.tryPublish(m, awaited, done)
+		spaceFreed := c.tryPublish(m, mode, done)
 		if spaceFreed == nil {
 			return nil
 		}
@@ -89,7 +112,7 @@ func (c *Conn) Publish(ctx context.Context, m *session.Outgoing, awaited bool, d
 
 // tryPublish queues a message and returns nil, or else returns a channel that is closed when it is worth trying again.
 // An empty buffer takes a message of any size.
-func (c *Conn) tryPublish(m *session.Outgoing, awaited bool, done func(api.Published, *api.Error)) (spaceFreed <-chan struct{}) {
+func (c *Conn) tryPublish(m *session.Outgoing, mode publishMode, done func(api.Published, *api.Error)) (spaceFreed <-chan struct{}) {
 	c.withSession(func(s *session.Session) {
 		buffer := &c.buffer
 		if buffer.bytes > 0 && buffer.bytes+m.Bytes() > c.cfg.BufferBytes {
@@ -101,14 +124,46 @@ func (c *Conn) tryPublish(m *session.Outgoing, awaited bool, done func(api.Publi
 		}
 		group := buffer.add(m.Bytes())
 		s.Publish(m, func(stored api.Published, err *api.Error) {
-			done(stored, err)
-			if err != nil && !awaited && buffer.unreported == nil {
+			if err != nil && !mode.awaited && buffer.unreported == nil {
 				buffer.unreported = err
 			}
+			if mode.unlocked {
+				c.queueUnlocked(unlockedOutcome{func() { done(stored, err) }, m.Bytes(), group})
+				return
+			}
+			done(stored, err)
 			buffer.remove(m.Bytes(), group)
 		})
 	})
 	return spaceFreed
+}
+
+// queueUnlocked has an outcome reported soon. The caller holds the lock.
+func (c *Conn) queueUnlocked(outcome unlockedOutcome) {
+	c.buffer.unlocked = append(c.buffer.unlocked, outcome)
+	if !c.buffer.reportRunning {
+		c.buffer.reportRunning = true
+		go c.reportUnlocked()
+	}
+}
+
+// reportUnlocked reports outcomes until none is left.
+func (c *Conn) reportUnlocked() {
+	c.mu.Lock()
+	for len(c.buffer.unlocked) > 0 {
+		outcomes := c.buffer.unlocked
+		c.buffer.unlocked = nil
+		c.mu.Unlock()
+		for _, outcome := range outcomes {
+			outcome.report()
+		}
+		c.mu.Lock()
+		for _, outcome := range outcomes {
+			c.buffer.remove(outcome.bytes, outcome.group)
+		}
+	}
+	c.buffer.reportRunning = false
+	c.mu.Unlock()
 }
 
 // Flush waits for the outcome of all that was published before it. It returns the first failure that no Flush has returned yet.

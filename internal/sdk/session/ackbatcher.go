@@ -43,7 +43,7 @@ func (b *ackBatcher) takeEqual() (Outcome, []api.Receipt) {
 	receipts := make([]api.Receipt, 0, min(len(b.unsent), api.MaxMessages))
 	rest := b.unsent[:0]
 	for _, unsent := range b.unsent {
-		if unsent.Outcome == oldest && len(receipts) < api.MaxMessages {
+		if unsent.equals(oldest) && len(receipts) < api.MaxMessages {
 			receipts = append(receipts, unsent.receipt)
 		} else {
 			rest = append(rest, unsent)

@@ -70,7 +70,11 @@ func (s *Session) Do(request api.Request, timeout time.Duration, done func(api.R
 		parts := newSettleParts(s, r)
 		call.request = parts.request
 		call.collect = parts.collect
-	case *api.Read, *api.BackupRequest:
+	case *api.Read:
+		call.mutates = false
+		call.longPoll = min(max(time.Duration(r.Wait), 0), api.MaxWait) // A node refuses any other wait at once.
+		call.deadline = call.deadline.Add(call.longPoll)
+	case *api.BackupRequest:
 		call.mutates = false
 	case *api.Admin:
 		pages := &adminPages{call: call, current: r}

@@ -33,9 +33,14 @@ type ConsumerConfig struct {
 	Idle    time.Duration // If set, the consumer stops after so long without a message.
 	// Grace is how long running jobs go on undisturbed after [Consumer.Stop]. Zero interrupts them at once.
 	Grace time.Duration
+	// Batch, if set, makes each worker take a batch of messages at a time.
+	Batch *BatchConfig
 
 	// Start hands a job to a worker. It must not wait, or call the session.
 	Start func(*Job)
+	// OnAbandon, if set, hears of a job that no longer counts as running: see [Job.Abandoned].
+	// The driver must find another worker in its place. It must not wait, or call the session.
+	OnAbandon func(*Job)
 	// OnError hears of errors that the consumer carries on after.
 	OnError func(*api.Error)
 	// Done is called once, when the consumer has stopped and has no message left. The error may be nil.
@@ -48,8 +53,8 @@ type ConsumerConfig struct {
 // [ackBatcher]. A job that cannot run soon is released instead, so that another consumer can have it.
 //
 // Invariants:
-//   - At most one fetch is in flight, and at most Workers jobs run.
-//   - In an ordered group, the jobs of one key run one at a time, in the order in which they were fetched.
+//   - At most one fetch is in flight, and at most Workers jobs or batches run. Abandoned ones do not count.
+//   - In an ordered group, the jobs of one key run one at a time or in one batch, in the order in which they were fetched.
 type Consumer struct {
 	session *Session
 	cfg     ConsumerConfig
@@ -58,7 +63,7 @@ type Consumer struct {
 	fetched     []*fetchResult // Those that may still have queued jobs, oldest first.
 	runnable    []*Job         // Oldest first. It may also have jobs that were released since.
 	keyQueues   map[orderingKey]*keyQueue
-	running     btree.Map[jobNumber, *Job]
+	running     btree.Map[jobNumber, *Job] // Of a batch it has only the first job.
 	ackBatchers btree.Map[wire.Partition, *ackBatcher]
 
 	queued      int // Jobs that wait for a worker or for their key.
@@ -90,6 +95,7 @@ func (s *Session) Consume(cfg ConsumerConfig) *Consumer {
 func (c *Consumer) tick() {
 	c.checkGrace()
 	c.releaseOverdue(c.session.now)
+	c.checkMaxLeases()
 	c.extendLeases()
 	c.dispatch()
 }
@@ -141,6 +147,9 @@ func (c *Consumer) prefetch() int {
 
 // wanted returns how many messages to fetch now.
 func (c *Consumer) wanted() int {
+	if c.cfg.Batch != nil {
+		return c.wantedForBatch()
+	}
 	idleWorkers := c.cfg.Workers - c.running.Len()
 	prefetch := c.prefetch()
 	// Queued jobs do not count against idle workers: if a worker is idle, all that is queued waits for its key.
@@ -180,6 +189,9 @@ func (c *Consumer) fetch() {
 		Wait:     api.Duration(c.pollTime()),
 		Lease:    api.Duration(c.cfg.Lease),
 		Consumer: c.cfg.Name,
+	}
+	if c.cfg.Batch != nil {
+		c.cfg.Batch.gather(request)
 	}
 	wasEmpty := c.isEmpty()
 	c.fetching = s.Do(request, max(s.cfg.Timeout, time.Second), func(response api.Response) { c.fetchEnded(response, wasEmpty) })

@@ -16,6 +16,7 @@ type fetchResult struct {
 	lease      time.Duration // Zero if the messages were settled as they were delivered.
 	receivedAt monotonic.Instant
 	releaseAt  monotonic.Instant // When the jobs that are still queued are released.
+	endsAt     monotonic.Instant // When the group's max-lease ends the leases, or Never.
 	jobs       []*Job            // Nil once none is queued.
 	queued     int
 }
@@ -37,7 +38,7 @@ type keyQueue struct {
 func (c *Consumer) queueFetched(got *api.Messages, inDoubt bool) {
 	s := c.session
 	count := len(got.Messages)
-	fetch := &fetchResult{lease: time.Duration(got.Lease), receivedAt: s.now, jobs: make([]*Job, count), queued: count}
+	fetch := &fetchResult{lease: time.Duration(got.Lease), receivedAt: s.now, endsAt: Never, jobs: make([]*Job, count), queued: count}
 	c.atMostOnce = fetch.lease == 0
 	c.lastActiveAt = s.now
 	jobs := make([]Job, count) // One allocation for all.
@@ -53,7 +54,12 @@ func (c *Consumer) queueFetched(got *api.Messages, inDoubt bool) {
 	case inDoubt || c.stopping:
 		c.releaseQueued(fetch.jobs)
 	default:
-		fetch.releaseAt = s.wakeAfter(min(maxQueuedTime, fetch.lease/2))
+		queuedTime := min(maxQueuedTime, fetch.lease/2)
+		if maxLease := time.Duration(got.MaxLease); maxLease > 0 {
+			fetch.endsAt = s.now.Add(maxLease)
+			queuedTime = min(queuedTime, maxLease/queuedShareOfMaxLease)
+		}
+		fetch.releaseAt = s.wakeAfter(queuedTime)
 		c.fetched = append(c.fetched, fetch)
 	}
 	c.dispatch()
@@ -106,22 +112,32 @@ func (c *Consumer) dispatch() {
 	}
 }
 
+// startJob gives a worker a job, or the batch that begins with it.
 func (c *Consumer) startJob(job *Job) {
+	if c.cfg.Batch != nil {
+		job = c.formBatch(job.fetch)
+	} else {
+		c.markRunning(job)
+	}
+	job.startedAt = c.session.now
+	c.session.isDue(job.fetch.endsAt) // This asks to be woken then.
+	c.running.Set(job.number, job)
+	c.cfg.Start(job)
+	if c.graceOver { // Only at-most-once messages start this late.
+		job.interrupt()
+	}
+}
+
+func (c *Consumer) markRunning(job *Job) {
 	s := c.session
 	c.dequeue(job)
 	c.started++
 	job.state = jobRunning
 	job.number = c.started
-	job.startedAt = s.now
 	job.extendAt = Never
 	if !job.Settled() {
 		thirdUsedAt := job.fetch.receivedAt.Add(job.fetch.lease / 3)
 		job.extendAt = s.wakeAfter(max(thirdUsedAt.Sub(s.now), 0))
-	}
-	c.running.Set(job.number, job)
-	c.cfg.Start(job)
-	if c.graceOver { // Only at-most-once messages start this late.
-		job.interrupt()
 	}
 }
 

@@ -11,10 +11,12 @@ import (
 // That leaves two thirds for retries, which is usually enough to outlast an election.
 func (c *Consumer) extendLeases() {
 	due := map[*ackBatcher][]*Job{}
-	c.running.Scan(func(_ jobNumber, job *Job) bool {
-		batcher := c.ackBatcherOf(job.Partition)
-		if !batcher.extending && c.session.isDue(job.extendAt) && len(due[batcher]) < api.MaxMessages {
-			due[batcher] = append(due[batcher], job)
+	c.running.Scan(func(_ jobNumber, first *Job) bool {
+		for _, job := range first.Members() {
+			batcher := c.ackBatcherOf(job.Partition)
+			if !batcher.extending && c.session.isDue(job.extendAt) && len(due[batcher]) < api.MaxMessages {
+				due[batcher] = append(due[batcher], job)
+			}
 		}
 		return true
 	})
@@ -40,7 +42,7 @@ func (c *Consumer) sendExtension(batcher *ackBatcher, jobs []*Job) {
 		s.wakeAfter(0) // Other jobs of the partition may have come due meanwhile.
 		extended, err := Expect[*api.Settled](response)
 		for i, job := range jobs {
-			if job.state != jobRunning {
+			if job.state != jobRunning || job.overran {
 				continue
 			}
 			switch {
@@ -53,8 +55,9 @@ func (c *Consumer) sendExtension(batcher *ackBatcher, jobs []*Job) {
 			default:
 				// The lease is lost, and another consumer may have the key.
 				job.extendAt = Never
+				job.leaseLost = true
 				job.releaseSuccessors()
-				job.interrupt()
+				job.interruptForLostLease()
 			}
 		}
 	})

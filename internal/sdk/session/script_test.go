@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -21,8 +22,10 @@ import (
 // To write the results anew, give -rewrite, and read the diff.
 //
 //	publish BODY... [key=K] [partition=P]   publishes to the topic "orders"
-//	consume [workers=N] [limit=N] [idle=D] [grace=D]
-//	finish offset=N verb=VERB               ends a running job
+//	consume [workers=N] [limit=N] [idle=D] [grace=D] [batch=MAX min=N wait=D]
+//	outcome offset=N verb=VERB [delay=D]    gives one job of a running batch its own outcome
+//	finish offset=N verb=VERB [delay=D]     ends a running job, or the batch that it begins
+//	read wait=D                             reads without a group
 //	stop, close, reconnect
 //	wait for=D                              lets time pass
 //
@@ -30,7 +33,7 @@ import (
 //
 //	topic id=N partitions=N                 answers a lookup
 //	stored first=N                          confirms a batch
-//	deliver KEY:OFFSET... [lease=D] [order=O]
+//	deliver KEY:OFFSET[@PARTITION]... [lease=D] [max-lease=D] [order=O]
 //	settled RESULT...
 //	fail error=NAME
 func TestScripts(t *testing.T) {
@@ -96,6 +99,11 @@ func (s *story) run(c command) {
 		s.consume(c)
 	case "finish":
 		s.finish(c)
+	case "outcome":
+		s.job(c).Outcome = new(outcome(c))
+	case "read":
+		request := &api.Read{Topic: "orders", Wait: api.Duration(arg(c, "wait", time.Duration(0)))}
+		s.session.Do(request, s.session.cfg.Timeout, func(r api.Response) { s.printf("the read ends with a %T", r) })
 	case "stop":
 		s.consumer.Stop()
 	case "reconnect":
@@ -133,7 +141,12 @@ func (s *story) publish(c command) {
 }
 
 func (s *story) consume(c command) {
+	var batch *BatchConfig
+	if size := arg(c, "batch", 0); size > 0 {
+		batch = &BatchConfig{Max: size, Min: arg(c, "min", size), Wait: arg(c, "wait", DefaultBatchWait)}
+	}
 	s.consumer = s.session.Consume(ConsumerConfig{
+		Batch:   batch,
 		Topic:   "orders",
 		Group:   "billing",
 		Workers: arg(c, "workers", 1),
@@ -141,11 +154,20 @@ func (s *story) consume(c command) {
 		Idle:    arg(c, "idle", time.Duration(0)),
 		Grace:   arg(c, "grace", time.Duration(0)),
 		Start: func(job *Job) {
-			s.jobs[job.Offset] = job
+			var offsets []wire.Offset
+			for _, member := range job.Members() {
+				s.jobs[member.Offset] = member
+				offsets = append(offsets, member.Offset)
+			}
 			job.Lost = func() { s.printf("job %d is interrupted", job.Offset) }
-			s.printf("job %d starts", job.Offset)
+			if job.Batch != nil {
+				s.printf("batch %v starts", offsets)
+			} else {
+				s.printf("job %d starts", job.Offset)
+			}
 		},
-		OnError: func(err *api.Error) { s.printf("the consumer carries on after %s", string(err.Name)) },
+		OnAbandon: func(job *Job) { s.printf("job %d is abandoned", job.Offset) },
+		OnError:   func(err *api.Error) { s.printf("the consumer carries on after %s", string(err.Name)) },
 		Done: func(err *api.Error) {
 			if err != nil {
 				s.printf("the consumer ends with %s", string(err.Name))
@@ -157,14 +179,30 @@ func (s *story) consume(c command) {
 }
 
 func (s *story) finish(c command) {
+	job := s.job(c)
+	delete(s.jobs, job.Offset)
+	job.Finish(outcome(c))
+}
+
+// job returns the running job that a command names.
+func (s *story) job(c command) *Job {
 	offset := wire.Offset(arg(c, "offset", 0))
-	job := s.jobs[offset]
-	verb := slices.Index(wire.Verbs[:], arg(c, "verb", "ack"))
-	if job == nil || verb < 0 {
-		c.Fatalf(c.t, "job %d is not running, or there is no such verb", offset)
+	if s.jobs[offset] == nil {
+		c.Fatalf(c.t, "job %d is not running", offset)
 	}
-	delete(s.jobs, offset)
-	job.Finish(Outcome{Verb: wire.Verb(verb)})
+	return s.jobs[offset]
+}
+
+func outcome(c command) Outcome {
+	verb := slices.Index(wire.Verbs[:], arg(c, "verb", "ack"))
+	if verb < 0 {
+		c.Fatalf(c.t, "there is no such verb")
+	}
+	o := Outcome{Verb: wire.Verb(verb)}
+	if c.HasArg("delay") {
+		o.Delay = new(api.Duration(arg(c, "delay", time.Duration(0))))
+	}
+	return o
 }
 
 // wait wakes the session at each time that it asks for, as a driver does.
@@ -191,13 +229,17 @@ func response(c command) api.Response {
 		return api.Kind(arg(c, "error", "")).Errorf("the story says so")
 	case "deliver":
 		got := &api.Messages{Lease: api.Duration(arg(c, "lease", 30*time.Second)), Order: api.Order(arg(c, "order", "key"))}
+		got.MaxLease = api.Duration(arg(c, "max-lease", time.Duration(0)))
 		for _, word := range c.words() {
-			key, number, _ := strings.Cut(word, ":")
-			offset, err := strconv.Atoi(number)
-			if err != nil {
+			key, place, _ := strings.Cut(word, ":")
+			number, partitionText, _ := strings.Cut(place, "@")
+			offset, offsetErr := strconv.Atoi(number)
+			partition, partitionErr := strconv.Atoi(cmp.Or(partitionText, "0"))
+			if offsetErr != nil || partitionErr != nil {
 				c.Fatalf(c.t, "%q is not KEY:OFFSET", word)
 			}
 			message := api.Message{Receipt: api.Receipt(number), Offset: wire.Offset(offset), Record: wire.Record{Key: key}}
+			message.Partition = wire.Partition(partition)
 			got.Messages = append(got.Messages, message)
 		}
 		return got
@@ -225,8 +267,14 @@ func (s *story) describe(request api.Request) string {
 		if r.Cancel {
 			return fmt.Sprintf("cancel request=%d", s.numberOf(r.RequestID))
 		}
+		if r.Min > 0 {
+			return fmt.Sprintf("fetch max=%d min=%d wait=%s request=%d", *r.Max, r.Min, r.Wait, s.numberOf(r.RequestID))
+		}
 		return fmt.Sprintf("fetch max=%d wait=%s request=%d", *r.Max, r.Wait, s.numberOf(r.RequestID))
 	case *api.Settle:
+		if r.Delay != nil {
+			return fmt.Sprintf("%s %v delay=%s request=%d", r.Verb, r.Receipts, r.Delay, s.numberOf(r.RequestID))
+		}
 		return fmt.Sprintf("%s %v request=%d", r.Verb, r.Receipts, s.numberOf(r.RequestID))
 	default:
 		return fmt.Sprintf("%T", r)

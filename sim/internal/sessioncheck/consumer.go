@@ -30,7 +30,7 @@ type Consumer struct {
 
 	fetch      *call
 	queued     []*Job // In the order of their fetching.
-	running    []*Job
+	running    []*Job // One for each busy worker: of a batch, the first.
 	partitions []*outcomes
 	started    int
 	jobTime    time.Duration
@@ -45,6 +45,8 @@ type Consumer struct {
 	doneIsDue   bool
 	done        bool
 
+	abandonsDue []*Job // With the present input.
+
 	errorsDue, errorsHeard []*api.Error // With the present input. One that is due has only a part of its description.
 }
 
@@ -56,6 +58,7 @@ func (s *Session) Consume(cfg session.ConsumerConfig, start func(*Job)) *Consume
 		c.halt(errorNamed(api.Closed))
 	}
 	cfg.Start = func(job *session.Job) { start(c.judgeStart(job)) }
+	cfg.OnAbandon = c.judgeAbandon
 	cfg.OnError = func(err *api.Error) {
 		c.errorsHeard = append(c.errorsHeard, err)
 		c.cfg.OnError(err)
@@ -117,6 +120,7 @@ func (c *Consumer) advance() {
 	now := c.session.now
 	c.checkGrace()
 	c.release(func(job *Job) bool { return job.releaseAt <= now })
+	c.checkMaxLeases()
 	c.expectExtensions()
 }
 
@@ -128,10 +132,13 @@ func (c *Consumer) nextTimer() monotonic.Instant {
 	for _, job := range c.queued {
 		next = min(next, job.releaseAt)
 	}
-	for _, job := range c.running {
+	for _, job := range c.runningJobs() {
 		if c.outcomesOf(job).extending == nil {
 			next = min(next, job.extendAt)
 		}
+	}
+	for _, job := range c.running {
+		next = min(next, job.maxLeaseTimer())
 		if c.graceEndsAt != 0 && !c.graceOver {
 			next = min(next, c.graceEndsAt)
 		}
@@ -165,6 +172,9 @@ func (c *Consumer) beforeFlush() {
 
 // wanted returns how many messages are to be fetched: one for each idle worker, and what the workers get through in [prefetchTime].
 func (c *Consumer) wanted() int {
+	if c.cfg.Batch != nil {
+		return c.wantedForBatch()
+	}
 	ahead := 0
 	if c.jobTime > 0 && !c.atMostOnce && c.queuedBytes() < maxPrefetchBytes {
 		ahead = min(int(time.Duration(c.cfg.Workers)*prefetchTime/c.jobTime), c.started, maxPrefetch)
@@ -197,6 +207,10 @@ func (c *Consumer) expectFetch(wanted int) {
 		wait = min(wait, max(cfg.Idle, prefetchTime))
 	}
 	want := api.Fetch{Topic: cfg.Topic, Group: cfg.Group, Consumer: cfg.Name, Max: &wanted}
+	if cfg.Batch != nil && cfg.Batch.Min > 1 && wanted > 1 {
+		want.Min = min(cfg.Batch.Min, wanted)
+		wait = min(wait, cfg.Batch.Wait)
+	}
 	want.Wait = api.Duration(wait)
 	want.Lease = api.Duration(cfg.Lease)
 	c.fetch = c.own(s.openFetch(want, max(s.cfg.Timeout, time.Second)), func(response api.Response) {
@@ -290,6 +304,10 @@ func (c *Consumer) checkCallbacks() {
 		c.fail("has stopped, has nothing left, and does not end")
 	}
 	c.checkJobs()
+	for _, job := range c.abandonsDue {
+		c.fail("still waits for offset %d, long after the group's max-lease", job.Offset)
+	}
+	c.abandonsDue = nil
 	for _, due := range c.errorsDue {
 		i := slices.IndexFunc(c.errorsHeard, func(err *api.Error) bool { return isLike(err, due) })
 		if i < 0 {

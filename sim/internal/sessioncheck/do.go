@@ -25,6 +25,10 @@ func (s *Session) Do(request api.Request, timeout time.Duration, done func(api.R
 		model = s.openSettle(*r, timeout)
 	case *api.Admin:
 		model = s.openAdmin(*r, timeout)
+	case *api.Read:
+		wait := time.Duration(r.Wait)
+		isNext := func(next api.Request) bool { return next == request }
+		model = s.open(&call{what: describeRequest(request), longPoll: wait, deadline: s.now.Add(timeout + wait), isNext: isNext})
 	default:
 		_, isForward := request.(*api.Forward)
 		isNext := func(next api.Request) bool { return next == request }

@@ -1,6 +1,7 @@
 package sessioncheck
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -16,7 +17,11 @@ const maxQueuedTime = time.Second
 // A Job is a [session.Job] with its model.
 type Job struct {
 	*api.Message
-	Lost func() // As in [session.Job].
+
+	// These are as in [session.Job].
+	Lost    func()
+	Batch   []*Job
+	Outcome *session.Outcome
 
 	consumer *Consumer
 	real     *session.Job
@@ -26,6 +31,11 @@ type Job struct {
 	startedAt, releaseAt, extendAt monotonic.Instant
 	interruptsDue, interrupts      int
 	ended                          bool
+
+	first                *Job              // The job that its worker was started with: itself, unless it is in a batch.
+	endsAt               monotonic.Instant // When it reaches the group's max-lease, or Never.
+	overranAt            monotonic.Instant // When it was to be interrupted for that, or zero.
+	leaseLost, abandoned bool
 }
 
 // enqueue takes the messages of a fetch. After a try in doubt their leases may be old, so they must go back unstarted.
@@ -36,9 +46,14 @@ func (c *Consumer) enqueue(got *api.Messages, inDoubt bool) {
 	c.activeAt = now
 	for i := range got.Messages {
 		job := &Job{Message: &got.Messages[i], consumer: c, fetch: got, lease: lease, releaseAt: session.Never, extendAt: session.Never}
+		job.endsAt = session.Never
 		if lease > 0 {
 			job.releaseAt = now.Add(min(maxQueuedTime, lease/2))
 			job.extendAt = now.Add(lease / 3)
+		}
+		if maxLease := time.Duration(got.MaxLease); lease > 0 && maxLease > 0 {
+			job.endsAt = now.Add(maxLease)
+			job.releaseAt = min(job.releaseAt, now.Add(maxLease/10))
 		}
 		c.queued = append(c.queued, job)
 	}
@@ -75,27 +90,22 @@ func (j *Job) isOrderedWith(other *Job) bool {
 // mayStart reports whether the queued job at an index has no earlier one to wait for.
 func (c *Consumer) mayStart(i int) bool {
 	job := c.queued[i]
-	return !slices.ContainsFunc(c.running, job.isOrderedWith) && !slices.ContainsFunc(c.queued[:i], job.isOrderedWith)
+	return !slices.ContainsFunc(c.runningJobs(), job.isOrderedWith) && !slices.ContainsFunc(c.queued[:i], job.isOrderedWith)
 }
 
 func (c *Consumer) judgeStart(started *session.Job) *Job {
 	if len(c.running) >= c.cfg.Workers {
 		c.session.fail("starts a job beside %d others, with %d workers", len(c.running), c.cfg.Workers)
 	}
-	job := &Job{Message: started.Message, consumer: c, fetch: &api.Messages{}}
-	if i := slices.IndexFunc(c.queued, func(queued *Job) bool { return queued.Message == started.Message }); i >= 0 {
-		if !c.mayStart(i) {
-			c.fail("starts offset %d before an earlier message of its key or partition is done", started.Offset)
-		}
-		job = c.queued[i]
-		c.queued = slices.Delete(c.queued, i, i+1)
+	var job *Job
+	if c.cfg.Batch != nil {
+		job = c.judgeBatch(started)
 	} else {
-		c.fail("starts offset %d, which it has started before or should have released", started.Offset)
+		job = c.takeQueued(started, c.mayStart)
 	}
-	if started.Settled() != (job.lease == 0) {
-		c.fail("is wrong about whether offset %d was settled as it was delivered", started.Offset)
+	for _, member := range job.members() {
+		member.first = job
 	}
-	job.real = started
 	job.startedAt = c.session.now
 	if c.graceOver {
 		job.interruptsDue++
@@ -109,9 +119,57 @@ func (c *Consumer) judgeStart(started *session.Job) *Job {
 			job.Lost()
 		}
 	}
-	c.started++
 	c.running = append(c.running, job)
 	return job
+}
+
+// takeQueued returns the model of a job that the consumer has started. mayStart judges that by its index in the queue.
+func (c *Consumer) takeQueued(started *session.Job, mayStart func(int) bool) *Job {
+	job := &Job{Message: started.Message, consumer: c, fetch: &api.Messages{}, endsAt: session.Never}
+	if i := slices.IndexFunc(c.queued, func(queued *Job) bool { return queued.Message == started.Message }); i >= 0 {
+		if !mayStart(i) {
+			c.fail("starts offset %d before an earlier message of its key or partition is done", started.Offset)
+		}
+		job = c.queued[i]
+		c.queued = slices.Delete(c.queued, i, i+1)
+	} else {
+		c.fail("starts offset %d, which it has started before or should have released", started.Offset)
+	}
+	if started.Settled() != (job.lease == 0) {
+		c.fail("is wrong about whether offset %d was settled as it was delivered", started.Offset)
+	}
+	job.real = started
+	c.started++
+	return job
+}
+
+// members returns the jobs that a worker has got with this one, itself included.
+func (j *Job) members() []*Job {
+	if j.Batch != nil {
+		return j.Batch
+	}
+	return []*Job{j}
+}
+
+// runningJobs returns the jobs of all workers, in the order in which they were started.
+func (c *Consumer) runningJobs() (jobs []*Job) {
+	for _, first := range c.running {
+		jobs = append(jobs, first.members()...)
+	}
+	return jobs
+}
+
+// loseLease expects the job's worker to be interrupted, unless another job of its batch has caused that.
+func (j *Job) loseLease() {
+	if !j.first.anyLeaseLost() {
+		j.first.interruptsDue++
+	}
+	j.leaseLost = true
+	j.releaseSuccessors()
+}
+
+func (j *Job) anyLeaseLost() bool {
+	return slices.ContainsFunc(j.members(), func(member *Job) bool { return member.leaseLost })
 }
 
 // checkJobs requires that no worker is idle while a job could start, and that just the right jobs have been interrupted.
@@ -130,18 +188,57 @@ func (c *Consumer) checkJobs() {
 
 // Finish is [session.Job.Finish].
 func (j *Job) Finish(outcome session.Outcome) {
+	if !j.abandoned {
+		j.freeWorker()
+		j.expectOutcomes(outcome)
+	}
+	for _, member := range j.members() {
+		member.real.Outcome = member.Outcome
+	}
+	j.consumer.session.step(func() { j.real.Finish(outcome) })
+}
+
+func (j *Job) freeWorker() {
 	c := j.consumer
-	s := c.session
-	j.ended = true
+	now := c.session.now
+	for _, member := range j.members() {
+		member.ended = true
+	}
 	c.running = slices.DeleteFunc(c.running, func(job *Job) bool { return job == j })
-	took := max(s.now.Sub(j.startedAt), time.Microsecond)
+	took := max(now.Sub(j.startedAt), time.Microsecond)
 	c.jobTime = max((7*c.jobTime+took)/8, took/2) // The average rises at once, and falls slowly.
-	c.activeAt = s.now
-	if outcome.Verb != 0 && j.lease > 0 {
-		c.addOutcome(j, outcome)
+	c.activeAt = now
+}
+
+// expectOutcomes works out what is sent for each of a worker's jobs. No job may be acked
+// after an earlier one of its key has gone back, or lose an attempt for another's sake.
+func (j *Job) expectOutcomes(shared session.Outcome) {
+	release := session.Outcome{Verb: wire.Release}
+	interruptedForOne := j.Batch != nil && j.anyLeaseLost() && j.overranAt == 0
+	var goneBack []*Job
+	for _, job := range j.members() {
+		outcome := *cmp.Or(job.Outcome, &shared)
+		if job.lease == 0 {
+			continue
+		}
+		if outcome.Verb != 0 && slices.ContainsFunc(goneBack, job.isOrderedWith) {
+			j.consumer.addOutcome(job, release)
+			continue
+		}
+		if outcome.Verb == wire.Nack && interruptedForOne {
+			outcome = release
+		}
+		// At max-lease the attempt has failed, and a release would give it back.
+		attemptFailed := job.overranAt != 0 || job.leaseLost && job.endsAt != session.Never
+		if outcome.Verb != 0 && (outcome.Verb != wire.Release || !attemptFailed) {
+			j.consumer.addOutcome(job, outcome)
+		}
+		failed := outcome.Verb != 0 && outcome.Verb != wire.Ack
+		if failed {
+			job.releaseSuccessors()
+		}
+		if failed || job.leaseLost {
+			goneBack = append(goneBack, job)
+		}
 	}
-	if outcome.Verb != 0 && outcome.Verb != wire.Ack {
-		j.releaseSuccessors()
-	}
-	s.step(func() { j.real.Finish(outcome) })
 }

@@ -1,6 +1,7 @@
 package sessioncheck
 
 import (
+	"reflect"
 	"slices"
 	"time"
 
@@ -46,7 +47,7 @@ func (c *Consumer) expectOutcomes() {
 		oldest := p.unsent[0].Outcome
 		want := api.Settle{Topic: c.cfg.Topic, Group: c.cfg.Group, Verb: oldest.Verb, Delay: oldest.Delay, Reason: oldest.Reason}
 		p.unsent = slices.DeleteFunc(p.unsent, func(o unsentOutcome) bool {
-			if o.Outcome != oldest || len(want.Receipts) == api.MaxMessages {
+			if !reflect.DeepEqual(o.Outcome, oldest) || len(want.Receipts) == api.MaxMessages {
 				return false
 			}
 			want.Receipts = append(want.Receipts, o.receipt)
@@ -81,12 +82,13 @@ func (c *Consumer) settleEnded(p *outcomes, request *api.Settle, response api.Re
 func (c *Consumer) expectExtensions() {
 	s := c.session
 	isDue := func(job *Job) bool { return job.extendAt <= s.now }
-	for _, first := range c.running {
+	running := c.runningJobs()
+	for _, first := range running {
 		p := c.outcomesOf(first)
 		if !isDue(first) || p.extending != nil || s.closed {
 			continue
 		}
-		jobs := slices.DeleteFunc(slices.Clone(c.running), func(job *Job) bool { return job.Partition != p.partition || !isDue(job) })
+		jobs := slices.DeleteFunc(slices.Clone(running), func(job *Job) bool { return job.Partition != p.partition || !isDue(job) })
 		want := api.Settle{Topic: c.cfg.Topic, Group: c.cfg.Group, Verb: wire.Extend, Lease: api.Duration(first.lease)}
 		for _, job := range jobs {
 			want.Receipts = append(want.Receipts, job.Receipt)
@@ -97,7 +99,7 @@ func (c *Consumer) expectExtensions() {
 			extended, ok := response.(*api.Settled)
 			for i, job := range jobs {
 				switch {
-				case job.ended:
+				case job.ended || job.overranAt != 0:
 				case !ok:
 					job.extendAt = s.now.Add(min(first.lease/10, time.Second) + firstBackoff)
 				case extended.Results[i] == wire.OK.String():
@@ -106,8 +108,7 @@ func (c *Consumer) expectExtensions() {
 					job.extendAt = session.Never
 				default:
 					job.extendAt = session.Never
-					job.interruptsDue++
-					job.releaseSuccessors()
+					job.loseLease()
 				}
 			}
 		})

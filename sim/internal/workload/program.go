@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -54,6 +55,10 @@ func (w *Workloads) launch(prog *program) {
 	}
 	inst := &instance{workloads: w, program: prog}
 	inst.ctx, inst.cancel = context.WithCancel(context.Background())
+	var options []detq.Option
+	if w.Service != nil {
+		options = w.Service.ClientOptions
+	}
 	inst.api, _ = detq.New(natsconn.SimulatedConn(func(cfg natsconn.Config) natsconn.Driver { // New fails only on a real connection.
 		inst.SDK = NewSDK(prog.client, cfg.Timeout)
 		inst.timeout = cfg.Timeout
@@ -61,7 +66,7 @@ func (w *Workloads) launch(prog *program) {
 			return guardedDriver{inst, w.Service}
 		}
 		return inst
-	}))
+	}), options...)
 	prog.instance = inst
 	inst.flushed = inst.poll
 	if prog.main == nil {
@@ -180,6 +185,11 @@ func (inst *instance) Publish(ctx context.Context, m *session.Outgoing, heeded b
 	return nil
 }
 
+// PublishUnlocked is Publish, since an instance has no lock.
+func (inst *instance) PublishUnlocked(ctx context.Context, m *session.Outgoing, heeded bool, done func(api.Published, *api.Error)) error {
+	return inst.Publish(ctx, m, heeded, done)
+}
+
 func (inst *instance) Await(ctx context.Context, done <-chan struct{}) {
 	inst.await(func() bool {
 		select {
@@ -243,11 +253,16 @@ func (inst *instance) Consume(ctx context.Context, cfg session.ConsumerConfig, h
 func (inst *instance) handle(ctx context.Context, topic string, job *session.Job, handle natsconn.Handler) session.Outcome {
 	takes := inst.Between(0, 20*time.Millisecond)
 	inst.clients.faults.WorkerBusy(inst.Name, takes, inst.RNG)
-	inst.cluster.Journal.Notef(inst.Name, "handles %q, at %s/%d offset %d, attempt %d",
-		cluster.MessageName(job.Body), topic, job.Partition, job.Offset, job.Attempt)
+	for _, member := range job.Members() {
+		inst.cluster.Journal.Notef(inst.Name, "handles %q, at %s/%d offset %d, attempt %d",
+			cluster.MessageName(member.Body), topic, member.Partition, member.Offset, member.Attempt)
+	}
 	outcome := handle(ctx, job)
-	if outcome.Verb != 0 && outcome.Verb != wire.Ack {
-		inst.cluster.Journal.Notef(inst.Name, "will %s offset %d: %s", outcome.Verb, job.Offset, outcome.Reason)
+	for _, member := range job.Members() {
+		own := cmp.Or(member.Outcome, &outcome)
+		if own.Verb != 0 && own.Verb != wire.Ack {
+			inst.cluster.Journal.Notef(inst.Name, "will %s offset %d: %s", own.Verb, member.Offset, own.Reason)
+		}
 	}
 	inst.workloads.Service.checkAlways()
 	inst.Sleep(context.WithoutCancel(ctx), takes)

@@ -17,6 +17,8 @@ import (
 
 // A Service is a user's own code in one run. Package sim has its public face, which documents the methods for users.
 type Service struct {
+	ClientOptions []detq.Option // For the client of each of its processes.
+
 	Outline plan.Service
 	Strays  *Strays // To share one between runs, replace it before anything else is called.
 

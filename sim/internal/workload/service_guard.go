@@ -169,6 +169,10 @@ func (d guardedDriver) Publish(ctx context.Context, m *session.Outgoing, heeded 
 	return d.instance.Publish(ctx, m, heeded, done)
 }
 
+func (d guardedDriver) PublishUnlocked(ctx context.Context, m *session.Outgoing, heeded bool, done func(api.Published, *api.Error)) error {
+	return d.Publish(ctx, m, heeded, done)
+}
+
 func (d guardedDriver) Await(ctx context.Context, done <-chan struct{}) {
 	if d.service.enter(ctx) != nil {
 		d.instance.Await(ctx, done)

@@ -44,6 +44,9 @@ func (pr *process) consume(p *cluster.Proc, s *plan.Step) {
 		OnError: func(*api.Error) {},
 		Done:    func(*api.Error) { done = true },
 	}
+	if pr.OneIn(3) {
+		cfg.Batch = c.batchConfig()
+	}
 	isDone := func() bool { return done }
 	p.Journal.Notef(pr.Name, "consumes %s/%s with %d workers", c.topic, c.group, cfg.Workers)
 	var running *sessioncheck.Consumer
@@ -60,11 +63,25 @@ func (pr *process) consume(p *cluster.Proc, s *plan.Step) {
 	pr.await(p, "its consumer", isDone)
 }
 
+// batchConfig returns a way to gather batches. It waits for a minimum only where a refusal of that disturbs no other workload.
+func (c *consumer) batchConfig() *session.BatchConfig {
+	batch := &session.BatchConfig{Max: plan.Pick(c.RNG, 1, 3, 10), Min: 1, Wait: c.Between(session.MinBatchWait, 300*time.Millisecond)}
+	if c.topic == ownTopic {
+		batch.Min += c.IntN(batch.Max)
+	}
+	return batch
+}
+
 // start lets a job take its time. A few outlast their lease, and half of all heed an interruption.
 func (c *consumer) start(job *sessioncheck.Job) {
 	takes := c.Between(0, c.takes)
 	if c.OneIn(10) {
 		takes = c.Between(0, min(2*c.lease, 3*time.Second))
+	}
+	for _, member := range job.Batch {
+		if c.OneIn(2) {
+			member.Outcome = new(c.outcome())
+		}
 	}
 	finished := false
 	finish := func(outcome session.Outcome) {
@@ -76,27 +93,28 @@ func (c *consumer) start(job *sessioncheck.Job) {
 	if c.OneIn(2) {
 		job.Lost = func() { c.cluster.Clock.After(0, func() { finish(session.Outcome{Verb: wire.Release}) }) }
 	}
-	if c.OneIn(8) && job.Receipt != "" {
+	if c.OneIn(8) && job.Receipt != "" && job.Batch == nil {
 		c.cluster.Clock.After(0, func() { c.settleItself(job, takes, finish) })
 	} else {
 		c.cluster.Clock.After(takes, func() { finish(c.outcome()) })
 	}
 }
 
-// noDelay is shared, since only nacks with the same pointer go in one request.
-var noDelay = new(api.Duration(0))
-
 func (c *consumer) outcome() session.Outcome {
 	switch c.IntN(16) {
 	case 0:
 		return session.Outcome{Verb: wire.Nack, Reason: plan.Pick(c.RNG, "it broke", "it\nbroke again")}
 	case 1:
-		return session.Outcome{Verb: wire.Nack, Delay: noDelay}
+		return session.Outcome{Verb: wire.Nack, Delay: new(api.Duration(0))}
 	case 2:
 		return session.Outcome{Verb: wire.Release}
 	case 3:
 		if c.topic != ownTopic { // A dead letter of the own topic would make another topic, which costs much time.
 			return session.Outcome{Verb: wire.Reject, Reason: "it broke"}
+		}
+	case 4:
+		if c.topic == ownTopic {
+			return session.Outcome{Verb: wire.Release, Delay: new(api.Duration(plan.Pick(c.RNG, 10, 200) * int(time.Millisecond)))}
 		}
 	}
 	return session.Outcome{Verb: wire.Ack}

@@ -21,7 +21,8 @@ type standIn struct {
 	topic      api.Batched // What it says of the topic.
 	order      api.Order
 	atMostOnce bool
-	body       []byte // That of every message.
+	maxLease   time.Duration // Zero if the group has none.
+	body       []byte        // That of every message.
 	next       wire.Offset
 }
 
@@ -52,6 +53,7 @@ var largestBody = make([]byte, api.MaxBodyBytes)
 func newStandIn(rng plan.RNG, maxPayload int) *standIn {
 	n := &standIn{RNG: rng, order: plan.Pick(rng, api.ByKey, api.ByPartition, api.Unordered), atMostOnce: rng.OneIn(8), next: 1}
 	n.body = largestBody[:plan.Pick(rng, 10, cmp.Or(maxPayload/api.JSONGrowth, api.MaxBodyBytes))]
+	n.maxLease = plan.Pick(rng, 0, 0, 50*time.Millisecond, 400*time.Millisecond)
 	n.replaceTopic()
 	return n
 }
@@ -126,9 +128,13 @@ func (n *standIn) deliver(fetch *api.Fetch) *api.Messages {
 	got := &api.Messages{Order: n.order}
 	if !n.atMostOnce {
 		got.Lease = cmp.Or(fetch.Lease, api.Duration(plan.GroupLease))
+		got.MaxLease = api.Duration(n.maxLease)
 	}
 	partition := wire.Partition(n.IntN(2))
 	for range plan.Pick(n.RNG, *fetch.Max, 1+n.IntN(*fetch.Max)) {
+		if fetch.Min > 1 { // Only a fetch that gathers has messages of several partitions.
+			partition = wire.Partition(n.IntN(2))
+		}
 		m := api.Message{Partition: partition, Offset: n.next, Attempt: 1}
 		m.Key = plan.Pick(n.RNG, "", "a", "b", "c")
 		m.Body = n.body
