@@ -25,6 +25,7 @@ func consumeCommand() *cobra.Command {
 	var cfg session.ConsumerConfig
 	var idle api.Duration
 	var script string
+	var batch batchFlags
 	grace := api.Duration(session.DefaultGrace)
 	cmd := &cobra.Command{
 		Use: "consume TOPIC GROUP", Short: "Print a group's messages, or run a command for each",
@@ -32,12 +33,20 @@ func consumeCommand() *cobra.Command {
 until --count or --idle ends it, or Ctrl-C, and releases what it has fetched and not handled.
 
 With --exec, run "sh -c CMD" for each message, with the body on standard input, and
-DETQ_TOPIC, DETQ_GROUP, DETQ_PARTITION, DETQ_OFFSET, DETQ_ATTEMPT, DETQ_KEY and DETQ_ID
-set. DETQ_HEADERS has the headers as JSON, and DETQ_HEADER_TRACE_ID the header Trace-Id.
-Status 0 acks; 126 or 127 releases the message and stops; any other nacks, with the
-last line of standard error as the reason. The lease is extended while it runs.`,
+DETQ_TOPIC, DETQ_GROUP, DETQ_PARTITION, DETQ_OFFSET, DETQ_ATTEMPT, DETQ_KEY, DETQ_ID,
+DETQ_SUBJECT and DETQ_PRIORITY set. DETQ_HEADERS has the headers as JSON, and
+DETQ_HEADER_TRACE_ID the header Trace-Id. Status 0 acks; 126 or 127 releases the message
+and stops; any other nacks, with the last line of standard error as the reason. The lease
+is extended while it runs. At the group's max-lease the command is ended, and has failed.
+
+With --batch too, run CMD for each batch. Standard input has a line of JSON for each message,
+as --json prints it, and DETQ_TOPIC, DETQ_GROUP and DETQ_BATCH_SIZE are set. The status counts
+for every message. To fail only some, write a line for each to the file $DETQ_FAILURES, with the
+number of its line of input, from 1, and then a reason; and end with status 0. The later messages
+of a failed one's key come again after it, and lose no attempt.`,
 		Example: `  detq consume orders billing --count 10
-  detq consume images resize --workers 4 --exec 'convert - -resize 50% "small/$DETQ_OFFSET.png"'`,
+  detq consume images resize --workers 4 --exec 'convert - -resize 50% "small/$DETQ_OFFSET.png"'
+  detq consume orders warehouse --batch 500 --wait 5s --exec 'jq -r .body | ./load-rows'`,
 	}
 	f := cmd.Flags()
 	f.IntVar(&cfg.Limit, "count", 0, "end after this many messages")
@@ -47,8 +56,13 @@ last line of standard error as the reason. The lease is extended while it runs.`
 	f.IntVar(&cfg.Workers, "workers", 1, "messages handled at once; those with one key never are")
 	f.Var((*api.Duration)(&cfg.Lease), "lease", "how long after this process dies its messages go to another (default: the group's)")
 	f.StringVar(&cfg.Name, "name", "", `name that "group show" gives the leases (default: HOST:PID)`)
+	batch.addTo(f)
 	return clientCommand(cmd, func(cmd *cobra.Command, conn *natsconn.Conn, args []string) error {
+		var err error
+		cfg.Batch, err = batch.config(f)
 		switch {
+		case err != nil:
+			return err
 		case cfg.Limit < 0:
 			return usagef("--count is %d; give 0 or more", cfg.Limit)
 		case script == "" && f.Changed("exec"):
@@ -85,6 +99,9 @@ type consumer struct {
 	printing sync.Mutex   // Locked from the write of a line until the reader has taken it.
 	handled  atomic.Int64 // How many messages have been handled.
 	running  atomic.Int64 // How many shell commands are running.
+	// commands is read-locked by each shell command until that has ended. The consumer
+	// stops waiting for one that outlasts max-lease, but detq must not exit before it has killed that.
+	commands sync.RWMutex
 
 	ctx           context.Context // Ends when the consumer is to stop.
 	stop          context.CancelCauseFunc
@@ -111,6 +128,7 @@ func (c *consumer) run(conn *natsconn.Conn) error {
 		c.graceCutShort = graceCutShort
 		stopWatching := c.watchSignals(cutGraceShort)
 		defer stopWatching()
+		defer c.commands.Lock()
 	}
 	err := conn.Consume(c.ctx, c.cfg, func(ctx context.Context, job *session.Job) session.Outcome {
 		if job.Settled() {
@@ -118,7 +136,7 @@ func (c *consumer) run(conn *natsconn.Conn) error {
 			ctx = context.WithoutCancel(ctx)
 		}
 		outcome := handle(ctx, job)
-		handled := c.handled.Add(1)
+		handled := c.handled.Add(int64(len(job.Members())))
 		c.bar.ShowMessages(handled, int(handled))
 		return outcome
 	}, func(err error) { c.notef("%v", err) })
@@ -152,7 +170,16 @@ func (c *consumer) release(job *session.Job) session.Outcome {
 }
 
 func lostAtMostOnce(job *session.Job) string {
-	return fmt.Sprintf("the group is at-most-once, so offset %d in partition %d will not come again", job.Offset, job.Partition)
+	return fmt.Sprintf("the group is at-most-once, so %s will not come again", describeJob(job))
+}
+
+// describeJob names a message, or a batch by its first.
+func describeJob(job *session.Job) string {
+	place := fmt.Sprintf("offset %d in partition %d", job.Offset, job.Partition)
+	if len(job.Batch) > 1 {
+		return fmt.Sprintf("the batch of %d messages from %s", len(job.Batch), place)
+	}
+	return place
 }
 
 // quit releases a message and stops the consumer, after an error that every other message would meet too.
@@ -162,6 +189,9 @@ func (c *consumer) quit(job *session.Job, err error) session.Outcome {
 		return c.release(job)
 	}
 	outcome := "the message was released"
+	if job.Batch != nil {
+		outcome = "the batch was released"
+	}
 	if job.Settled() {
 		outcome = lostAtMostOnce(job)
 	}

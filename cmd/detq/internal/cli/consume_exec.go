@@ -25,9 +25,19 @@ const notExecutable, notFound = 126, 127
 // outputDelay is how long detq goes on copying the output of processes that a command has left running.
 const outputDelay = 250 * time.Millisecond
 
-// exec runs the script for a message. The message reaches it only through standard input
+// exec runs the script for a message or a batch. A message reaches it only through standard input
 // and variables, never as part of the script's text, so its content cannot inject a command.
 func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
+	c.commands.RLock()
+	defer c.commands.RUnlock()
+	if job.Batch != nil {
+		return c.execBatch(ctx, job)
+	}
+	return c.runScript(ctx, job, job.Body, c.environment(job.Message))
+}
+
+// runScript runs the script once, and returns what its end means for a job.
+func (c *consumer) runScript(ctx context.Context, job *session.Job, input []byte, environment []string) session.Outcome {
 	c.running.Add(1)
 	defer c.running.Add(-1)
 	ctx, cancel := context.WithCancel(ctx)
@@ -35,19 +45,21 @@ func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
 	stopWatching := context.AfterFunc(c.graceCutShort, cancel)
 	defer stopWatching()
 
-	m := job.Message
 	var last shellcmd.LastLine
 	child := exec.Command("sh", "-c", c.script)
-	child.Stdin = bytes.NewReader(m.Body)
+	child.Stdin = bytes.NewReader(input)
 	child.Stdout = c.bar.Beside(os.Stdout)
 	child.Stderr = io.MultiWriter(&last, c.bar.Beside(os.Stderr))
-	child.Env = c.environment(m)
+	child.Env = environment
 	child.WaitDelay = outputDelay
 	err := shellcmd.Run(ctx, child)
 	switch state := child.ProcessState; {
 	case state != nil && state.Success():
 		return c.succeeded(ctx, job)
 	case ctx.Err() != nil:
+		if c.ctx.Err() == nil {
+			c.notef("the command for %s was ended, since its lease is lost or has reached the group's max-lease", describeJob(job))
+		}
 		return c.release(job)
 	case c.ctx.Err() != nil && !job.Settled():
 		// The signal that stops detq may have reached the command too, so this failure costs the message no attempt.
@@ -59,7 +71,7 @@ func (c *consumer) exec(ctx context.Context, job *session.Job) session.Outcome {
 	case shellcmd.BrokePipe(state):
 		return c.quit(job, syscall.EPIPE)
 	default:
-		c.notef("offset %d in partition %d failed at attempt %d: %s", m.Offset, m.Partition, m.Attempt, state)
+		c.notef("%s failed at attempt %d: %s", describeJob(job), job.Attempt, state)
 		return session.Outcome{Verb: wire.Nack, Reason: strings.TrimSuffix(state.String()+": "+last.String(), ": ")}
 	}
 }

@@ -1,6 +1,7 @@
-// Package shellcmd runs the command of "detq consume --exec" for one message.
+// Package shellcmd runs the command of "detq consume --exec" for one message, or one batch.
 //
 // [Environment] describes the message in variables that any system can pass on, however large its headers are.
+// A batch's command names the messages that have failed in a [FailureFile].
 // [Run] starts the command so that it can be stopped with all that it has started.
 package shellcmd
 
@@ -30,10 +31,6 @@ const (
 // Environment returns this process's environment, with the variables that describe a message added.
 // It reports whether some headers were omitted because they do not fit.
 func Environment(topic, group string, m *api.Message) (variables []string, omitted bool) {
-	// If detq itself runs under --exec, it has inherited the headers of another message.
-	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, headerPrefix) || strings.HasPrefix(variable, headersVariable)
-	})
 	headers, omitted := headerVariables(m.Headers)
 	if omitted {
 		headers = append(headers, omittedVariable+"=1")
@@ -43,11 +40,29 @@ func Environment(topic, group string, m *api.Message) (variables []string, omitt
 		"DETQ_GROUP=" + group,
 		"DETQ_KEY=" + withoutNUL(m.Key),
 		"DETQ_ID=" + withoutNUL(m.ID),
+		"DETQ_SUBJECT=" + withoutNUL(m.Subject),
+		fmt.Sprint("DETQ_PRIORITY=", int(m.Priority)),
 		fmt.Sprint("DETQ_PARTITION=", m.Partition),
 		fmt.Sprint("DETQ_OFFSET=", m.Offset),
 		fmt.Sprint("DETQ_ATTEMPT=", m.Attempt),
 	}
-	return slices.Concat(inherited, headers, metadata), omitted
+	return slices.Concat(inherited(), headers, metadata), omitted
+}
+
+// BatchEnvironment returns this process's environment, with the variables that describe a batch added.
+func BatchEnvironment(topic, group string, size int, failures FailureFile) []string {
+	return append(inherited(), "DETQ_TOPIC="+topic, "DETQ_GROUP="+group, fmt.Sprint("DETQ_BATCH_SIZE=", size), "DETQ_FAILURES="+string(failures))
+}
+
+// inherited returns this process's environment, without what describes another message or batch. It has that if detq itself runs under --exec.
+func inherited() []string {
+	described := []string{
+		"DETQ_KEY", "DETQ_ID", "DETQ_SUBJECT", "DETQ_PRIORITY", "DETQ_PARTITION", "DETQ_OFFSET", "DETQ_ATTEMPT", "DETQ_BATCH_SIZE", "DETQ_FAILURES",
+	}
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, headerPrefix) || strings.HasPrefix(name, headersVariable) || slices.Contains(described, name)
+	})
 }
 
 // headerVariables returns one variable with all headers as JSON, and one for each name. It reports whether any did not fit.
