@@ -56,6 +56,10 @@ func (l *leader) serve(c caller, call *peer.Call) {
 		l.submit(c, op.TryID(), l.queue.Answer(op.Request), op)
 	case *wire.Unblock:
 		l.submit(c, op.TryID(), l.queue.Answer(op.Request), op)
+	case *wire.CreditReport:
+		l.takeCreditReport(op)
+	case *wire.CreditGrant:
+		l.takeCreditGrant(op)
 	case *wire.Seek:
 		l.seek(c, op)
 	case *wire.Redrive:
@@ -68,7 +72,7 @@ func (l *leader) serve(c caller, call *peer.Call) {
 		l.whileOpen(c, func() { l.read(c, op) })
 	case *wire.StatPartition:
 		readUntil := l.broker.env.Now.Add(l.broker.cfg.Limits.RequestTimeout / statReadShare)
-		l.whileOpen(c, func() { l.stat(c, op, readUntil) })
+		l.whileOpen(c, func() { l.takeCensus(op.Group, readUntil, func() { l.stat(c, op, readUntil) }) })
 	case *wire.Admin, *wire.StatNode, *wire.Survey, *wire.ListConsumers:
 		// These are for the node manager and for the node. Nobody sends them to a partition.
 	}
@@ -144,6 +148,10 @@ func (l *leader) answered(applied queue.Answered) {
 	delete(l.waiting, applied.Request)
 	delete(l.inherited, applied.Request)
 	for _, c := range callers {
-		l.confirm(c, applied.Result)
+		if leased, endsGathering := applied.Result.(*wire.Leased); endsGathering {
+			l.answerLeased(&fetch{caller: c, Fetch: &wire.Fetch{}}, leased, nil)
+		} else {
+			l.confirm(c, applied.Result)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/detq/detq/core/internal/queue"
@@ -72,12 +73,23 @@ func configureCommand(topic *catalog.Topic) *queue.Configure {
 		Retain:      time.Duration(settings.Retain),
 		TTL:         time.Duration(settings.TTL),
 		MaxBytes:    (uint64(settings.MaxBytes) + partitions - 1) / partitions, // Rounded up, since zero means no limit.
+
+		MaxMessages:     (uint64(settings.MaxMessages) + partitions - 1) / partitions,
+		DropsOldest:     settings.OnFull == api.DropOldest,
+		KeepsSettled:    settings.Retain == api.Forever,
+		IgnoresPriority: ignoresPriority(topic),
+		HasSiblings:     partitions > 1,
 	}}
+	if cmd.KeepsSettled {
+		cmd.Retain = 0
+	}
 	for _, group := range topic.Groups {
 		cmd.Groups = append(cmd.Groups, groupConfig(group))
 	}
 	return cmd
 }
+
+func ignoresPriority(topic *catalog.Topic) bool { return strings.HasSuffix(topic.Name, api.FIFOSuffix) }
 
 func groupConfig(group catalog.Group) queue.GroupConfig {
 	cfg := queue.GroupConfig{
@@ -90,6 +102,15 @@ func groupConfig(group catalog.Group) queue.GroupConfig {
 		Lease:       time.Duration(group.Settings.Lease),
 		MaxAttempts: wire.Attempt(group.Settings.MaxAttempts),
 		DLQ:         group.Settings.DLQ,
+
+		Filter:        append(group.Settings.Filter.Patterns(), group.FilterTags.Patterns()...),
+		FilterHasTags: group.FilterTags != "",
+		GroupLimits: queue.GroupLimits{
+			Interval:    group.Settings.Rate.Interval(),
+			MaxLeased:   int(group.Settings.MaxLeased),
+			MaxLease:    time.Duration(group.Settings.MaxLease),
+			ExpireAfter: time.Duration(group.Settings.ExpireAfter),
+		},
 	}
 	for _, step := range group.Settings.Backoff {
 		cfg.Backoff = append(cfg.Backoff, time.Duration(step))

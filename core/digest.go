@@ -35,6 +35,11 @@ type availability struct {
 	applied   wire.Index
 	available bool
 	obstacle  wire.Cause
+
+	urgency       wire.Priority
+	awaitsCredit  bool
+	hasGatherings bool
+	canExpire     bool
 }
 
 // surveyedDispatcher returns the dispatcher of a group, with its availability up to date. It returns nil if the queue has no such group.
@@ -48,14 +53,20 @@ func (l *leader) surveyedDispatcher(group wire.GroupID) *dispatcher {
 	}
 	d := l.dispatcher(group)
 	available, obstacle := l.queue.Available(group)
-	d.availability = availability{applied, available, obstacle}
+	d.availability = availability{applied: applied, available: available, obstacle: obstacle}
+	d.availability.urgency = l.queue.Urgency(group)
+	d.availability.awaitsCredit = l.queue.AwaitsCredit(group)
+	d.availability.hasGatherings = l.queue.HasGatherings(group)
+	_, expireAfter := l.queue.Use(group)
+	d.availability.canExpire = expireAfter > 0
 	return d
 }
 
 // knowsFetch reports whether a fetch is waiting here, or has leased messages here.
 func (l *leader) knowsFetch(d *dispatcher, request wire.RequestID) bool {
 	isQueued := slices.ContainsFunc(d.fetches, func(f *fetch) bool { return f.Request == request })
-	return isQueued || l.digest().answered.MayHave(request) && l.queue.HasLeased(request)
+	isGathering := d.availability.hasGatherings && l.queue.Gathered(d.group, request).Count > 0
+	return isQueued || isGathering || l.digest().answered.MayHave(request) && l.queue.HasLeased(request)
 }
 
 // mayBeOverdue is false if [leader.overdue] is. It costs far less. No replica's clock is past latest.

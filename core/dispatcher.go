@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/detq/detq/core/internal/queue"
 	"github.com/detq/detq/internal/allowance"
@@ -19,9 +18,6 @@ const (
 	slotsPerRound    = 1024
 	minLookahead     = 64
 )
-
-// sweepInterval is how often the head of a backlog that keeps changing is looked at while nobody fetches.
-const sweepInterval = time.Second
 
 // A dispatcher serves one consumer group's fetches, in rounds.
 //
@@ -44,14 +40,22 @@ type dispatcher struct {
 	// It grows while rounds find mostly messages that are delayed or wait for their key.
 	lookahead int
 
-	// A sweep can find no work before sweepAt, as long as the group's cursor stays at sweptCursor.
-	sweepAt     wire.Stamp
-	sweptCursor wire.Offset
+	sweeps []sweepPlan // By priority.
+
+	credit      creditor
+	coordinator coordinator
+
+	census     queue.Census
+	isCounting bool // A report has begun to bring the census up to date.
+
+	usedAt, loggedUseAt wire.Stamp // When a consumer was last seen, and when that was last proposed. See use.go.
 }
 
 // A round is one lease assignment, from the first read until it has been applied.
 type round struct {
-	id       queue.AssignmentID  // Random, so that the outcome of an earlier leader's assignment is not taken for this one's.
+	id       queue.AssignmentID // Random, so that the outcome of an earlier leader's assignment is not taken for this one's.
+	lane     queue.Lane
+	next     wire.Offset         // The partition's next offset when it began.
 	slots    int                 // How many of the dispatcher's fetches it serves. A sweep has none.
 	messages []wire.StoredRecord // What it has read. They are sorted by offset once all candidates are in.
 	claim    *allowance.Claim    // The memory for those, or nil if the store has them in memory anyway.
@@ -70,7 +74,7 @@ func (l *leader) dispatcher(group wire.GroupID) *dispatcher {
 	return d
 }
 
-// dispatchAll starts a round for each group that needs one, and returns when the next sweep is due.
+// dispatchAll starts a round for each group that needs one, and returns when it next has something to do by itself.
 func (l *leader) dispatchAll(now wire.Stamp, overdue bool) wire.Stamp {
 	for _, group := range l.queue.BacklogsToScan() {
 		l.dispatcher(group) // It needs one even if nobody has fetched from it.
@@ -87,6 +91,11 @@ func (l *leader) dispatchAll(now wire.Stamp, overdue bool) wire.Stamp {
 		if d.round == nil {
 			sweepAt := l.sweep(d, now)
 			nextSweep = min(nextSweep, sweepAt)
+		}
+		awaitsGrant := l.reportCredit(d)
+		othersAwaitGrant := l.coordinate(d, now)
+		if awaitsGrant || othersAwaitGrant {
+			nextSweep = min(nextSweep, now.Add(creditResend))
 		}
 	}
 	return nextSweep
@@ -124,22 +133,32 @@ func (l *leader) dispatch(d *dispatcher, overdue bool) {
 	if len(d.fetches)+len(d.watchers) == 0 {
 		return
 	}
+	started := l.startSequels(d)
+	if started {
+		return
+	}
 	switch available, limit := l.queue.Available(d.group); {
+	case !available && len(d.fetches) > 0 && l.lacksCredit(d) && l.mayGetCreditSoon(d):
 	case !available && overdue: // The next entry's stamp may end a lease or a delay, so the fetches wait for it.
 	case !available:
-		for _, f := range d.fetches {
-			l.answerEmpty(d, f, limit)
-		}
+		unserved := d.fetches
 		d.fetches = nil
+		for _, f := range unserved {
+			l.answerEmpty(d, f, cmp.Or(limit, l.creditObstacle(d)))
+		}
 	case len(d.fetches) == 0:
 		l.wakeWatchers(d)
 	default:
 		slots := min(len(d.fetches), slotsPerRound)
+		lane, isOwed := l.queue.NextLane(d.group)
+		if isOwed {
+			slots = 1
+		}
 		replies := min(slots, repliesPerRound)
 		if d.lookahead > 0 {
 			replies = repliesPerRound
 		}
-		l.startRound(d, slots, l.queue.Candidates(d.group, d.wants(slots)), replies)
+		l.startRound(d, lane, slots, l.queue.Candidates(lane, d.wants(slots)), replies)
 	}
 }
 
@@ -156,29 +175,11 @@ func (d *dispatcher) wants(slots int) (wants []int) {
 	return wants
 }
 
-// sweep starts a round without fetches, if the backlog may begin with messages that are delayed, expired or
-// meant for another group. So the cursor gets past them even with no consumer there. It returns when to try again.
-func (l *leader) sweep(d *dispatcher, now wire.Stamp) wire.Stamp {
-	cursor, needsSweep := l.queue.BacklogNeedsScan(d.group)
-	if !needsSweep || len(d.fetches) > 0 {
-		return queue.Never
-	}
-	if cursor != d.sweptCursor {
-		d.sweepAt = min(d.sweepAt, now.Add(sweepInterval))
-		d.sweptCursor = cursor
-	}
-	if now < d.sweepAt {
-		return d.sweepAt
-	}
-	l.startRound(d, 0, [][]wire.Run{l.queue.Backlog(d.group, min(1+d.lookahead, messagesPerRound))}, repliesPerRound)
-	return queue.Never
-}
-
-func (l *leader) startRound(d *dispatcher, slots int, candidates [][]wire.Run, replies int) {
+func (l *leader) startRound(d *dispatcher, lane queue.Lane, slots int, candidates [][]wire.Run, replies int) {
 	if d.round != nil {
 		l.panicf("starting a round for group %d while round %d runs", d.group, d.round.id)
 	}
-	d.round = &round{id: queue.AssignmentID(l.broker.env.Rand.Uint64()), slots: slots}
+	d.round = &round{id: queue.AssignmentID(l.broker.env.Rand.Uint64()), lane: lane, next: l.queue.Next(), slots: slots}
 	beforeLastRead := len(candidates)*replies + repliesPerRound
 	d.round.lookUntil = beforeLastRead * l.broker.cfg.Limits.ReplyBytes
 	if !l.isOnDisk(candidates...) {
@@ -211,15 +212,19 @@ func (l *leader) readCandidates(d *dispatcher, parts [][]wire.Run, replies int) 
 // lookAhead reads on in the backlog for as long as the assignment could use more, and then proposes it.
 // It stops after a read that was cut short, so that large messages or a slow disk do not hold up the fetches.
 func (l *leader) lookAhead(d *dispatcher, mayRead bool) {
+	if !l.queue.CanFilter(d.group, d.round.messages) {
+		l.failRound(d, func(c caller) { l.broker.answer(c, &wire.Retry{}) })
+		return
+	}
 	assignment := l.draftAssignment(d)
 	more := l.queue.Lookahead(assignment)
 	held := bytesOf(d.round.messages)
-	if more.Count == 0 || !mayRead || held > d.round.lookUntil {
+	if len(more) == 0 || !mayRead || held > d.round.lookUntil {
 		d.round.claim.Shrink(held)
 		l.proposeAssignment(d, assignment)
 		return
 	}
-	l.readForRound(d, []wire.Run{more}, repliesPerRound, func(count int) { l.lookAhead(d, count == more.Count) })
+	l.readForRound(d, more, repliesPerRound, func(count int) { l.lookAhead(d, count == (&wire.Leased{Runs: more}).Count()) })
 }
 
 // readForRound adds messages to the round, and tells next how many. A damaged segment ends only a
@@ -228,7 +233,7 @@ func (l *leader) readForRound(d *dispatcher, runs []wire.Run, replies int, next 
 	l.readWithMissing(runs, replies*l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
 		l.broker.busy.Add(l)
 		if err != nil && len(d.round.messages) == 0 {
-			l.failRound(d, err)
+			l.failRound(d, func(c caller) { l.answerUnreadable(c, err) })
 			return
 		}
 		if d.round.messages == nil { // Most rounds read once, and need no copy.
@@ -240,25 +245,26 @@ func (l *leader) readForRound(d *dispatcher, runs []wire.Run, replies int, next 
 	})
 }
 
-// failRound ends a round that could read nothing, with all of the group's fetches.
-func (l *leader) failRound(d *dispatcher, err error) {
+// failRound ends a round that cannot go on, and answers all of the group's fetches.
+func (l *leader) failRound(d *dispatcher, answer func(caller)) {
 	for _, f := range d.fetches {
-		l.answerUnreadable(f.caller, err)
+		answer(f.caller)
 	}
 	now, _ := l.now()
 	d.fetches = nil
+	d.sweepOf(d.round.lane).at = now.Add(sweepInterval)
 	d.endRound()
-	d.sweepAt = now.Add(sweepInterval)
 }
 
 // draftAssignment returns the lease assignment for what the round has read so far.
 func (l *leader) draftAssignment(d *dispatcher) *queue.LeaseAssignment {
 	r := d.round
 	assignment := &queue.LeaseAssignment{
-		ID:       r.id,
-		Group:    d.group,
-		Budget:   l.broker.cfg.Limits.ReplyBytes,
-		Messages: l.queue.MessageMetas(d.group, r.messages),
+		ID:             r.id,
+		Lane:           r.lane,
+		FilterRevision: l.queue.FilterRevision(d.group),
+		Budget:         l.broker.cfg.Limits.ReplyBytes,
+		Messages:       l.queue.MessageMetas(d.group, r.messages),
 	}
 	r.slots = min(r.slots, len(d.fetches)) // The fetches are gone if the group was deleted during the read.
 	for _, f := range d.fetches[:r.slots] {
@@ -277,32 +283,12 @@ func (l *leader) proposeAssignment(d *dispatcher, assignment *queue.LeaseAssignm
 	l.turnAwayWithoutRoom(d, assignment)
 	allTurnedAway := !isSweep && len(assignment.Slots) == 0
 	groupIsGone := !l.queue.HasGroup(d.group) // Its dispatcher has been dropped, so no outcome would end the round.
-	if groupIsGone || allTurnedAway || len(assignment.Messages) == 0 && !l.queue.WouldDefer(d.group) {
+	if groupIsGone || allTurnedAway || len(assignment.Messages) == 0 && !l.queue.WouldDefer(assignment.Lane) {
 		d.endRound()
 		return
 	}
 	d.round.proposed = true
 	l.commands = append(l.commands, assignment)
-}
-
-// limitSweep cuts a sweep's assignment off at the first message that could be delivered now. The
-// cursor stops there until a consumer comes, so the next sweep is due only when that message expires.
-func (d *dispatcher) limitSweep(assignment *queue.LeaseAssignment, now wire.Stamp) {
-	d.sweepAt = queue.Never
-	for i := range assignment.Messages {
-		meta := &assignment.Messages[i]
-		if meta.Due > now { // With order partition, the cursor cannot pass it while an earlier message is unsettled.
-			d.sweepAt = min(d.sweepAt, meta.Due)
-		}
-		if !meta.Plain(now) {
-			continue
-		}
-		if meta.Expires != 0 {
-			d.sweepAt = min(d.sweepAt, meta.Expires)
-		}
-		assignment.Messages = assignment.Messages[:i]
-		return
-	}
 }
 
 // finishRound answers the fetches to which an applied assignment has leased messages.
@@ -319,8 +305,12 @@ func (l *leader) finishRound(outcome queue.Assigned) {
 	for i, f := range d.fetches {
 		nearTimeout := b.env.Now.Sub(f.since) >= b.cfg.Limits.RequestTimeout/2
 		switch {
+		case i < r.slots && f.gathers() && (outcome.Answers[i] != nil || !passedOver || nearTimeout):
+			l.answerGathered(d, f)
 		case i < r.slots && outcome.Answers[i] != nil:
 			l.answerLeased(f, outcome.Answers[i], r.messages)
+		case l.endsGathering(f): // Another try of its request has gathered messages meanwhile.
+			l.endGathering(f)
 		case passedOver && nearTimeout:
 			// The front end would give up before long, and what the fetch leased after that would go to nobody.
 			l.answerEmpty(d, f, wire.StillLooking)
@@ -330,6 +320,9 @@ func (l *leader) finishRound(outcome queue.Assigned) {
 	}
 	clear(d.fetches[len(unserved):])
 	d.fetches = unserved
+	if r.slots == 0 && passedOver {
+		l.sweepOn(d, r.lane)
+	}
 	d.endRound()
 
 	readTooLittle := outcome.WantsMore || outcome.Passed == len(r.messages)
@@ -337,8 +330,5 @@ func (l *leader) finishRound(outcome queue.Assigned) {
 		d.lookahead = min(max(2*d.lookahead, minLookahead), messagesPerRound)
 	} else {
 		d.lookahead /= 2
-	}
-	if r.slots == 0 && passedOver {
-		d.sweepAt = 0 // More such messages may follow, so the next sweep starts at once.
 	}
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/detq/detq/core/internal/queue"
@@ -22,7 +23,12 @@ func (f *fetch) isProbe() bool { return f.Max == 0 }
 
 // slot returns the fetch as it stands in a lease assignment.
 func (f *fetch) slot() queue.FetchSlot {
-	return queue.FetchSlot{Request: f.Request, Max: f.Max, Lease: f.Lease, Consumer: f.Consumer, Visibility: f.Visibility}
+	slot := queue.FetchSlot{Request: f.Request, Max: f.Max, Lease: f.Lease, Consumer: f.Consumer, Visibility: f.Visibility}
+	if f.gathers() {
+		slot.GatherFor = max(f.GatherFor, 1)
+		slot.GatherBytes = f.GatherBytes
+	}
+	return slot
 }
 
 // fetch answers a fetch at once if it can, and otherwise queues it for its group's next round.
@@ -33,11 +39,21 @@ func (l *leader) fetch(f *fetch) {
 		return
 	}
 	d := l.dispatcher(f.Group)
+	l.noteUse(d)
+	if f.gathers() {
+		l.gather(d, f)
+		return
+	}
+	if l.endsGathering(f) {
+		l.endGathering(f)
+		return
+	}
 	available, limit := l.queue.Available(f.Group)
+	mayGetCredit := l.queue.AwaitsCredit(f.Group) && l.mayGetCreditSoon(d)
 
 	// What has become of earlier copies of this fetch.
 	logged, _ := l.queue.Answer(f.Request).(*wire.Leased)
-	queued := slices.IndexFunc(d.fetches, func(other *fetch) bool { return other.Request == f.Request })
+	queued := slices.IndexFunc(d.fetches, func(other *fetch) bool { return other.Request == f.Request && !other.gathers() })
 	earlier, toldEmpty := l.emptyFetches.get(f.caller)
 
 	switch {
@@ -55,8 +71,8 @@ func (l *leader) fetch(f *fetch) {
 	case logged != nil:
 		b.env.Reach(mark.FetchRepeated)
 		l.answerLeased(f, logged, nil)
-	case !available && !l.overdue():
-		l.answerEmpty(d, f, limit)
+	case !available && !mayGetCredit && !l.overdue():
+		l.answerEmpty(d, f, cmp.Or(limit, l.creditObstacle(d)))
 	case f.isProbe():
 		b.answer(f.caller, &wire.Messages{Ready: true})
 	case len(d.fetches) >= maxCalls:
@@ -70,6 +86,10 @@ func (l *leader) fetch(f *fetch) {
 // answerEmpty answers a fetch that finds nothing, with the limit that keeps messages back, if one does.
 // That takes no entry. The front end becomes a watcher, and is woken when there are messages.
 func (l *leader) answerEmpty(d *dispatcher, f *fetch, limit wire.Cause) {
+	if f.gathers() && l.gatheredBy(f).Count > 0 {
+		l.answerGathered(d, f)
+		return
+	}
 	// An assignment from before this leader's restart may have served the request while this copy of it waited.
 	if logged, served := l.queue.Answer(f.Request).(*wire.Leased); served && !f.isProbe() {
 		l.broker.env.Reach(mark.FetchRepeated)
@@ -85,7 +105,7 @@ func (l *leader) answerEmpty(d *dispatcher, f *fetch, limit wire.Cause) {
 		return
 	}
 	d.addWatcher(f.node)
-	if !f.isProbe() {
+	if !f.isProbe() && !f.gathers() {
 		l.emptyFetches.put(f.caller, emptyAnswer{limit: limit})
 	}
 	l.broker.answer(f.caller, &wire.Messages{Term: f.Term, Full: limit})

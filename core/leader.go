@@ -59,6 +59,8 @@ type leader struct {
 	reading map[caller]*allowance.Claim // The calls that read the disk, or wait for the memory to do so.
 
 	dispatchers  btree.Map[wire.GroupID, *dispatcher]
+	readers      []wire.NodeID // The front ends whose reads wait for a new message.
+	since        wire.Stamp    // When it first knew the time.
 	relays       map[queue.Route]*relay
 	backupStates []*backupState
 	closeState   closeState
@@ -119,6 +121,7 @@ func (l *leader) flush() {
 		l.wakeIn(0)
 		return
 	}
+	l.since = cmp.Or(l.since, now)
 	l.upgrade()
 	postponed := l.followTopic()
 	l.unpark()

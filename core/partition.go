@@ -55,6 +55,7 @@ func (p *partition) Apply(data []byte) error {
 			b.cfg.Store.Append(p.shard, p.replica.Applied(), effect.Batch)
 			if p.leader != nil {
 				p.leader.sifter.appended += uint64(len(effect.Records))
+				p.leader.wakeReaders()
 			}
 		case queue.Sifted:
 			p.discard(effect)
@@ -63,6 +64,10 @@ func (p *partition) Apply(data []byte) error {
 		case queue.Assigned:
 			if p.leader != nil {
 				p.leader.finishRound(effect)
+			}
+		case queue.Allotted:
+			if p.leader != nil {
+				p.leader.finishAllot(effect)
 			}
 		case queue.Answered:
 			if p.leader != nil {

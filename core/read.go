@@ -1,6 +1,9 @@
 package core
 
 import (
+	"slices"
+
+	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/store"
 	"github.com/detq/detq/internal/wire"
 )
@@ -8,20 +11,33 @@ import (
 // read answers a call that reads messages by offset or by time, and leases nothing.
 func (l *leader) read(c caller, op *wire.Read) {
 	next := l.queue.Next()
+	if op.Watch && !slices.Contains(l.readers, c.node) {
+		l.readers = append(l.readers, c.node)
+	}
 	l.locate(op.From, op.Since, func(from wire.Offset, err error) {
 		if err != nil || op.Max == 0 {
-			l.answerMessages(c, &wire.Messages{Next: next}, err)
+			first := l.queue.First()
+			l.answerMessages(c, &wire.Messages{First: first, Next: next}, err)
 			return
 		}
 		l.readFrom(c, from, next, op.Max)
 	})
 }
 
+// wakeReaders tells the front ends that have reads waiting that the partition has a new message.
+func (l *leader) wakeReaders() {
+	for _, node := range l.readers {
+		l.broker.env.Send(node, &peer.Wake{Shard: l.shard})
+	}
+	l.readers = nil
+}
+
 // readFrom answers a read with up to count messages between two offsets.
 func (l *leader) readFrom(c caller, from, next wire.Offset, count int) {
-	from = l.queue.SkipGap(max(from, l.queue.First(), l.firstStored()))
+	first := min(l.queue.First(), next)
+	from = l.queue.SkipGap(max(from, first, l.firstStored()))
 	if from >= next {
-		l.answerRead(c, &wire.Messages{Next: next})
+		l.answerRead(c, &wire.Messages{First: first, Next: next})
 		return
 	}
 	l.readWithMissing(l.queue.Present(from, next, count), l.broker.cfg.Limits.ReplyBytes, func(messages []wire.StoredRecord, err error) {
@@ -34,7 +50,7 @@ func (l *leader) readFrom(c caller, from, next wire.Offset, count int) {
 			l.readFrom(c, from, next, count) // They were dropped meanwhile. An answer without messages would say that the partition ends here.
 			return
 		}
-		l.answerMessages(c, &wire.Messages{Next: next, Messages: messages}, err)
+		l.answerMessages(c, &wire.Messages{First: first, Next: next, Messages: messages}, err)
 	})
 }
 

@@ -14,6 +14,7 @@ type statsReports struct {
 	waiting []caller // They have asked since that one began, and share the next.
 	// ageReads counts the reads of the disk that the running report has started.
 	ageReads int
+	censuses int // Counts those that it has started.
 }
 
 // A statsReport is the figures so far, and how far they have got.

@@ -73,13 +73,16 @@ func (l *leader) addTotals(totals *wire.TopicTotals, topic *catalog.Topic) {
 	known := l.oldest
 	l.oldest = map[wire.GroupID]stampedOffset{} // Made anew, which drops the groups that are deleted or drained.
 	for i, group := range topic.Groups {
+		l.refreshCensus(group.ID)
 		depth := l.queue.Depth(group.ID, now)
+		l.applyCensus(group.ID, &depth, now)
 		counted := wire.GroupTotals{
 			Ready:       depth.Ready,
 			Leased:      depth.Leased,
 			Waiting:     depth.Waiting,
 			DeadPending: depth.DeadPending,
 			OldestAge:   depth.OldestAge,
+			Estimated:   depth.Estimated,
 		}
 		if l.queue.HasGroup(group.ID) && depth.Oldest < stats.Next {
 			l.oldest[group.ID] = known[group.ID]
@@ -122,6 +125,8 @@ func (l *leader) stat(c caller, op *wire.StatPartition, readUntil monotonic.Inst
 	}
 	now, _ := l.now()
 	stats := l.queue.Stats(op.Group, now)
+	l.applyCensus(op.Group, &stats.Group, now)
+	stats.Group.Idle = l.idleFor(op.Group, &stats.Group, now)
 	stats.Leader = l.broker.env.Self
 	stats.InSync = l.replica.InSync()
 	stats.Copies = l.replica.LearnerProgress()

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/detq/detq/core/replica"
@@ -83,6 +84,9 @@ func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
 		s.answer.NoSuchGroup = true
 		return
 	}
+	if d.availability.canExpire {
+		l.noteUse(d)
+	}
 	partition := l.shard.Partition()
 	for _, request := range op.Requests {
 		if l.knowsFetch(d, request) {
@@ -90,12 +94,16 @@ func (l *leader) addTo(s *survey, op *wire.Survey, latest wire.Stamp) {
 		}
 	}
 	mayBeBehind := op.Certain && l.replica.HasUnapplied() // The fetch that follows waits for those entries.
-	if d.availability.available || mayBeBehind || l.mayBeOverdue(latest) && l.overdue() {
+	mayGetCredit := d.availability.awaitsCredit && l.mayGetCreditSoon(d)
+	if d.availability.available || mayGetCredit || mayBeBehind || l.mayBeOverdue(latest) && l.overdue() {
 		s.answer.Ready.Add(partition)
+		if urgency := d.availability.urgency; urgency > 0 {
+			s.answer.Urgent = append(s.answer.Urgent, wire.Urgent{Partition: partition, Priority: urgency})
+		}
 		return
 	}
 	d.addWatcher(s.node)
-	empty := emptyPartition{leader: l, obstacle: d.availability.obstacle}
+	empty := emptyPartition{leader: l, obstacle: cmp.Or(d.availability.obstacle, l.creditObstacle(d))}
 	if !op.Certain {
 		s.addEmpty(empty)
 		return

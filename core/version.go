@@ -39,6 +39,6 @@ func (l *leader) upgrade() {
 		return
 	}
 	l.clusterVersion = b.env.Version
-	var cmd queue.Command = &queue.Upgrade{To: b.env.Version, Limits: queue.LimitsOf(b.cfg.Limits)}
+	var cmd queue.Command = &queue.Upgrade{To: b.env.Version, Limits: queue.LimitsOf(b.cfg.Limits), IgnoresPriority: ignoresPriority(l.topic)}
 	l.commands = slices.Insert(l.commands, 0, cmd)
 }

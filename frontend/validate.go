@@ -82,11 +82,20 @@ func validateFetch(req *api.Fetch) *api.Error {
 	}
 	return cmp.Or(
 		validateMax(req.Max),
+		validateMin(req),
 		api.CheckDuration("wait", req.Wait, api.MaxWait),
 		api.CheckDuration("lease", req.Lease, api.MaxLease),
 		validateRequestID(req.RequestID),
 		api.CheckText("consumer's name", req.Consumer, api.MaxConsumerBytes),
 	)
+}
+
+func validateMin(req *api.Fetch) *api.Error {
+	most := req.Most()
+	if req.Min < 0 || req.Min > most {
+		return api.BadRequest.Errorf("min is %d; give 1 to %d, or raise max, which is at most %d", req.Min, most, api.MaxMessages)
+	}
+	return nil
 }
 
 func validateSettle(req *api.Settle) *api.Error {
@@ -98,8 +107,8 @@ func validateVerb(req *api.Settle) *api.Error {
 	switch {
 	case len(req.Receipts) == 0 || len(req.Receipts) > api.MaxMessages:
 		return api.BadRequest.Errorf(`there are %d receipts; send 1 to %d, as {"receipts":["..."]}`, len(req.Receipts), api.MaxMessages)
-	case req.Delay != nil && req.Verb != wire.Nack:
-		return api.BadRequest.Errorf("%s takes no delay; leave it out, or send a nack", req.Verb)
+	case req.Delay != nil && req.Verb != wire.Nack && req.Verb != wire.Release:
+		return api.BadRequest.Errorf("%s takes no delay; leave it out, or send a nack or a release", req.Verb)
 	case req.Lease != 0 && req.Verb != wire.Extend:
 		return api.BadRequest.Errorf("%s takes no lease; leave it out, or send an extend", req.Verb)
 	case req.Reason != "" && req.Verb != wire.Nack && req.Verb != wire.Reject:
@@ -127,7 +136,7 @@ func outputsOf(req *api.Forward) ([]*api.Publish, *api.Error) {
 }
 
 func validateRead(req *api.Read) *api.Error {
-	return cmp.Or(api.CheckTopicName(req.Topic), validateMax(req.Max))
+	return cmp.Or(api.CheckTopicName(req.Topic), validateMax(req.Max), api.CheckDuration("wait", req.Wait, api.MaxWait))
 }
 
 func validateStartTransfer(req *api.StartTransfer) *api.Error {

@@ -37,6 +37,7 @@ func (p *Partition) Lease(id wire.LeaseID) *Lease {
 // An assignment checks one lease assignment.
 type assignment struct {
 	*Group
+	*lane
 	cmd *queue.LeaseAssignment
 	// offered has the unsettled messages that the leader has read, as far as the queue can get to them: it cannot pass over one in the backlog.
 	offered []offer
@@ -75,9 +76,13 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 	if got.Passed+got.Deferred > 0 {
 		g.PassedOverAt = p.model.moment
 	}
-	g.moveCursor(max(g.cursor, p.first))
-	mostPassed := max(g.passed(), p.lowered(p.limits.Unsettled)) // A redrive may have gone past the limit.
-	a := &assignment{Group: g, cmd: cmd, cursorBefore: g.cursor, anyWasBack: g.Config.Order == queue.ByKey && g.anyIsBack()}
+	if cmd.FilterRevision != g.filterRevision || g.awaitsMixed(cmd.Priority) {
+		cmd = &queue.LeaseAssignment{Lane: g.name(0), Slots: cmd.Slots}
+	}
+	lane := &g.lanes[cmd.Priority]
+	g.moveCursor(cmd.Priority, max(lane.cursor, p.first))
+	mostPassed := max(g.passed(cmd.Priority), p.lowered(p.limits.Unsettled)) // A redrive may have gone past the limit.
+	a := &assignment{Group: g, cmd: cmd, lane: lane, cursorBefore: lane.cursor, anyWasBack: g.Config.Order == queue.ByKey && g.anyIsBack()}
 	a.deferredMost = got.Deferred >= 4*p.limits.PartRuns
 	a.gatherOffers(q)
 	if p.model.fullReads {
@@ -92,8 +97,10 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 		a.fill(&cmd.Slots[i], got.Answers[i])
 	}
 	a.checkOrder(contest)
-	if g.passed() > mostPassed {
-		p.failf("group %s has passed %d unsettled messages, and the limit is %d", g.Config.Name, g.passed(), p.limits.Unsettled)
+	a.countPassedOver(got)
+	g.followCredit(q)
+	if passed := g.passed(cmd.Priority); passed > mostPassed {
+		p.failf("group %s has passed %d unsettled messages, and the limit is %d", g.Config.Name, passed, p.limits.Unsettled)
 	}
 }
 
@@ -101,15 +108,16 @@ func (p *Partition) assign(q *queue.Queue, cmd *queue.LeaseAssignment, got queue
 func (a *assignment) gatherOffers(q *queue.Queue) {
 	p := a.p
 	reachable := a.cursorBefore
-	cursorAfter, _ := q.BacklogNeedsScan(a.Config.ID)
+	cursorAfter, _ := q.BacklogNeedsScan(a.cmd.Lane)
 	_, anyLeftDue := q.Deferred(a.Config.ID)
+	anyLeftDue = anyLeftDue && a.cmd.Priority == 0
 	for i := range a.cmd.Messages {
 		meta := &a.cmd.Messages[i]
 		if m := p.Message(meta.Offset); m == nil || !a.describesRightly(meta, m) {
 			p.failf("the leader describes offset %d to group %s as %+v, which is not the message that was stored", meta.Offset, a.Config.Name, *meta)
 			return
 		}
-		for reachable < min(meta.Offset, cursorAfter) && (a.at(reachable) == nil || a.mayBeDeferred(a.at(reachable))) {
+		for reachable < min(meta.Offset, cursorAfter) && (a.at(reachable) == nil || a.at(reachable).lane != a.cmd.Priority || a.mayBeDeferred(a.at(reachable))) {
 			reachable++
 		}
 		// A message that has come due must be released first. And an assignment defers only so many.
@@ -119,7 +127,7 @@ func (a *assignment) gatherOffers(q *queue.Queue) {
 		}
 		m := a.at(meta.Offset)
 		isLeftForLater := anyLeftDue && q.HasDeferred(a.Config.ID, meta.Offset)
-		if m != nil && meta.Offset < reachable && !isLeftForLater {
+		if m != nil && m.lane == a.cmd.Priority && meta.Offset < reachable && !isLeftForLater {
 			a.offered = append(a.offered, offer{m, meta})
 		}
 	}
@@ -129,7 +137,7 @@ func (a *assignment) gatherOffers(q *queue.Queue) {
 func (a *assignment) offerUnread() {
 	read := a.offered
 	a.offered = nil
-	for m := range a.all() {
+	for m := range a.inLane(a.cmd.Priority) {
 		if len(read) > 0 && read[0].pending == m {
 			a.offered = append(a.offered, read[0])
 			read = read[1:]
@@ -141,6 +149,12 @@ func (a *assignment) offerUnread() {
 
 func (a *assignment) describesRightly(meta *queue.MessageMeta, m *Message) bool {
 	p := a.p
+	if a.cannotFilter(m) {
+		return false
+	}
+	if *meta == (queue.MessageMeta{Offset: m.Offset, Foreign: true}) && a.isFilteredOut(m) {
+		return true
+	}
 	expiresUnder := func(ttl time.Duration) bool { return cmp.Or(meta.Expires, queue.Never) == p.expiry(m, ttl) }
 	rightExpiry := expiresUnder(p.Settings.TTL) || slices.ContainsFunc(p.formerTTLs, expiresUnder)
 	rightDue := meta.Due == m.due() || meta.Due == 0 && m.head.Delay == 0
@@ -178,7 +192,7 @@ func (a *assignment) followDeadLetters(q *queue.Queue) {
 func (a *assignment) followDrops(q *queue.Queue) {
 	for _, o := range a.offered {
 		mayDrop := a.at(o.Offset) != nil && !o.hasTimer() && !o.isDeliverable(a.p.Now)
-		if mayDrop && q.HasSettled(a.Config.ID, o.Offset, o.meta.Key) {
+		if mayDrop && q.HasSettled(a.Config.ID, o.Offset) {
 			a.finish(o.pending)
 			if !o.meta.Foreign {
 				a.expired++
@@ -205,6 +219,16 @@ func (a *assignment) fill(asked *queue.FetchSlot, got *wire.Leased) {
 		}
 		return
 	}
+	if asked.GatherFor > 0 {
+		a.gather(asked, got)
+		return
+	}
+	if a.gatherings[asked.Request] != nil {
+		if got != nil {
+			p.failf("a fetch of group %s gets %+v, beside what its request has gathered", a.Config.Name, got)
+		}
+		return
+	}
 	s := &slot{FetchSlot: asked}
 	firstTaken := len(a.taken)
 	if got != nil {
@@ -220,7 +244,7 @@ func (a *assignment) lease(s *slot, got *wire.Leased) {
 	p := a.p
 	want := wire.Lease{ID: wire.LeaseID(len(p.leases) + 1), Since: p.Now}
 	if !a.Config.AtMostOnce {
-		want.For = cmp.Or(s.Lease, a.Config.Lease)
+		want.For = a.leaseFor(s.Lease)
 	}
 	if got.Lease != want || got.Count() == 0 {
 		p.failf("a fetch of group %s gets %d messages under the lease %+v, and %+v is due", a.Config.Name, got.Count(), got.Lease, want)
@@ -268,12 +292,14 @@ func (a *assignment) deliver(s *slot, lease *Lease, d wire.Delivery) {
 	s.alone = a.goesAlone(m.pending)
 	if a.Config.AtMostOnce {
 		a.finish(m.pending)
+		a.spend()
 		return
 	}
 	a.setState(m.pending, leased)
+	a.spend()
 	m.lease = lease.ID
 	m.attempt++
-	m.until = p.Now.Add(lease.For)
+	m.until = lease.Since.Add(lease.For)
 	m.visibility = s.Visibility && p.version > wire.Version1
 }
 
@@ -291,6 +317,8 @@ func (a *assignment) whyNotReady(o offer, s *slot) string {
 		return "it is not the next of its key"
 	case k != nil && k.leased > 0 && (k.messages[0].state != leased || k.messages[0].lease != s.lease):
 		return "another fetch has its key"
+	case a.isHeldElsewhere(o.pending):
+		return "a message of its key with another priority is leased or in backoff"
 	default:
 		return ""
 	}
@@ -303,9 +331,11 @@ func (a *assignment) whyNoRoom(o offer, s *slot) string {
 		return "the group is paused"
 	case a.leased >= a.p.lowered(a.p.limits.Leased):
 		return "the group has as many messages leased as it may"
+	case a.isThrottled():
+		return "the group's rate or max-leased allows no more"
 	case s.count >= s.Max:
 		return "the fetch is full"
-	case s.count > 0 && s.cost+o.meta.Cost > a.cmd.Budget:
+	case s.count > 0 && s.cost+o.meta.Cost > cmp.Or(s.GatherBytes, a.cmd.Budget):
 		return "the reply is full"
 	case s.count > 0 && (s.alone || a.goesAlone(o.pending)):
 		return "a last attempt after a lease that ran out must go alone"

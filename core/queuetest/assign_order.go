@@ -11,7 +11,9 @@ import (
 // those that the leader has read, since a lease assignment can give no others.
 
 // isWithinReach reports whether the limit on unsettled messages lets the queue get to a message.
-func (a *assignment) isWithinReach(o offer) bool { return o.Offset < a.cursor || a.mayPassMore() }
+func (a *assignment) isWithinReach(o offer) bool {
+	return o.Offset < a.cursor || a.mayPassMore(a.cmd.Priority)
+}
 
 // leftReady returns the offered messages that are still ready for a fetch.
 func (a *assignment) leftReady(s *slot) (left []offer) {
@@ -86,10 +88,7 @@ func (a *assignment) beginContest() (c contest) {
 
 // anyIsBack reports whether some message is back from an attempt, even if it is behind another of its key.
 func (g *Group) anyIsBack() bool {
-	for m := range g.all() {
-		if m.Offset >= g.cursor {
-			break
-		}
+	for m := range g.behindCursors {
 		if m.attempt > 0 && !m.hasTimer() {
 			return true
 		}
@@ -100,6 +99,11 @@ func (g *Group) anyIsBack() bool {
 // checkOrder requires that new messages go out by offset, returned ones in the order in which they came back, and the two kinds in turns.
 func (a *assignment) checkOrder(c contest) {
 	if len(a.taken) == 0 || a.p.model.failed {
+		return
+	}
+	if slices.ContainsFunc(a.cmd.Slots, func(s queue.FetchSlot) bool { return s.GatherFor > 0 }) {
+		// A gathering takes more of the keys that it has before anything else, so any kind may have the next turn.
+		a.turns = turns{anyReturnedLast: true, returnedWaited: true}
 		return
 	}
 	for _, o := range a.leftReady(&slot{}) {

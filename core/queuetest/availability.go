@@ -42,9 +42,9 @@ func (g *Group) hasReached(limit wire.Cause) bool {
 	case wire.DeadLettersFull:
 		return g.p.deadLettersOf(g) >= g.p.limits.Leased
 	case wire.MemoryFull:
-		return g.p.Shortage == queue.OnlyDrains && (g.refusesAllFetches() || !g.mayPassMore())
+		return g.p.Shortage == queue.OnlyDrains && (g.refusesAllFetches() || g.mostPassed() >= g.p.lowered(g.p.limits.Unsettled))
 	default:
-		return limit == wire.UnsettledFull && g.passed() >= g.p.limits.Unsettled
+		return limit == wire.UnsettledFull && g.mostPassed() >= g.p.limits.Unsettled
 	}
 }
 
@@ -68,8 +68,8 @@ func (g *Group) noteAvailability(q *queue.Queue) {
 			g.reachedUntil[i] = min(g.reachedUntil[i], moment)
 		}
 	}
-	m := g.firstDeliverable()
-	heldBack := m != nil && (g.refusesAllFetches() || !g.mayPassMore() && (m.Offset >= g.cursor || q.HasDeferred(g.Config.ID, m.Offset)))
+	m := g.firstDeliverable(q)
+	heldBack := m != nil && (g.refusesAllFetches() || g.isBeyondReach(q, m))
 	if !heldBack {
 		g.HeldBackSince = 0
 	} else if g.HeldBackSince == 0 {
@@ -99,20 +99,34 @@ func (g *Group) endIdle() {
 	g.LastIdle = Stretch{}
 }
 
-// firstDeliverable returns a message that a fetch is sure to find unless a limit is in the way, or nil.
-// It looks only at the oldest ones, so that its time is bounded.
-func (g *Group) firstDeliverable() *pending {
-	const mostLookedAt = 2000
-	p := g.p
-	if g.Config.Paused {
+// isBeyondReach reports whether the limit on unsettled messages keeps the queue from getting to a message.
+func (g *Group) isBeyondReach(q *queue.Queue, m *pending) bool {
+	return !g.mayPassMore(m.lane) && (g.inBacklog(m) || q.HasDeferred(g.Config.ID, m.Offset))
+}
+
+// firstDeliverable returns a message that a fetch is sure to find unless one of the partition's limits is in the way, or nil.
+func (g *Group) firstDeliverable(q *queue.Queue) (found *pending) {
+	if g.Config.Paused || g.isThrottled() {
 		return nil
 	}
+	for priority := range g.p.usedLanes() {
+		if m := g.firstDeliverableIn(priority); m != nil && (found == nil || g.isBeyondReach(q, found)) {
+			found = m
+		}
+	}
+	return found
+}
+
+// firstDeliverableIn returns the first message of a lane that could go out, or nil. It looks only at the oldest ones, so that its time is bounded.
+func (g *Group) firstDeliverableIn(priority wire.Priority) *pending {
+	const mostLookedAt = 2000
+	p := g.p
 	for m := range g.all() {
-		if m.Offset > g.floor+mostLookedAt {
+		if m.Offset > g.floor+mostLookedAt || g.awaitsMixed(priority) || g.cannotFilter(m.Message) {
 			break
 		}
-		free := m.isHead() && !m.hasTimer() && m.state != exhausted && m.due() <= p.Now
-		if free && !g.isForeign(m.Message) && p.expiry(m.Message, p.Settings.TTL) > p.Now {
+		free := m.lane == priority && m.isHead() && !m.hasTimer() && m.state != exhausted && m.due() <= p.Now
+		if free && !g.isForeign(m.Message) && p.expiry(m.Message, p.Settings.TTL) > p.Now && !g.isHeldElsewhere(m) {
 			return m
 		}
 	}
@@ -123,7 +137,7 @@ func (g *Group) firstDeliverable() *pending {
 func (g *Group) compareAvailability(q *queue.Queue) {
 	p := g.p
 	switch available, limit := q.Available(g.Config.ID); {
-	case available && (g.Config.Paused || g.refusesAllFetches()):
+	case available && (g.Config.Paused || g.refusesAllFetches() || g.isThrottled()):
 		p.failf("group %s is paused or at a limit, with %d messages leased and %d dead letters to ship, and the queue would serve a fetch",
 			g.Config.Name, g.leased, p.deadLettersOf(g))
 	case !available && g.AvailableSince != 0:

@@ -40,8 +40,12 @@ func (p *Partition) Deadline() (due wire.Stamp, what Duty) {
 				note(m.until, "the end of the backoff of offset %d", m.Offset)
 			}
 		}
-		if m := g.at(g.cursor); m != nil && g.mayPassMore() && !g.mayBeDeferred(m) {
-			note(g.sweepDeadline(m), "dropping offset %d, which has expired or is for another group,", m.Offset)
+		for priority := range p.usedLanes() {
+			m := g.at(g.lanes[priority].cursor)
+			isAtCursor := m != nil && m.lane == priority && !g.awaitsMixed(priority)
+			if isAtCursor && g.mayPassMore(priority) && !g.mayBeDeferred(m) && !g.cannotFilter(m.Message) {
+				note(g.sweepDeadline(m), "dropping offset %d, which has expired or is for another group,", m.Offset)
+			}
 		}
 	}
 	for _, held := range p.pins {
@@ -52,7 +56,7 @@ func (p *Partition) Deadline() (due wire.Stamp, what Duty) {
 
 // sweepDeadline returns when the message at a group's cursor must be dropped though nobody fetches.
 func (g *Group) sweepDeadline(m *pending) wire.Stamp {
-	switch noticed := max(g.cursorSince, m.Stamp).Add(sweepInterval); {
+	switch noticed := max(g.lanes[m.lane].cursorSince, m.Stamp, g.filteredSince).Add(sweepInterval); {
 	case g.isForeign(m.Message):
 		return noticed
 	case m.head.TTL > 0:

@@ -20,7 +20,7 @@ type delaying struct {
 
 // noteHolder finds the earlier message of a new message's key that is delayed for longer than it is.
 func (p *Partition) noteHolder(m *Message) {
-	if len(m.head.Key) == 0 || p.version == wire.Version1 {
+	if len(m.head.Key) == 0 || m.priority > 0 || p.version == wire.Version1 {
 		return
 	}
 	m.holder = p.holderOf(m.head.Key, m.due())
@@ -49,7 +49,7 @@ func (m *Message) holderOrSelf() *Message {
 // noteDroppedDelays must be called before the first offset moves on.
 func (p *Partition) noteDroppedDelays(first wire.Offset) {
 	for offset := p.first; offset < first; offset++ {
-		if m := p.Message(offset); m.due() > p.Now && len(m.head.Key) > 0 && !m.fromVersion1 {
+		if m := p.Message(offset); m.due() > p.Now && len(m.head.Key) > 0 && m.priority == 0 && !m.fromVersion1 {
 			p.sharedFrom = max(p.sharedFrom, first)
 		}
 	}
@@ -63,7 +63,7 @@ func (g *Group) sharedDelay(m *Message) *Message {
 		cause = m.holderOrSelf()
 	}
 	tracksDelays := g.Config.Order == queue.ByPartition || g.Config.Passive || g.hasRedriven || g.p.version == wire.Version1
-	if tracksDelays || cause.head.Delay == 0 || cause.Offset < max(g.start, g.p.sharedFrom) {
+	if tracksDelays || g.hasFiltered || g.mixedUntil != 0 || m.priority > 0 || cause.head.Delay == 0 || cause.Offset < max(g.start, g.p.sharedFrom) {
 		return nil
 	}
 	return cause
@@ -94,10 +94,7 @@ func (g *Group) countHeldBy(holder *pending) (count uint64) {
 func (g *Group) compareDeferred(q *queue.Queue) {
 	least := 0
 	most := 0
-	for m := range g.all() {
-		if m.Offset >= g.cursor {
-			break
-		}
+	for m := range g.behindCursors {
 		if g.waitsShared(m.Message, g.p.Now) {
 			least++
 		}

@@ -17,6 +17,9 @@ var unreplicated = map[[2]string]bool{
 	{"Queue", "published"}:        true,
 	{"group", "activity"}:         true,
 	{"group", "queue"}:            true, // It only leads back to the queue.
+	{"lane", "queue"}:             true,
+	{"lane", "group"}:             true,
+	{"lane", "config"}:            true,
 	{"Queue", "messageIDs"}:       true, // Version 1 does not store where the parts of a dedup table begin. See [problemWithSnapshot].
 	{"Queue", "answers"}:          true,
 	{"Queue", "decisions"}:        true,

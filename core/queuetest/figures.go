@@ -44,7 +44,9 @@ func (g *Group) Figures(earliest, latest wire.Stamp) Figures {
 	}
 	for m := range g.all() {
 		behindBackoff := g.isKnownToWaitBehind(m, inBackoff) && !g.mayBeDeferred(m)
-		if m.state == inBackoff || m.due() > latest || g.waitsShared(m.Message, latest) || behindBackoff {
+		// The queue knows the delay of a message with a priority only while it has that at the head of its key.
+		isKnownDelayed := m.due() > latest && m.priority == 0
+		if m.state == inBackoff || isKnownDelayed || g.waitsShared(m.Message, latest) || behindBackoff {
 			f.LeastWaiting++
 		}
 		waitsForDelay := m.due() > g.p.Now || g.waitsShared(m.Message, g.p.Now)
@@ -53,7 +55,7 @@ func (g *Group) Figures(earliest, latest wire.Stamp) Figures {
 		}
 		f.LeastAge = max(f.LeastAge, time.Duration(earliest-m.due()))
 		agesFrom := m.due()
-		if m.due() <= latest && (m.forgetsWait || g.p.version == wire.Version1) {
+		if m.priority > 0 || m.due() <= latest && (m.forgetsWait || g.p.version == wire.Version1) {
 			agesFrom = m.Stamp
 		}
 		f.MostAge = max(f.MostAge, time.Duration(latest-agesFrom))
@@ -68,13 +70,13 @@ func (g *Group) isKnownToWaitBehind(m *pending, headState state) bool {
 		return false
 	}
 	head := m.key.messages[0]
-	keyIsKnown := m.Offset < g.cursor || g.Config.Order == queue.ByPartition
+	keyIsKnown := !g.inBacklog(m) || g.Config.Order == queue.ByPartition
 	return keyIsKnown && head.state == headState && (headState == inBackoff || head.due() > g.p.Now)
 }
 
 // Stats returns what operators must be shown of the partition, without ages and without a group.
 func (p *Partition) Stats() wire.PartitionStats {
-	stats := wire.PartitionStats{First: p.first, Next: p.Next(), Bytes: p.bytesFrom(p.first), Abandoned: p.abandoned}
+	stats := wire.PartitionStats{First: p.first, Next: p.Next(), Bytes: p.countedBytes(p.first), Abandoned: p.abandoned}
 	stats.Missing = uint64(p.Next()-p.first) - p.countPresent(p.first)
 	for _, r := range p.routes {
 		stats.Outbox += uint64(r.Pending())
@@ -133,6 +135,7 @@ func (g *Group) compareFigures(q *queue.Queue) {
 		got.Blocked = nil
 		p.failf("group %s is described as %+v with the oldest age %s, and should be within %+v", g.Config.Name, got, age, want)
 	}
+	g.compareCensus(q, got)
 	g.compareDeferred(q)
 	g.compareHolders(got.Holders)
 	g.compareBlocked(got.Blocked)
@@ -140,18 +143,19 @@ func (g *Group) compareFigures(q *queue.Queue) {
 
 // Holders returns the leases that operators must be shown, as of the last entry. One that was revived has no consumer.
 func (g *Group) Holders() (holders []wire.LeaseHolder) {
-	var ids []wire.LeaseID
-	for m := range g.all() {
-		if m.Offset >= g.cursor {
-			break
-		}
+	type leaseInLane struct {
+		lease wire.LeaseID
+		lane  wire.Priority
+	}
+	var ids []leaseInLane
+	for m := range g.behindCursors {
 		if m.state != leased {
 			continue
 		}
-		if i := slices.Index(ids, m.lease); i >= 0 {
+		if i := slices.Index(ids, leaseInLane{m.lease, m.lane}); i >= 0 {
 			holders[i].Count++
 		} else if len(ids) < wire.MaxListed {
-			ids = append(ids, m.lease)
+			ids = append(ids, leaseInLane{m.lease, m.lane})
 			holder := wire.LeaseHolder{Delivery: wire.Delivery{Offset: m.Offset, Attempt: m.attempt}, Count: 1, Left: time.Duration(m.until - g.p.Now)}
 			if lease := g.p.Lease(m.lease); !lease.revived {
 				holder.Consumer = lease.Asked.Consumer

@@ -22,16 +22,22 @@ type Group struct {
 	floor     wire.Offset
 	unsettled int
 	leased    int
-	keys      map[string]*key
+	keys      map[string]*[wire.MaxPriority + 1]*key
 	timed     []*pending // Those that are leased or in a backoff, and some that no longer are.
 
 	deadLettered, expired uint64
 
-	// cursor is how far the queue has looked at the messages. The manual lets a few rules depend on that.
-	cursor      wire.Offset
-	cursorSince wire.Stamp
-	turns       turns
-	deferred    int  // For how many unsettled messages before the cursor the queue keeps nothing.
+	lanes    [wire.MaxPriority + 1]lane
+	deferred int // For how many unsettled messages before the cursor the queue keeps nothing.
+	// mixedUntil is where the messages with forgotten priorities end, if the group has begun among them.
+	mixedUntil wire.Offset
+	passedOver int // What has gone out ahead of a lower priority since one of those had a turn.
+
+	filterRevision wire.Revision
+	filteredSince  wire.Stamp
+	hasFiltered    bool // It has had a filter since its start.
+	gatherings     map[wire.RequestID]*Lease
+	throttle
 	hasRedriven bool // A redrive has gone through it since its start.
 }
 
@@ -49,6 +55,7 @@ const (
 // A pending is a message that a group has not settled.
 type pending struct {
 	*Message
+	lane    wire.Priority
 	key     *key // Nil if it waits for no other message.
 	state   state
 	attempt wire.Attempt
@@ -74,6 +81,7 @@ func (m *pending) awaitsVerb() bool {
 type key struct {
 	messages []*pending
 	leased   int
+	lanes    *[wire.MaxPriority + 1]*key // The same key at each priority.
 }
 
 // isHead reports whether a message is the first of a key that no consumer has, or has no key.
@@ -82,6 +90,7 @@ func (m *pending) isHead() bool { return m.key == nil || m.key.leased == 0 && m.
 func newGroup(p *Partition, config queue.GroupConfig) *Group {
 	g := &Group{Config: config, CreatedAt: p.model.moment, p: p}
 	g.restartAt(config.Start)
+	g.limitsSince = p.Now
 	return g
 }
 
@@ -90,21 +99,29 @@ func (g *Group) restartAt(offset wire.Offset) {
 	g.start = min(max(offset, p.first), p.Next())
 	g.fence = wire.LeaseID(len(p.leases))
 	g.floor = g.start
-	g.cursor = g.start
-	g.cursorSince = p.Now
+	g.lanes = [len(g.lanes)]lane{}
+	g.mixedUntil = 0
+	if g.start < p.forgottenUntil && g.Config.Order != queue.ByPartition {
+		g.mixedUntil = p.forgottenUntil
+	}
+	g.passedOver = 0
+	g.hasFiltered = len(g.Config.Filter) > 0
+	g.gatherings = map[wire.RequestID]*Lease{}
 	g.states = nil
 	g.unsettled = 0
 	g.leased = 0
-	g.keys = map[string]*key{}
+	g.keys = map[string]*[wire.MaxPriority + 1]*key{}
 	g.timed = nil
-	g.turns = turns{}
 	g.deferred = 0
 	g.hasRedriven = false
 	for _, m := range p.messages[g.start-1:] {
 		g.add(m)
 	}
 	g.floor = p.SkipSifted(g.start)
-	g.cursor = g.floor
+	for i := range g.lanes {
+		g.lanes[i].cursor = g.floor
+		g.lanes[i].cursorSince = p.Now
+	}
 }
 
 func (g *Group) add(m *Message) {
@@ -112,7 +129,7 @@ func (g *Group) add(m *Message) {
 		g.states = append(g.states, nil)
 		return
 	}
-	added := &pending{Message: m}
+	added := &pending{Message: m, lane: g.laneOf(m)}
 	byKey := g.Config.Order == queue.ByKey && len(m.head.Key) > 0
 	if byKey || g.Config.Order == queue.ByPartition {
 		var name string
@@ -120,9 +137,13 @@ func (g *Group) add(m *Message) {
 			name = string(m.head.Key)
 		}
 		if g.keys[name] == nil {
-			g.keys[name] = &key{}
+			g.keys[name] = new([wire.MaxPriority + 1]*key)
 		}
-		added.key = g.keys[name]
+		lanes := g.keys[name]
+		if lanes[added.lane] == nil {
+			lanes[added.lane] = &key{lanes: lanes}
+		}
+		added.key = lanes[added.lane]
 		added.key.messages = append(added.key.messages, added)
 	}
 	g.states = append(g.states, added)
@@ -192,7 +213,13 @@ func (g *Group) finish(m *pending) {
 
 // dropBefore settles the messages before an offset as expired, but for those that a consumer has.
 func (g *Group) dropBefore(first wire.Offset) {
-	for m := range g.all() {
+	for below := g.p.usedLanes(); below > 0; below-- {
+		g.dropFromLane(below-1, first)
+	}
+}
+
+func (g *Group) dropFromLane(priority wire.Priority, first wire.Offset) {
+	for m := range g.inLane(priority) {
 		switch {
 		case m.Offset >= first:
 			return
@@ -204,25 +231,3 @@ func (g *Group) dropBefore(first wire.Offset) {
 		}
 	}
 }
-
-func (g *Group) followCursor(q *queue.Queue) {
-	cursor, _ := q.BacklogNeedsScan(g.Config.ID)
-	g.moveCursor(cursor)
-	g.deferred, _ = q.Deferred(g.Config.ID)
-}
-
-func (g *Group) moveCursor(cursor wire.Offset) {
-	if cursor != g.cursor {
-		g.cursor = cursor
-		g.cursorSince = g.p.Now
-	}
-}
-
-// mayPassMore reports whether the limit on unsettled messages lets the cursor move on.
-func (g *Group) mayPassMore() bool { return g.passed() < g.p.lowered(g.p.limits.Unsettled) }
-
-// passed counts the unsettled messages before the cursor that take memory.
-func (g *Group) passed() int { return g.unsettled - g.deferred - int(g.p.countPresent(g.cursor)) }
-
-// isForeign reports whether a redrive has addressed a message to another group.
-func (g *Group) isForeign(m *Message) bool { return m.head.Only != 0 && m.head.Only != g.Config.ID }

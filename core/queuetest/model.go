@@ -11,10 +11,12 @@
 //	publish.go                  batches, duplicates and refusals
 //	group.go, settle.go         a group's messages, and the verbs that consumers send
 //	assign.go, assign_order.go  what a fetch may get, and what it must
+//	lanes.go, filter.go         priorities, and the messages that are not for a group
+//	throttle.go, gathering.go   a group's rate and max-leased, and fetches with a min
 //	delays.go                   which messages wait without costing a group memory
 //	reads.go                    what a leader must read for a fetch
 //	availability.go             when a fetch must find a message, and when a limit refuses it
-//	retention.go                when messages are dropped
+//	retention.go, room.go       when messages are dropped
 //	outbox.go, backup.go        forwards and dead letters on their way, and backups' pins
 //	redrive.go                  dead letters that go back
 //	figures.go                  what operators are shown

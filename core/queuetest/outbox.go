@@ -143,7 +143,8 @@ func withoutDeadLetterParts(raw wire.RawRecord) wire.Record {
 	headers := slices.DeleteFunc(r.Headers, func(h wire.Header) bool {
 		return strings.EqualFold(h.Name, originHeader) || strings.EqualFold(h.Name, attemptsHeader) || strings.EqualFold(h.Name, reasonHeader)
 	})
-	return wire.Record{ID: r.ID, Key: r.Key, Encrypted: r.Encrypted, Headers: headers, Body: r.Body}
+	r.At = 0
+	return wire.Record{ID: r.ID, Key: r.Key, Encrypted: r.Encrypted, Headers: headers, Body: r.Body, Extension: r.Extension}
 }
 
 // receive requires that a shipment is stored once, and either whole or not at all.
@@ -161,7 +162,7 @@ func (p *Partition) receive(q *queue.Queue, cmd *wire.Ship, effects []queue.Effe
 	room := p.beginRoom(q.First())
 	var want wire.Result = &wire.Published{First: before}
 	for _, record := range records {
-		if cause := p.limitFor(record.Head(), room); cause != 0 {
+		if cause := p.limitFor(record.HeadAt(p.Now), room); cause != 0 {
 			want = &wire.Failed{Cause: cause}
 			records = nil
 			break

@@ -46,6 +46,9 @@ type Partition struct {
 	leases   []*Lease   // By id, from 1.
 	verdicts map[wire.LeaseRef][]*Verdict
 
+	hasPriorities  bool
+	forgottenUntil wire.Offset // Messages before it count as priority 0.
+
 	publishing
 	delaying
 	retention
@@ -67,6 +70,7 @@ type Message struct {
 	SiftedAt Moment
 
 	head          wire.Head
+	priority      wire.Priority
 	lastSettledAt wire.Stamp  // When a group has last settled it, or been moved past it.
 	batch         int         // Counts the batches that were stored before its own.
 	batchEnd      wire.Offset // The offset after its batch.
@@ -172,6 +176,9 @@ func (p *Partition) Advanced(q *queue.Queue, stamp wire.Stamp) {
 	p.expirePins()
 	for _, g := range p.Groups {
 		g.expire()
+		if g.creditEnd <= p.Now {
+			g.credit = 0
+		}
 	}
 	p.followRetention(q.First())
 	p.floorBeforeCommands = p.floor()
@@ -233,6 +240,17 @@ func (p *Partition) applyWhileOpen(q *queue.Queue, cmd queue.Command, effects []
 		p.expectAnswer("a seek", effects, p.seek(cmd))
 	case *wire.Purge:
 		p.expectAnswer("a purge", effects, p.purge(cmd))
+	case *wire.Unblock:
+		p.expectAnswer("a retry or a reject", effects, p.unblock(cmd))
+	case *queue.EndGathering:
+		p.expectAnswer("the end of a gathering", effects, p.endGathering(cmd))
+	case *queue.Credit:
+		p.takeCredit(cmd)
+		if g := p.Group(cmd.Group); g != nil {
+			g.followCredit(q)
+		}
+	case *queue.Allot, *queue.NoteUse:
+		// The one is judged by what the partitions then deliver, and the other by when groups expire.
 	case *queue.Requeue:
 		p.expectAnswer("a step of a redrive", effects, p.requeue(cmd))
 		if g := p.Group(cmd.Group); g != nil {
@@ -248,7 +266,10 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 	if p.model.failed {
 		return
 	}
+	p.followOverflow(q.First())
 	p.followRetention(q.First())
+	p.followCutSpan(q)
+	p.followForgetting(q)
 	p.checkTrim(effects)
 	if last := p.extents[len(p.extents)-1]; last.First != p.first || last.Next != p.Next() {
 		p.extents = append(p.extents, Extent{p.model.moment, p.first, p.Next()})
@@ -257,6 +278,7 @@ func (p *Partition) Finished(q *queue.Queue, effects []queue.Effect) {
 		g.followCursor(q)
 		g.noteAvailability(q)
 		g.compareAvailability(q)
+		g.checkNextLane(q)
 		g.checkReads(q)
 	}
 	p.compareFigures(q)
@@ -279,6 +301,7 @@ func (p *Partition) upgrade(cmd *queue.Upgrade) {
 	}
 	p.version = cmd.To
 	p.limits = cmd.Limits
+	p.Settings.IgnoresPriority = cmd.IgnoresPriority
 	if want := queue.LimitsOf(p.model.cfg.Limits); p.limits != want {
 		p.failf("it logs the limits %+v, and the nodes have %+v", p.limits, want)
 	}
@@ -333,6 +356,12 @@ func (p *Partition) configure(cmd *queue.Configure) {
 		}
 		config.Order = g.Config.Order
 		config.Start = g.Config.Start
+		if !slices.Equal(config.Filter, g.Config.Filter) {
+			g.filterRevision = cmd.TopicRevision
+			g.filteredSince = p.Now
+			g.hasFiltered = true
+		}
+		g.limitsChanged = g.limitsChanged || config.GroupLimits != g.Config.GroupLimits
 		g.Config = config
 		groups = append(groups, g)
 	}
@@ -370,6 +399,7 @@ func (p *Partition) purge(cmd *wire.Purge) wire.Result {
 	return p.once(cmd.TryID(), decisionKey{request: cmd.Request}, func() wire.Result {
 		count := p.countPresent(p.first)
 		p.dropAll()
+		p.forgottenUntil = 0
 		for _, g := range p.Groups {
 			g.restartAt(p.Next())
 		}

@@ -139,7 +139,7 @@ func (p *Partition) takeBatch(batch *wire.Publish, first wire.Offset) *wire.Publ
 		if int(position) < len(batch.Aliases) && p.version > wire.Version1 {
 			alias = batch.Aliases[position]
 		}
-		outcome := Publication{At: p.model.moment, Record: record, Exception: p.exceptionFor(record.Head(), alias, room)}
+		outcome := Publication{At: p.model.moment, Record: record, Exception: p.exceptionFor(record.HeadAt(p.Now), alias, room)}
 		outcome.Position = int(position)
 		outcome.Stored = outcome.Offset == 0 && outcome.Cause == 0
 		if outcome.Stored {
@@ -179,6 +179,9 @@ func (p *Partition) exceptionFor(head wire.Head, alias string, room *room) wire.
 	if ttl := p.Settings.TTL; ttl > 0 && head.Delay >= ttl {
 		return wire.Exception{Cause: wire.DelayPastTTL}
 	}
+	if head.At != 0 && (head.Delay > 365*24*time.Hour || head.TTL > 0 && head.Delay >= head.TTL) {
+		return wire.Exception{Cause: wire.TooFarAhead}
+	}
 	return wire.Exception{Cause: p.limitFor(head, room)}
 }
 
@@ -187,13 +190,21 @@ func (p *Partition) limitFor(head wire.Head, room *room) wire.Cause {
 	switch {
 	case p.version == wire.Version1 && head.Delay > 0 && len(p.delays) >= p.limits.Delayed:
 		return wire.DelaysFull
-	case p.Shortage != queue.NoShortage && (head.Delay > 0 || p.holderOf(head.Key, p.Now) != nil):
+	case p.Shortage != queue.NoShortage && (head.Delay > 0 || p.priorityOf(head) == 0 && p.holderOf(head.Key, p.Now) != nil),
+		p.Shortage == queue.OnlyDrains && p.priorityOf(head) > 0:
 		return wire.MemoryFull
 	case room.isFull():
 		return wire.TopicFull
 	default:
 		return 0
 	}
+}
+
+func (p *Partition) priorityOf(head wire.Head) wire.Priority {
+	if p.Settings.IgnoresPriority || p.version == wire.Version1 {
+		return 0
+	}
+	return head.Priority
 }
 
 func (p *Partition) rememberID(id []byte) {
@@ -206,9 +217,11 @@ func (p *Partition) rememberID(id []byte) {
 func (p *Partition) store(record wire.RawRecord) {
 	var length [binary.MaxVarintLen64]byte
 	size := binary.PutUvarint(length[:], uint64(len(record))) + len(record)
-	m := &Message{Offset: p.Next(), Stamp: p.Now, Record: record, head: record.Head(), bytesUpTo: p.bytesBefore(p.Next()) + uint64(size)}
+	m := &Message{Offset: p.Next(), Stamp: p.Now, Record: record, head: record.HeadAt(p.Now), bytesUpTo: p.bytesBefore(p.Next()) + uint64(size)}
 	m.StoredAt = p.AppliedAt
 	m.fromVersion1 = p.version == wire.Version1
+	m.priority = p.priorityOf(m.head)
+	p.hasPriorities = p.hasPriorities || m.priority > 0
 	p.noteHolder(m)
 	p.messages = append(p.messages, m)
 	if m.head.Delay > 0 {

@@ -32,7 +32,7 @@ type trialRead struct {
 
 func (g *Group) checkReads(q *queue.Queue) {
 	p := g.p
-	if p.entries%entriesPerTry != 0 || g.AvailableSince == 0 || p.model.failed {
+	if p.entries%entriesPerTry != 0 || g.AvailableSince == 0 || p.hasPriorities || len(g.Config.Filter) > 0 || p.model.failed {
 		return
 	}
 	fresh, returned, certain := g.readyHeads()
@@ -40,11 +40,11 @@ func (g *Group) checkReads(q *queue.Queue) {
 		return
 	}
 	t := &trialRead{Group: g, wants: fetchSizes[(p.entries/entriesPerTry+int(p.model.moment))%len(fetchSizes)]}
-	t.cmd = queue.LeaseAssignment{Group: g.Config.ID, Budget: replyBudget}
+	t.cmd = queue.LeaseAssignment{Lane: g.name(0), Budget: replyBudget}
 	for _, want := range t.wants {
 		t.cmd.Slots = append(t.cmd.Slots, queue.FetchSlot{Max: want})
 	}
-	t.read(q, slices.Concat(q.Candidates(g.Config.ID, t.wants)...))
+	t.read(q, slices.Concat(q.Candidates(g.name(0), t.wants)...))
 	t.requireTurns(returned)
 	room := t.requireTurns(fresh)
 	t.requireBacklog(room)
@@ -57,7 +57,7 @@ func (g *Group) checkReads(q *queue.Queue) {
 // requireBacklog requires as many messages from the backlog as there is room for, unless the group has many to defer on the way.
 func (t *trialRead) requireBacklog(room int) {
 	mayDefer := 4 * t.p.limits.PartRuns
-	for offset := t.cursor; room > 0 && mayDefer > 0 && offset < t.reach(); offset = t.p.SkipSifted(offset + 1) {
+	for offset := t.onlyCursor(); room > 0 && mayDefer > 0 && offset < t.reach(); offset = t.p.SkipSifted(offset + 1) {
 		if t.waitsShared(t.p.Message(offset), t.p.Now) {
 			mayDefer--
 			continue
@@ -67,9 +67,12 @@ func (t *trialRead) requireBacklog(room int) {
 	}
 }
 
+// onlyCursor returns the cursor of a group in a partition without priorities.
+func (g *Group) onlyCursor() wire.Offset { return g.lanes[0].cursor }
+
 // reach returns the first offset that the limit on unsettled messages keeps the cursor from passing, or else the next offset.
 func (g *Group) reach() wire.Offset {
-	return min(g.p.Next(), g.cursor+wire.Offset(max(g.p.lowered(g.p.limits.Unsettled)-g.passed(), 0)))
+	return min(g.p.Next(), g.onlyCursor()+wire.Offset(max(g.p.lowered(g.p.limits.Unsettled)-g.passed(0), 0)))
 }
 
 // readyHeads returns the messages before the cursor with which a turn could begin, in the order of their turns.
@@ -77,7 +80,7 @@ func (g *Group) reach() wire.Offset {
 func (g *Group) readyHeads() (fresh, returned []*pending, certain bool) {
 	for m := range g.all() {
 		switch {
-		case m.Offset >= g.cursor || g.waitsShared(m.Message, g.p.Now):
+		case m.Offset >= g.onlyCursor() || g.waitsShared(m.Message, g.p.Now):
 		case m.due() > g.p.Now:
 			return nil, nil, false
 		case !m.isHead() || m.hasTimer():
@@ -108,11 +111,11 @@ func (t *trialRead) read(q *queue.Queue, runs []wire.Run) {
 }
 
 func (t *trialRead) lookAhead(q *queue.Queue) {
-	for more := q.Lookahead(&t.cmd); more.Count != 0 && !t.p.model.failed; more = q.Lookahead(&t.cmd) {
-		if more.Count < 0 || t.has(more.Offset) {
+	for more := q.Lookahead(&t.cmd); len(more) > 0 && !t.p.model.failed; more = q.Lookahead(&t.cmd) {
+		if more[0].Count <= 0 || t.has(more[0].Offset) {
 			t.p.failf("group %s would have its leader read on with %+v, which gets it no further", t.Config.Name, more)
 		}
-		t.read(q, []wire.Run{more})
+		t.read(q, more)
 	}
 }
 
@@ -136,7 +139,7 @@ func (t *trialRead) requireTurns(heads []*pending) (room int) {
 			if key := heads[0].key; key != nil {
 				turn = key.messages
 			}
-			for i := 0; want > 0 && i < len(turn) && turn[i].Offset < t.cursor && !t.waits(turn[i]); i++ {
+			for i := 0; want > 0 && i < len(turn) && turn[i].Offset < t.onlyCursor() && !t.waits(turn[i]); i++ {
 				t.require(turn[i].Offset, "it may be its turn")
 				want--
 			}
@@ -150,7 +153,7 @@ func (t *trialRead) requireTurns(heads []*pending) (room int) {
 func (t *trialRead) requireFirstKey(anyReturned bool) {
 	first := t.firstNewHead()
 	isLarge := func(m queue.MessageMeta) bool { return m.Cost > largeMessage }
-	if first == nil || first.Offset >= min(t.reach(), t.cursor+keyWindow) || slices.ContainsFunc(t.cmd.Messages, isLarge) {
+	if first == nil || first.Offset >= min(t.reach(), t.onlyCursor()+keyWindow) || slices.ContainsFunc(t.cmd.Messages, isLarge) {
 		return
 	}
 	if anyReturned {
@@ -164,8 +167,8 @@ func (t *trialRead) requireFirstKey(anyReturned bool) {
 		switch ofKey := m.key == first.key; {
 		case room == 0 || m.Offset >= min(t.reach(), first.Offset+keyWindow) || ofKey && t.waits(m):
 			return
-		case t.waits(m) && m.Offset >= t.cursor:
-		case ofKey || m.key == nil && m.Offset >= t.cursor:
+		case t.waits(m) && m.Offset >= t.onlyCursor():
+		case ofKey || m.key == nil && m.Offset >= t.onlyCursor():
 			t.require(m.Offset, "a fetch takes all that it can of one key")
 			room--
 		case m.key == nil && m.attempt == 0: // The leader counts on such a message to fill the fetch.

@@ -18,6 +18,9 @@ type retention struct {
 	kept        wire.Offset // The store must keep the messages from here on.
 	settledUpTo wire.Offset // The messages from first up to here have their settledAt.
 	batchCount  int
+	// bytesError is how far the queue's count of bytes is off, since it has dropped a part of a span without knowing that part's size.
+	bytesError int64
+	mayHaveCut bool
 
 	ttlFrom    wire.Stamp      // The topic's TTL counts from no earlier than this.
 	formerTTLs []time.Duration // A leader may have read a message while one of these was in force.
@@ -168,6 +171,9 @@ func (p *Partition) checkFirst(first wire.Offset) bool {
 
 // checkSettled requires that every message which is dropped before an offset is settled.
 func (p *Partition) checkSettled(first wire.Offset, why string) bool {
+	if first > p.first && p.Settings.KeepsSettled {
+		p.failf("it drops offset %d %s, though the topic retains it forever", p.first, why)
+	}
 	if floor := p.floor(); first > max(floor, p.first) {
 		m := p.Message(first - 1)
 		p.failf("it drops the offsets up to %d %s, though %d is unsettled; the last of them was stored %s ago, and the topic's TTL is %s",
@@ -184,7 +190,7 @@ func (p *Partition) retentionDeadline() (due wire.Stamp, what Duty) {
 		due = p.topicExpiry(p.lastInSpan(floor), p.Settings.TTL)
 		what = Duty{"the expiry of offset %d", floor}
 	}
-	if p.first < floor {
+	if p.first < floor && !p.Settings.KeepsSettled {
 		last := p.lastInSpan(p.first)
 		ends := max(last.settledAt, p.floorMovedBackAt).Add(p.Settings.Retain)
 		if last.Offset < floor && ends < due {
@@ -207,71 +213,6 @@ func (p *Partition) dropAll() {
 	p.first = p.Next()
 	p.delays = nil
 	p.delaying = delaying{lastOfKey: map[string]*Message{}}
-}
-
-// CanEvict reports whether the partition is sure to have messages that a full disk lets it drop.
-func (p *Partition) CanEvict() bool {
-	floor := p.floor()
-	return p.first < floor && p.lastInSpan(p.first).Offset < floor
-}
-
-// followEviction checks what the queue has dropped for a full disk: the older half of the settled spans.
-func (p *Partition) followEviction(first wire.Offset) {
-	if !p.checkFirst(first) || !p.checkSettled(first, "for a full disk") {
-		return
-	}
-	if floor := p.floor(); p.first < floor && p.first >= p.mergedUntil {
-		oldest := p.Message(p.first).batch
-		settled := p.batchCount - oldest
-		if floor < p.Next() {
-			settled = p.Message(floor).batch - oldest
-		}
-		if want := p.startOfBatch(oldest + (settled+1)/2); first != want {
-			p.failf("a full disk has it drop the offsets from %d up to %d, and half of what is settled ends at %d", p.first, first, want)
-		}
-	}
-	p.dropUntil(first)
-}
-
-// A room checks how one command makes room under the topic's max-bytes.
-type room struct {
-	*Partition
-	firstAfter wire.Offset // The queue's first offset after the command.
-	mostWanted uint64      // The size of all messages, dropped ones too, when the last record asked for room.
-	refused    bool
-}
-
-func (p *Partition) beginRoom(firstAfter wire.Offset) *room {
-	if !p.checkFirst(firstAfter) || !p.checkSettled(firstAfter, "to make room") {
-		firstAfter = p.first
-	}
-	return &room{Partition: p, firstAfter: firstAfter}
-}
-
-// isFull reports whether the next record is refused. A queue refuses only after it has evicted all that
-// it can, and takes a record only if it is not full. So its last first offset decides both.
-func (r *room) isFull() bool {
-	r.mostWanted = r.bytesBefore(r.Next())
-	full := r.Settings.MaxBytes > 0 && r.bytesFrom(r.firstAfter) >= r.Settings.MaxBytes
-	r.refused = r.refused || full
-	return full
-}
-
-// end requires that nothing was evicted without need, and that nothing was refused while there was something to evict.
-func (r *room) end() {
-	if r.firstAfter > r.first {
-		lastSpan := max(r.firstInSpan(r.firstAfter-1), r.first)
-		if size := r.mostWanted - min(r.bytesBefore(lastSpan)+r.siftedBytesFrom(lastSpan), r.mostWanted); r.Settings.MaxBytes == 0 || size < r.Settings.MaxBytes {
-			r.failf("it evicts the offsets from %d up to %d, though with them it has only %d of %d bytes",
-				lastSpan, r.firstAfter, size, r.Settings.MaxBytes)
-		}
-		r.dropUntil(r.firstAfter)
-	}
-	// The queue may not have noticed what this entry has settled.
-	settled := min(r.floor(), r.floorBeforeCommands)
-	if r.refused && r.first < settled && r.lastInSpan(r.first).Offset < settled {
-		r.failf("it refuses a message since it is full, though it could evict offset %d", r.first)
-	}
 }
 
 // checkTrim requires that the store is told to delete exactly the messages that nothing needs any more.

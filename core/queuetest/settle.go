@@ -57,7 +57,7 @@ func (p *Partition) settle(cmd *wire.Settle, effects []queue.Effect) {
 // checkReceipt says whether a receipt is that of its message's newest delivery.
 func (g *Group) checkReceipt(receipt wire.LeaseRef) (*pending, wire.Verdict) {
 	m := g.at(receipt.Offset)
-	issued := g.fence < receipt.Lease && int(receipt.Lease) <= len(g.p.leases)
+	issued := g.fence < receipt.Lease && int(receipt.Lease) <= len(g.p.leases) && !g.isGathering(receipt.Lease)
 	switch {
 	case !issued || receipt.Offset < g.start || receipt.Offset >= g.p.Next():
 		return nil, wire.LeaseLost
@@ -90,7 +90,12 @@ func (g *Group) settle(cmd *wire.Settle, receipt wire.LeaseRef) wire.Verdict {
 		g.returnLater(m, (*pending).awaitsVerb)
 		m.attempt--
 		firstDelivered := m.firstDelivered
-		g.putBack(m, ready)
+		if cmd.For > 0 && g.p.version > wire.Version1 {
+			g.putBack(m, inBackoff)
+			m.until = g.p.Now.Add(cmd.For)
+		} else {
+			g.putBack(m, ready)
+		}
 		m.firstDelivered = firstDelivered
 		if g.p.version == wire.Version1 { // It may take the released delivery for the first.
 			m.firstDelivered = 0
@@ -102,7 +107,8 @@ func (g *Group) settle(cmd *wire.Settle, receipt wire.LeaseRef) wire.Verdict {
 }
 
 func (g *Group) extend(m *pending, lease time.Duration) wire.Verdict {
-	if !m.awaitsVerb() || m.state != leased && keyHasMovedOn(m) {
+	mayRevive := g.Config.MaxLeased == 0 && g.Config.MaxLease == 0 && !keyHasMovedOn(m) && !g.isHeldElsewhere(m)
+	if !m.awaitsVerb() || m.state != leased && !mayRevive {
 		return wire.LeaseLost
 	}
 	if m.visibility && lease == wire.ShortestLease {
@@ -118,7 +124,29 @@ func (g *Group) extend(m *pending, lease time.Duration) wire.Verdict {
 	}
 	g.setState(m, leased)
 	m.until = g.p.Now.Add(lease)
+	if g.Config.MaxLease > 0 {
+		m.until = min(m.until, max(g.p.Lease(m.lease).Since.Add(g.Config.MaxLease), g.p.Now))
+	}
 	return wire.OK
+}
+
+func (p *Partition) unblock(cmd *wire.Unblock) wire.Result {
+	return p.onceInGroup(cmd.TryID(), decisionKey{request: cmd.Request}, cmd.Group, func(g *Group) wire.Result {
+		result := &wire.RedriveProgress{}
+		for m := range g.all() {
+			hasKey := cmd.Key != "" && (g.Config.Order == queue.ByPartition || g.Config.Order == queue.ByKey && string(m.head.Key) == cmd.Key)
+			switch {
+			case m.state != inBackoff:
+			case cmd.Reject && hasKey:
+				g.deadLetter(m, cmp.Or(cmd.Reason, m.reason, rejectReason))
+				return &wire.RedriveProgress{Count: 1}
+			case !cmd.Reject && (hasKey || cmd.Key == ""):
+				g.putBack(m, ready)
+				result.Count++
+			}
+		}
+		return result
+	})
 }
 
 // keyHasMovedOn reports whether reviving a message's lease would break the order of its key.
@@ -164,7 +192,7 @@ func (g *Group) returnLater(returned *pending, matches func(*pending) bool) {
 	}
 	var later []*pending
 	for _, m := range returned.key.messages {
-		if m.Offset >= g.cursor {
+		if g.inBacklog(m) {
 			break
 		}
 		if m.Offset > returned.Offset && m.lease == returned.lease && matches(m) {
@@ -215,6 +243,8 @@ func (g *Group) expire() {
 		case !m.hasTimer(): // It has gone back with an earlier message of its key.
 		case m.state == inBackoff:
 			g.putBack(m, ready)
+		case g.isGathering(m.lease):
+			g.giveUp(g.p.Lease(m.lease))
 		case m.visibility:
 			g.endVisibility(m)
 		case g.isOutOfAttempts(m):

@@ -61,6 +61,8 @@ func (p *Partition) whyNeeded(m *Message) string {
 		return "a backup needs it"
 	case slices.ContainsFunc(p.Groups, hasIt), len(p.Groups) == 0 && m.Offset >= p.first:
 		return "it is unsettled"
+	case p.Settings.KeepsSettled && m.Offset >= p.first:
+		return "the topic retains it forever"
 	case p.isDeadLetterBody(m.Offset):
 		return "a dead letter needs its body"
 	default:
@@ -70,7 +72,8 @@ func (p *Partition) whyNeeded(m *Message) string {
 
 func (p *Partition) sift(cmd *queue.Sift, got queue.Sifted) {
 	p.DiskWasFull = p.DiskWasFull || cmd.Cause == queue.DiskIsFull
-	nearlyFull := p.Settings.MaxBytes > 0 && 4*p.bytesFrom(p.first) >= 3*p.Settings.MaxBytes
+	nearlyFull := p.Settings.MaxBytes > 0 && 4*p.countedBytes(p.first) >= 3*p.Settings.MaxBytes
+	nearlyFull = nearlyFull || p.Settings.MaxMessages > 0 && 4*p.countPresent(p.first) >= 3*p.Settings.MaxMessages
 	if len(got.Ranges) > 0 && cmd.Cause == queue.NearMaxBytes && !nearlyFull {
 		p.failf("it sifts for room, with %d of %d bytes", p.bytesFrom(p.first), p.Settings.MaxBytes)
 	}
@@ -102,13 +105,15 @@ func (p *Partition) siftOne(m *Message, cause queue.SiftCause) {
 // checkSiftable requires that a pass which came late enough would find the settled messages behind the first unsettled one.
 // It leaves out those that share a span with a backlog, and those that the table of delays may still keep.
 func (p *Partition) checkSiftable(q *queue.Queue) {
-	if p.entries%entriesPerTry != 0 || p.version == wire.Version1 || len(p.Groups) == 0 || p.model.failed {
+	if p.entries%entriesPerTry != 0 || p.version == wire.Version1 || len(p.Groups) == 0 || p.Settings.KeepsSettled || p.model.failed {
 		return
 	}
 	cursor := p.Next()
 	anyDeferred := false
 	for _, g := range p.Groups {
-		cursor = min(cursor, g.cursor)
+		for priority := range p.usedLanes() {
+			cursor = min(cursor, g.lanes[priority].cursor)
+		}
 		anyDeferred = anyDeferred || g.deferred > 0
 	}
 	found := map[wire.Offset]bool{}

@@ -31,10 +31,13 @@ func (p *Partition) checkState(q *queue.Queue) {
 		p.boundTable("delays", int(delays.FieldByName("runs").Int()), 2*p.delaysInUse(wire.Stamp(delays.FieldByName("passBegan").Int())))
 	}
 	for i, g := range p.Groups {
-		group := state.FieldByName("groups").Index(i).Elem()
-		p.boundTable("holders of leases", len(itemsOf(group.FieldByName("holders"))), g.leased)
-		p.boundTable("reasons of nacks", len(itemsOf(group.FieldByName("nackReasons"))), g.unsettled)
-		p.boundTable("times of first deliveries", len(itemsOf(group.FieldByName("firstDeliveries"))), g.unsettled)
+		lanes := state.FieldByName("groups").Index(i).Elem().FieldByName("lanes")
+		for j := range lanes.Len() {
+			lane := lanes.Index(j).Elem()
+			p.boundTable("holders of leases", len(itemsOf(lane.FieldByName("holders"))), g.leased)
+			p.boundTable("reasons of nacks", len(itemsOf(lane.FieldByName("nackReasons"))), g.unsettled)
+			p.boundTable("times of first deliveries", len(itemsOf(lane.FieldByName("firstDeliveries"))), g.unsettled)
+		}
 	}
 }
 

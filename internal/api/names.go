@@ -14,6 +14,9 @@ const dlqPrefix = "dlq."
 // DefaultDLQ returns the name of a group's dead-letter topic, unless its settings give another.
 func DefaultDLQ(topic, group string) string { return dlqPrefix + group + "." + topic }
 
+// FIFOSuffix ends the name of a topic that is a FIFO queue of SQS. Such a topic ignores priorities.
+const FIFOSuffix = ".fifo"
+
 // RedriveGroup is the group of a dead-letter topic that settles what has been redriven.
 const RedriveGroup = "redrive"
 

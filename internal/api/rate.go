@@ -40,12 +40,12 @@ func (r Rate) String() string {
 	return fmt.Sprintf("%d/%s", r.Count, Duration(r.Per))
 }
 
-// Interval returns the time that one delivery takes of the rate, rounded up. It is zero if there is no rate.
+// Interval returns the time that one delivery takes of the rate. It is zero if there is no rate.
 func (r Rate) Interval() time.Duration {
 	if r.Count == 0 {
 		return 0
 	}
-	return (r.Per + time.Duration(r.Count) - 1) / time.Duration(r.Count)
+	return r.Per / time.Duration(r.Count)
 }
 
 // MarshalText implements encoding.TextMarshaler.

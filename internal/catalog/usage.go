@@ -24,7 +24,7 @@ const (
 	ReplicaBytes = 6 << 10
 	// IdleQueueBytes and IdleGroupBytes are for the queue, and for each group in it.
 	IdleQueueBytes = 1536
-	IdleGroupBytes = 1344
+	IdleGroupBytes = 1664
 
 	// A node may have the catalog four times: its own copy and the node manager's, each also encoded.
 	topicBytes     = 2400

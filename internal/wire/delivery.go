@@ -27,6 +27,29 @@ type Fetch struct {
 	Visibility bool
 	// Room is how large a reply the front end has memory for, or zero for any. From cluster version 2 on.
 	Room int
+
+	// A fetch that waits for several messages gathers them in steps, under one request id, from cluster version 2 on.
+	Step FetchStep
+	// For [Gather]: how long the partition keeps what is gathered, and how large that may be in all. Max too is for all steps together.
+	GatherFor   time.Duration
+	GatherBytes int
+}
+
+// A FetchStep says what a [Fetch] does.
+type FetchStep uint8
+
+// The numbers are part of the format.
+const (
+	LeaseNow     FetchStep = iota // Lease what there is. If the request has gathered messages, this is TakeGathered.
+	Gather                        // Set aside what there is. The answer has only [Messages.Gathered].
+	TakeGathered                  // Lease what has been set aside, and nothing else.
+	DropGathered                  // Give it back.
+)
+
+// Gathered is what a partition has set aside for a fetch.
+type Gathered struct {
+	Count, Bytes int
+	IsFull       bool // No further message can join.
 }
 
 // ShortestLease stands for a visibility timeout of zero, since a lease of zero means the group's.
@@ -44,6 +67,9 @@ func (m *Fetch) Code(c *Codec) {
 	if c.Since(Version2) {
 		Count(c, &m.Room)
 		Bool(c, &m.Visibility)
+		Uint(c, &m.Step)
+		Int(c, &m.GatherFor)
+		Count(c, &m.GatherBytes)
 	}
 }
 
@@ -153,12 +179,14 @@ func (m *StoredRecord) Code(c *Codec) {
 type Messages struct {
 	Messages  []StoredRecord
 	Lease     Lease
-	Next      Offset // For a read: where the partition ends.
-	Term      Term   // For an empty fetch: that of the copy which is answered.
-	Full      Cause  // For an empty fetch: what keeps messages back, if anything does.
-	Ready     bool   // For a fetch with Max 0: a real fetch might get messages.
-	Logged    bool   // For a fetch with Max 0: its request has been answered here before.
-	NeedsRoom int    // For a fetch that has leased nothing for lack of Room: how much would do.
+	Next      Offset   // For a read: where the partition ends.
+	Term      Term     // For an empty fetch: that of the copy which is answered.
+	Full      Cause    // For an empty fetch: what keeps messages back, if anything does.
+	Ready     bool     // For a fetch with Max 0: a real fetch might get messages.
+	Logged    bool     // For a fetch with Max 0: its request has been answered here before.
+	NeedsRoom int      // For a fetch that has leased nothing for lack of Room: how much would do.
+	Gathered  Gathered // For a step that gathers: all that the request has in this partition.
+	First     Offset   // For a read: where the partition begins.
 }
 
 // Code implements [Coder].
@@ -172,6 +200,10 @@ func (m *Messages) Code(c *Codec) {
 	Bool(c, &m.Logged)
 	if c.Since(Version2) {
 		Count(c, &m.NeedsRoom)
+		Count(c, &m.Gathered.Count)
+		Count(c, &m.Gathered.Bytes)
+		Bool(c, &m.Gathered.IsFull)
+		Uint(c, &m.First)
 	}
 }
 

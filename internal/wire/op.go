@@ -32,6 +32,8 @@ var newOp = []func() Op{
 	15: func() Op { return new(Survey) },
 	16: func() Op { return new(Unblock) },
 	17: func() Op { return new(ListConsumers) },
+	18: func() Op { return new(CreditReport) },
+	19: func() Op { return new(CreditGrant) },
 }
 
 func (*Publish) opKind() Kind       { return 1 }
@@ -52,6 +54,8 @@ func (*CloseProducer) opKind() Kind { return 14 }
 func (*Survey) opKind() Kind        { return 15 }
 func (*Unblock) opKind() Kind       { return 16 }
 func (*ListConsumers) opKind() Kind { return 17 }
+func (*CreditReport) opKind() Kind  { return 18 }
+func (*CreditGrant) opKind() Kind   { return 19 }
 
 // Publish stores a producer's next batch.
 type Publish struct {
@@ -89,6 +93,8 @@ type Read struct {
 	From  Offset
 	Since Stamp
 	Max   int
+	// Watch asks for a wake-up with group 0 when the partition gets a message, if the read finds none. From [Version2] on.
+	Watch bool
 }
 
 // Code implements [Coder].
@@ -96,6 +102,9 @@ func (m *Read) Code(c *Codec) {
 	Uint(c, &m.From)
 	Int(c, &m.Since)
 	Count(c, &m.Max)
+	if c.Since(Version2) {
+		Bool(c, &m.Watch)
+	}
 }
 
 // StatPartition describes a partition, and a group in it unless Group is 0.

@@ -79,6 +79,7 @@ const (
 	ProducersFull // The partition knows as many producers as it may. Nothing remembers this refusal, so another copy of the batch may yet be stored.
 	MemoryFull    // The node of one of the partition's replicas is short of memory.
 	TooFarAhead   // The message's time of delivery is past the longest delay, or past its own TTL.
+	NoCoordinator // The group needs credit from partition 0, which does not answer.
 )
 
 // Failed is a final refusal of an op.

@@ -31,6 +31,7 @@ type Surveyed struct {
 	Obstacles    []Obstacle // Of partitions in Empty.
 	Logged       []LoggedFetch
 	NoSuchGroup  bool
+	Urgent       []Urgent // Those in Ready that have messages of a priority above 0.
 }
 
 // Code implements [Coder].
@@ -40,6 +41,19 @@ func (m *Surveyed) Code(c *Codec) {
 	Structs(c, &m.Obstacles)
 	Structs(c, &m.Logged)
 	Bool(c, &m.NoSuchGroup)
+	Structs(c, &m.Urgent)
+}
+
+// Urgent is the highest priority among the messages that a partition has for a group.
+type Urgent struct {
+	Partition Partition
+	Priority  Priority
+}
+
+// Code implements [Coder].
+func (m *Urgent) Code(c *Codec) {
+	Uint(c, &m.Partition)
+	Uint(c, &m.Priority)
 }
 
 // An Obstacle is a limit that keeps a partition's messages from a group.

@@ -24,16 +24,18 @@ type ageSearch struct {
 //
 // The first is the offset of the first unsettled message that had no delay, or else the partition's next offset.
 // Only the store knows that message's age. The second is the greatest age among the delayed messages before it.
-func (g *group) oldest(now wire.Stamp) (undelayed wire.Offset, age time.Duration) {
-	q := g.queue
+func (l *lane) oldest(now wire.Stamp) (undelayed wire.Offset, age time.Duration) {
+	q := l.queue
 	search := ageSearch{queue: q, undelayed: q.next, due: now}
-	floor := g.floor()
-	search.visit(floor, floor+1)
+	floor := l.floor()
+	if _, msg, isTracked := l.covering(floor); !isTracked || !msg.delayedAt(now) {
+		search.visit(floor, floor+1)
+	}
 	if search.undelayed == floor { // The usual case: the first unsettled message had no delay.
 		return floor, 0
 	}
 	samples := 0
-	g.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
+	l.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
 		if !msg.delayedAt(now) {
 			search.visit(offset, offset+wire.Offset(msg.count()))
 		}
@@ -41,14 +43,14 @@ func (g *group) oldest(now wire.Stamp) (undelayed wire.Offset, age time.Duration
 		return offset < search.undelayed && samples < maxAgesSampled
 	})
 	samples = 0
-	g.parkedOffsets.ascend(0, func(offset wire.Offset) bool {
+	l.parkedOffsets.ascend(0, func(offset wire.Offset) bool {
 		search.visit(offset, offset+1)
 		samples++
 		return offset < search.undelayed && samples < maxAgesSampled
 	})
-	search.visitDeferred(g)
+	search.visitDeferred(l)
 	samples = 0
-	for first, next := range q.gaps.outside(g.cursor, q.next) {
+	for first, next := range l.own(l.cursor, q.next) {
 		samples++
 		if first >= search.undelayed || samples > maxAgesSampled {
 			break
@@ -90,17 +92,17 @@ func (s *ageSearch) visitBacklog(from, until wire.Offset) {
 }
 
 // visitDeferred looks at a group's deferred messages. One that is held has been due since before its place says.
-func (s *ageSearch) visitDeferred(g *group) {
-	if g.deferredCount == 0 {
+func (s *ageSearch) visitDeferred(l *lane) {
+	if l.deferredCount == 0 {
 		return
 	}
-	s.due = min(s.due, g.nextDeferred.due)
-	for _, part := range g.deferredParts(0, s.undelayed) {
-		mayHold := g.view() == byKeyDelay && len(part.holds) > 0
+	s.due = min(s.due, l.nextDeferred.due)
+	for _, part := range l.deferredParts(0, s.undelayed) {
+		mayHold := l.view() == byKeyDelay && len(part.holds) > 0
 		if !mayHold || part.ranked(byOwnDelay, 0).due >= s.due {
 			continue
 		}
-		for run := range g.deferredIn(part.first, part.next) {
+		for run := range l.deferredIn(part.first, part.next) {
 			s.due = min(s.due, run.due)
 		}
 	}
@@ -108,5 +110,5 @@ func (s *ageSearch) visitDeferred(g *group) {
 
 // delayedAt reports whether the delay that a message was published with still runs at a time. A backoff does not count.
 func (m trackedMessage) delayedAt(now wire.Stamp) bool {
-	return m.state == stateWaiting && m.attempt == 0 && m.due > now
+	return m.state == stateWaiting && m.lease == 0 && m.due > now
 }

@@ -47,15 +47,20 @@ const (
 
 func (a *assigner) assignInTurns() {
 	t := turnTaker{assigner: a, unseen: a.cmd.Messages}
-	a.result.Passed += a.group.releaseDue(a.mayRelease)
+	a.result.Passed += a.lane.releaseDue(a.mayRelease)
 	defer a.deferAtCursor() // Otherwise the next fetch would need an entry to find that nothing is ready.
 	if !a.hasOpenSlot() {
 		t.nextNew() // This still moves the cursor past messages that no fetch could have.
 		return
 	}
-	a.result.Passed += a.group.deadLetterExhausted()
+	a.result.Passed += a.lane.deadLetterExhausted()
 	t.findReturned()
-	for a.hasOpenSlot() {
+	for continued := -1; a.hasOpenSlot(); {
+		if a.count > 0 && continued != a.slot && a.cmd.Slots[a.slot].GatherFor > 0 {
+			continued = a.slot
+			a.continueKeys()
+			continue
+		}
 		took := t.takeTurn()
 		if !took {
 			break
@@ -66,27 +71,27 @@ func (a *assigner) assignInTurns() {
 
 // mayRelease reports whether a deferred message that is due should be released. The leader reads as many as the fetches want.
 func (a *assigner) mayRelease(offset wire.Offset) bool {
-	return a.hasOpenSlot() && a.group.unsettledCapacity() > 0 && a.cmd.metaOf(offset) != nil
+	return a.hasOpenSlot() && a.lane.unsettledCapacity() > 0 && a.cmd.metaOf(offset) != nil
 }
 
 // deferAtCursor moves the cursor past the messages that have to wait for a delay, as far as one assignment may.
 func (a *assigner) deferAtCursor() {
-	a.result.Deferred += a.group.deferAtCursor(a.group.queue.maxDeferredRuns() - a.result.Deferred)
+	a.result.Deferred += a.lane.deferAtCursor(a.lane.queue.maxDeferredRuns() - a.result.Deferred)
 }
 
 // findReturned collects the returned messages that are eligible, in the order in which they came back.
 // It examines every message behind the cursor and not only those that are ready now, because dropping
 // the first message of a key makes the second one ready.
 func (t *turnTaker) findReturned() {
-	g := t.group
-	if g.readyReturned.Len() == 0 {
+	l := t.lane
+	if l.readyReturned.Len() == 0 {
 		return
 	}
 	var found []candidate
 	metas := t.cmd.Messages
-	for i := 0; i < len(metas) && metas[i].Offset < g.cursor; i++ {
+	for i := 0; i < len(metas) && metas[i].Offset < l.cursor; i++ {
 		c, status := t.examine(&metas[i])
-		if status == eligible && g.hasReturned(c.msg) {
+		if status == eligible && l.hasReturned(c.msg) {
 			found = append(found, c)
 		}
 	}
@@ -99,36 +104,36 @@ func (t *turnTaker) findReturned() {
 // takeTurn gives one turn to a new or a returned message, or else closes a slot that has no room
 // for the message whose turn it is. It reports false if no message is left.
 func (t *turnTaker) takeTurn() bool {
-	g := t.group
+	l := t.lane
 	fresh, anyNew := t.nextNew()
 	returned, anyReturned := t.nextReturned()
 	if !anyNew && !anyReturned {
 		return false
 	}
 	// A last attempt that must go alone keeps its turn for the next slot, while new messages fill this one.
-	needsEmptySlot := t.count > 0 && g.goesAlone(returned.msg)
+	needsEmptySlot := t.count > 0 && l.goesAlone(returned.msg)
 	choseReturned := anyReturned && (!anyNew || t.returnedGoFirst() && !needsEmptySlot)
 	chosen := fresh
 	if choseReturned {
 		chosen = returned
 	}
 	if !t.fits(chosen) {
-		t.nextSlot()
+		t.closeFullSlot()
 		return true
 	}
-	g.turn = eitherTurn
+	l.turn = eitherTurn
 	if choseReturned {
 		t.returned = t.returned[1:]
 		if anyNew {
-			g.turn = newTurn
+			l.turn = newTurn
 		}
 	} else {
 		t.unseen = t.unseen[1:]
-		if g.readyReturned.Len() > 0 {
-			g.turn = returnedTurn
+		if l.readyReturned.Len() > 0 {
+			l.turn = returnedTurn
 		}
 	}
-	g.queue.Marks.ReachIf(anyNew && anyReturned && !choseReturned, mark.NewBeforeReturned)
+	l.queue.Marks.ReachIf(anyNew && anyReturned && !choseReturned, mark.NewBeforeReturned)
 	t.fillFrom(chosen)
 	return true
 }
@@ -136,11 +141,11 @@ func (t *turnTaker) takeTurn() bool {
 // returnedGoFirst reports which kind has the turn when there are both. If neither is owed it, the returned
 // message goes first, as the older one. A receive from an SQS FIFO queue gets a new key first instead.
 func (t *turnTaker) returnedGoFirst() bool {
-	g := t.group
-	if g.turn != eitherTurn {
-		return g.turn == returnedTurn
+	l := t.lane
+	if l.turn != eitherTurn {
+		return l.turn == returnedTurn
 	}
-	isFIFOReceive := t.cmd.Slots[t.slot].Visibility && g.config.Order == ByKey
+	isFIFOReceive := t.cmd.Slots[t.slot].Visibility && l.config.Order == ByKey
 	return !isFIFOReceive
 }
 
@@ -164,7 +169,7 @@ func (t *turnTaker) nextNew() (candidate, bool) {
 		if status == blocksBacklog {
 			break
 		}
-		if status == eligible && !t.group.hasReturned(c.msg) {
+		if status == eligible && !t.lane.hasReturned(c.msg) {
 			return c, true
 		}
 		t.unseen = t.unseen[1:]
@@ -177,14 +182,20 @@ func (t *turnTaker) nextNew() (candidate, bool) {
 // It looks for those in the backlog too, up to the assignment's window. Of the other messages that it meets
 // there, it delivers those that lock no further key, and parks the rest so that other fetches can have them.
 func (a *assigner) fillFrom(first candidate) {
-	g := a.group
-	key := first.msg.key
 	slot := a.slot
-	windowEnd := first.meta.Offset + wire.Offset(a.cmd.Window)
 	a.deliver(first)
+	if a.slot == slot {
+		a.fillKey(first.msg.key, first.meta.Offset+wire.Offset(a.cmd.Window))
+	}
+}
+
+// fillKey gives the slot as many more messages as fit of a key that it has. It looks in the backlog up to an offset.
+func (a *assigner) fillKey(key KeyHash, windowEnd wire.Offset) {
+	l := a.lane
+	slot := a.slot
 	for key != noKey && a.slot == slot && a.hasOpenSlot() {
 		a.deferAtCursor()
-		meta := a.cmd.metaOf(g.nextToLookAt(key, windowEnd))
+		meta := a.cmd.metaOf(l.nextToLookAt(key, windowEnd))
 		if meta == nil {
 			return
 		}
@@ -192,11 +203,16 @@ func (a *assigner) fillFrom(first candidate) {
 		switch {
 		case status == skipped:
 			continue
-		case status != eligible || !a.fits(c):
+		case status != eligible:
 			return
-		case c.location == atCursor && c.msg.key != key && g.wouldLock(c.msg.key):
-			g.park(c.meta)
-			g.queue.Marks.Reach(mark.KeyLeftForOthers)
+		case !a.fits(c):
+			if a.cmd.Slots[slot].GatherFor > 0 { // Otherwise its front end would ask again and again for what cannot join it.
+				a.closeFullSlot()
+			}
+			return
+		case c.location == atCursor && c.msg.key != key && l.wouldLock(c.msg.key):
+			l.park(c.meta)
+			l.queue.Marks.Reach(mark.KeyLeftForOthers)
 		default:
 			a.deliver(c)
 		}
@@ -204,22 +220,22 @@ func (a *assigner) fillFrom(first candidate) {
 }
 
 // wouldLock reports whether delivering a message with a key would lock a key that no fetch has yet.
-func (g *group) wouldLock(key KeyHash) bool {
-	kq, found := g.keyQueues.Get(key)
+func (l *lane) wouldLock(key KeyHash) bool {
+	kq, found := l.keyQueues.Get(key)
 	return key != noKey && (!found || kq.leased == 0)
 }
 
 // nextToLookAt returns the offset of a key's first message that is not leased. If there is none behind
 // the cursor, the backlog may have one, so it returns the cursor. It returns zero once that is past the window.
-func (g *group) nextToLookAt(key KeyHash, windowEnd wire.Offset) wire.Offset {
-	kq, found := g.keyQueues.Get(key)
+func (l *lane) nextToLookAt(key KeyHash, windowEnd wire.Offset) wire.Offset {
+	kq, found := l.keyQueues.Get(key)
 	switch {
 	case found && kq.leased < len(kq.tracked):
 		return kq.tracked[kq.leased]
 	case found && kq.parked.count > 0:
 		return kq.parked.first
-	case g.locksKeys() && g.cursor < windowEnd:
-		return g.cursor
+	case l.locksKeys() && l.cursor < windowEnd:
+		return l.cursor
 	default:
 		return 0
 	}
@@ -239,25 +255,25 @@ func (m *LeaseAssignment) metaOf(offset wire.Offset) *MessageMeta {
 // examine finds out whether a message could join the slot that is being filled. If the message cannot, and
 // can be moved out of the way of later ones, examine does that: it dead-letters, drops, parks or delays it.
 func (a *assigner) examine(meta *MessageMeta) (candidate, eligibility) {
-	g := a.group
-	now := g.queue.now
-	if meta.Offset >= g.cursor {
+	l := a.lane
+	now := l.queue.now
+	if meta.Offset >= l.cursor {
 		a.deferAtCursor()
 	}
-	c := g.locate(meta)
+	c := l.locate(meta)
 	switch {
 	case c.location == unavailable:
 		return c, blocked
-	case c.location == atCursor && a.result.Deferred == g.queue.maxDeferredRuns(): // It may be one more to defer.
+	case c.location == atCursor && a.result.Deferred == l.queue.maxDeferredRuns(): // It may be one more to defer.
 		return c, blocksBacklog
-	case g.awaitsDeadLetter(c.msg) && a.hasOpenSlot():
-		g.deadLetter(meta.Offset, c.msg, leaseExpiredReason)
+	case l.awaitsDeadLetter(c.msg) && a.hasOpenSlot():
+		l.deadLetter(meta.Offset, c.msg, leaseExpiredReason)
 		a.result.Passed++
 		return c, skipped
 	case meta.Foreign || meta.expired(now):
 		a.drop(c)
 		return c, skipped
-	case c.location == atCursor && (g.unsettledCapacity() <= 0 || g.anyDeferredDue()):
+	case c.location == atCursor && (l.unsettledCapacity() <= 0 || l.anyDeferredDue()):
 		return c, blocksBacklog
 	case meta.Due <= now && !a.hasOpenSlot():
 		return c, blocksBacklog
@@ -266,7 +282,7 @@ func (a *assigner) examine(meta *MessageMeta) (candidate, eligibility) {
 	switch {
 	case !inOrder && c.location != atCursor:
 		return c, blocked
-	case !inOrder && g.config.Order == ByPartition: // The whole backlog has this key, so parking would uncover nothing.
+	case !inOrder && l.config.Order == ByPartition: // The whole backlog has this key, so parking would uncover nothing.
 		return c, blocksBacklog
 	case !inOrder:
 		a.parkBehindKey(c)
@@ -284,5 +300,6 @@ func (a *assigner) fits(c candidate) bool {
 	if a.count == 0 {
 		return true
 	}
-	return !a.group.goesAlone(c.msg) && a.cost+c.meta.Cost <= a.cmd.Budget
+	budget := cmp.Or(a.cmd.Slots[a.slot].GatherBytes, a.cmd.Budget)
+	return !a.lane.goesAlone(c.msg) && a.cost+c.meta.Cost <= budget
 }

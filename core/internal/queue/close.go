@@ -25,6 +25,7 @@ func (q *Queue) close() {
 	q.first = q.next
 	q.timeline = timeline{}
 	q.dropAllDelays()
+	q.priorities = priorityTable{}
 }
 
 // appliesAfterClose reports whether a closed queue still carries out a command.

@@ -58,7 +58,8 @@ func (q *Queue) Difference(whole *Configure) *Configure {
 func (m *GroupConfig) hasSettingsOf(other *GroupConfig) bool {
 	sameModes := m.AtMostOnce == other.AtMostOnce && m.Paused == other.Paused && m.Passive == other.Passive
 	sameRetries := m.Lease == other.Lease && m.MaxAttempts == other.MaxAttempts && slices.Equal(m.Backoff, other.Backoff)
-	return sameModes && sameRetries && m.Name == other.Name && m.DLQ == other.DLQ
+	sameFilter := slices.Equal(m.Filter, other.Filter) && m.FilterHasTags == other.FilterHasTags
+	return sameModes && sameRetries && sameFilter && m.GroupLimits == other.GroupLimits && m.Name == other.Name && m.DLQ == other.DLQ
 }
 
 // configure takes over a topic's settings and groups, unless the queue already has that revision or a later one.
@@ -80,8 +81,7 @@ func (q *Queue) configure(cmd *Configure) {
 		if g == nil {
 			g = q.newGroup(config)
 		}
-		config.Order = g.config.Order // The key queues are built on the order, so it never changes.
-		g.config = config
+		g.reconfigure(config, cmd.TopicRevision)
 		groups = append(groups, g)
 		isNamed[config.ID] = true
 	}
@@ -98,7 +98,7 @@ func (q *Queue) configure(cmd *Configure) {
 			q.timeline.unpassFrom(g.floor()) // What only this group had not settled is settled now.
 		}
 	}
-	if cmd.Retain != q.settings.Retain { // Which settles have left a stamp depends on it.
+	if cmd.Retain != q.settings.Retain || cmd.KeepsSettled != q.settings.KeepsSettled { // Which settles have left a stamp depends on it.
 		q.timeline.unpassFrom(0)
 	}
 	q.revision = cmd.TopicRevision
@@ -126,5 +126,23 @@ func (q *Queue) onlyAddsGroups(cmd *Configure) bool {
 func (q *Queue) newGroup(config GroupConfig) *group {
 	g := &group{queue: q, config: config}
 	g.reset(config.Start)
+	g.noteUse()
 	return g
+}
+
+// reconfigure takes over a group's settings at a revision of its topic.
+func (g *group) reconfigure(config GroupConfig, revision wire.Revision) {
+	before := g.config
+	config.Order = before.Order // The key queues and the lanes are built on the order, so it never changes.
+	g.config = config
+	if config.ExpireAfter != before.ExpireAfter {
+		g.noteUse()
+	}
+	if slices.Equal(config.Filter, before.Filter) {
+		return
+	}
+	g.filterRevision = revision
+	if !g.base().tracksDelays {
+		g.base().stopDeferring()
+	}
 }

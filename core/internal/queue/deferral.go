@@ -14,7 +14,7 @@ import (
 // cursor, dueCursor, goes through the table in the order in which delays end. When it gets to a deferred
 // message, it releases that: the group tracks or parks it, and delivers it as any other. So a message is deferred if and only if
 //
-//   - the group shares its run (see [group.sharedPart]),
+//   - the group shares its run (see [lane.sharedPart]),
 //   - its offset is from the partition's first up to the cursor, and
 //   - its place is at or after dueCursor.
 //
@@ -51,50 +51,52 @@ func (p *place) Code(c *wire.Codec) {
 
 // newDeferral returns the deferral of a group that has passed no message yet. A group that is ordered by partition
 // has nothing to gain by passing one, and a passive one settles messages wherever a redrive says.
-func (g *group) newDeferral() deferral {
-	if g.queue.atVersion1() {
+func (l *lane) newDeferral() deferral {
+	if l.queue.atVersion1() {
 		return deferral{}
 	}
-	return deferral{tracksDelays: g.config.Order == ByPartition || g.config.Passive, dueCursor: placeAfter(g.queue.now)}
+	// The table has neither subjects nor messages with a priority, so it cannot say what holds up a key for a lane that must tell those apart.
+	isUnlikeTable := len(l.config.Filter) > 0 || l.priority > 0 || l.group.mixedUntil != 0
+	return deferral{tracksDelays: l.config.Order == ByPartition || l.config.Passive || isUnlikeTable, dueCursor: placeAfter(l.queue.now)}
 }
 
-func (g *group) view() view {
-	if g.config.Order == ByKey {
+func (l *lane) view() view {
+	if l.config.Order == ByKey {
 		return byKeyDelay
 	}
 	return byOwnDelay
 }
 
 // sharedFrom returns the lowest cause of a place that counts for the group. An earlier message cannot hold up one of the group's.
-func (g *group) sharedFrom() wire.Offset { return max(g.start, g.queue.delays.sharedFrom) }
+func (l *lane) sharedFrom() wire.Offset { return max(l.start, l.queue.delays.sharedFrom) }
 
 // sharedPart returns the part of a run for which the group relies on the table.
-func (g *group) sharedPart(run delayRun) delayRun {
-	if g.tracksDelays || run.lastPlace(g.view()).cause < g.sharedFrom() {
+func (l *lane) sharedPart(run delayRun) delayRun {
+	if l.tracksDelays || run.lastPlace(l.view()).cause < l.sharedFrom() {
 		run.count = 0
 		return run
 	}
-	return run.within(g.sharedFrom(), run.end())
+	return run.within(l.sharedFrom(), run.end())
 }
 
 // deferredPart returns the part of a run that is deferred.
-func (g *group) deferredPart(run delayRun) delayRun {
-	run = g.sharedPart(run).within(g.queue.first, g.cursor)
+func (l *lane) deferredPart(run delayRun) delayRun {
+	run = l.sharedPart(run).within(l.queue.first, l.cursor)
 	if run.count == 0 {
 		return run
 	}
-	return run.fromPlace(g.view(), g.dueCursor)
+	return run.fromPlace(l.view(), l.dueCursor)
 }
 
 // deferredIn yields the deferred messages between two offsets, in order of offset.
-func (g *group) deferredIn(from, until wire.Offset) iter.Seq[delayRun] {
+func (l *lane) deferredIn(from, until wire.Offset) iter.Seq[delayRun] {
 	return func(yield func(delayRun) bool) {
-		for _, part := range g.deferredParts(from, until) {
-			if part.rankFrom(g.view(), g.dueCursor) == part.runs() {
+		for _, part := range l.deferredParts(from, until) {
+			if part.rankFrom(l.view(), l.dueCursor) == part.runs() {
 				continue
 			}
 			for run := range part.runsIn(from, until) {
-				run = g.deferredPart(run)
+				run = l.deferredPart(run)
 				if run.count > 0 && !yield(run) {
 					return
 				}
@@ -104,26 +106,26 @@ func (g *group) deferredIn(from, until wire.Offset) iter.Seq[delayRun] {
 }
 
 // deferredParts returns the parts of the table that may have deferred messages between two offsets.
-func (g *group) deferredParts(from, until wire.Offset) []*delayPart {
-	if g.deferredCount == 0 {
+func (l *lane) deferredParts(from, until wire.Offset) []*delayPart {
+	if l.deferredCount == 0 {
 		return nil
 	}
-	return g.queue.delays.partsIn(max(from, g.lowestDeferred), min(until, g.cursor))
+	return l.queue.delays.partsIn(max(from, l.lowestDeferred), min(until, l.cursor))
 }
 
 // deferredByPlace yields the deferred messages in the order of their places. It merges the orders of the table's parts.
-func (g *group) deferredByPlace(yield func(delayRun) bool) {
+func (l *lane) deferredByPlace(yield func(delayRun) bool) {
 	var walks partWalks
-	for _, part := range g.deferredParts(0, g.cursor) {
-		walk := partWalk{part: part, rank: part.rankFrom(g.view(), g.dueCursor)}
-		found := g.walkOn(&walk)
+	for _, part := range l.deferredParts(0, l.cursor) {
+		walk := partWalk{part: part, rank: part.rankFrom(l.view(), l.dueCursor)}
+		found := l.walkOn(&walk)
 		if found {
 			walks = append(walks, walk)
 		}
 	}
 	heap.Init(&walks)
 	for len(walks) > 0 && yield(walks[0].run) {
-		found := g.walkOn(&walks[0])
+		found := l.walkOn(&walks[0])
 		if found {
 			heap.Fix(&walks, 0)
 		} else {
@@ -141,12 +143,12 @@ type partWalk struct {
 }
 
 // walkOn moves a walk to the next deferred run, and reports false if there is none.
-func (g *group) walkOn(w *partWalk) bool {
+func (l *lane) walkOn(w *partWalk) bool {
 	for w.rank < w.part.runs() {
-		w.run = g.deferredPart(w.part.ranked(g.view(), w.rank))
+		w.run = l.deferredPart(w.part.ranked(l.view(), w.rank))
 		w.rank++
 		if w.run.count > 0 {
-			w.place = w.run.place(g.view())
+			w.place = w.run.place(l.view())
 			return true
 		}
 	}
@@ -167,68 +169,68 @@ func (h *partWalks) Pop() any {
 }
 
 // anyDeferredDue reports whether a deferred message is due, and waits to be released.
-func (g *group) anyDeferredDue() bool {
-	return g.deferredCount > 0 && g.nextDeferred.due <= g.queue.now
+func (l *lane) anyDeferredDue() bool {
+	return l.deferredCount > 0 && l.nextDeferred.due <= l.queue.now
 }
 
 // deferralDeadline returns when a fetch that finds nothing now could find a deferred message.
-func (g *group) deferralDeadline() wire.Stamp {
-	if g.deferredCount == 0 || g.anyDeferredDue() {
+func (l *lane) deferralDeadline() wire.Stamp {
+	if l.deferredCount == 0 || l.anyDeferredDue() {
 		return Never
 	}
-	return g.nextDeferred.due
+	return l.nextDeferred.due
 }
 
 // maxDeferredRuns returns over how many runs one lease assignment may move the cursor.
 func (q *Queue) maxDeferredRuns() int { return 4 * q.limits.PartRuns }
 
 // deferFrom returns the lowest place that the cursor would defer now.
-func (g *group) deferFrom() place {
-	if g.anyDeferredDue() {
-		return g.dueCursor
+func (l *lane) deferFrom() place {
+	if l.anyDeferredDue() {
+		return l.dueCursor
 	}
-	return placeAfter(g.queue.now)
+	return placeAfter(l.queue.now)
 }
 
 // deferrableAtCursor returns the messages at the cursor that it has to defer. The count is zero if there are none.
-func (g *group) deferrableAtCursor() delayRun {
-	for _, part := range g.queue.delays.partsIn(g.cursor, g.cursor+1) {
-		for run := range part.runsIn(g.cursor, part.next) {
-			return g.deferrablePart(run)
+func (l *lane) deferrableAtCursor() delayRun {
+	for _, part := range l.queue.delays.partsIn(l.cursor, l.cursor+1) {
+		for run := range part.runsIn(l.cursor, part.next) {
+			return l.deferrablePart(run)
 		}
 	}
 	return delayRun{}
 }
 
 // deferrablePart returns a run if it begins at the cursor, and the cursor has to defer it. Otherwise the count is zero.
-func (g *group) deferrablePart(run delayRun) delayRun {
-	run = g.sharedPart(run)
-	if run.count == 0 || run.offset != g.cursor || run.place(g.view()).before(g.deferFrom()) {
+func (l *lane) deferrablePart(run delayRun) delayRun {
+	run = l.sharedPart(run)
+	if run.count == 0 || run.offset != l.cursor || run.place(l.view()).before(l.deferFrom()) {
 		return delayRun{}
 	}
 	return run
 }
 
 // deferAtCursor moves the cursor past up to most runs that it has to defer, and returns how many.
-func (g *group) deferAtCursor(most int) (runs int) {
-	q := g.queue
-	if g.cursor >= q.delays.next() {
+func (l *lane) deferAtCursor(most int) (runs int) {
+	q := l.queue
+	if l.cursor >= q.delays.next() {
 		return 0
 	}
-	for run := range q.delayRunsIn(g.cursor, q.next) {
-		run = g.deferrablePart(run)
+	for run := range q.delayRunsIn(l.cursor, q.next) {
+		run = l.deferrablePart(run)
 		if run.count == 0 || runs == most {
 			break
 		}
-		at := run.place(g.view())
-		if g.deferredCount == 0 {
-			g.lowestDeferred = run.offset
+		at := run.place(l.view())
+		if l.deferredCount == 0 {
+			l.lowestDeferred = run.offset
 		}
-		if g.deferredCount == 0 || at.before(g.nextDeferred) {
-			g.nextDeferred = at
+		if l.deferredCount == 0 || at.before(l.nextDeferred) {
+			l.nextDeferred = at
 		}
-		g.deferredCount += run.count
-		g.advance(run.end())
+		l.deferredCount += run.count
+		l.advance(run.end())
 		runs++
 	}
 	q.Marks.ReachIf(runs > 0, mark.Deferred)
@@ -237,73 +239,73 @@ func (g *group) deferAtCursor(most int) (runs int) {
 
 // releaseDue releases the deferred messages that are due, in the order of their places, for as long as wanted reports true.
 // It then moves dueCursor as far as it can. It returns how many of them have to wait for an earlier message of their key.
-func (g *group) releaseDue(wanted func(wire.Offset) bool) (behindKey int) {
-	now := g.queue.now
+func (l *lane) releaseDue(wanted func(wire.Offset) bool) (behindKey int) {
+	now := l.queue.now
 	dueCursor := placeAfter(now)
 	released := 0
-	for run := range g.deferredByPlaceIfDue {
-		for ; run.count > 0 && run.place(g.view()).due <= now && wanted(run.offset); run = run.within(run.offset+1, run.end()) {
-			if _, keyIsBusy := g.keyQueues.Get(run.key); keyIsBusy {
+	for run := range l.deferredByPlaceIfDue {
+		for ; run.count > 0 && run.place(l.view()).due <= now && wanted(run.offset); run = run.within(run.offset+1, run.end()) {
+			if _, keyIsBusy := l.keyQueues.Get(run.key); keyIsBusy || l.isKeyHeldElsewhere(run.key) {
 				behindKey++
 			}
-			g.release(run.within(run.offset, run.offset+1))
+			l.release(run.within(run.offset, run.offset+1))
 			released++
 		}
 		if run.count > 0 {
-			g.nextDeferred = run.place(g.view())
+			l.nextDeferred = run.place(l.view())
 			break
 		}
 	}
-	g.deferredCount -= released
-	if g.anyDeferredDue() {
-		dueCursor = g.nextDeferred
+	l.deferredCount -= released
+	if l.anyDeferredDue() {
+		dueCursor = l.nextDeferred
 	}
-	g.dueCursor = dueCursor
+	l.dueCursor = dueCursor
 	if released > 0 {
-		g.queue.Marks.Reach(mark.Released)
-		g.findLowestDeferred()
+		l.queue.Marks.Reach(mark.Released)
+		l.findLowestDeferred()
 	}
 	return behindKey
 }
 
 // deferredByPlaceIfDue is deferredByPlace, but yields nothing and costs nothing unless some message is due.
-func (g *group) deferredByPlaceIfDue(yield func(delayRun) bool) {
-	if g.anyDeferredDue() {
-		g.deferredByPlace(yield)
+func (l *lane) deferredByPlaceIfDue(yield func(delayRun) bool) {
+	if l.anyDeferredDue() {
+		l.deferredByPlace(yield)
 	}
 }
 
 // release makes the group keep a run that it had deferred. The caller must bring the deferral in step.
 // The earlier messages of the run's key must not be deferred.
-func (g *group) release(run delayRun) {
-	if run.key != noKey && g.config.Order == ByKey {
-		g.parkAt(run.offset, run.key, run.due)
+func (l *lane) release(run delayRun) {
+	if run.key != noKey && l.config.Order == ByKey {
+		l.parkAt(run.offset, run.key, run.due)
 		return
 	}
 	msg := trackedMessage{state: stateReady, extra: uint32(run.count - 1)}
-	if run.due > g.queue.now {
+	if run.due > l.queue.now {
 		msg.state = stateWaiting
 		msg.due = run.due
 	}
-	g.track(run.offset, msg)
+	l.track(run.offset, msg)
 }
 
 // findLowestDeferred brings lowestDeferred in step, after some messages have ceased to be deferred.
-func (g *group) findLowestDeferred() {
-	for run := range g.deferredIn(g.lowestDeferred, g.cursor) {
-		g.lowestDeferred = run.offset
+func (l *lane) findLowestDeferred() {
+	for run := range l.deferredIn(l.lowestDeferred, l.cursor) {
+		l.lowestDeferred = run.offset
 		return
 	}
-	g.lowestDeferred = 0
-	g.nextDeferred = place{}
+	l.lowestDeferred = 0
+	l.nextDeferred = place{}
 }
 
 // stopDeferring releases all deferred messages, due or not, and makes the group track delays from now on.
-func (g *group) stopDeferring() {
-	for run := range g.deferredIn(0, g.cursor) {
-		g.release(run)
+func (l *lane) stopDeferring() {
+	for run := range l.deferredIn(0, l.cursor) {
+		l.release(run)
 	}
-	g.deferral = deferral{tracksDelays: true, dueCursor: g.dueCursor}
+	l.deferral = deferral{tracksDelays: true, dueCursor: l.dueCursor}
 }
 
 // dropDelaysBefore raises the partition's first offset, and counts the deferred messages before it as expired.
@@ -325,12 +327,12 @@ func (q *Queue) dropDelaysBefore(first wire.Offset) {
 			freesKeys = run.key != noKey && q.first <= run.offset && run.offset < first
 		}
 	}
-	var affected []*group
+	var affected []*lane
 	for _, g := range q.groups {
-		if g.deferredCount > 0 && (freesKeys || g.lowestDeferred < first) {
+		if l := g.base(); l.deferredCount > 0 && (freesKeys || l.lowestDeferred < first) {
 			q.touch(g)
-			g.dropDeferredBefore(first, freesKeys)
-			affected = append(affected, g)
+			l.dropDeferredBefore(first, freesKeys)
+			affected = append(affected, l)
 		}
 	}
 	q.first = first
@@ -338,31 +340,31 @@ func (q *Queue) dropDelaysBefore(first wire.Offset) {
 		q.Marks.Reach(mark.HolderDropped)
 		t.sharedFrom = max(t.sharedFrom, first)
 	}
-	for _, g := range affected {
-		g.findLowestDeferred()
-		for run := range g.deferredByPlace {
-			g.nextDeferred = run.place(g.view())
+	for _, l := range affected {
+		l.findLowestDeferred()
+		for run := range l.deferredByPlace {
+			l.nextDeferred = run.place(l.view())
 			break
 		}
 	}
 }
 
 // dropDeferredBefore settles the deferred messages before an offset, and may release those that they hold up.
-func (g *group) dropDeferredBefore(first wire.Offset, freesKeys bool) {
+func (l *lane) dropDeferredBefore(first wire.Offset, freesKeys bool) {
 	until := first
 	if freesKeys {
-		until = g.cursor
+		until = l.cursor
 	}
 	expired := 0
 	released := 0
-	for run := range g.deferredIn(0, until) {
+	for run := range l.deferredIn(0, until) {
 		expired += run.within(0, first).count
-		if run.offset >= first && run.place(g.view()).cause < first {
-			g.release(run)
+		if run.offset >= first && run.place(l.view()).cause < first {
+			l.release(run)
 			released++
 		}
 	}
-	g.deferredCount -= expired + released
-	g.settledCount += uint64(expired)
-	g.noteExpired(uint64(expired))
+	l.deferredCount -= expired + released
+	l.settledCount += uint64(expired)
+	l.group.noteExpired(uint64(expired))
 }

@@ -86,8 +86,8 @@ func (q *Queue) tidyDelays(changed bool) {
 func (q *Queue) releasedUntil(part *delayPart) place {
 	until := placeAfter(q.now)
 	for _, g := range q.groups {
-		if g.deferredCount > 0 && g.lowestDeferred < part.next && g.cursor > part.first {
-			until.due = min(until.due, g.dueCursor.due)
+		if l := g.base(); l.deferredCount > 0 && l.lowestDeferred < part.next && l.cursor > part.first {
+			until.due = min(until.due, l.dueCursor.due)
 		}
 	}
 	return until

@@ -46,6 +46,10 @@ var newCommand = []func() Command{
 	17: func() Command { return new(SetShortage) },
 	18: func() Command { return new(Sift) },
 	19: func() Command { return new(wire.Unblock) },
+	20: func() Command { return new(Allot) },
+	21: func() Command { return new(Credit) },
+	22: func() Command { return new(NoteUse) },
+	23: func() Command { return new(EndGathering) },
 }
 
 // commandKinds gives the number of each type of command.
@@ -79,6 +83,13 @@ type Settings struct {
 	Retain      time.Duration // How long messages are kept once every group has settled them.
 	TTL         time.Duration // How long an unsettled message is kept. Zero means for ever.
 	MaxBytes    uint64        // The size at which the partition refuses publishes. Zero means no limit.
+
+	// These are from version 2 on.
+	MaxMessages     uint64 // As MaxBytes, for the number of messages.
+	DropsOldest     bool   // At those limits the partition drops its oldest messages, settled or not, and refuses none.
+	KeepsSettled    bool   // Neither Retain nor a lack of room drops a settled message.
+	IgnoresPriority bool   // Every message is stored as if it had priority 0.
+	HasSiblings     bool   // The topic has other partitions, with which this one shares the groups' throttles.
 }
 
 // Code implements [wire.Coder].
@@ -87,6 +98,12 @@ func (m *Settings) Code(c *wire.Codec) {
 	wire.Int(c, &m.Retain)
 	wire.Int(c, &m.TTL)
 	wire.Uint(c, &m.MaxBytes)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &m.MaxMessages)
+		for _, flag := range [...]*bool{&m.DropsOldest, &m.KeepsSettled, &m.IgnoresPriority, &m.HasSiblings} {
+			wire.Bool(c, flag)
+		}
+	}
 }
 
 // Order says which messages must wait for each other.
@@ -112,6 +129,19 @@ type GroupConfig struct {
 	Backoff     []time.Duration // The wait after each nacked attempt. The last one repeats.
 	MaxAttempts wire.Attempt    // Zero means no limit.
 	DLQ         string          // The name of the dead-letter topic.
+
+	// The rest are from version 2 on.
+	Filter        []string // Patterns of subjects, and their tags. If there are any, a message must match one.
+	FilterHasTags bool     // The filter can be held against encrypted messages.
+	GroupLimits
+}
+
+// GroupLimits bound what a group's consumers may do. Zero means no limit.
+type GroupLimits struct {
+	Interval    time.Duration // What one delivery takes of the group's rate.
+	MaxLeased   int
+	MaxLease    time.Duration
+	ExpireAfter time.Duration
 }
 
 // Code implements [wire.Coder].
@@ -127,4 +157,13 @@ func (m *GroupConfig) Code(c *wire.Codec) {
 	wire.List(c, &m.Backoff, wire.Int)
 	wire.Uint(c, &m.MaxAttempts)
 	wire.String(c, &m.DLQ)
+	if !c.Since(wire.Version2) {
+		return
+	}
+	wire.List(c, &m.Filter, wire.String)
+	wire.Bool(c, &m.FilterHasTags)
+	wire.Int(c, &m.Interval)
+	wire.Count(c, &m.MaxLeased)
+	wire.Int(c, &m.MaxLease)
+	wire.Int(c, &m.ExpireAfter)
 }

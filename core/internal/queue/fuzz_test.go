@@ -62,6 +62,7 @@ func everyCommand(f *testing.F) (states, entries [][]byte) {
 	h.step(&wire.CloseProducer{Producer: 2})
 	h.publishAll(wire.Record{Key: "d", Delay: time.Hour}, wire.Record{Key: "d"}, wire.Record{Delay: time.Minute})
 	h.fetch(1, 10, FetchSlot{Request: h.newRequest(), Max: 10})
+	laterCommands(h)
 	h.step(&SetShortage{RefusesGrowth})
 	h.step(&Sift{Cause: DiskIsFull, Ranges: []SiftRange{{First: 3, Next: 4, Bytes: 1}}})
 	h.step(&wire.Seek{Once: wire.Once{Request: h.newRequest()}, Group: 1, To: 2}, &Evict{})
@@ -72,6 +73,21 @@ func everyCommand(f *testing.F) (states, entries [][]byte) {
 		f.Fatalf("the seeds lack the commands %v; add them above", unseen)
 	}
 	return states, entries
+}
+
+// laterCommands takes a queue through priorities, a filter, credit and a gathering.
+func laterCommands(h *harness) {
+	h.config.HasSiblings = true
+	h.config.Groups[0].GroupLimits = GroupLimits{Interval: time.Millisecond, MaxLeased: 20, MaxLease: time.Hour, ExpireAfter: time.Hour}
+	h.config.Groups[2].Filter = []string{"a.*"}
+	h.reconfigure()
+	h.publishAll(wire.Record{Key: "e", Extension: wire.Extension{Priority: 5, Subject: "a.b"}}, wire.Record{Key: "e", Extension: wire.Extension{Priority: 2}}, wire.Record{Extension: wire.Extension{Subject: "b"}})
+	h.fetch(3, 10, FetchSlot{Request: h.newRequest(), Max: 10})
+	h.step(&Allot{Group: 1, Reports: []wire.CreditReport{{Partition: 0, Want: 5}, {Partition: 2, Want: 5}}}, &Credit{Group: 1, Serial: 1, Count: 5})
+	gatherer := FetchSlot{Request: h.newRequest(), Max: 10, GatherFor: time.Minute}
+	h.fetch(1, 10, gatherer)
+	h.step(&NoteUse{Group: 1}, &wire.Unblock{Once: wire.Once{Request: h.newRequest()}, Group: 1})
+	h.step(&EndGathering{Request: gatherer.Request, Group: 1})
 }
 
 func restore(t *testing.T, state []byte) *Queue {

@@ -134,32 +134,18 @@ func (s *gapSet) Code(c *wire.Codec) {
 	}
 }
 
-// advance moves a group's cursor to a later offset, with no gap on the way, and on past any gap that begins there.
-func (g *group) advance(to wire.Offset) {
-	g.cursor = to
-	if g.gapsAhead == 0 {
-		return
-	}
-	g.cursor = g.queue.gaps.skip(to)
-	g.settledCount += uint64(g.cursor - to)
-	g.gapsAhead -= uint64(g.cursor - to)
-}
-
-// backlog counts the messages from a group's cursor on.
-func (g *group) backlog() uint64 { return uint64(g.queue.next-g.cursor) - g.gapsAhead }
-
 // SkipGap returns the first offset at or after one that is in no gap.
 func (q *Queue) SkipGap(offset wire.Offset) wire.Offset { return q.gaps.skip(offset) }
 
 // Present returns the first count messages between two offsets. It leaves out the gaps.
 func (q *Queue) Present(from, until wire.Offset, count int) []wire.Run {
-	runs, _ := q.appendPresent(nil, from, until, count)
+	runs, _ := appendRanges(nil, q.gaps.outside(from, until), count)
 	return runs
 }
 
-// appendPresent is [Queue.Present], and adds to runs. It also returns by how many the messages fall short of count.
-func (q *Queue) appendPresent(runs []wire.Run, from, until wire.Offset, count int) (_ []wire.Run, left int) {
-	for first, next := range q.gaps.outside(from, until) {
+// appendRanges adds the first count offsets of some ranges to runs. It also returns by how many they fall short of count.
+func appendRanges(runs []wire.Run, ranges iter.Seq2[wire.Offset, wire.Offset], count int) (_ []wire.Run, left int) {
+	for first, next := range ranges {
 		if count <= 0 {
 			break
 		}

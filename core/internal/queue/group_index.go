@@ -18,6 +18,7 @@ type groupIndex struct {
 	// retainingFloors leaves out the passive groups, unless there are no others.
 	retainingFloors minTree[wire.Offset]
 	anyActive       bool // Some group is not passive.
+	anyFiltered     bool // Some group has a filter.
 	bytes           int  // The memory of all groups.
 	touched         []*group
 }
@@ -96,9 +97,10 @@ func (q *Queue) finishTouched() {
 func (q *Queue) reindex(g *group) {
 	x := &q.index
 	floor := g.floor()
+	x.anyFiltered = x.anyFiltered || len(g.config.Filter) > 0
 	x.deadlines.set(g.indexed.rank, g.deadline())
 	x.floors.set(g.indexed.rank, floor)
-	x.cursors.set(g.indexed.rank, g.cursor)
+	x.cursors.set(g.indexed.rank, g.lowestCursor())
 	if q.retains(g) {
 		x.retainingFloors.set(g.indexed.rank, floor)
 	}
@@ -110,13 +112,10 @@ func (q *Queue) reindex(g *group) {
 // retains reports whether retention waits for a group.
 func (q *Queue) retains(g *group) bool { return !g.config.Passive || !q.index.anyActive }
 
-// deadline returns when a lease or a wait of the group ends, or a deferred message comes due.
+// deadline returns when a lease or a wait of the group ends, a deferred message comes due, or its throttle changes.
 func (g *group) deadline() wire.Stamp {
-	deadline := g.deferralDeadline()
-	if first, found := g.timers.Min(); found {
-		deadline = min(deadline, first.due)
-	}
-	return deadline
+	_, first := g.firstTimer()
+	return min(first.due, g.base().deferralDeadline(), g.throttleDeadline(), g.gatherings.deadline())
 }
 
 // A minTree has a value for each rank, and finds the low ones quickly. Item 1 is the root, the

@@ -137,12 +137,20 @@ func (h *harness) plan(group wire.GroupID, most int, slots ...FetchSlot) (*Lease
 	if available, full := h.Available(group); !available {
 		return nil, full
 	}
-	runs := wire.SortRuns(slices.Concat(h.Candidates(group, []int{most})...))
-	assignment := &LeaseAssignment{Group: group, Budget: h.nodeLimits.ReplyBytes, Slots: slots, Messages: h.MessageMetas(group, h.read(runs))}
-	for more := h.Lookahead(assignment); more.Count > 0; more = h.Lookahead(assignment) {
-		assignment.Messages = append(assignment.Messages, h.MessageMetas(group, h.read([]wire.Run{more}))...)
+	lane, _ := h.NextLane(group)
+	assignment := h.draft(lane, wire.SortRuns(slices.Concat(h.Candidates(lane, []int{most})...)), slots...)
+	for more := h.Lookahead(assignment); len(more) > 0; more = h.Lookahead(assignment) {
+		assignment.Messages = append(assignment.Messages, h.MessageMetas(group, h.read(more))...)
 	}
 	return assignment, 0
+}
+
+// draft returns a lease assignment for which a leader has read some messages.
+func (h *harness) draft(lane Lane, runs []wire.Run, slots ...FetchSlot) *LeaseAssignment {
+	return &LeaseAssignment{
+		Lane: lane, Budget: h.nodeLimits.ReplyBytes, Slots: slots,
+		Messages: h.MessageMetas(lane.Group, h.read(runs)), FilterRevision: h.FilterRevision(lane.Group),
+	}
 }
 
 // fetch applies one lease assignment after another, until the slot has got something or there are no candidates.

@@ -64,6 +64,30 @@ func (s *offsetBits) remove(offset wire.Offset) {
 	}
 }
 
+// word returns the bits of the 64 offsets that begin at one.
+func (s *offsetBits) word(first wire.Offset) uint64 {
+	word, _ := s.words.Get(first)
+	return word
+}
+
+// addWord adds some of the 64 offsets that begin at one.
+func (s *offsetBits) addWord(first wire.Offset, word uint64) {
+	if word != 0 {
+		s.words.Set(first, s.word(first)|word)
+	}
+}
+
+// bit returns 1 if the set has an offset, and 0 if not.
+func (s *offsetBits) bit(offset wire.Offset) uint64 {
+	return s.word(wordOf(offset)) >> (offset % wordBits) & 1
+}
+
+// lowest returns the lowest offset of a set that is not empty.
+func (s *offsetBits) lowest() wire.Offset {
+	base, word, _ := s.words.Min()
+	return base + wire.Offset(bits.TrailingZeros64(word))
+}
+
 // ascend calls visit with each offset from one on, in order, until that reports false.
 func (s *offsetBits) ascend(from wire.Offset, visit func(wire.Offset) bool) {
 	s.words.Ascend(from-from%wordBits, func(base wire.Offset, word uint64) bool {
@@ -124,13 +148,15 @@ func (q *Queue) collectInUse(from, until wire.Offset) *rangeCollector {
 	c := &rangeCollector{from: from, until: until, share: max(q.maxDeferredRuns()/(len(q.groups)+1), 1)}
 	addOne := func(offset wire.Offset) bool { return c.add(offset, offset+1) }
 	for _, g := range q.groups {
-		start, _, _ := g.covering(from)
-		c.beginSource()
-		g.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
-			return c.add(offset, offset+wire.Offset(msg.count()))
-		})
-		c.beginSource()
-		g.parkedOffsets.ascend(from, addOne)
+		for _, l := range g.lanes {
+			start, _, _ := l.covering(from)
+			c.beginSource()
+			l.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
+				return c.add(offset, offset+wire.Offset(msg.count()))
+			})
+			c.beginSource()
+			l.parkedOffsets.ascend(from, addOne)
+		}
 	}
 	c.beginSource()
 	q.outbox.pinnedBodies.Ascend(from, func(offset wire.Offset, _ int) bool { return addOne(offset) })

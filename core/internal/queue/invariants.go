@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 )
 
 // checkCounts checks those invariants of the queue that take constant time for each group.
@@ -41,18 +42,37 @@ func (q *Queue) checkOwnCounts() error {
 	return nil
 }
 
+// checkCounts checks the group's lanes.
+func (g *group) checkCounts() (err error) {
+	wantedLanes := 1
+	if g.heedsPriorities() {
+		wantedLanes += bits.OnesCount16(g.queue.priorities.used)
+	}
+	if len(g.lanes) != wantedLanes {
+		return fmt.Errorf("group %d has %d lanes, and should have %d", g.config.ID, len(g.lanes), wantedLanes)
+	}
+	for i, l := range g.lanes {
+		isUsed := l.priority == 0 || g.queue.priorities.used>>l.priority&1 == 1
+		if !isUsed || i > 0 && g.lanes[i-1].priority <= l.priority {
+			return fmt.Errorf("group %d has a lane of priority %d, which is unused or out of order", g.config.ID, l.priority)
+		}
+		err = cmp.Or(err, l.checkCounts())
+	}
+	return err
+}
+
 // checkCounts checks that the cursor is inside the partition, and that no message behind it has vanished or is counted twice.
-func (g *group) checkCounts() error {
-	q := g.queue
-	if g.cursor < q.first || g.cursor > q.next {
-		return fmt.Errorf("group %d has its cursor at %d, outside the offsets %d to %d", g.config.ID, g.cursor, q.first, q.next)
+func (l *lane) checkCounts() error {
+	q := l.queue
+	if l.cursor < q.first || l.cursor > q.next {
+		return fmt.Errorf("group %d has its cursor at %d, outside the offsets %d to %d", l.config.ID, l.cursor, q.first, q.next)
 	}
-	if q.gaps.skip(g.cursor) != g.cursor {
-		return fmt.Errorf("group %d has its cursor in a gap, at offset %d", g.config.ID, g.cursor)
+	if q.gaps.skip(l.cursor) != l.cursor {
+		return fmt.Errorf("group %d has its cursor in a gap, at offset %d", l.config.ID, l.cursor)
 	}
-	if uint64(g.cursor-g.start) != uint64(g.passedCount())+g.settledCount {
+	if uint64(l.cursor-l.start) != uint64(l.passedCount())+l.settledCount {
 		return fmt.Errorf("group %d has passed the offsets %d to %d, but counts %d deferred, %d tracked, %d parked and %d settled messages",
-			g.config.ID, g.start, g.cursor, g.deferredCount, g.trackedCount, g.parkedCount, g.settledCount)
+			l.config.ID, l.start, l.cursor, l.deferredCount, l.trackedCount, l.parkedCount, l.settledCount)
 	}
 	return nil
 }

@@ -34,8 +34,10 @@ func (q *Queue) checkInvariants() error {
 		errs = append(errs, errors.New("the groups are not sorted"))
 	}
 	for _, g := range q.groups {
-		if err := errors.Join(g.checkKeyQueues(), g.checkIndexes(), g.checkDeferral()); err != nil {
-			errs = append(errs, fmt.Errorf("group %d: %w", g.config.ID, err))
+		for _, l := range g.lanes {
+			if err := errors.Join(l.checkKeyQueues(), l.checkIndexes(), l.checkDeferral(), l.checkBacklog()); err != nil {
+				errs = append(errs, fmt.Errorf("group %d, priority %d: %w", g.config.ID, l.priority, err))
+			}
 		}
 	}
 	return errors.Join(errs...)
@@ -138,24 +140,43 @@ func (q *Queue) checkDelayTable() error {
 }
 
 // checkDeferral checks a group's counts of deferred messages against the whole table.
-func (g *group) checkDeferral() error {
-	q := g.queue
-	want := deferral{tracksDelays: g.tracksDelays, dueCursor: g.dueCursor}
+func (l *lane) checkDeferral() error {
+	q := l.queue
+	want := deferral{tracksDelays: l.tracksDelays, dueCursor: l.dueCursor}
 	for _, part := range q.delays.parts {
 		for run := range part.runsIn(part.first, part.next) {
-			run = g.deferredPart(run)
+			run = l.deferredPart(run)
 			if run.count == 0 {
 				continue
 			}
-			if at := run.place(g.view()); want.deferredCount == 0 || at.before(want.nextDeferred) {
+			if at := run.place(l.view()); want.deferredCount == 0 || at.before(want.nextDeferred) {
 				want.nextDeferred = at
 			}
 			want.lowestDeferred = cmp.Or(want.lowestDeferred, run.offset)
 			want.deferredCount += run.count
 		}
 	}
-	if g.deferral != want || placeAfter(q.now).before(g.dueCursor) {
-		return fmt.Errorf("the deferral is %+v at %d, and should be %+v", g.deferral, q.now, want)
+	if l.deferral != want || placeAfter(q.now).before(l.dueCursor) {
+		return fmt.Errorf("the deferral is %+v at %d, and should be %+v", l.deferral, q.now, want)
+	}
+	return nil
+}
+
+// checkBacklog checks a lane's cursor and its count of absent offsets against each message.
+func (l *lane) checkBacklog() error {
+	q := l.queue
+	var absent uint64
+	for offset := l.cursor; offset < q.next && (q.priorities.used != 0 || q.gaps.count > 0); offset++ {
+		isAbsent := q.gaps.skip(offset) != offset || l.group.laneOf(offset) != l
+		if isAbsent && offset == l.cursor {
+			return fmt.Errorf("the cursor is at offset %d, which is absent", offset)
+		}
+		if isAbsent {
+			absent++
+		}
+	}
+	if absent != l.absentAhead {
+		return fmt.Errorf("%d offsets count as absent, and %d are", l.absentAhead, absent)
 	}
 	return nil
 }
@@ -193,10 +214,10 @@ func (t *dedupTable) check() error {
 }
 
 // checkKeyQueues checks that each unsettled message is in one place, and in the right order within its key.
-func (g *group) checkKeyQueues() error {
+func (l *lane) checkKeyQueues() error {
 	trackedByKey := map[KeyHash][]wire.Offset{}
-	end := max(g.start, g.queue.kept)
-	for offset, msg := range g.tracked.Scan {
+	end := max(l.start, l.queue.kept)
+	for offset, msg := range l.tracked.Scan {
 		if offset < end || msg.extra > 0 && (msg.key != noKey || msg.attempt > 0) {
 			return fmt.Errorf("offset %d is tracked as %+v, though nothing before %d can be", offset, msg, end)
 		}
@@ -205,18 +226,18 @@ func (g *group) checkKeyQueues() error {
 			trackedByKey[msg.key] = append(trackedByKey[msg.key], offset)
 		}
 	}
-	if end > g.cursor {
-		return fmt.Errorf("messages are tracked up to offset %d, past the cursor at %d", end, g.cursor)
+	if end > l.cursor {
+		return fmt.Errorf("messages are tracked up to offset %d, past the cursor at %d", end, l.cursor)
 	}
 	var parkedOffsets, indexed []wire.Offset
-	g.parkedOffsets.ascend(0, func(offset wire.Offset) bool {
+	l.parkedOffsets.ascend(0, func(offset wire.Offset) bool {
 		indexed = append(indexed, offset)
 		return true
 	})
-	for key, kq := range g.keyQueues.Scan {
+	for key, kq := range l.keyQueues.Scan {
 		all := slices.Clone(kq.tracked)
 		for parked := kq.parked; parked.count > 0; parked.pop() {
-			if _, _, tracked := g.covering(parked.first); tracked || parked.first >= g.cursor || parked.first < g.queue.first {
+			if _, _, tracked := l.covering(parked.first); tracked || parked.first >= l.cursor || parked.first < l.queue.first {
 				return fmt.Errorf("offset %d is parked, yet is tracked, in the backlog or dropped", parked.first)
 			}
 			all = append(all, parked.first)
@@ -225,7 +246,7 @@ func (g *group) checkKeyQueues() error {
 		if len(all) == 0 || !slices.IsSorted(all) || !slices.Equal(kq.tracked, trackedByKey[key]) {
 			return fmt.Errorf("key %d has the offsets %v, of which %v should be the tracked ones", key, all, trackedByKey[key])
 		}
-		if shared, _ := g.parkedByKey.Get(key); shared.count != kq.parked.count || shared.first != kq.parked.first {
+		if shared, _ := l.parkedByKey.Get(key); shared.count != kq.parked.count || shared.first != kq.parked.first {
 			return fmt.Errorf("key %d has parked %+v, and a snapshot would have %+v", key, kq.parked, shared)
 		}
 		delete(trackedByKey, key)
@@ -253,25 +274,25 @@ func newGroupIndexes() groupIndexes {
 	return groupIndexes{timers: map[timer]bool{}, ready: map[readyEntry]bool{}, holders: map[wire.LeaseID]int{}}
 }
 
-func (g *group) checkIndexes() error {
+func (l *lane) checkIndexes() error {
 	got := newGroupIndexes()
-	got.tracked = g.trackedCount
-	got.parked = g.parkedCount
-	got.blocked = g.blockedCount
-	got.stateCounts = g.stateCounts
-	for t := range g.timers.Scan {
+	got.tracked = l.trackedCount
+	got.parked = l.parkedCount
+	got.blocked = l.blockedCount
+	got.stateCounts = l.stateCounts
+	for t := range l.timers.Scan {
 		got.timers[t] = true
 	}
-	for offset := range g.readyNew.Scan {
+	for offset := range l.readyNew.Scan {
 		got.ready[readyEntry{timer: timer{offset: offset}}] = true
 	}
-	for t := range g.readyReturned.Scan {
+	for t := range l.readyReturned.Scan {
 		got.ready[readyEntry{timer: t, returned: true}] = true
 	}
-	for id, holder := range g.holders.Scan {
+	for id, holder := range l.holders.Scan {
 		got.holders[id] = holder.count
 	}
-	want := g.computeIndexes()
+	want := l.computeIndexes()
 	sameCounts := got.tracked == want.tracked && got.parked == want.parked && got.blocked == want.blocked
 	sameIndexes := maps.Equal(got.timers, want.timers) && maps.Equal(got.ready, want.ready) && maps.Equal(got.holders, want.holders)
 	if !sameCounts || !sameIndexes || got.stateCounts != want.stateCounts {
@@ -281,9 +302,9 @@ func (g *group) checkIndexes() error {
 }
 
 // computeIndexes returns the indexes and counts that follow from a group's tracked and parked messages.
-func (g *group) computeIndexes() groupIndexes {
+func (l *lane) computeIndexes() groupIndexes {
 	want := newGroupIndexes()
-	for offset, msg := range g.tracked.Scan {
+	for offset, msg := range l.tracked.Scan {
 		want.tracked += msg.count()
 		want.add(msg, 1)
 		if msg.state == stateLeased {
@@ -292,25 +313,28 @@ func (g *group) computeIndexes() groupIndexes {
 		if msg.state.hasTimer() {
 			want.timers[timer{msg.due, offset}] = true
 		} else if msg.key == noKey {
-			want.ready[g.readyEntryOf(offset, msg)] = true
+			want.ready[l.readyEntryOf(offset, msg)] = true
 		}
 	}
-	for _, kq := range g.keyQueues.Scan {
+	for key, kq := range l.keyQueues.Scan {
 		want.parked += kq.parked.count
+		isFree := !l.isKeyHeldElsewhere(key)
 		if len(kq.tracked) == 0 {
-			want.ready[readyEntry{timer: timer{offset: kq.parked.first}}] = true
+			if isFree {
+				want.ready[readyEntry{timer: timer{offset: kq.parked.first}}] = true
+			}
 			continue
 		}
 		var counts stateCounts
 		for _, offset := range kq.tracked {
-			msg, _ := g.tracked.Get(offset)
+			msg, _ := l.tracked.Get(offset)
 			counts.add(msg, 1)
 		}
-		head, _ := g.tracked.Get(kq.tracked[0])
+		head, _ := l.tracked.Get(kq.tracked[0])
 		if head.state == stateWaiting {
 			want.blocked += len(kq.tracked) - counts.leased - counts.waiting + kq.parked.count
-		} else if counts.leased == 0 {
-			want.ready[g.readyEntryOf(kq.tracked[0], head)] = true
+		} else if counts.leased == 0 && isFree {
+			want.ready[l.readyEntryOf(kq.tracked[0], head)] = true
 		}
 	}
 	return want
@@ -338,8 +362,8 @@ func TestABrokenCountStopsAStepAndIsRefusedInASnapshot(t *testing.T) {
 	for mention, corrupt := range map[string]func(*Queue){
 		"out of order":   func(q *Queue) { q.kept = q.next },
 		"timeline ends":  func(q *Queue) { q.next++ },
-		"has its cursor": func(q *Queue) { q.groups[0].cursor = q.next + 1 },
-		"but counts":     func(q *Queue) { q.groups[0].settledCount++ },
+		"has its cursor": func(q *Queue) { q.groups[0].base().cursor = q.next + 1 },
+		"but counts":     func(q *Queue) { q.groups[0].base().settledCount++ },
 		"routes":         func(q *Queue) { q.outbox.routes = append(q.outbox.routes, &OutboxRoute{}) },
 	} {
 		t.Run(mention, func(t *testing.T) {
@@ -362,14 +386,14 @@ func TestABrokenCountStopsAStepAndIsRefusedInASnapshot(t *testing.T) {
 
 func TestCheckInvariantsNoticesABrokenIndex(t *testing.T) {
 	for what, corrupt := range map[string]func(*Queue){
-		"a lost timer":          func(q *Queue) { q.groups[0].timers.PopMin() },
-		"a stray ready entry":   func(q *Queue) { q.groups[0].readyNew.Set(2, noKey) },
-		"a lost holder":         func(q *Queue) { q.groups[0].holders.PopMin() },
-		"a lost key queue":      func(q *Queue) { q.groups[0].keyQueues.PopMin() },
+		"a lost timer":          func(q *Queue) { q.groups[0].base().timers.PopMin() },
+		"a stray ready entry":   func(q *Queue) { q.groups[0].base().readyNew.Set(2, noKey) },
+		"a lost holder":         func(q *Queue) { q.groups[0].base().holders.PopMin() },
+		"a lost key queue":      func(q *Queue) { q.groups[0].base().keyQueues.PopMin() },
 		"an unpinned body":      func(q *Queue) { q.outbox.pinnedBodies.PopMin() },
 		"a lost delay":          func(q *Queue) { q.delays.parts = nil },
-		"a miscounted deferral": func(q *Queue) { q.groups[0].deferredCount++ },
-		"a lost parked offset":  func(q *Queue) { q.groups[0].parkedOffsets.remove(2) },
+		"a miscounted deferral": func(q *Queue) { q.groups[0].base().deferredCount++ },
+		"a lost parked offset":  func(q *Queue) { q.groups[0].base().parkedOffsets.remove(2) },
 		"a lost message id":     func(q *Queue) { q.messageIDs.index = hashIndex[dedupKey]{} },
 		"a wrong rank":          func(q *Queue) { q.producers.ranks.Set(1, 0) },
 		"a wrong size":          func(q *Queue) { q.timeline.bytes++ },

@@ -36,69 +36,81 @@ func (o Order) keyHash(key []byte) KeyHash {
 //
 //   - Offsets rise through tracked and then through parked, so every tracked message comes before every parked one.
 //   - An empty key queue is deleted.
-//   - [group.refreshKeyQueue] has run since the last change, so the last three fields are up to date.
+//   - [lane.refreshKeyQueue] has run since the last change, so the last four fields are up to date.
 type keyQueue struct {
 	tracked []wire.Offset
 	parked  offsetQueue
 	stateCounts
 
 	inParkedByKey bool       // The group's parkedByKey has an entry for this key.
+	holdsKey      bool       // The key's messages in other lanes must wait.
 	blockedCount  int        // This key's share of the group's blockedCount.
 	readyEntry    readyEntry // The key's entry in the ready lists, or zero unless a fetch may have the key.
 }
 
 // keyQueueFor returns a key's queue, which it creates if there is none. For noKey it returns nil.
-func (g *group) keyQueueFor(key KeyHash) *keyQueue {
+func (l *lane) keyQueueFor(key KeyHash) *keyQueue {
 	if key == noKey {
 		return nil
 	}
-	kq, found := g.keyQueues.Get(key)
+	kq, found := l.keyQueues.Get(key)
 	if !found {
 		kq = &keyQueue{}
-		g.keyQueues.Set(key, kq)
+		l.keyQueues.Set(key, kq)
 	}
 	return kq
 }
 
 // refreshKeyQueue brings the group's indexes and counts in step with a key queue, and deletes
 // the key queue if it is empty. It must follow every change to one. It does nothing for nil.
-func (g *group) refreshKeyQueue(key KeyHash, kq *keyQueue) {
+func (l *lane) refreshKeyQueue(key KeyHash, kq *keyQueue) {
 	if kq == nil {
 		return
 	}
 	if kq.parked.count > 0 {
-		g.parkedByKey.Set(key, kq.parked)
+		l.parkedByKey.Set(key, kq.parked)
 	} else if kq.inParkedByKey {
-		g.parkedByKey.Delete(key)
+		l.parkedByKey.Delete(key)
 	}
 	kq.inParkedByKey = kq.parked.count > 0
+	l.refreshHold(key, kq)
 
 	var ready readyEntry
-	g.blockedCount -= kq.blockedCount
+	l.blockedCount -= kq.blockedCount
 	kq.blockedCount = 0
 	switch {
-	case len(kq.tracked) > 0 && kq.waiting > 0 && g.isWaiting(kq.tracked[0]):
+	case len(kq.tracked) > 0 && kq.waiting > 0 && l.isWaiting(kq.tracked[0]):
 		kq.blockedCount = len(kq.tracked) - kq.leased - kq.waiting + kq.parked.count
-		g.blockedCount += kq.blockedCount
-	case kq.leased > 0: // A fetch has the key.
+		l.blockedCount += kq.blockedCount
+	case kq.isEmpty():
+		l.keyQueues.Delete(key)
+	case kq.leased > 0 || l.isKeyHeldElsewhere(key): // A fetch has the key, or a backoff at another priority.
 	case len(kq.tracked) > 0:
-		head, _ := g.tracked.Get(kq.tracked[0])
-		ready = g.readyEntryOf(kq.tracked[0], head)
-	case kq.parked.count > 0:
-		ready.offset = kq.parked.first
+		head, _ := l.tracked.Get(kq.tracked[0])
+		ready = l.readyEntryOf(kq.tracked[0], head)
 	default:
-		g.keyQueues.Delete(key)
+		ready.offset = kq.parked.first
 	}
 	if ready != kq.readyEntry {
-		g.removeReady(kq.readyEntry)
+		l.removeReady(kq.readyEntry)
 		kq.readyEntry = ready
-		g.addReady(ready, key)
+		l.addReady(ready, key)
 	}
 }
 
-func (g *group) isWaiting(offset wire.Offset) bool {
-	msg, _ := g.tracked.Get(offset)
+func (l *lane) isWaiting(offset wire.Offset) bool {
+	msg, _ := l.tracked.Get(offset)
 	return msg.state == stateWaiting
+}
+
+func (kq *keyQueue) isEmpty() bool { return len(kq.tracked)+kq.parked.count == 0 }
+
+// head returns the offset of the first message of a key queue that is not empty.
+func (kq *keyQueue) head() wire.Offset {
+	if len(kq.tracked) > 0 {
+		return kq.tracked[0]
+	}
+	return kq.parked.first
 }
 
 func (kq *keyQueue) removeTracked(offset wire.Offset) {
@@ -111,28 +123,28 @@ func (kq *keyQueue) removeTracked(offset wire.Offset) {
 }
 
 // park puts the message at the cursor at the end of its key queue, and moves the cursor past it.
-func (g *group) park(meta *MessageMeta) {
-	g.parkAt(g.cursor, meta.Key, meta.Due)
-	g.advance(g.cursor + 1)
+func (l *lane) park(meta *MessageMeta) {
+	l.parkAt(l.cursor, meta.Key, meta.Due)
+	l.advance(l.cursor + 1)
 }
 
 // parkAt puts a message at the end of its key queue. due is when its delay ends, if it has one.
-func (g *group) parkAt(offset wire.Offset, key KeyHash, due wire.Stamp) {
-	kq := g.keyQueueFor(key)
+func (l *lane) parkAt(offset wire.Offset, key KeyHash, due wire.Stamp) {
+	kq := l.keyQueueFor(key)
 	kq.parked.push(offset)
-	g.parkedOffsets.add(offset)
-	g.parkedCount++
-	g.refreshKeyQueue(key, kq)
-	if due > g.queue.now && !g.queue.atVersion1() {
-		g.lastParkedDue = max(g.lastParkedDue, due)
+	l.parkedOffsets.add(offset)
+	l.parkedCount++
+	l.refreshKeyQueue(key, kq)
+	if due > l.queue.now && !l.queue.atVersion1() {
+		l.lastParkedDue = max(l.lastParkedDue, due)
 	}
 }
 
-// unpark takes the first parked message out of a key queue. [group.refreshKeyQueue] must follow.
-func (g *group) unpark(kq *keyQueue) {
-	g.parkedOffsets.remove(kq.parked.first)
+// unpark takes the first parked message out of a key queue. [lane.refreshKeyQueue] must follow.
+func (l *lane) unpark(kq *keyQueue) {
+	l.parkedOffsets.remove(kq.parked.first)
 	kq.parked.pop()
-	g.parkedCount--
+	l.parkedCount--
 }
 
 // An offsetQueue is a first-in, first-out list of rising offsets, which mostly take a byte each. An empty one is zero.

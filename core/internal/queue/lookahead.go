@@ -13,7 +13,7 @@ const (
 )
 
 // locksKeys reports whether a fetch keeps other fetches from each key that it gets, and from no other key.
-func (g *group) locksKeys() bool { return g.config.Order == ByKey && !g.config.AtMostOnce }
+func (l *lane) locksKeys() bool { return l.config.Order == ByKey && !l.config.AtMostOnce }
 
 // perReply estimates how many messages fit in a reply, from the sizes of those that the leader has read.
 func (m *LeaseAssignment) perReply() int {
@@ -25,28 +25,28 @@ func (m *LeaseAssignment) perReply() int {
 }
 
 // Lookahead sets a lease assignment's window, and returns the part of the backlog that the leader should
-// read next and add to the assignment. The leader asks again until the count is zero. The parts start
+// read next and add to the assignment. The leader asks again until there is none. The parts start
 // small and grow, so little is read in vain.
-func (q *Queue) Lookahead(cmd *LeaseAssignment) wire.Run {
+func (q *Queue) Lookahead(cmd *LeaseAssignment) (more []wire.Run) {
 	const minStep, growth = 64, 7
-	g := q.group(cmd.Group)
-	if g == nil || !g.locksKeys() || q.atVersion1() || len(cmd.Slots) == 0 || len(cmd.Messages) == 0 {
-		return wire.Run{}
+	l := q.lane(cmd.Lane)
+	if l == nil || !l.locksKeys() || q.atVersion1() || len(cmd.Slots) == 0 || len(cmd.Messages) == 0 {
+		return nil
 	}
 	perReply := cmd.perReply()
 	cmd.Window = min(windowMessages, windowReplies*perReply)
-	from := q.gaps.skip(max(g.cursor, cmd.Messages[len(cmd.Messages)-1].Offset+1))
-	step := max(minStep, growth*(from-g.cursor))
-	capacityEnd := g.cursor + wire.Offset(max(g.unsettledCapacity(), 0))
+
+	from := l.skipAbsent(max(l.cursor, cmd.Messages[len(cmd.Messages)-1].Offset+1), q.next)
+	step := max(minStep, growth*(from-l.cursor))
+	capacityEnd := l.cursor + wire.Offset(max(l.unsettledCapacity(), 0))
 	until := min(q.next, capacityEnd, from+step)
 	if from < until {
-		until = min(until, g.wantedUntil(cmd, perReply))
+		until = min(until, l.wantedUntil(cmd, perReply))
 	}
-	for first := range q.gaps.in(from, until) {
-		until = first
-		break
+	for first, next := range l.own(from, until) {
+		more = wire.AppendRun(more, wire.Delivery{Offset: first}, int(next-first))
 	}
-	return wire.Run{Delivery: wire.Delivery{Offset: from}, Count: int(max(until, from) - from)}
+	return more
 }
 
 // A keyCount counts the messages of one key among those that the leader has read.
@@ -57,12 +57,15 @@ type keyCount struct {
 
 // countByKey counts messages by key. It returns the keys that a fetch may have, split into new and
 // returned ones and in order of their first messages, and the number of new messages without a key.
-func (g *group) countByKey(metas []MessageMeta) (fresh, returned []*keyCount, keyless int) {
+func (l *lane) countByKey(metas []MessageMeta) (fresh, returned []*keyCount, keyless int) {
 	byKey := map[KeyHash]*keyCount{}
 	for i := range metas {
 		meta := &metas[i]
+		if meta.Foreign && len(l.config.Filter) > 0 {
+			continue
+		}
 		if meta.Key == noKey {
-			if msg, _ := g.tracked.Get(meta.Offset); msg.attempt == 0 {
+			if msg, _ := l.tracked.Get(meta.Offset); msg.attempt == 0 {
 				keyless++
 			}
 			continue
@@ -71,7 +74,7 @@ func (g *group) countByKey(metas []MessageMeta) (fresh, returned []*keyCount, ke
 		if counted == nil {
 			counted = &keyCount{first: meta.Offset}
 			byKey[meta.Key] = counted
-			kq, found := g.keyQueues.Get(meta.Key)
+			kq, found := l.keyQueues.Get(meta.Key)
 			switch {
 			case found && kq.readyEntry.returned:
 				returned = append(returned, counted)
@@ -86,11 +89,11 @@ func (g *group) countByKey(metas []MessageMeta) (fresh, returned []*keyCount, ke
 
 // wantedUntil returns the offset up to which a lease assignment could use more messages. That is
 // the end of the window of the last key that would go to a fetch, and has too few messages to fill it.
-func (g *group) wantedUntil(cmd *LeaseAssignment, perReply int) (until wire.Offset) {
+func (l *lane) wantedUntil(cmd *LeaseAssignment, perReply int) (until wire.Offset) {
 	window := wire.Offset(cmd.Window)
-	fresh, returned, keyless := g.countByKey(cmd.Messages)
-	if len(fresh) == 0 && keyless == 0 && g.readyReturned.Len() > 0 {
-		return g.cursor + window // No new message has been found yet that could take turns with the returned ones.
+	fresh, returned, keyless := l.countByKey(cmd.Messages)
+	if len(fresh) == 0 && keyless == 0 && l.readyReturned.Len() > 0 {
+		return l.cursor + window // No new message has been found yet that could take turns with the returned ones.
 	}
 	for _, keys := range [...][]*keyCount{fresh, returned} { // Either kind may have the turn.
 		for _, slot := range cmd.Slots {

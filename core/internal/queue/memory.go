@@ -9,25 +9,30 @@ import (
 // These are the bytes that one item of each kind takes on the heap, with its share of the B-trees that it is in.
 // TestMemoryIsWhatTheHeapShows holds them to that.
 const (
-	queueBytes       = catalog.IdleQueueBytes
-	groupBytes       = catalog.IdleGroupBytes
-	spanBytes        = 80
-	routeBytes       = 32
-	trackedBytes     = 112
-	timerBytes       = 36
-	keyQueueBytes    = 176
-	parkedKeyBytes   = 112
-	parkedBytes      = 3
-	parkedWordBytes  = 36
-	holderBytes      = 200
-	nackReasonBytes  = 320
-	stampEntryBytes  = 36
-	producerBytes    = 256
-	exceptionBytes   = 40
-	outboxEntryBytes = 128
-	version1RunBytes = 112
-	gapBytes         = 36
-	delayPartBytes   = 256
+	queueBytes        = catalog.IdleQueueBytes
+	groupBytes        = catalog.IdleGroupBytes
+	laneBytes         = 1088
+	gatheringBytes    = 96
+	shareBytes        = 48
+	patternBytes      = 24
+	priorityWordBytes = 80
+	spanBytes         = 80
+	routeBytes        = 32
+	trackedBytes      = 112
+	timerBytes        = 36
+	keyQueueBytes     = 176
+	parkedKeyBytes    = 112
+	parkedBytes       = 3
+	parkedWordBytes   = 36
+	holderBytes       = 200
+	nackReasonBytes   = 320
+	stampEntryBytes   = 36
+	producerBytes     = 256
+	exceptionBytes    = 40
+	outboxEntryBytes  = 128
+	version1RunBytes  = 112
+	gapBytes          = 36
+	delayPartBytes    = 256
 )
 
 // Memory returns about how many bytes the queue's state takes. It takes constant time.
@@ -37,6 +42,7 @@ func (q *Queue) Memory() int {
 	bytes += q.outbox.bytes + outboxEntryBytes*q.outbox.count + q.outbox.reasonBytes
 	bytes += delayPartBytes*len(q.delays.parts) + version1RunBytes*q.version1Delays.byOffset.Len()
 	bytes += gapBytes*q.gaps.byFirst.Len() + stampEntryBytes*q.lateSettles.byWord.Len()
+	bytes += priorityWordBytes * q.priorities.words.Len()
 	return bytes + q.TableMemory()
 }
 
@@ -55,11 +61,23 @@ func (q *Queue) TableMemory() int {
 }
 
 func (g *group) memory() int {
-	bytes := groupBytes + trackedBytes*g.tracked.Len()
-	bytes += timerBytes * (g.timers.Len() + g.readyNew.Len() + g.readyReturned.Len())
-	bytes += keyQueueBytes*g.keyQueues.Len() + parkedKeyBytes*g.parkedByKey.Len()
-	bytes += parkedBytes*g.parkedCount + parkedWordBytes*g.parkedOffsets.words.Len()
-	bytes += holderBytes*g.holders.Len() + nackReasonBytes*g.nackReasons.Len() + stampEntryBytes*g.firstDeliveries.Len()
+	bytes := groupBytes + laneBytes*(len(g.lanes)-1) + gatheringBytes*len(g.gatherings) + shareBytes*len(g.shares)
+	for _, pattern := range g.config.Filter {
+		bytes += patternBytes + len(pattern)
+	}
+	for _, l := range g.lanes {
+		bytes += l.memory()
+	}
+	return bytes
+}
+
+// memory returns what the lane's messages take.
+func (l *lane) memory() int {
+	bytes := trackedBytes * l.tracked.Len()
+	bytes += timerBytes * (l.timers.Len() + l.readyNew.Len() + l.readyReturned.Len())
+	bytes += keyQueueBytes*l.keyQueues.Len() + parkedKeyBytes*l.parkedByKey.Len()
+	bytes += parkedBytes*l.parkedCount + parkedWordBytes*l.parkedOffsets.words.Len()
+	bytes += holderBytes*l.holders.Len() + nackReasonBytes*l.nackReasons.Len() + stampEntryBytes*l.firstDeliveries.Len()
 	return bytes
 }
 

@@ -58,6 +58,16 @@ var memoryLoads = map[string]func(*harness){
 		h.publishMany(loadItems, withOwnKey)
 		h.leaseAll(1000, func(leased *wire.Leased) { h.settleAll(1, leased, wire.Settle{Verb: wire.Reject}) })
 	},
+	"priorities": func(h *harness) {
+		h.publishMany(20*loadItems, func(i int) wire.Record { return wire.Record{Extension: wire.Extension{Priority: wire.Priority(i % 10)}} })
+	},
+	"lanes": func(h *harness) {
+		for id := range wire.GroupID(200) {
+			h.config.Groups = append(h.config.Groups, GroupConfig{ID: id + 2})
+		}
+		h.reconfigure()
+		h.publishMany(10, func(i int) wire.Record { return wire.Record{Extension: wire.Extension{Priority: wire.Priority(i)}} })
+	},
 	"producers": func(h *harness) {
 		for id := range wire.ProducerID(loadItems) {
 			h.step(batchOf(id+1, 1))

@@ -14,7 +14,7 @@ type MessageMeta struct {
 	Cost    int        // What the message takes of a reply's budget. See [ReplyCost].
 	Due     wire.Stamp // When its delay ends, or zero if it has none.
 	Expires wire.Stamp // When its TTL ends, or zero if it has none.
-	Foreign bool       // The message is meant for one group only, and not for this one.
+	Foreign bool       // The message is meant for another group only, or the filter does not match it.
 }
 
 // ReplyCost returns what a record takes of a reply's budget. The constant stands for
@@ -30,16 +30,21 @@ func (q *Queue) MessageMetas(id wire.GroupID, messages []wire.StoredRecord) []Me
 	metas := make([]MessageMeta, len(messages))
 	for i, m := range messages {
 		if m.Record == nil { // The store lacks it, which only an unclean recovery can cause. The group can only drop it.
-			key, _ := g.readyNew.Get(m.Offset)
+			key, _ := g.laneOf(m.Offset).readyNew.Get(m.Offset)
 			metas[i] = MessageMeta{Offset: m.Offset, Key: key, Foreign: true}
 			continue
 		}
 		head := m.Record.HeadAt(m.Stamp)
+		isFilteredOut := !g.matches(head.Subject)
+		if isFilteredOut && m.Offset >= g.laneOf(m.Offset).cursor {
+			metas[i] = bareMeta(m.Offset)
+			continue
+		}
 		meta := MessageMeta{
 			Offset:  m.Offset,
 			Key:     g.config.Order.keyHash(head.Key),
 			Cost:    ReplyCost(m.Record),
-			Foreign: head.Only != 0 && head.Only != id,
+			Foreign: isFilteredOut || head.Only != 0 && head.Only != id,
 		}
 		if head.Delay > 0 {
 			meta.Due = m.Stamp.Add(head.Delay)
@@ -51,6 +56,9 @@ func (q *Queue) MessageMetas(id wire.GroupID, messages []wire.StoredRecord) []Me
 	}
 	return metas
 }
+
+// bareMeta returns the metadata of a message that the cursor only has to pass over. Any number of those in a row take a few bytes of the log.
+func bareMeta(offset wire.Offset) MessageMeta { return MessageMeta{Offset: offset, Foreign: true} }
 
 // messageExpiry returns when a message's own TTL or its topic's ends, whichever is first.
 func (q *Queue) messageExpiry(stored wire.Stamp, ownTTL time.Duration) wire.Stamp {
@@ -66,61 +74,3 @@ func (m *MessageMeta) Plain(now wire.Stamp) bool {
 }
 
 func (m *MessageMeta) expired(now wire.Stamp) bool { return m.Expires != 0 && m.Expires <= now }
-
-// The flags of a message's encoded metadata. The bits are part of the format.
-const (
-	flagOtherGroup uint8 = 1 << iota
-	flagKeyChanged
-	flagDueChanged
-	flagExpiresChanged
-)
-
-// codeMessageMetas encodes each message's metadata by how it differs from the one before, which is mostly in its cost alone.
-func codeMessageMetas(c *wire.Codec, metas *[]MessageMeta) {
-	var last MessageMeta
-	wire.List(c, metas, func(c *wire.Codec, meta *MessageMeta) {
-		next := *meta
-		gap := next.Offset - last.Offset
-		flags := next.flagsAfter(&last)
-		wire.Uint(c, &gap)
-		wire.Uint(c, &flags)
-		wire.Count(c, &next.Cost)
-		if c.Reading() {
-			next.Offset = last.Offset + gap
-			next.Key = last.Key
-			next.Due = last.Due
-			next.Expires = last.Expires
-			next.Foreign = flags&flagOtherGroup != 0
-		}
-		if flags&flagKeyChanged != 0 {
-			wire.Fixed(c, &next.Key)
-		}
-		if flags&flagDueChanged != 0 {
-			wire.Int(c, &next.Due)
-		}
-		if flags&flagExpiresChanged != 0 {
-			wire.Int(c, &next.Expires)
-		}
-		last = next
-		if c.Reading() {
-			*meta = next
-		}
-	})
-}
-
-// flagsAfter returns the flags with which the metadata is encoded when it follows another message's.
-func (m *MessageMeta) flagsAfter(last *MessageMeta) (flags uint8) {
-	if m.Foreign {
-		flags |= flagOtherGroup
-	}
-	if m.Key != last.Key {
-		flags |= flagKeyChanged
-	}
-	if m.Due != last.Due {
-		flags |= flagDueChanged
-	}
-	if m.Expires != last.Expires {
-		flags |= flagExpiresChanged
-	}
-	return flags
-}

@@ -172,12 +172,14 @@ func (q *Queue) forward(cmd *wire.Forward) wire.Result {
 		return &wire.Settled{}
 	}
 	return q.decideOnceInGroup(cmd.Request, idempotencyKey, cmd.Group, func(g *group) wire.Result {
-		_, verdict := g.checkReceipt(cmd.Lease)
+		g.noteUse()
+		l := g.laneOf(cmd.Lease.Offset)
+		_, verdict := l.checkReceipt(cmd.Lease)
 		if verdict == wire.OK {
 			if cause := q.outboxRefusal(); cause != 0 && len(cmd.Entries) > 0 {
 				return &wire.Failed{Cause: cause}
 			}
-			g.remove(cmd.Lease.Offset)
+			l.remove(cmd.Lease.Offset)
 			g.activity.Acked++
 			for _, entry := range cmd.Entries {
 				q.outbox.add(Route{To: entry.To}, OutboxEntry{Record: entry.Record})

@@ -168,11 +168,9 @@ func (q *Queue) refusal(head wire.Head, pendingBytes int) wire.Cause {
 	if head.Delay > 0 && q.hasAllDelays() {
 		return wire.DelaysFull
 	}
-	if q.shortage != NoShortage {
-		if _, waits := q.delays.runFor(head, q.next, q.now); waits {
-			q.Marks.Reach(mark.MemoryFull)
-			return wire.MemoryFull
-		}
+	if q.shortage != NoShortage && q.wouldGrow(head) {
+		q.Marks.Reach(mark.MemoryFull)
+		return wire.MemoryFull
 	}
 	hasRoom := q.makeRoom(pendingBytes)
 	if !hasRoom {
@@ -181,14 +179,26 @@ func (q *Queue) refusal(head wire.Head, pendingBytes int) wire.Cause {
 	return 0
 }
 
+// wouldGrow reports whether a record would take more memory than a partition that is short of it may give.
+func (q *Queue) wouldGrow(head wire.Head) bool {
+	if q.priorityOf(head) > 0 {
+		return head.Delay > 0 || q.shortage == OnlyDrains
+	}
+	_, waits := q.delays.runFor(head, q.next, q.now)
+	return waits
+}
+
 // admit gives a record the next offset. The caller must then pass it to [Queue.appendBatch].
 func (q *Queue) admit(head wire.Head) {
 	offset := q.next
 	q.next++
-	if head.TTL > 0 || head.Only != 0 {
+	priority := q.priorityOf(head)
+	if head.TTL > 0 || head.Only != 0 || priority > 0 && head.Delay > 0 {
 		q.lastSpecialEnd = q.next
 	}
-	if q.atVersion1() {
+	if priority > 0 {
+		q.priorities.set(offset, priority)
+	} else if q.atVersion1() {
 		q.noteVersion1Delay(head, offset)
 	} else if run, waits := q.delays.runFor(head, offset, q.now); waits {
 		q.delays.add(run, q.limits.PartRuns)
@@ -201,6 +211,7 @@ func (q *Queue) appendBatch(batch wire.Batch, out []Effect) []Effect {
 		return out
 	}
 	q.timeline.add(batch, q.limits.Spans)
+	q.sortIntoLanes(batch.First, batch.Next())
 	q.published += uint64(batch.Count)
 	return append(out, Appended{batch})
 }

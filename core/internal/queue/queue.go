@@ -13,7 +13,7 @@ import (
 // Never is the deadline of a queue that waits for nothing.
 const Never = wire.Stamp(math.MaxInt64)
 
-// An Effect is what applying an entry asks of the caller: [Appended], [Answered], [Assigned], [Sifted] or [Trimmed].
+// An Effect is what applying an entry asks of the caller: [Appended], [Answered], [Assigned], [Allotted], [Sifted] or [Trimmed].
 //
 //sumtype:decl
 type Effect interface{ effect() }
@@ -33,6 +33,7 @@ type Trimmed struct{ First wire.Offset }
 func (Appended) effect() {}
 func (Answered) effect() {}
 func (Assigned) effect() {}
+func (Allotted) effect() {}
 func (Sifted) effect()   {}
 func (Trimmed) effect()  {}
 
@@ -79,6 +80,7 @@ type Queue struct {
 	index          groupIndex
 	outbox         outbox
 	delays         delayTable
+	priorities     priorityTable
 	version1Delays version1Delays
 
 	// These decide when messages are dropped.
@@ -119,7 +121,9 @@ func (q *Queue) StepWatched(entry *Entry, out []Effect, w Watcher) []Effect {
 			w.Applied(q, cmd, out[before:])
 		}
 	}
+	q.dropOverflow()
 	q.applyRetention()
+	q.tidyPriorities()
 	q.tidyDelays(len(entry.Commands) > 0 || len(q.index.touched) > 0)
 	before := len(out)
 	out = q.trim(out)
@@ -174,6 +178,16 @@ func (q *Queue) apply(cmd Command, out []Effect) []Effect {
 		return append(out, Answered{cmd.TryID(), q.seek(cmd)})
 	case *wire.Purge:
 		return append(out, Answered{cmd.TryID(), q.purge(cmd)})
+	case *EndGathering:
+		return append(out, Answered{cmd.Request, q.endGathering(cmd)})
+	case *Allot:
+		return append(out, q.allot(cmd))
+	case *Credit:
+		q.takeCredit(cmd)
+		return out
+	case *NoteUse:
+		q.noteUse(cmd)
+		return out
 	case *wire.Unblock:
 		return append(out, Answered{cmd.TryID(), q.unblock(cmd)})
 	case *wire.BackupOp:
@@ -212,17 +226,18 @@ func (q *Queue) seek(cmd *wire.Seek) wire.Result {
 	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
 		q.timeline.unpassFrom(min(g.floor(), cmd.To))
 		g.reset(cmd.To)
-		return &wire.RedriveProgress{Next: g.start}
+		return &wire.RedriveProgress{Next: g.base().start}
 	})
 }
 
 // purge drops every message, and moves every group to the end of the partition. The outbox keeps what it has.
 func (q *Queue) purge(cmd *wire.Purge) wire.Result {
 	return q.decideOnce(cmd.TryID(), cmd.Request, noGroup, func(*group) wire.Result {
-		purged := &wire.RedriveProgress{Count: uint64(q.next-q.first) - q.missing(), Next: q.next}
+		purged := &wire.RedriveProgress{Count: q.messageCount(), Next: q.next}
 		q.first = q.next
 		q.timeline = timeline{}
 		q.dropAllDelays()
+		q.priorities = priorityTable{}
 		for _, g := range q.groups {
 			q.touch(g)
 			g.reset(q.next)

@@ -35,6 +35,10 @@ type randomRun struct {
 	receipts          []receipt
 	planned           *LeaseAssignment // A lease assignment that has been planned and not yet applied.
 	plannedSift       *Sift
+	priorities        []wire.Priority // Those that messages are given.
+	filters           [][]string      // Those that groups are given.
+	gatherer          FetchSlot       // The last fetch that has gathered.
+	gatheringGroup    wire.GroupID
 	seen              map[string]int // Counts the cases that have come up, over all runs.
 }
 
@@ -52,6 +56,7 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 				"publish": r.publish, "wait": r.wait, "fetch": r.fetchOne, "fetch again": r.fetchOne,
 				"plan": r.planAssignment, "assign": r.applyAssignment,
 				"settle": r.settle, "settle again": r.settle, "forward": r.forward, "sift": r.sift,
+				"gather": r.gather, "unblock": r.unblock,
 				"seek, purge and other admin": r.administer, "snapshot": r.snapshot, "": r.check,
 			})
 		}
@@ -59,6 +64,7 @@ func TestTheQueueMatchesItsReference(t *testing.T) {
 	for _, what := range []string{
 		"version 1", "version 2", "key-left-for-others", "last-attempt-alone", "last-timeout-ended", "new-before-returned", "dead-lettered",
 		"deferred", "released", "holder-dropped", "memory-full", "only-drains", "sifted", "sift-overtaken",
+		"higher-priority-first", "priorities-forgotten", "dropped-oldest", "lease-cut-short", "gathering-resumed", "gathering-given-up", "unblocked",
 		"duplicate-id", "shed", "stale assignment", "unsettled full", "topic full", "redriven", "trimmed", "ok", "already_settled", "lease_lost",
 	} {
 		if seen[what] == 0 {
@@ -107,8 +113,61 @@ func newRandomRun(t *rapid.T, seen map[string]int) *randomRun {
 			Backoff: []time.Duration{time.Second, 4 * time.Second}, MaxAttempts: oneOf[wire.Attempt](t, 2, 0, 1, 3),
 		})
 	}
+	r.priorities = []wire.Priority{0}
+	r.filters = [][]string{nil}
+	if !r.atVersion1() {
+		r.drawLaterSettings(t)
+	}
 	r.reconfigure()
 	return r
+}
+
+// drawLaterSettings gives some runs each of the features that need version 2.
+func (r *randomRun) drawLaterSettings(t *rapid.T) {
+	r.priorities = oneOf(t, r.priorities, []wire.Priority{0, 0, 9}, []wire.Priority{0, 1, 6})
+	r.filters = oneOf(t, r.filters, r.filters, [][]string{{"a.*"}, {"b.>", "a.x"}, nil})
+	r.config.KeepsSettled = oneOf(t, false, false, false, true)
+	r.config.DropsOldest = oneOf(t, false, false, true)
+	if r.config.MaxBytes == 0 || r.config.DropsOldest { // The reference cannot follow a refusal that rests on guessed sizes.
+		r.config.MaxMessages = oneOf[uint64](t, 0, 0, 12)
+	}
+	for i := range r.config.Groups {
+		g := &r.config.Groups[i]
+		g.Filter = oneOf(t, r.filters...)
+		g.Interval = oneOf(t, 0, 0, 0, 300*time.Millisecond)
+		g.MaxLeased = oneOf(t, 0, 0, 0, 3)
+		g.MaxLease = oneOf(t, 0, 0, 4*time.Second)
+	}
+}
+
+// gather takes a step of a fetch with a min: it begins one, adds to the last, or ends that.
+func (r *randomRun) gather(t *rapid.T) {
+	if r.atVersion1() {
+		return
+	}
+	step := oneOf(t, "add", "add", "begin", "take", "drop")
+	if step == "begin" || r.gatheringGroup == 0 {
+		r.gatheringGroup = r.anyGroup(t).ID
+		r.gatherer = FetchSlot{Request: r.newRequest(), Max: 6, GatherFor: 8 * time.Second, GatherBytes: oneOf(t, 1000, 200)}
+	}
+	group := r.gatheringGroup
+	if step == "take" || step == "drop" {
+		r.keepReceipts(group, r.ask(&EndGathering{Request: r.gatherer.Request, Group: group, Abandon: step == "drop"}).(*wire.Leased))
+		return
+	}
+	r.step()
+	if lane, runs := r.Sequels(group, r.gatherer.Request, r.gatherer.Max); len(runs) > 0 {
+		r.step(r.draft(lane, runs, r.gatherer))
+	} else if assignment, _ := r.plan(group, 4, r.gatherer); assignment != nil {
+		r.step(assignment)
+	}
+}
+
+func (r *randomRun) unblock(t *rapid.T) {
+	if !r.atVersion1() {
+		cmd := &wire.Unblock{Once: wire.Once{Request: r.newRequest()}, Group: r.anyGroup(t).ID, Key: oneOf(t, "a", ""), Reject: oneOf(t, false, true)}
+		r.seen["unblocked"] += int(r.ask(cmd).(*wire.RedriveProgress).Count)
+	}
 }
 
 func (r *randomRun) anyGroup(t *rapid.T) *GroupConfig {
@@ -126,6 +185,14 @@ func (r *randomRun) publish(t *rapid.T) {
 			TTL:   oneOf(t, 0, 0, 0, 0, 6*time.Second),
 		}
 		if record.TTL > 0 && record.Delay > record.TTL || record.Only != 0 { // A front end would refuse the one, and a redrive gives no delay.
+			record.Delay = 0
+		}
+		record.Priority = oneOf(t, r.priorities...)
+		if len(r.filters) > 1 {
+			record.Subject = oneOf(t, "a.x", "a.y", "b.x.y", "")
+		}
+		if !r.atVersion1() && record.Delay == 5*time.Second {
+			record.At = r.clock.Add(record.Delay)
 			record.Delay = 0
 		}
 		records = append(records, slices.Repeat([]wire.Record{record}, oneOf(t, 1, 1, 3))...)
@@ -241,7 +308,7 @@ func (r *randomRun) forward(t *rapid.T) {
 func (r *randomRun) administer(t *rapid.T) {
 	group := r.anyGroup(t)
 	offset := wire.Offset(rapid.IntRange(1, int(r.Next())).Draw(t, "offset"))
-	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "evict", "pause", "at-most-once", "upgrade", "ttl", "memory") {
+	switch oneOf(t, "resume", "clear", "clear", "redrive", "redrive", "seek", "purge", "evict", "pause", "at-most-once", "upgrade", "ttl", "memory", "filter") {
 	case "seek":
 		r.step(&wire.Seek{Once: wire.Once{Request: r.newRequest()}, Group: group.ID, To: offset})
 	case "purge":
@@ -258,6 +325,8 @@ func (r *randomRun) administer(t *rapid.T) {
 		}
 	case "ttl":
 		r.config.TTL = oneOf(t, 0, 4*time.Second, 20*time.Second)
+	case "filter":
+		group.Filter = oneOf(t, r.filters...)
 	case "pause":
 		group.Paused = true
 	case "at-most-once":
@@ -278,7 +347,7 @@ func (r *randomRun) redrive(t *rapid.T, group *GroupConfig, offset wire.Offset) 
 	}
 	listed := r.Unsettled(group.ID, offset, offset+1, 5)
 	head := r.read([]wire.Run{{Delivery: wire.Delivery{Offset: offset}, Count: 1}})[0].Record.Head()
-	back := wire.Record{ID: string(head.ID), Key: string(head.Key), Only: 1}
+	back := wire.Record{ID: string(head.ID), Key: string(head.Key), Only: 1, Extension: wire.Extension{Subject: string(head.Subject), Priority: head.Priority}}
 	cmd := &Requeue{Once: wire.Once{Request: r.newRequest()}, Group: group.ID, Returns: []Return{{offset, wire.OutboxEntry{To: 7, Record: back.Append(nil)}}}}
 	count := int(r.ask(cmd).(*wire.RedriveProgress).Count)
 	if count != len(listed) {

@@ -13,42 +13,42 @@ type readyEntry struct {
 }
 
 // hasReturned reports whether a ready message counts as returned, and not as new. Version 1 treats all as new.
-func (g *group) hasReturned(msg trackedMessage) bool { return msg.attempt > 0 && !g.queue.atVersion1() }
+func (l *lane) hasReturned(msg trackedMessage) bool { return msg.attempt > 0 && !l.queue.atVersion1() }
 
-func (g *group) readyEntryOf(offset wire.Offset, msg trackedMessage) readyEntry {
-	if g.hasReturned(msg) {
+func (l *lane) readyEntryOf(offset wire.Offset, msg trackedMessage) readyEntry {
+	if l.hasReturned(msg) {
 		return readyEntry{timer{msg.due, offset}, true}
 	}
 	return readyEntry{timer: timer{offset: offset}}
 }
 
-func (g *group) addReady(entry readyEntry, key KeyHash) {
+func (l *lane) addReady(entry readyEntry, key KeyHash) {
 	switch {
 	case entry.returned:
-		g.readyReturned.Set(entry.timer)
+		l.readyReturned.Set(entry.timer)
 	case entry.offset != 0:
-		g.readyNew.Set(entry.offset, key)
+		l.readyNew.Set(entry.offset, key)
 	}
 }
 
-func (g *group) removeReady(entry readyEntry) {
+func (l *lane) removeReady(entry readyEntry) {
 	if entry.returned {
-		g.readyReturned.Delete(entry.timer)
+		l.readyReturned.Delete(entry.timer)
 	} else {
-		g.readyNew.Delete(entry.offset)
+		l.readyNew.Delete(entry.offset)
 	}
 }
 
 // anyReady reports whether some message behind the cursor can be delivered.
-func (g *group) anyReady() bool { return g.readyNew.Len() > 0 || g.readyReturned.Len() > 0 }
+func (l *lane) anyReady() bool { return l.readyNew.Len() > 0 || l.readyReturned.Len() > 0 }
 
 // relistReturned moves the returned messages from readyNew, where version 1 has them, to readyReturned.
-func (g *group) relistReturned() {
-	for _, offset := range g.readyNew.Keys() {
-		msg, isTracked := g.tracked.Get(offset)
-		if isTracked && g.hasReturned(msg) {
-			g.readyNew.Delete(offset)
-			g.track(offset, msg)
+func (l *lane) relistReturned() {
+	for _, offset := range l.readyNew.Keys() {
+		msg, isTracked := l.tracked.Get(offset)
+		if isTracked && l.hasReturned(msg) {
+			l.readyNew.Delete(offset)
+			l.track(offset, msg)
 		}
 	}
 }

@@ -59,14 +59,14 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 			return &wire.Failed{Cause: cause}
 		}
 		result := &wire.RedriveProgress{Next: cmd.Next, Until: cmd.Until, Earlier: cmd.Earlier}
-		if !g.tracksDelays && !q.atVersion1() && g.config.Order == Unordered {
-			g.stopDeferring() // A deferred message cannot be settled out of order.
+		if !g.base().tracksDelays && !q.atVersion1() && g.config.Order == Unordered {
+			g.base().stopDeferring() // A deferred message cannot be settled out of order.
 		}
 		for _, r := range cmd.Returns {
 			if g.config.Order != Unordered || r.Offset >= q.next {
 				continue
 			}
-			settled := g.settleOutOfOrder(r.Offset)
+			settled := g.laneOf(r.Offset).settleOutOfOrder(r.Offset)
 			if !settled {
 				continue
 			}
@@ -82,32 +82,35 @@ func (q *Queue) requeue(cmd *Requeue) wire.Result {
 // settleOutOfOrder settles a message of an unordered group, unless it is settled or leased, and reports whether it did.
 // If the message is in the backlog, the cursor moves past it. The messages on the way are tracked as ready, or as
 // waiting if they are delayed.
-func (g *group) settleOutOfOrder(offset wire.Offset) bool {
-	q := g.queue
-	for run := range q.delayRunsIn(g.cursor, offset) {
-		if run.due > q.now || q.atVersion1() {
-			g.trackBacklogUntil(run.offset, trackedMessage{state: stateReady})
-			g.trackBacklogUntil(run.end(), trackedMessage{state: stateWaiting, due: run.due})
+func (l *lane) settleOutOfOrder(offset wire.Offset) bool {
+	q := l.queue
+	for run := range q.delayRunsIn(l.cursor, offset) {
+		if l.priority == 0 && (run.due > q.now || q.atVersion1()) {
+			l.trackBacklogUntil(run.offset, trackedMessage{state: stateReady})
+			l.trackBacklogUntil(run.end(), trackedMessage{state: stateWaiting, due: run.due})
 		}
 	}
-	g.trackBacklogUntil(offset, trackedMessage{state: stateReady})
-	if offset == g.cursor {
-		g.discard(atCursor, offset, trackedMessage{})
+	l.trackBacklogUntil(offset, trackedMessage{state: stateReady})
+	if offset == l.cursor {
+		l.discard(atCursor, offset, trackedMessage{})
 		return true
 	}
-	msg, found := g.isolate(offset)
+	msg, found := l.isolate(offset)
 	if !found || msg.state == stateLeased {
 		return false
 	}
-	g.remove(offset)
+	l.remove(offset)
 	return true
 }
 
 // trackBacklogUntil moves the cursor up to an offset, and tracks the messages that it passes in one state.
-func (g *group) trackBacklogUntil(end wire.Offset, run trackedMessage) {
-	for g.cursor < end {
-		run.extra = uint32(g.queue.Present(g.cursor, end, maxRunLength)[0].Count) - 1
-		g.trackRunAtCursor(run)
+func (l *lane) trackBacklogUntil(end wire.Offset, run trackedMessage) {
+	for l.cursor < end {
+		for first, next := range l.own(l.cursor, end) {
+			run.extra = uint32(min(next-first, maxRunLength)) - 1
+			break
+		}
+		l.trackRunAtCursor(run)
 	}
 }
 
@@ -119,21 +122,32 @@ func (q *Queue) Unsettled(id wire.GroupID, from, until wire.Offset, limit int) (
 	}
 	until = min(until, q.next)
 	c := rangeCollector{from: from, until: until, share: limit}
-	start, _, _ := g.covering(from)
+	for _, l := range g.lanes {
+		l.collectUnsettled(&c)
+	}
+	for _, r := range unionOf(c.ranges) {
+		runs, limit = appendRanges(runs, q.gaps.outside(r.first, min(r.next, c.until)), limit)
+	}
+	return runs
+}
+
+// collectUnsettled adds the lane's messages that are neither settled nor leased.
+func (l *lane) collectUnsettled(c *rangeCollector) {
+	start, _, _ := l.covering(c.from)
 	c.beginSource()
-	g.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
-		return msg.state == stateLeased && offset < until || c.add(offset, offset+wire.Offset(msg.count()))
+	l.tracked.Ascend(start, func(offset wire.Offset, msg trackedMessage) bool {
+		return msg.state == stateLeased && offset < c.until || c.add(offset, offset+wire.Offset(msg.count()))
 	})
 	c.beginSource()
-	for run := range g.deferredIn(from, until) {
+	for run := range l.deferredIn(c.from, c.until) {
 		if !c.add(run.offset, run.end()) {
 			break
 		}
 	}
 	c.beginSource()
-	c.add(g.cursor, q.next)
-	for _, r := range unionOf(c.ranges) {
-		runs, limit = q.appendPresent(runs, r.first, min(r.next, c.until), limit)
+	for first, next := range l.own(max(l.cursor, c.from), c.until) {
+		if !c.add(first, next) {
+			break
+		}
 	}
-	return runs
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/detq/detq/internal/mark"
 	"github.com/detq/detq/internal/wire"
 )
 
@@ -184,6 +183,9 @@ func (q *Queue) applyRetention() {
 
 // retainedUntil returns when a settled span is dropped.
 func (q *Queue) retainedUntil(span int) wire.Stamp {
+	if q.settings.KeepsSettled {
+		return Never
+	}
 	return q.downtime.after(q.timeline.spans[span].settledAt, q.settings.Retain)
 }
 
@@ -216,51 +218,26 @@ func (q *Queue) retentionDeadline() wire.Stamp {
 	return deadline
 }
 
-// isFull reports whether the partition, with some more bytes, has reached the size that its topic allows.
-func (q *Queue) isFull(pendingBytes int) bool {
-	return q.settings.MaxBytes > 0 && q.timeline.bytes+uint64(pendingBytes) >= q.settings.MaxBytes
-}
-
-// makeRoom evicts settled messages, oldest first, while the partition is full. It reports whether there is room then.
-func (q *Queue) makeRoom(pendingBytes int) bool {
-	if q.isFull(pendingBytes) && q.timeline.settled > 0 {
-		q.updateSettledSpans() // A seek earlier in this entry may have made them unsettled again.
-	}
-	for q.isFull(pendingBytes) && q.timeline.settled > 0 {
-		q.dropSpans(1)
-	}
-	return !q.isFull(pendingBytes)
-}
-
-// Evict is the command that drops the older half of the settled spans before their retention ends, because a replica's disk is full.
-type Evict struct{}
-
-// Code implements [wire.Coder].
-func (*Evict) Code(*wire.Codec) {}
-
-// CanEvict reports whether there are settled messages for [Evict] to drop.
-func (q *Queue) CanEvict() bool { return q.timeline.settled > 0 }
-
-func (q *Queue) evict() {
-	q.Marks.Reach(mark.Evicted)
-	q.updateSettledSpans() // A seek earlier in this entry may have made them unsettled again.
-	q.dropSpans((q.timeline.settled + 1) / 2)
-}
-
-// dropExpired settles the group's messages that are before the partition's first offset, and counts
-// them as expired. A leased message stays with its consumer, and is dropped only if it comes back.
 func (g *group) dropExpired() {
-	first := g.queue.first
-	if g.floor() >= first {
+	for _, l := range g.lanes {
+		l.dropExpired()
+	}
+}
+
+// dropExpired settles the lane's messages that are before the partition's first offset, and counts
+// them as expired. A leased message stays with its consumer, and is dropped only if it comes back.
+func (l *lane) dropExpired() {
+	first := l.queue.first
+	if l.floor() >= first {
 		return
 	}
-	g.deadLetterExhaustedBefore(first)
-	settledBefore := g.settledCount
+	l.deadLetterExhaustedBefore(first)
+	settledBefore := l.settledCount
 
-	g.split(first)
+	l.split(first)
 	var expired []wire.Offset
 	var keys []KeyHash // The first message of each of these keys is before the first offset, so its parked ones may be too.
-	g.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
+	l.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
 		if offset < first && msg.state != stateLeased {
 			expired = append(expired, offset)
 		}
@@ -269,32 +246,40 @@ func (g *group) dropExpired() {
 		}
 		return offset < first
 	})
-	g.readyNew.Scan(func(offset wire.Offset, key KeyHash) bool {
+	l.readyNew.Scan(func(offset wire.Offset, key KeyHash) bool {
 		if offset < first && key != noKey {
 			keys = append(keys, key)
 		}
 		return offset < first
 	})
+	if len(l.group.lanes) > 1 && l.parkedCount > 0 && l.parkedOffsets.lowest() < first { // Another lane may hold their keys.
+		l.parkedByKey.Scan(func(key KeyHash, parked offsetQueue) bool {
+			if parked.first < first {
+				keys = append(keys, key)
+			}
+			return true
+		})
+	}
 	for _, offset := range expired {
-		g.remove(offset)
+		l.remove(offset)
 	}
 
 	for _, key := range keys {
-		kq, found := g.keyQueues.Get(key)
+		kq, found := l.keyQueues.Get(key)
 		for found && kq.parked.count > 0 && kq.parked.first < first {
-			g.unpark(kq)
-			g.settledCount++
+			l.unpark(kq)
+			l.settledCount++
 		}
-		g.refreshKeyQueue(key, kq)
+		l.refreshKeyQueue(key, kq)
 	}
 
-	g.noteExpired(g.settledCount - settledBefore)
-	if g.cursor < first {
-		inGaps := g.queue.gaps.countIn(g.cursor, first)
-		g.gapsAhead -= inGaps
-		g.settledCount += uint64(first - g.cursor)
-		g.noteExpired(uint64(first-g.cursor) - inGaps)
-		g.advance(first)
+	l.group.noteExpired(l.settledCount - settledBefore)
+	if l.cursor < first {
+		absent := l.countAbsent(l.cursor, first)
+		l.absentAhead -= absent
+		l.settledCount += uint64(first - l.cursor)
+		l.group.noteExpired(uint64(first-l.cursor) - absent)
+		l.advance(first)
 	}
 }
 

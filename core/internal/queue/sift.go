@@ -102,7 +102,7 @@ func (t *timeline) unpassFrom(offset wire.Offset) {
 // noteSettled stamps a message that a group has just settled, if the grace of its span is over.
 func (q *Queue) noteSettled(offset wire.Offset) {
 	t := &q.timeline
-	if q.settings.Retain == 0 || t.passed == 0 || offset < q.first || q.now <= t.spans[0].passedAt.Add(q.grace()) {
+	if q.settings.Retain == 0 || q.settings.KeepsSettled || t.passed == 0 || offset < q.first || q.now <= t.spans[0].passedAt.Add(q.grace()) {
 		return
 	}
 	if i := t.spanOf(offset); i < t.passed && q.now > t.spans[i].passedAt.Add(q.grace()) {
@@ -131,7 +131,7 @@ func (s *lateSettles) Code(c *wire.Codec) {
 
 // MaySift reports whether any message is kept only because an earlier one is, or could be.
 func (q *Queue) MaySift() bool {
-	anyBehind := q.timeline.passed > q.timeline.settled || q.kept < q.first
+	anyBehind := q.timeline.passed > q.timeline.settled && !q.settings.KeepsSettled || q.kept < q.first
 	return anyBehind && !q.atVersion1() && !q.backupPins.anyBefore(wire.Unpin)
 }
 
@@ -147,11 +147,23 @@ func (q *Queue) UnsettledBytes() uint64 {
 	return bytes
 }
 
-// NeedsRoom reports whether such spans have three quarters of the partition's max-bytes. Sifting takes a read
+// NeedsRoom reports whether such spans have three quarters of the partition's max-bytes or max-messages. Sifting takes a read
 // and an entry, so it must begin before a publish finds the partition full.
 func (q *Queue) NeedsRoom() bool {
 	most := q.settings.MaxBytes - q.settings.MaxBytes/4
-	return most > 0 && q.timeline.bytes >= most && q.UnsettledBytes() >= most
+	if most > 0 && q.timeline.bytes >= most && q.UnsettledBytes() >= most {
+		return true
+	}
+	most = q.settings.MaxMessages - q.settings.MaxMessages/4
+	return most > 0 && q.messageCount() >= most && q.presentIn(q.settledEnd(), q.next) >= most
+}
+
+// settledEnd returns the offset after the spans that are settled whole.
+func (q *Queue) settledEnd() wire.Offset {
+	if t := &q.timeline; t.settled > 0 {
+		return t.spans[t.settled-1].next
+	}
+	return q.first
 }
 
 // siftRegion returns the next stretch of offsets, from one on, in which messages may be sifted at a time. It is empty if there is none.
@@ -162,10 +174,11 @@ func (q *Queue) siftRegion(from wire.Offset, cause SiftCause, now wire.Stamp) of
 		return offsetRange{from, q.first}
 	}
 	t := &q.timeline
-	if t.settled > 0 {
-		from = max(from, t.spans[t.settled-1].next)
-	}
+	from = max(from, q.settledEnd())
 	region := offsetRange{from, from}
+	if q.settings.KeepsSettled {
+		return region
+	}
 	for _, s := range t.spans[min(t.spanOf(from), t.passed):t.passed] {
 		if cause == PastRetention && q.downtime.after(s.passedAt, q.settings.Retain+q.grace()) > now {
 			break

@@ -56,7 +56,9 @@ func Restore(limits machine.Limits, pieces ...[]byte) (*Queue, error) {
 		return q, c.Err()
 	}
 	for _, g := range q.groups {
-		g.gapsAhead = q.gaps.countIn(g.cursor, q.next)
+		for _, l := range g.lanes {
+			l.absentAhead = l.countAbsent(min(l.cursor, q.next), q.next)
+		}
 	}
 	// The next entry would panic over such a state, on every start.
 	if err := q.checkCounts(); err != nil {
@@ -100,7 +102,8 @@ func (q *Queue) codeHead(c *wire.Codec) {
 	q.outbox.code(c)
 	wire.List(c, &q.groups, func(c *wire.Codec, g **group) {
 		if c.Reading() {
-			*g = &group{queue: q, progress: progress{timers: newTimers(), readyReturned: newTimers()}}
+			*g = &group{queue: q}
+			(*g).lanes = []*lane{(*g).emptyLane(0)}
 		}
 		(*g).code(c)
 	})
@@ -129,24 +132,47 @@ func (g *group) code(c *wire.Codec) {
 	g.config.Code(c)
 	wire.Uint(c, &g.deadLettered)
 	wire.Uint(c, &g.expired)
-	wire.Uint(c, &g.start)
-	wire.Uint(c, &g.cursor)
-	wire.Uint(c, &g.fence)
-	wire.Uint(c, &g.settledCount)
-	if c.Since(wire.Version2) {
-		wire.Uint(c, &g.turn)
-		g.deferral.Code(c) //nolint:staticcheck // Without the field's name, this would seem to code the whole group.
-		wire.Int(c, &g.lastParkedDue)
+	g.base().code(c)
+	if !c.Since(wire.Version2) {
+		return
 	}
-	codeMap(c, &g.nackReasons, wire.String, func(offset wire.Offset, reason string) { g.nackReasons.Set(offset, reason) })
-	codeMap(c, &g.firstDeliveries, wire.Int, func(offset wire.Offset, stamp wire.Stamp) { g.firstDeliveries.Set(offset, stamp) })
-	codeMap(c, &g.holders, func(c *wire.Codec, h **leaseHolder) {
+	higher := slices.Clip(g.lanes[:len(g.lanes)-1])
+	wire.List(c, &higher, func(c *wire.Codec, l **lane) {
+		if c.Reading() {
+			*l = g.emptyLane(0)
+		}
+		wire.Uint(c, &(*l).priority)
+		(*l).code(c)
+	})
+	if c.Reading() {
+		g.lanes = append(higher, g.base())
+	}
+	wire.Uint(c, &g.filterRevision)
+	wire.Int(c, &g.lastUsed)
+	wire.Structs(c, (*[]gathering)(&g.gatherings))
+	g.laneTurns.Code(c)
+	g.throttle.Code(c)
+}
+
+func (l *lane) code(c *wire.Codec) {
+	wire.Uint(c, &l.start)
+	wire.Uint(c, &l.cursor)
+	wire.Uint(c, &l.fence)
+	wire.Uint(c, &l.settledCount)
+	if c.Since(wire.Version2) {
+		wire.Uint(c, &l.turn)
+		l.deferral.Code(c) //nolint:staticcheck // Without the field's name, this would seem to code the whole group.
+		wire.Int(c, &l.lastParkedDue)
+	}
+	codeMap(c, &l.nackReasons, wire.String, func(offset wire.Offset, reason string) { l.nackReasons.Set(offset, reason) })
+	codeMap(c, &l.firstDeliveries, wire.Int, func(offset wire.Offset, stamp wire.Stamp) { l.firstDeliveries.Set(offset, stamp) })
+	codeMap(c, &l.holders, func(c *wire.Codec, h **leaseHolder) {
 		if c.Reading() {
 			*h = &leaseHolder{}
 		}
 		wire.String(c, &(*h).consumer)
 		wire.Int(c, &(*h).since)
-	}, func(id wire.LeaseID, h *leaseHolder) { g.holders.Set(id, h) })
+	}, func(id wire.LeaseID, h *leaseHolder) { l.holders.Set(id, h) })
 }
 
 // tables are the parts of the state that can be large.
@@ -156,12 +182,17 @@ type tables struct {
 	delays         *delayTable
 	gaps           *gapSet
 	lateSettles    *lateSettles
-	groups         []*group
+	priorities     *priorityTable
+	lanes          []*lane // Those of all groups.
 	dedup          [4]*dedupTable
 }
 
 func (q *Queue) tables() tables {
-	return tables{&q.producers, &q.version1Delays, &q.delays, &q.gaps, &q.lateSettles, q.groups, q.dedupTables()}
+	lanes := make([]*lane, 0, len(q.groups))
+	for _, g := range q.groups {
+		lanes = append(lanes, g.lanes...)
+	}
+	return tables{&q.producers, &q.version1Delays, &q.delays, &q.gaps, &q.lateSettles, &q.priorities, lanes, q.dedupTables()}
 }
 
 // dedupTables returns the dedup tables in the order of their encoding. Version 1 does not have the last.
@@ -177,13 +208,14 @@ func (t tables) cloneForEncoding() tables {
 		delays:         t.delays.cloneForEncoding(),
 		gaps:           t.gaps.clone(),
 		lateSettles:    &lateSettles{*t.lateSettles.byWord.Copy()},
-		groups:         make([]*group, len(t.groups)),
+		priorities:     t.priorities.cloneForEncoding(),
+		lanes:          make([]*lane, len(t.lanes)),
 	}
-	idle := &group{} // It stands for every group that has nothing in its tables.
-	for i, g := range t.groups {
-		clone.groups[i] = idle
-		if g.trackedCount+g.parkedCount > 0 {
-			clone.groups[i] = &group{progress: progress{tracked: *g.tracked.Copy(), parkedByKey: *g.parkedByKey.Copy()}}
+	idle := &lane{} // It stands for every lane that has nothing in its tables.
+	for i, l := range t.lanes {
+		clone.lanes[i] = idle
+		if l.trackedCount+l.parkedCount > 0 {
+			clone.lanes[i] = &lane{tracked: *l.tracked.Copy(), parkedByKey: *l.parkedByKey.Copy()}
 		}
 	}
 	for i, table := range t.dedup {
@@ -200,14 +232,15 @@ func (t tables) code(c *wire.Codec, sealed *sealedParts) {
 		t.delays.code(c, sealed)
 		t.gaps.Code(c)
 		t.lateSettles.Code(c)
+		t.priorities.Code(c)
 	} else {
 		t.version1Delays.Code(c)
 		dedup = dedup[:len(dedup)-1]
 	}
 	codeParked := func(c *wire.Codec, parked *offsetQueue) { parked.Code(c) }
-	for _, g := range t.groups {
-		codeMap(c, &g.tracked, trackedMessageCoder(), g.track)
-		codeMap(c, &g.parkedByKey, codeParked, g.restoreParked)
+	for _, l := range t.lanes {
+		codeMap(c, &l.tracked, trackedMessageCoder(), l.track)
+		codeMap(c, &l.parkedByKey, codeParked, l.restoreParked)
 	}
 	for _, table := range dedup {
 		table.code(c, sealed)
@@ -215,17 +248,17 @@ func (t tables) code(c *wire.Codec, sealed *sealedParts) {
 }
 
 // restoreParked gives a key the parked messages that a snapshot has for it.
-func (g *group) restoreParked(key KeyHash, parked offsetQueue) {
-	kq := g.keyQueueFor(key)
+func (l *lane) restoreParked(key KeyHash, parked offsetQueue) {
+	kq := l.keyQueueFor(key)
 	if kq == nil {
 		return
 	}
 	kq.parked = parked
-	g.parkedCount += parked.count
+	l.parkedCount += parked.count
 	for walk := parked; walk.count > 0; walk.pop() {
-		g.parkedOffsets.add(walk.first)
+		l.parkedOffsets.add(walk.first)
 	}
-	g.refreshKeyQueue(key, kq)
+	l.refreshKeyQueue(key, kq)
 }
 
 // trackedMessageCoder returns a coder for a series of tracked messages. It encodes each one's due

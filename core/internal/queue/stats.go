@@ -51,32 +51,47 @@ func (g *group) noteExpired(n uint64) {
 	g.activity.Expired += n
 }
 
-// stats returns a group's counts. A message counts as waiting if it waits for a time, or if the first of its key does.
+// stats returns a group's counts. Those of a group with a filter have all of its backlog: see [Census].
 func (g *group) stats(now wire.Stamp) wire.GroupStats {
-	q := g.queue
 	stats := wire.GroupStats{
-		Leased:       uint64(g.leased),
-		Waiting:      uint64(g.waiting + g.blockedCount + g.parkedDelays(now)),
 		DeadLettered: g.deadLettered,
 		Expired:      g.expired,
-		DeadPending:  uint64(q.outbox.deadLetters(g.config.ID)),
+		DeadPending:  uint64(g.queue.outbox.deadLetters(g.config.ID)),
 	}
 	stats.Oldest, stats.OldestAge = g.oldest(now)
-	backlog := g.backlog()
-	if g.wholePartitionWaits() {
-		stats.Waiting += backlog
-	} else {
-		stats.Waiting += uint64(g.untrackedDelays(now))
+	for _, l := range g.lanes {
+		waiting := l.countWaiting(now)
+		stats.Leased += uint64(l.leased)
+		stats.Waiting += waiting
+		stats.Ready += l.backlog() + uint64(l.passedCount()-l.leased) - waiting
 	}
-	unsettled := backlog + uint64(g.passedCount())
-	stats.Ready = unsettled - stats.Leased - stats.Waiting
 	return stats
 }
 
+// oldest is [lane.oldest] over all lanes.
+func (g *group) oldest(now wire.Stamp) (undelayed wire.Offset, age time.Duration) {
+	undelayed = g.queue.next
+	for _, l := range g.lanes {
+		own, ownAge := l.oldest(now)
+		undelayed = min(undelayed, own)
+		age = max(age, ownAge)
+	}
+	return undelayed, age
+}
+
+// countWaiting counts the messages that wait for a time, and those whose key's first message does.
+func (l *lane) countWaiting(now wire.Stamp) uint64 {
+	waiting := uint64(l.waiting + l.blockedCount + l.parkedDelays(now))
+	if l.wholePartitionWaits() {
+		return waiting + l.backlog()
+	}
+	return waiting + uint64(l.untrackedDelays(now))
+}
+
 // wholePartitionWaits reports whether the group is ordered by partition, and its first message waits for a time.
-func (g *group) wholePartitionWaits() bool {
-	kq, found := g.keyQueues.Get(wholePartition)
-	return found && g.config.Order == ByPartition && len(kq.tracked) > 0 && g.isWaiting(kq.tracked[0])
+func (l *lane) wholePartitionWaits() bool {
+	kq, found := l.keyQueues.Get(wholePartition)
+	return found && l.config.Order == ByPartition && len(kq.tracked) > 0 && l.isWaiting(kq.tracked[0])
 }
 
 // maxSampled bounds how many messages the stats look at one by one for their lists. Looking at millions would stall the node.
@@ -85,41 +100,52 @@ const maxSampled = 20_000
 // listHoldersAndBlocked adds two lists to the stats, each of the lowest offsets: the leases, and the
 // waiting messages that have been nacked or that keep others of their key waiting.
 func (g *group) listHoldersAndBlocked(stats *wire.GroupStats, now wire.Stamp) {
+	for _, l := range g.lanes {
+		own := l.holdersAndBlocked(now)
+		stats.Holders = append(stats.Holders, own.Holders...)
+		stats.Blocked = append(stats.Blocked, own.Blocked...)
+	}
+	slices.SortFunc(stats.Holders, func(a, b wire.LeaseHolder) int { return cmp.Compare(a.Offset, b.Offset) })
+	slices.SortFunc(stats.Blocked, func(a, b wire.Blocked) int { return cmp.Compare(a.Offset, b.Offset) })
+	stats.Holders = stats.Holders[:min(len(stats.Holders), wire.MaxListed)]
+	stats.Blocked = stats.Blocked[:min(len(stats.Blocked), wire.MaxListed)]
+}
+
+func (l *lane) holdersAndBlocked(now wire.Stamp) (stats wire.GroupStats) {
 	listed := map[wire.LeaseID]bool{}
 	samples := 0
-	g.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
+	l.tracked.Scan(func(offset wire.Offset, msg trackedMessage) bool {
 		delivery := wire.Delivery{Offset: offset, Attempt: msg.attempt}
 		left := time.Duration(max(msg.due-now, 0))
-		nacked := msg.attempt > 0
+		nacked := msg.isInBackoff()
 		switch {
 		case msg.state == stateLeased && len(stats.Holders) < wire.MaxListed && !listed[msg.lease]:
-			holder := g.holder(msg.lease)
+			holder := l.holder(msg.lease)
 			listed[msg.lease] = true
 			stats.Holders = append(stats.Holders, wire.LeaseHolder{Delivery: delivery, Consumer: holder.consumer, Count: holder.count, Left: left})
 		case msg.state == stateWaiting && len(stats.Blocked) < wire.MaxListed:
-			behind := g.countBehind(offset, msg.key)
+			behind := l.countBehind(offset, msg.key)
 			if nacked || behind > 0 {
-				reason, _ := g.nackReasons.Get(offset)
+				reason, _ := l.nackReasons.Get(offset)
 				stats.Blocked = append(stats.Blocked, wire.Blocked{Delivery: delivery, Behind: behind, Left: left, Reason: reason})
 			}
 		}
 		samples++
 		return samples < maxSampled
 	})
-	stats.Blocked = append(stats.Blocked, g.listHolds(now)...)
-	slices.SortFunc(stats.Blocked, func(a, b wire.Blocked) int { return cmp.Compare(a.Offset, b.Offset) })
-	stats.Blocked = stats.Blocked[:min(len(stats.Blocked), wire.MaxListed)]
+	stats.Blocked = append(stats.Blocked, l.listHolds(now)...)
+	return stats
 }
 
 // countBehind counts the messages that are known to wait for a message, if that is the first of its key.
-func (g *group) countBehind(offset wire.Offset, key KeyHash) uint64 {
-	kq, found := g.keyQueues.Get(key)
+func (l *lane) countBehind(offset wire.Offset, key KeyHash) uint64 {
+	kq, found := l.keyQueues.Get(key)
 	if !found || kq.tracked[0] != offset {
 		return 0
 	}
 	behind := uint64(len(kq.tracked) - 1 - kq.leased + kq.parked.count)
-	if g.config.Order == ByPartition {
-		behind += g.backlog()
+	if l.config.Order == ByPartition {
+		behind += l.backlog()
 	}
 	return behind
 }

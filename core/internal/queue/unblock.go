@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/detq/detq/internal/wire"
 )
@@ -10,41 +11,42 @@ import (
 // It leaves alone the delays that messages were published with.
 func (q *Queue) unblock(cmd *wire.Unblock) wire.Result {
 	return q.decideOnceInGroup(cmd.TryID(), cmd.Request, cmd.Group, func(g *group) wire.Result {
-		blockers := g.inBackoff(cmd.Key)
+		var blockers []wire.Offset
+		for _, l := range g.lanes {
+			blockers = l.appendInBackoff(blockers, cmd.Key)
+		}
+		slices.Sort(blockers)
 		if cmd.Reject {
 			blockers = blockers[:min(len(blockers), len(cmd.Key), 1)]
 		}
 		for _, offset := range blockers {
-			msg, _ := g.tracked.Get(offset)
+			l := g.laneOf(offset)
+			msg, _ := l.tracked.Get(offset)
 			if cmd.Reject {
-				lastReason, _ := g.nackReasons.Get(offset)
-				g.deadLetter(offset, msg, cmp.Or(cmd.Reason, lastReason, rejectReason))
+				lastReason, _ := l.nackReasons.Get(offset)
+				l.deadLetter(offset, msg, cmp.Or(cmd.Reason, lastReason, rejectReason))
 			} else {
-				g.putBack(offset, msg, stateReady, 0)
+				l.endWait(offset, msg)
 			}
 		}
 		return &wire.RedriveProgress{Count: uint64(len(blockers))}
 	})
 }
 
-// isInBackoff reports whether the message waits for a time since a consumer has given it back.
-func (m trackedMessage) isInBackoff() bool { return m.state == stateWaiting && m.lease != 0 }
-
-// inBackoff returns the messages of a key that are in backoff, lowest offset first. With no key it returns all that are.
-func (g *group) inBackoff(key string) (offsets []wire.Offset) {
+// appendInBackoff adds the messages of a key that are in backoff. With no key it adds all that are.
+func (l *lane) appendInBackoff(offsets []wire.Offset, key string) []wire.Offset {
 	add := func(offset wire.Offset, msg trackedMessage) bool {
 		if msg.isInBackoff() {
 			offsets = append(offsets, offset)
 		}
 		return true
 	}
-	if key == "" {
-		g.tracked.Scan(add)
-		return offsets
+	if key == "" && l.backoff > 0 {
+		l.tracked.Scan(add)
 	}
-	if kq, found := g.keyQueues.Get(g.config.Order.keyHash([]byte(key))); found {
+	if kq, found := l.keyQueues.Get(l.config.Order.keyHash([]byte(key))); found && key != "" {
 		for _, offset := range kq.tracked {
-			msg, _ := g.tracked.Get(offset)
+			msg, _ := l.tracked.Get(offset)
 			add(offset, msg)
 		}
 	}

@@ -17,13 +17,15 @@ func (q *Queue) Recover(epoch wire.Revision, first, next wire.Offset) {
 	q.outbox.lastSerial = max(q.outbox.lastSerial+gap, wire.Serial(epoch)*gap)
 	if next > q.next {
 		q.timeline.add(wire.Batch{First: q.next, Count: int(next - q.next), Stamp: q.now}, q.limits.Spans)
+		known := q.next
 		q.next = next
+		q.sortIntoLanes(known, next)
 		q.lastSpecialEnd = next
 	}
 	if first > q.first {
 		q.dropSpans(q.timeline.spanOf(first))
 		q.dropDelaysBefore(first)
 		q.dropExpired()
-		q.finishTouched()
 	}
+	q.finishTouched()
 }

@@ -9,6 +9,8 @@ import (
 type Upgrade struct {
 	To     wire.ClusterVersion
 	Limits Limits
+	// IgnoresPriority is that of [Settings], for which an entry of version 1 has had no place.
+	IgnoresPriority bool
 }
 
 // Code implements [wire.Coder].
@@ -18,6 +20,7 @@ func (m *Upgrade) Code(c *wire.Codec) {
 		c.Fail("an entry of version %d upgrades to %d", c.Version(), m.To)
 	}
 	m.Limits.Code(c)
+	wire.Bool(c, &m.IgnoresPriority)
 }
 
 // Limits are those of [machine.Limits] that shape a queue's state. At version 1 each replica takes
@@ -79,6 +82,7 @@ func (q *Queue) upgrade(cmd *Upgrade) {
 	from := q.clusterVersion
 	q.clusterVersion = cmd.To
 	q.limits = cmd.Limits
+	q.settings.IgnoresPriority = cmd.IgnoresPriority
 	if from == wire.Version1 {
 		q.leaveVersion1()
 	}

@@ -51,7 +51,7 @@ func (q *Queue) leaveVersion1() {
 	}
 	for _, g := range q.groups {
 		q.touch(g)
-		g.relistReturned()
+		g.base().relistReturned()
 	}
 	q.migrateDelays()
 	for _, table := range q.dedupTables() {

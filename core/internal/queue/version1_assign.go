@@ -15,16 +15,16 @@ func (a *assigner) assignByOffset() {
 
 // assignOne delivers, parks, delays or drops one message, and reports whether later ones are worth a look.
 func (a *assigner) assignOne(meta *MessageMeta) bool {
-	g := a.group
-	now := g.queue.now
-	c := g.locate(meta)
+	l := a.lane
+	now := l.queue.now
+	c := l.locate(meta)
 	switch {
 	case c.location == unavailable:
 		return true
 	case meta.Foreign || meta.expired(now):
 		a.drop(c)
 		return true
-	case c.location == atCursor && g.unsettledCapacity() <= 0:
+	case c.location == atCursor && l.unsettledCapacity() <= 0:
 		return false
 	}
 	isDue := meta.Due <= now
@@ -36,7 +36,7 @@ func (a *assigner) assignOne(meta *MessageMeta) bool {
 	case isDue && !a.hasOpenSlot():
 		return false
 	case !inOrder && c.location != atCursor: // It stays in its key queue.
-	case !inOrder && g.config.Order == ByPartition:
+	case !inOrder && l.config.Order == ByPartition:
 		return false
 	case !inOrder:
 		a.parkBehindKey(c)

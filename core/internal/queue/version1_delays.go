@@ -131,9 +131,10 @@ func (q *Queue) migrateDelays() {
 	q.delays.sharedFrom = q.next
 	q.version1Delays = version1Delays{}
 	for _, g := range q.groups {
-		g.deferral = g.newDeferral()
-		if g.parkedCount > 0 {
-			g.lastParkedDue = q.delays.lastDue
+		l := g.base()
+		l.deferral = l.newDeferral()
+		if l.parkedCount > 0 {
+			l.lastParkedDue = q.delays.lastDue
 		}
 	}
 }

@@ -10,42 +10,45 @@ import (
 // This file counts and lists the messages that wait for a delay, for a group's stats.
 
 // untrackedDelays counts the messages that wait for a delay, and that the group has neither tracked nor parked.
-func (g *group) untrackedDelays(now wire.Stamp) (count int) {
-	q := g.queue
+func (l *lane) untrackedDelays(now wire.Stamp) (count int) {
+	q := l.queue
+	if l.priority > 0 { // The table has none of its messages.
+		return 0
+	}
 	if q.atVersion1() {
-		for run := range q.delayRunsIn(g.cursor, q.next) {
-			count += g.waitingIn(run, now)
+		for run := range q.delayRunsIn(l.cursor, q.next) {
+			count += l.waitingIn(run, now)
 		}
 		return count
 	}
-	from := g.cursor
-	if g.deferredCount > 0 {
-		from = g.lowestDeferred
+	from := l.cursor
+	if l.deferredCount > 0 {
+		from = l.lowestDeferred
 	}
 	for _, part := range q.delays.partsIn(from, q.next) {
-		sharesNone := g.tracksDelays || part.next <= g.sharedFrom()
+		sharesNone := l.tracksDelays || part.next <= l.sharedFrom()
 		switch {
-		case !g.tracksDelays && part.lowestCause >= max(g.sharedFrom(), q.first):
-			count += part.waitingAt(g.view(), now)
-		case sharesNone && part.first >= g.cursor:
+		case !l.tracksDelays && part.lowestCause >= max(l.sharedFrom(), q.first):
+			count += part.waitingAt(l.view(), now)
+		case sharesNone && part.first >= l.cursor:
 			count += part.waitingAt(byOwnDelay, now)
-		case part.waitingAt(g.view(), now) > 0:
+		case part.waitingAt(l.view(), now) > 0:
 			for run := range part.runsIn(from, q.next) {
-				count += g.waitingIn(run, now)
+				count += l.waitingIn(run, now)
 			}
 		}
 	}
 	return count
 }
 
-// waitingIn is [group.untrackedDelays] for one run.
-func (g *group) waitingIn(run delayRun, now wire.Stamp) int {
-	shared := g.sharedPart(run)
+// waitingIn is [lane.untrackedDelays] for one run.
+func (l *lane) waitingIn(run delayRun, now wire.Stamp) int {
+	shared := l.sharedPart(run)
 	switch {
-	case shared.count > 0 && shared.place(g.view()).due > now && !g.queue.atVersion1():
-		return shared.count + run.within(g.cursor, shared.offset).count
+	case shared.count > 0 && shared.place(l.view()).due > now && !l.queue.atVersion1():
+		return shared.count + run.within(l.cursor, shared.offset).count
 	case run.due > now:
-		return run.within(g.cursor, run.end()).count
+		return run.within(l.cursor, run.end()).count
 	default:
 		return 0
 	}
@@ -53,13 +56,13 @@ func (g *group) waitingIn(run delayRun, now wire.Stamp) int {
 
 // parkedDelays counts the parked messages that are not due yet. It leaves out those behind a message that waits
 // for a time, which the group's blockedCount includes already. A group parks such a message only if it does not share its run.
-func (g *group) parkedDelays(now wire.Stamp) (count int) {
-	if g.parkedCount == 0 || !g.queue.atVersion1() && g.lastParkedDue <= now {
+func (l *lane) parkedDelays(now wire.Stamp) (count int) {
+	if l.parkedCount == 0 || !l.queue.atVersion1() && l.lastParkedDue <= now {
 		return 0
 	}
-	g.keyQueues.Scan(func(_ KeyHash, kq *keyQueue) bool {
+	l.keyQueues.Scan(func(_ KeyHash, kq *keyQueue) bool {
 		for parked := kq.parked; parked.count > 0 && kq.blockedCount == 0; parked.pop() {
-			for run := range g.queue.delayRunsIn(parked.first, parked.first+1) {
+			for run := range l.queue.delayRunsIn(parked.first, parked.first+1) {
 				if run.due > now {
 					count++
 				}
@@ -71,19 +74,19 @@ func (g *group) parkedDelays(now wire.Stamp) (count int) {
 }
 
 // listHolds returns some of the messages in the delay table that hold up later ones of their key.
-func (g *group) listHolds(now wire.Stamp) (listed []wire.Blocked) {
-	q := g.queue
-	if g.view() != byKeyDelay || g.tracksDelays {
+func (l *lane) listHolds(now wire.Stamp) (listed []wire.Blocked) {
+	q := l.queue
+	if l.view() != byKeyDelay || l.tracksDelays {
 		return nil
 	}
 	var holds []hold
 	samples := 0
-	for _, part := range q.delays.partsIn(g.sharedFrom(), q.next) {
+	for _, part := range q.delays.partsIn(l.sharedFrom(), q.next) {
 		if len(part.holds) == 0 || part.waitingAt(byKeyDelay, now) == 0 {
 			continue
 		}
 		for run := range part.runsIn(part.first, part.next) {
-			counts := run.hold.until > now && run.hold.by >= g.sharedFrom()
+			counts := run.hold.until > now && run.hold.by >= l.sharedFrom()
 			if counts && len(holds) < wire.MaxListed && !slices.Contains(holds, run.hold) {
 				holds = append(holds, run.hold)
 			}

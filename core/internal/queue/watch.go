@@ -13,22 +13,16 @@ type Watcher interface {
 	Finished(q *Queue, effects []Effect)
 }
 
-// HasSettled reports whether a group, which must exist, is done with a message that has a key.
-func (q *Queue) HasSettled(id wire.GroupID, offset wire.Offset, key KeyHash) bool {
-	g := q.group(id)
-	if _, _, tracked := g.covering(offset); tracked || offset >= g.cursor || q.HasDeferred(id, offset) {
-		return false
-	}
-	parked, _ := g.parkedByKey.Get(key)
-	for parked.count > 0 && parked.first < offset {
-		parked.pop()
-	}
-	return parked.first != offset
+// HasSettled reports whether a group, which must exist, is done with a message.
+func (q *Queue) HasSettled(id wire.GroupID, offset wire.Offset) bool {
+	l := q.group(id).laneOf(offset)
+	_, _, isTracked := l.covering(offset)
+	return !isTracked && offset < l.cursor && l.parkedOffsets.bit(offset) == 0 && !q.HasDeferred(id, offset)
 }
 
 // HasDeferred reports whether a group, which must exist, has deferred a message.
 func (q *Queue) HasDeferred(id wire.GroupID, offset wire.Offset) bool {
-	for range q.group(id).deferredIn(offset, offset+1) {
+	for range q.group(id).base().deferredIn(offset, offset+1) {
 		return true
 	}
 	return false
@@ -36,8 +30,8 @@ func (q *Queue) HasDeferred(id wire.GroupID, offset wire.Offset) bool {
 
 // Deferred counts the messages that a group, which must exist, has deferred, and reports whether any of them is due.
 func (q *Queue) Deferred(id wire.GroupID) (count int, anyDue bool) {
-	g := q.group(id)
-	return g.deferredCount, g.anyDeferredDue()
+	l := q.group(id).base()
+	return l.deferredCount, l.anyDeferredDue()
 }
 
 // DedupRecords returns the records of each dedup table, in a form that does not show how they are cut into parts.
@@ -47,3 +41,9 @@ func (q *Queue) DedupRecords() (records [][]byte) {
 	}
 	return records
 }
+
+// PrioritiesForgottenUntil returns the offset before which every message counts as priority 0.
+func (q *Queue) PrioritiesForgottenUntil() wire.Offset { return q.priorities.forgottenUntil }
+
+// Credit returns what is left of the last grant of a group, which must exist.
+func (q *Queue) Credit(id wire.GroupID) int { return q.group(id).credit }

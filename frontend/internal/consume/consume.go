@@ -37,16 +37,21 @@ type Consumer struct {
 	groups     btree.Map[wire.GroupID, *groupFetches] // The groups that have an open fetch, or have lately had one.
 	changed    worklist.List[*groupFetches]           // The next Flush lets their fetches go on.
 	room       room
-	reading    []*waitingRead            // The reads that wait for room, oldest first.
-	awaitsStep bool                      // A later step has been asked for, which gives room back.
-	probing    map[machine.Caller]*fetch // Those that wait for a probe's result.
-	users      access.Table              // As of the last reload. Until then it is nil, which forbids nothing.
+	reading    []*waitingRead                         // The reads that wait for room, oldest first.
+	watching   btree.Map[wire.Shard, []*watchingRead] // The reads that wait for a message.
+	passedOver map[wire.GroupID]int                   // See [groupFetches.preferUrgent].
+	awaitsStep bool                                   // A later step has been asked for, which gives room back.
+	probing    map[machine.Caller]*fetch              // Those that wait for a probe's result.
+	users      access.Table                           // As of the last reload. Until then it is nil, which forbids nothing.
 	draining   bool
 }
 
 // New returns a Consumer with no fetches.
 func New(env *machine.Env, limits machine.Limits, rt *router.Router, keys *encryption.Keys, addresser Addresser) *Consumer {
-	return &Consumer{env: env, router: rt, keys: keys, addresser: addresser, room: newRoom(limits), probing: map[machine.Caller]*fetch{}}
+	return &Consumer{
+		env: env, router: rt, keys: keys, addresser: addresser, room: newRoom(limits),
+		probing: map[machine.Caller]*fetch{}, passedOver: map[wire.GroupID]int{},
+	}
 }
 
 // Tick ends the fetches whose time is up, and polls for those that wait.
@@ -55,6 +60,7 @@ func (c *Consumer) Tick() {
 		g.tick()
 	}
 	c.expireReads()
+	c.pollReads()
 }
 
 // Flush lets the fetches go on that have news. It reports whether there were any.
@@ -73,8 +79,11 @@ func (c *Consumer) Flush() bool {
 	return fetchesGoOn || readsGoOn || len(changed) > 0
 }
 
-// Wake takes a leader's word that a group has messages.
+// Wake takes a leader's word that a group has messages, or with group 0 that the partition has a new one.
 func (c *Consumer) Wake(wake *peer.Wake) {
+	if wake.Group == 0 {
+		c.wakeReads(wake.Shard)
+	}
 	if g, found := c.groups.Get(wake.Group); found && g.covers(wake.Shard) {
 		g.noteReady(wake.Shard.Partition())
 	}
@@ -84,6 +93,7 @@ func (c *Consumer) Wake(wake *peer.Wake) {
 func (c *Consumer) React(news heartbeat.News) {
 	changed := map[wire.TopicID][]wire.Shard{}
 	for _, shard := range news.Shards {
+		c.wakeReads(shard)
 		changed[shard.Topic()] = append(changed[shard.Topic()], shard)
 	}
 	for _, g := range c.groups.Values() {

@@ -48,6 +48,8 @@ type fetch struct {
 	earlierTry    bool
 	earlierTarget wire.Partition
 
+	gather *gather // Nil unless it waits for more than one message.
+
 	hasWaited bool
 	cancelled bool
 	over      bool
@@ -65,6 +67,10 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 		return
 	}
 	group := topic.Group(req.Group)
+	if err := c.checkMin(req.Min, topic, group); err != nil {
+		r.Finish(err)
+		return
+	}
 	idSource := router.IDSource{
 		ClientID: req.RequestID, User: r.Grants.User, Consumer: req.Consumer,
 		Content: func() []byte { return fmt.Appendf(nil, "fetch %d %s", group.ID, req.RequestID) },
@@ -75,7 +81,7 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 		siblings: c.fetchesOf(topic, group),
 		clientID: req.RequestID,
 		op: wire.Fetch{
-			Request: c.router.RequestID(idSource), Group: group.ID, Max: 1,
+			Request: c.router.RequestID(idSource), Group: group.ID, Max: req.Most(),
 			Lease: time.Duration(req.Lease), Consumer: req.Consumer, Visibility: req.Visibility,
 		},
 		waitUntil: c.env.Now.Add(time.Duration(req.Wait)),
@@ -83,8 +89,8 @@ func (c *Consumer) startFetch(r admission.Request, req *api.Fetch, topic *catalo
 	}
 	f.IDs = router.BothIDs(idSource)
 	f.Deadline = max(f.Deadline, f.waitUntil)
-	if req.Max != nil {
-		f.op.Max = *req.Max
+	if req.Min > 1 {
+		f.gather = &gather{min: req.Min}
 	}
 	f.siblings.addOrPostpone(f)
 }
@@ -134,7 +140,9 @@ func (c *Consumer) ProbeResult(result machine.ProbeResult) {
 	switch {
 	case !result.Present:
 		f.cancel()
-	case f.trying && f.room == nil:
+	case f.isTaking() && f.room == nil:
+		f.awaitRoomToTake()
+	case f.trying && f.room == nil && f.gather == nil:
 		f.awaitRoom(f.siblings.replyBytes)
 	}
 }
@@ -163,6 +171,8 @@ func (f *fetch) tick(emptyFor moment) {
 	_, isSearching := g.searching.Get(f.born)
 	switch {
 	case f.over || isYoung || isSearching || f.leasing != nil || f.decoding:
+	case f.hasGathered():
+		f.tickGather()
 	case f.trying && f.awaitsLeader && outOfTime:
 		f.end(c.router.Unavailable(g.topic, f.target))
 	case f.trying && f.awaitsLeader:
@@ -189,6 +199,10 @@ func (f *fetch) noteEarlierTry(p wire.Partition) {
 	if f.over || f.trying && f.target == p && f.leasing != nil {
 		return
 	}
+	if f.gather != nil {
+		f.gather.addRevisit(p)
+		return
+	}
 	f.earlierTry = true
 	f.earlierTarget = p
 	if !f.trying {
@@ -200,12 +214,16 @@ func (f *fetch) noteEarlierTry(p wire.Partition) {
 func (f *fetch) tryAny() {
 	g := f.siblings
 	switch {
+	case f.gather != nil && len(f.gather.revisits) > 0:
+		f.try(f.gather.revisits[0])
+	case f.hasGathered() && f.isDoneGathering():
+		f.beginToTake()
 	case f.earlierTry:
 		f.earlierTry = false
 		f.hasWaited = false
 		f.try(f.earlierTarget)
 	case len(g.ready) > 0:
-		f.try(g.ready[f.consumer.env.Rand.IntN(len(g.ready))])
+		f.try(g.chooseReady(f.op.Max))
 	default:
 		g.setIdle(f)
 	}
@@ -219,6 +237,10 @@ func (f *fetch) try(p wire.Partition) {
 	f.trying = true
 	f.target = p
 	g.partitions[p].trying++
+	if f.gather != nil {
+		f.gatherFrom(p)
+		return
+	}
 	if (f.hasWaited || f.consumer.env.Now >= f.chooseAt) && !f.IsInternal() {
 		f.probe()
 		return
@@ -356,5 +378,6 @@ func (f *fetch) end(response api.Response) {
 	}
 	f.siblings.remove(f)
 	f.endTry()
+	f.dropGathered()
 	f.Finish(response)
 }

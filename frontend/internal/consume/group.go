@@ -145,7 +145,7 @@ func (g *groupFetches) setBusy(f *fetch) {
 
 func (g *groupFetches) setIdle(f *fetch) {
 	g.idle.Set(f.born, f)
-	if f.waitIsOver() {
+	if f.waitIsOver() && !f.hasGathered() {
 		g.overdue.Set(f.born, f)
 	}
 	g.consumer.changed.Add(g)

@@ -8,9 +8,10 @@ import (
 
 // knowledge is what the fetches of a group know of its partitions.
 type knowledge struct {
-	partitions []partitionView
-	ready      []wire.Partition // Those that may have messages, in no order.
-	obstacles  int              // How many have one.
+	partitions    []partitionView
+	ready         []wire.Partition // Those that may have messages, in no order.
+	hasSeenUrgent bool             // Some partition has had an urgency.
+	obstacles     int              // How many have one.
 }
 
 // A partitionView is what is known of one partition.
@@ -27,6 +28,7 @@ type partitionView struct {
 	readyIndex int32  // Its place among the ready ones.
 	trying     int32  // The fetches that are leasing from it, or are about to.
 	wakeUps    int
+	urgency    wire.Priority // The highest priority of its messages, as of the last survey.
 
 	leader    wire.NodeID
 	needsPoll bool

@@ -20,6 +20,10 @@ const defaultReadMax = 100
 
 // Read returns stored messages, with no group and no lease.
 func (c *Consumer) Read(r admission.Request, req *api.Read) {
+	if req.Wait > 0 {
+		c.readOrWait(r, req)
+		return
+	}
 	c.router.Resolve(r, req.Topic, "", func(topic *catalog.Topic) { c.read(r, req, topic) })
 }
 
@@ -29,7 +33,7 @@ func (c *Consumer) read(r admission.Request, req *api.Read, topic *catalog.Topic
 		r.Finish(err)
 		return
 	}
-	op := &wire.Read{From: req.From.Offset, Since: req.From.Since, Max: defaultReadMax}
+	op := &wire.Read{From: req.From.Offset, Since: req.From.Since, Max: defaultReadMax, Watch: req.Wait > 0}
 	if req.Max != nil {
 		op.Max = *req.Max
 	}
@@ -142,13 +146,16 @@ func (c *Consumer) missingKeyError() *api.Error {
 
 // decode turns a leader's answer into a client's, or returns nil if this node lacks a key. With a group, each message gets a receipt.
 func (c *Consumer) decode(topic *catalog.Topic, p wire.Partition, group *catalog.Group, answer *wire.Messages) api.Response {
-	response := &api.Messages{Messages: make([]api.Message, len(answer.Messages)), Next: answer.Next}
+	response := &api.Messages{Messages: make([]api.Message, len(answer.Messages)), First: answer.First, Next: answer.Next}
 	receipt := api.ReceiptFields{Cluster: c.router.Catalog().Cluster, Shard: wire.ShardOf(topic.ID, p)}
 	if group != nil {
 		receipt.Group = group.ID
 		receipt.Lease = answer.Lease.ID
 		response.Lease = api.Duration(answer.Lease.For)
 		response.Order = group.Settings.Order
+		if latest := topic.GroupByID(group.ID); latest != nil && answer.Lease.For > 0 {
+			response.MaxLease = api.Duration(latest.Settings.MaxLease)
+		}
 	}
 	var codec wire.Codec
 	for i, stored := range answer.Messages {

@@ -34,6 +34,10 @@ func (c *Consumer) Settle(r admission.Request, req *api.Settle) {
 }
 
 func (c *Consumer) settle(r admission.Request, req *api.Settle, topic *catalog.Topic) {
+	if req.Verb == wire.Release && req.Delay != nil && c.env.Version < wire.Version2 {
+		r.Finish(c.router.NeedVersion(wire.Version2, "a release with a delay"))
+		return
+	}
 	group := topic.Group(req.Group)
 	idSource := settleIDSource(r, req)
 	op := c.settleOp(c.router.RequestID(idSource), req, group)

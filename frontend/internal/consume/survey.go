@@ -222,6 +222,7 @@ func (g *groupFetches) finishSurvey(target surveyTarget, s *survey, answer *wire
 		view := &g.partitions[p]
 		switch {
 		case answer.Ready.Has(p):
+			view.urgency = 0
 			g.noteReady(p)
 		case answer.Empty.Has(p):
 			g.noteEmpty(p, s.began, s.op.Certain, obstacles[p])
@@ -232,6 +233,12 @@ func (g *groupFetches) finishSurvey(target surveyTarget, s *survey, answer *wire
 		}
 		view.surveyedFor = max(view.surveyedFor, s.speaksFor)
 		view.givenUp = false
+	}
+	for _, urgent := range answer.Urgent {
+		if s.op.Partitions.Has(urgent.Partition) {
+			g.partitions[urgent.Partition].urgency = urgent.Priority
+			g.hasSeenUrgent = true
+		}
 	}
 	if !s.failed {
 		g.surveys.Delete(target)

@@ -109,7 +109,15 @@ func (rt *Router) explainFailure(c *Call, failed *wire.Failed) *api.Error {
 			"It takes a new one only when another has closed or been silent for an hour; "+
 			"reuse clients, and close them when they are done. As for the request, %s",
 			where, limits.Producers, retryAdvice)
+	case wire.NoCoordinator:
+		return api.Unavailable.Errorf("group %q has a rate or max-leased, which partition 0 shares out, and that has no leader that answers (%s); "+
+			"nothing was leased. Fetch again, and start any node that is down", c.Group, rt.Health(c.Topic, 0))
 	case wire.TopicFull:
+		if settings := c.Topic.Settings; settings.MaxMessages > 0 || settings.Retain == api.Forever {
+			return api.TopicFull.Errorf("%s has filled its share of max-bytes (%s) or of max-messages (%s) with messages that are unsettled, "+
+				"or that it retains forever; send again when its groups have caught up, or change a limit or on-full with: detq topic update %s",
+				where, settings.MaxBytes, settings.MaxMessages, topic)
+		}
 		return api.TopicFull.Errorf("%s has filled its share of max-bytes, %s, with unsettled messages; send again when its groups "+
 			"have caught up, or raise the limit with: detq topic update %s --max-bytes SIZE", where, c.Topic.Settings.MaxBytes, topic)
 	case wire.DiskFull:
