@@ -137,6 +137,7 @@ func (n *Node) holdSubjectChanges() {
 }
 
 // hold keeps a reply if it says that a change of subjects is made, and reports whether it has.
+// If a client has open requests with equal callers, it may keep the wrong one. That client could not tell the replies apart either.
 func (c *capturing) hold(reply machine.Reply) bool {
 	i := slices.IndexFunc(c.changes, func(change *subjectChange) bool { return change.response == nil && change.caller == reply.Caller })
 	if i < 0 {
