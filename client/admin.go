@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/sdk/natsconn"
 )
 
 // Settings are a topic's or a group's settings by name, written as on the command
@@ -25,9 +24,15 @@ type (
 	ClusterInfo = api.ClusterInfo
 	// TopicInfo describes a topic and, except in a list, its partitions.
 	TopicInfo = api.TopicInfo
-	// GroupSummary is a group's name and settings.
+	// TopicDepth says how much a topic holds.
+	TopicDepth = api.TopicDepth
+	// GroupDepth says how much a group has yet to settle.
+	GroupDepth = api.GroupDepth
+	// ConsumerInfo describes a consumer that waits for messages, or has lately fetched.
+	ConsumerInfo = api.ConsumerInfo
+	// GroupSummary is a group's name and settings, and in a list also its depth.
 	GroupSummary = api.GroupSummary
-	// GroupInfo describes a group's depth, its leases and its blocked keys.
+	// GroupInfo describes a group's depth, its consumers, its leases and its blocked keys.
 	GroupInfo = api.GroupInfo
 )
 
@@ -53,7 +58,7 @@ func (c *Client) Topic(ctx context.Context, topic string) (*TopicInfo, error) {
 	return do[*TopicInfo](ctx, c, &api.Admin{Action: api.TopicShow, Topic: topic})
 }
 
-// Topics lists the topics by name.
+// Topics lists the topics by name, with their depths.
 func (c *Client) Topics(ctx context.Context) ([]TopicInfo, error) {
 	list, err := do[*api.Topics](ctx, c, &api.Admin{Action: api.TopicList})
 	if err != nil {
@@ -97,7 +102,7 @@ func (c *Client) Group(ctx context.Context, topic, group string) (*GroupInfo, er
 	return do[*GroupInfo](ctx, c, &api.Admin{Action: api.GroupShow, Topic: topic, Group: group})
 }
 
-// Groups lists a topic's groups by name.
+// Groups lists a topic's groups by name, with their depths. If topic is "", it lists those of all topics.
 func (c *Client) Groups(ctx context.Context, topic string) ([]GroupSummary, error) {
 	list, err := do[*api.Groups](ctx, c, &api.Admin{Action: api.GroupList, Topic: topic})
 	if err != nil {
@@ -130,24 +135,4 @@ func (c *Client) SeekPartition(ctx context.Context, topic, group string, p Parti
 func (c *Client) DeleteGroup(ctx context.Context, topic, group string) error {
 	_, err := do[*api.Deleted](ctx, c, &api.Admin{Action: api.GroupDelete, Topic: topic, Group: group})
 	return err
-}
-
-// RedriveOptions choose among dead letters. The zero value takes all that the topic has made.
-type RedriveOptions struct {
-	Key   string  // If set, only those with this key.
-	Count int     // If set, at most so many.
-	Rate  float64 // If set, about so many a second.
-	// IncludeEarlier also takes the dead letters of deleted topics that had the same name.
-	IncludeEarlier bool
-}
-
-// Redrive sends a group's dead letters back to that group alone, each once, with fresh
-// attempts. It returns how many are known to be on their way, also with an error.
-func (c *Client) Redrive(ctx context.Context, topic, group string, opts RedriveOptions) (uint64, error) {
-	r := natsconn.Redrive{Topic: topic, Group: group, Count: opts.Count, Rate: opts.Rate, IncludeEarlier: opts.IncludeEarlier}
-	if opts.Key != "" {
-		r.Key = &opts.Key
-	}
-	done, err := r.Run(ctx, c.driver, func(uint64) {})
-	return done.Count, err
 }

@@ -12,7 +12,8 @@
 //	encryption  follows and changes the cluster's keyring
 //	publish     gathers messages into numbered batches
 //	consume     serves fetches, long polls, acks, forwards and reads
-//	redrive     returns dead letters, and works off transfers
+//	roster      remembers who has lately fetched
+//	redrive     lists and returns dead letters, and works off transfers
 //	upkeep      deletes expired groups, and gives filters their tags
 //	admin       serves administrative actions and the steps of backups
 //
@@ -26,6 +27,7 @@ import (
 	"github.com/detq/detq/frontend/internal/encryption"
 	"github.com/detq/detq/frontend/internal/publish"
 	"github.com/detq/detq/frontend/internal/redrive"
+	"github.com/detq/detq/frontend/internal/roster"
 	"github.com/detq/detq/frontend/internal/router"
 	"github.com/detq/detq/frontend/internal/upkeep"
 	"github.com/detq/detq/internal/access"
@@ -35,6 +37,7 @@ import (
 	"github.com/detq/detq/internal/monotonic"
 	"github.com/detq/detq/internal/peer"
 	"github.com/detq/detq/internal/vault"
+	"github.com/detq/detq/internal/wire"
 	"github.com/detq/detq/metasvc"
 )
 
@@ -57,6 +60,7 @@ type Frontend struct {
 	keys      *encryption.Keys
 	publisher *publish.Publisher
 	consumer  *consume.Consumer
+	roster    *roster.Roster
 	redriver  *redrive.Redriver
 	upkeep    *upkeep.Keeper
 	admin     *admin.Service
@@ -74,12 +78,15 @@ func New(cfg Config) *Frontend {
 	f.keys = encryption.New(env, cfg.Heartbeats, cfg.Catalogs, f.router)
 	f.publisher = publish.New(env, f.router, f.keys, cfg.Limits)
 	f.consumer = consume.New(env, cfg.Limits, f.router, f.keys, f.publisher)
+	f.roster = roster.New(env, cfg.Limits)
 	f.redriver = redrive.New(redrive.Config{
 		Env: env, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Consumer: f.consumer, Addresser: f.publisher,
+		PayloadBytes: cfg.Limits.PayloadBytes,
 	})
 	f.upkeep = upkeep.New(env, f.router, f.keys)
 	f.admin = admin.New(admin.Config{
 		Env: env, Limits: cfg.Limits, Heartbeats: cfg.Heartbeats, Router: f.router, Keys: f.keys, Reader: f.consumer, Redriver: f.redriver,
+		Roster: f.roster,
 	})
 	f.backups = admin.NewBackups(env, f.router, cfg.Limits.ReplyBytes)
 	f.SetKeys(cfg.Keys)
@@ -176,6 +183,7 @@ func (f *Frontend) Tick() {
 	f.upkeep.Tick()
 	f.backups.Tick()
 	f.consumer.Tick()
+	f.roster.Tick()
 }
 
 // BeginStep must be called at the start of each step of the node.
@@ -186,6 +194,12 @@ func (f *Frontend) SetReplyBacklog(bytes int) { f.consumer.SetBacklog(bytes) }
 
 // ReplyMemory returns how many bytes are set aside for replies, or wait at the edges.
 func (f *Frontend) ReplyMemory() int { return f.consumer.ReplyMemory() }
+
+// Consumers returns who has lately fetched from a group through this node.
+func (f *Frontend) Consumers(group wire.GroupID) *wire.Consumers { return f.roster.List(group) }
+
+// RosterMemory returns how many bytes it takes to remember those consumers, for all groups.
+func (f *Frontend) RosterMemory() int { return f.roster.Memory() }
 
 // Flush sends the batches and the surveys that have gathered. It reports whether it has done anything.
 func (f *Frontend) Flush() bool {

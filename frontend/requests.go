@@ -5,6 +5,7 @@ import (
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/catalog"
 )
 
 // A row says all that the front end decides about the requests of type R. Its
@@ -71,7 +72,7 @@ var requestKinds = []requestKind{
 		validate: validateFetch,
 		pool:     admission.Fetches,
 		needsKey: true,
-		serve:    func(f *Frontend, r admission.Request, req *api.Fetch) { f.consumer.Fetch(r, req) },
+		serve:    serveFetch,
 	},
 	&row[*api.Bundle]{
 		grant:    mayPublish[*api.Bundle],
@@ -127,12 +128,13 @@ var requestKinds = []requestKind{
 	},
 	// Package admin has a table of its own, with a row for each action.
 	&row[*api.Admin]{
-		// This row is for a redrive of the messages that have one key. With encryption, brokers have only a keyed
-		// hash of each message's key, its tag. To compute the tag of req.Key, the front end needs the encryption key.
-		only:     func(req *api.Admin) bool { return req.Key != nil },
+		// This row is for the actions that take or show messages' keys or reasons. With encryption, brokers have only a keyed hash
+		// of each message's key, its tag, and cannot read its reason. The front end needs the encryption key for both.
+		only:     func(req *api.Admin) bool { return req.Key != nil || req.Reason != "" || req.Action == api.DLQList },
 		grant:    admin.Permit,
 		validate: admin.Validate,
 		pool:     admission.Others,
+		cost:     adminCost,
 		needsKey: true,
 		serve:    func(f *Frontend, r admission.Request, req *api.Admin) { f.admin.Serve(r, req) },
 	},
@@ -140,6 +142,7 @@ var requestKinds = []requestKind{
 		grant:    admin.Permit,
 		validate: admin.Validate,
 		pool:     admission.Others,
+		cost:     adminCost,
 		serve:    func(f *Frontend, r admission.Request, req *api.Admin) { f.admin.Serve(r, req) },
 	},
 	&row[*api.GetOverview]{
@@ -170,6 +173,12 @@ func mayLookUp(g *access.Grants, req *api.Lookup) *api.Error {
 		return nil // The answer leaves out what the user does not see.
 	}
 	return g.PermitLook(req.Topic)
+}
+
+func serveFetch(f *Frontend, r admission.Request, req *api.Fetch) {
+	f.router.Resolve(r, req.Topic, req.Group, func(topic *catalog.Topic) {
+		f.consumer.Fetch(f.roster.Track(r, topic.Group(req.Group).ID, req.Consumer), req)
+	})
 }
 
 func serveForward(f *Frontend, r admission.Request, req *api.Forward) {

@@ -149,6 +149,14 @@ func (c command) duration(name string) (d time.Duration) {
 	return d
 }
 
+// instant returns the time that lies a given duration after the story's start.
+func (c command) instant(name string) api.Instant {
+	if !c.HasArg(name) {
+		return 0
+	}
+	return api.Instant(startStamp.Add(c.duration(name)))
+}
+
 func (c command) check(err error) {
 	if err != nil {
 		c.Fatalf(c.t, "%v", err)
@@ -286,7 +294,7 @@ func (c command) clientRequest() api.Request {
 	case "fetch":
 		return &api.Fetch{
 			Topic: topic, Group: group, Max: c.optionalNumber("max"), Wait: api.Duration(c.duration("wait")),
-			RequestID: c.text("id"), Cancel: c.HasArg("cancel"),
+			RequestID: c.text("id"), Cancel: c.HasArg("cancel"), Consumer: c.text("consumer"),
 		}
 	case "forward":
 		output := api.Outgoing{Topic: c.text("to"), Body: api.TextBody(c.subject())}
@@ -314,7 +322,12 @@ func (c command) adminRequest() *api.Admin {
 	req := &api.Admin{
 		Action: api.Action(c.Cmd), Topic: c.text("topic"), Group: c.text("group"), Node: c.text("node"), Cursor: c.text("cursor"),
 		Settings: c.settings("ttl", "dlq", "start", "filter"), Max: c.optionalNumber("max"), Count: c.optionalNumber("count"),
-		Lost: c.words("lost"), AcceptLoss: c.HasArg("accept-loss"), RequestID: c.text("id"),
+		Lost: c.words("lost"), AcceptLoss: c.HasArg("accept-loss"), RequestID: c.text("id"), Partition: c.optionalNumber("partition"),
+		Reason: c.text("reason"), DryRun: c.HasArg("dry-run"), Discard: c.HasArg("discard"), CountsOnly: c.HasArg("counts-only"),
+		Since: c.instant("since"), Until: c.instant("until"),
+	}
+	if c.HasArg("key") {
+		req.Key = new(c.text("key"))
 	}
 	if c.HasArg("to") {
 		c.check(json.Unmarshal([]byte(strconv.Quote(c.text("to"))), &req.To))
@@ -383,7 +396,15 @@ func (c command) result() wire.Result {
 		group := wire.GroupStats{Ready: uint64(c.number("ready", 0)), Estimated: c.HasArg("estimated"), Idle: c.duration("idle")}
 		return &wire.PartitionStats{Leader: 2, Outbox: uint64(c.number("outbox", 0)), Group: group}
 	case "node-stats":
-		return &wire.NodeStats{Topics: []wire.TopicTotals{{Topic: 1, Led: 1, Messages: uint64(c.number("messages", 0))}}}
+		return c.nodeStats()
+	case "dead-letters":
+		return c.deadLetters()
+	case "consumers": // names=(..) [ago=DURATION] [more=N]. Without ago, their fetches are waiting.
+		consumers := &wire.Consumers{More: c.number("more", 0)}
+		for _, name := range c.words("names") {
+			consumers.Seen = append(consumers.Seen, wire.SeenConsumer{Name: name, Waiting: !c.HasArg("ago"), Ago: c.duration("ago")})
+		}
+		return consumers
 	case "done": // Of a purge, a seek, a step of a redrive, or a producer's close.
 		return &wire.RedriveProgress{
 			Count: uint64(c.number("count", 0)), Next: wire.Offset(c.number("next", 0)), Until: wire.Offset(c.number("until", 0)),
@@ -396,6 +417,31 @@ func (c command) result() wire.Result {
 		c.Fatalf(c.t, "there is no answer %s", kind)
 		return nil
 	}
+}
+
+// nodeStats is of a node that leads led=N partitions of the first topic, or one. It takes messages=N, and ready=N [estimated] for the first group.
+func (c command) nodeStats() *wire.NodeStats {
+	return &wire.NodeStats{Topics: []wire.TopicTotals{{
+		Topic: 1, Led: uint64(c.number("led", 1)), Messages: uint64(c.number("messages", 0)),
+		Groups: []wire.GroupTotals{{Group: 1, Ready: uint64(c.number("ready", 0)), Estimated: c.HasArg("estimated")}},
+	}}}
+}
+
+// deadLetters answers a look that ends at until=OFFSET. It has a dead letter of orders/g for each of reasons=(..), from
+// first=OFFSET on, each stored as many seconds after the start as its offset. The reason "stranger" makes one of another group.
+func (c command) deadLetters() *wire.Messages {
+	result := &wire.Messages{Next: wire.Offset(c.number("until", 0))}
+	for i, reason := range c.words("reasons") {
+		origin := api.OriginOf("orders", "g")
+		if reason == "stranger" {
+			origin = api.OriginOf("orders", "other")
+		}
+		delivery := wire.Delivery{Offset: wire.Offset(c.number("first", 1) + i), Attempt: 2}
+		dead := api.DeadLetter(wire.Record{Key: fmt.Sprint("k", delivery.Offset)}, origin, 0, delivery, reason)
+		stamp := startStamp.Add(time.Duration(delivery.Offset) * time.Second)
+		result.Messages = append(result.Messages, wire.StoredRecord{Delivery: delivery, Stamp: stamp, Record: c.frontend.keys.Vault().Append(nil, &dead)})
+	}
+	return result
 }
 
 // surveyed takes the partitions that are ready=(..) and empty=(..), and logged=N if the latest request has leased in partition N.

@@ -1,6 +1,7 @@
 package frontend
 
 import (
+	"github.com/detq/detq/frontend/internal/redrive"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/wire"
 )
@@ -19,6 +20,14 @@ func publishCost(req *api.Publish) int { return messageCost + api.RecordBytes(&r
 func batchCost(req *api.Batch) int { return baseCost + len(req.Records) }
 
 func settleCost(req *api.Settle) int { return baseCost + receiptCost*len(req.Receipts) }
+
+// adminCost counts what a request that looks at dead letters holds of them: one leader's answer, and its own page.
+func adminCost(req *api.Admin) int {
+	if redrive.Looks(req) {
+		return baseCost + wire.LookBytes + redrive.MaxPageBytes
+	}
+	return baseCost
+}
 
 func bundleCost(req *api.Bundle) int {
 	cost := baseCost

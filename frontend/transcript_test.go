@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/detq/detq/internal/api"
@@ -110,12 +111,35 @@ func (tr *transcript) describeOp(op wire.Op) string {
 		}
 		return text
 	case *wire.Redrive:
-		return fmt.Sprintf("redrive from=%d until=%d max=%d request=%d", op.From, op.Until, op.Max, numberOf(&tr.requestIDs, op.Request))
+		return tr.describeRedrive(op)
+	case *wire.Unblock:
+		return fmt.Sprintf("unblock key=%s reject=%t reason=%s request=%d",
+			shown(op.Key), op.Reject, shown(op.Reason), numberOf(&tr.requestIDs, op.Request))
 	case *wire.Admin:
 		return tr.describeCommand(op)
 	default:
 		return strings.TrimPrefix(fmt.Sprintf("%T", op), "*wire.")
 	}
+}
+
+func (tr *transcript) describeRedrive(op *wire.Redrive) string {
+	verb := [...]string{wire.SendBack: "redrive", wire.Discard: "discard", wire.LookAtHeads: "look", wire.LookAtBodies: "look with bodies"}[op.Mode]
+	text := fmt.Sprintf("%s from=%d until=%d max=%d", verb, op.From, op.Until, op.Max)
+	if op.Mode.IsLook() {
+		return fmt.Sprintf("%s group=%d", text, op.Group)
+	}
+	if op.ChosenUntil != 0 {
+		text += fmt.Sprintf(" chosen=%d before=%d", op.Chosen, op.ChosenUntil)
+	}
+	return fmt.Sprintf("%s request=%d", text, numberOf(&tr.requestIDs, op.Request))
+}
+
+// shown returns a key or a reason as a broker sees it.
+func shown(text string) string {
+	if vault.IsHidden(text) {
+		return "(encrypted)"
+	}
+	return strconv.Quote(text)
 }
 
 func describeSettle(op *wire.Settle) string {
@@ -195,16 +219,21 @@ func describeResponse(response api.Response) string {
 		return fmt.Sprintf("topic %s groups=%s leaders=%q stale=%t cursor=%q", r.Name, r.Groups, parts, r.Stale, r.Cursor)
 	case *api.Topics:
 		for _, topic := range r.Topics {
-			parts = append(parts, topic.Name)
+			parts = append(parts, fmt.Sprintf("\n  %s %s", topic.Name, api.MustMarshal(topic.Depth)))
 		}
-		return fmt.Sprintf("topics %s stale=%t cursor=%q", parts, r.Stale, r.Cursor)
+		return fmt.Sprintf("topics stale=%t silent=%s cursor=%q%s", r.Stale, r.Silent, r.Cursor, strings.Join(parts, ""))
 	case *api.GroupInfo:
-		return fmt.Sprintf("group %s ready=%d unavailable=%d stale=%t", r.Name, r.Ready, r.Unavailable, r.Stale)
+		return describeGroup(r)
 	case *api.Groups:
 		for _, group := range r.Groups {
-			parts = append(parts, group.Name)
+			parts = append(parts, fmt.Sprintf("\n  %s/%s %s", group.Topic, group.Name, api.MustMarshal(group.Depth)))
 		}
-		return fmt.Sprintf("groups %s stale=%t cursor=%q", parts, r.Stale, r.Cursor)
+		return fmt.Sprintf("groups stale=%t silent=%s cursor=%q%s", r.Stale, r.Silent, r.Cursor, strings.Join(parts, ""))
+	case *api.DeadLetters:
+		for _, l := range r.Letters {
+			parts = append(parts, fmt.Sprintf("\n  %d:%d key=%s attempts=%d reason=%s", l.Partition, l.Offset, l.Key, l.Attempts, l.Reason))
+		}
+		return fmt.Sprintf("%d dead letters %v cursor=%q%s", r.Count, r.Reasons, r.Cursor, strings.Join(parts, ""))
 	case *api.ClusterInfo:
 		for _, outage := range r.Stopped {
 			parts = append(parts, outage.String())
@@ -229,4 +258,18 @@ func describeResponse(response api.Response) string {
 	default:
 		return string(api.MustMarshal(response))
 	}
+}
+
+func describeGroup(info *api.GroupInfo) string {
+	text := fmt.Sprintf("group %s ready=%d unavailable=%d stale=%t", info.Name, info.Ready, info.Unavailable, info.Stale)
+	if info.Estimated {
+		text += " estimated"
+	}
+	if info.MoreConsumers > 0 || len(info.Silent) > 0 {
+		text += fmt.Sprintf(" more-consumers=%d silent=%s", info.MoreConsumers, info.Silent)
+	}
+	for _, consumer := range info.Consumers {
+		text += fmt.Sprintf("\n  %s", api.MustMarshal(consumer))
+	}
+	return text
 }

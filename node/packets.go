@@ -136,7 +136,10 @@ func (n *Node) deliver(from wire.NodeID, packet peer.Packet) {
 func (n *Node) deliverCall(from wire.NodeID, call *peer.Call) {
 	_, wantsStats := call.Op.(*wire.StatNode)
 	survey, isSurvey := call.Op.(*wire.Survey)
+	listConsumers, wantsConsumers := call.Op.(*wire.ListConsumers)
 	switch {
+	case wantsConsumers:
+		n.env.Send(from, &peer.Answer{ID: call.ID, Result: n.frontend.Consumers(listConsumers.Group)})
 	case isSurvey:
 		n.broker.Survey(from, call.ID, survey)
 	case wantsStats:

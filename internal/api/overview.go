@@ -47,5 +47,6 @@ type GroupStats struct {
 	Waiting          uint64  `json:"waiting"`
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
 	DeadPending      uint64  `json:"dead_letters_pending"`
+	Estimated        bool    `json:"estimated,omitempty"` // The group has a filter, and Ready is an estimate.
 	wire.Activity
 }

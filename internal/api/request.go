@@ -125,7 +125,10 @@ const (
 	GroupResume      Action = "group.resume"
 	GroupSeek        Action = "group.seek"
 	GroupRedrive     Action = "group.redrive"
+	GroupRetry       Action = "group.retry"
+	GroupReject      Action = "group.reject"
 	GroupDelete      Action = "group.delete"
+	DLQList          Action = "dlq.list"
 )
 
 // OnCluster reports whether the action concerns the nodes, not a topic.
@@ -133,10 +136,10 @@ func (a Action) OnCluster() bool { return strings.HasPrefix(string(a), "cluster.
 
 // ReadOnly reports whether the action changes nothing.
 func (a Action) ReadOnly() bool {
-	return a == ClusterStatus || a == TopicShow || a == TopicList || a == GroupShow || a == GroupList
+	return a == ClusterStatus || a == TopicShow || a == TopicList || a == GroupShow || a == GroupList || a == DLQList
 }
 
-// HasPages reports whether the action's reply has lists that can be asked for in pages.
+// HasPages reports whether the action's reply has lists that come whole, unless they are asked for in pages.
 func (a Action) HasPages() bool { return a == TopicList || a == TopicShow || a == GroupList }
 
 // WantsPages reports whether the caller takes a page, and goes on from its cursor.
@@ -156,16 +159,24 @@ type Admin struct {
 	Lost       []string `json:"lost,omitempty"`
 	AcceptLoss bool     `json:"accept_loss,omitempty"`
 
-	// For a seek. Without a partition, the seek applies to all of them.
+	// For a seek. Without a partition, a seek, a retry or a reject applies to all of them.
 	To        *Position `json:"to,omitempty"`
 	Partition *int      `json:"partition,omitempty"`
 
-	// For a redrive.
+	// For a redrive and a list of dead letters. A retry and a reject also take a key.
 	Key    *string `json:"key,omitempty"`
 	Count  *int    `json:"count,omitempty"`
 	Cursor string  `json:"cursor,omitempty"` // From the reply to the step before, or from the page before.
 	// IncludeEarlier also takes the dead letters of deleted topics that had the same name.
 	IncludeEarlier bool `json:"include_earlier,omitempty"`
+	// Reason chooses the dead letters whose reason contains it. In a reject it is the reason that the dead letter gets.
+	Reason string `json:"reason,omitempty"`
+	// Since and Until choose the dead letters that reached their topic at or after the one time, and before the other.
+	Since      Instant `json:"since,omitzero"`
+	Until      Instant `json:"until,omitzero"`
+	DryRun     bool    `json:"dry_run,omitempty"`     // A redrive only counts.
+	Discard    bool    `json:"discard,omitempty"`     // A redrive drops the dead letters in place of sending them.
+	CountsOnly bool    `json:"counts_only,omitempty"` // A list leaves out the dead letters themselves.
 
 	// For an action that has pages: the most items in one. With it or a cursor, the reply is a page.
 	Max *int `json:"max,omitempty"`

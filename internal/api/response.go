@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+	"encoding/json"
 	"time"
 
 	"github.com/detq/detq/internal/wire"
@@ -17,6 +19,8 @@ func (*Batched) response()     {}
 func (*Forwarded) response()   {}
 func (*Purged) response()      {}
 func (*Redriven) response()    {}
+func (*Unblocked) response()   {}
+func (*DeadLetters) response() {}
 func (*ClusterInfo) response() {}
 func (*Recovery) response()    {}
 func (*TopicInfo) response()   {}
@@ -73,6 +77,30 @@ type Redriven struct {
 	Cursor string `json:"cursor,omitempty"` // If there may be more: send the request again with it.
 	// Earlier counts those that were left, because a deleted topic of the same name made them.
 	Earlier uint64 `json:"earlier,omitempty"`
+
+	// A dry run and a discard send nothing back. Each has its own count in place of Count.
+	Matched   *uint64 `json:"matched,omitempty"`
+	Discarded *uint64 `json:"discarded,omitempty"`
+}
+
+// Taken returns how many dead letters the request has sent back, matched or discarded, whichever it was to do.
+func (r *Redriven) Taken() uint64 { return *cmp.Or(r.Matched, r.Discarded, &r.Count) }
+
+// SetTaken sets the count that answers a request.
+func (r *Redriven) SetTaken(req *Admin, count uint64) {
+	switch {
+	case req.DryRun:
+		r.Matched = &count
+	case req.Discard:
+		r.Discarded = &count
+	default:
+		r.Count = count
+	}
+}
+
+// Unblocked says how many messages a retry has made ready, or a reject has made dead letters of.
+type Unblocked struct {
+	Count uint64 `json:"unblocked"`
 }
 
 // TopicInfo describes a topic. In a list it has no partitions.
@@ -87,6 +115,46 @@ type TopicInfo struct {
 	Stale            bool            `json:"stale,omitempty"`              // The node manager could not confirm that this is up to date.
 	// Cursor is set if there are more groups or partitions: ask topic.show for them with it.
 	Cursor string `json:"cursor,omitempty"`
+	// Depth is set only in a list, and not by a node of release 95f6df8.
+	Depth *TopicDepth `json:"depth,omitempty"`
+}
+
+// topicInfoFields is a [TopicInfo] without its methods.
+type topicInfoFields TopicInfo
+
+// MarshalJSON writes on-full even if that has its default, so that a reader need not know what its absence means.
+func (t TopicInfo) MarshalJSON() ([]byte, error) {
+	t.Settings.OnFull = cmp.Or(t.Settings.OnFull, Refuse)
+	return MustMarshal(topicInfoFields(t)), nil
+}
+
+// UnmarshalJSON undoes [TopicInfo.MarshalJSON], so that equal settings stay equal values.
+func (t *TopicInfo) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*topicInfoFields)(t))
+	if t.Settings.OnFull == Refuse {
+		t.Settings.OnFull = ""
+	}
+	return err
+}
+
+// TopicDepth says how much a topic holds.
+type TopicDepth struct {
+	Messages uint64 `json:"messages"` // All that are stored, settled or not.
+	Bytes    uint64 `json:"bytes"`
+	// Unsettled counts the messages that are unsettled in the group which has most of them. Without a group, all are.
+	Unsettled uint64 `json:"unsettled"`
+	Estimated bool   `json:"estimated,omitempty"`            // Unsettled rests on a group's [GroupDepth.Estimated].
+	Uncounted int    `json:"uncounted_partitions,omitempty"` // How many partitions are left out, since no leader has answered for them.
+}
+
+// GroupDepth says how much a group has yet to settle. The figures are those of [GroupInfo].
+type GroupDepth struct {
+	Ready            uint64  `json:"ready"`
+	Leased           uint64  `json:"leased"`
+	Waiting          uint64  `json:"waiting"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
+	Estimated        bool    `json:"estimated,omitempty"`            // The group has a filter, and Ready is an estimate.
+	Uncounted        int     `json:"uncounted_partitions,omitempty"` // As in [TopicDepth].
 }
 
 // PartitionInfo describes a partition. If no leader answered, only ID and Replicas are known.
@@ -110,6 +178,7 @@ type Topics struct {
 	Topics []TopicInfo `json:"topics"`
 	Cursor string      `json:"cursor,omitempty"` // If there are more: send the request again with it.
 	Stale  bool        `json:"stale,omitempty"`
+	Silent []string    `json:"silent,omitempty"` // The nodes that have not answered. The depths lack the partitions that they lead.
 }
 
 // Deleted confirms that a topic or a group is gone.
@@ -117,13 +186,15 @@ type Deleted struct {
 	Name string `json:"deleted"`
 }
 
-// GroupSummary is what the catalog knows of a group.
+// GroupSummary is what the catalog knows of a group, and in a list also its depth.
 type GroupSummary struct {
 	Name     string        `json:"name"`
 	Topic    string        `json:"topic"`
 	Created  time.Time     `json:"created"`
 	Settings GroupSettings `json:"settings"`
 	Paused   bool          `json:"paused"`
+	// Depth is set only in a list, and not by a node of release 95f6df8.
+	Depth *GroupDepth `json:"depth,omitempty"`
 }
 
 // GroupInfo describes a group, summed over its topic's partitions.
@@ -140,6 +211,21 @@ type GroupInfo struct {
 	OldestAgeSeconds float64          `json:"oldest_age_seconds"`
 	Unavailable      []wire.Partition `json:"unavailable_partitions,omitempty"` // Left out of the sums.
 	Stale            bool             `json:"stale,omitempty"`
+	Estimated        bool             `json:"estimated,omitempty"` // The group has a filter, and Ready is an estimate.
+
+	// These are set only by group.show. Consumers has those that wait or have lately fetched, by name.
+	// If there are too many, it has the most recent, and MoreConsumers counts the rest.
+	Consumers     []ConsumerInfo `json:"consumers,omitzero"`
+	MoreConsumers int            `json:"more_consumers,omitempty"`
+	Silent        []string       `json:"silent,omitempty"` // The nodes whose consumers are not known.
+}
+
+// ConsumerInfo describes the consumers that fetch under one name through one node.
+type ConsumerInfo struct {
+	Name            string  `json:"name"`
+	Node            string  `json:"node"`
+	Waiting         bool    `json:"waiting"`           // A fetch is open.
+	LastSeenSeconds float64 `json:"last_seen_seconds"` // How long ago its last fetch ended, or 0 while one is open.
 }
 
 // LeaseInfo describes the unsettled messages of one fetch. Offset and Attempt are its first message's.
@@ -163,9 +249,10 @@ type BlockedInfo struct {
 	Reason       string         `json:"reason"`
 }
 
-// Groups lists a topic's groups by name.
+// Groups lists the groups of one topic or of all, by topic and then by name.
 type Groups struct {
 	Groups []GroupSummary `json:"groups"`
 	Cursor string         `json:"cursor,omitempty"` // If there are more: send the request again with it.
 	Stale  bool           `json:"stale,omitempty"`
+	Silent []string       `json:"silent,omitempty"` // As in [Topics].
 }

@@ -70,6 +70,42 @@ type Redrive struct {
 	// One that does not name its source counts as such if it was stored before Since.
 	OwnOnly bool
 	Since   Stamp
+
+	// These need [Version2].
+	Mode RedriveMode
+	// If ChosenUntil is set, a front end has looked at the dead letters from From up
+	// to that offset. The step then goes no further, and takes only the Chosen ones, which are sorted.
+	ChosenUntil Offset
+	Chosen      []Offset
+}
+
+// A RedriveMode says what a [Redrive] does with the dead letters.
+type RedriveMode uint8
+
+// The numbers are part of the format.
+const (
+	SendBack RedriveMode = iota
+	Discard
+
+	// A look changes nothing. It is answered by [Messages], with up to Max of the messages that Group has yet to settle, or of all
+	// if Group is 0, whatever their origin. Next is where the redrive ends, and an answer without messages says that it has.
+	LookAtHeads // The records come without their bodies.
+	LookAtBodies
+)
+
+// LookBytes bounds what a look reads, unless a single batch is larger.
+const LookBytes = 512 << 10
+
+// IsLook reports whether the mode changes nothing.
+func (m RedriveMode) IsLook() bool { return m == LookAtHeads || m == LookAtBodies }
+
+// Leaves reports whether the redrive leaves a dead letter because an earlier topic of the same name has made it.
+// Dead letters of cluster version 1 do not name their source, and are judged by when they were stored.
+func (m *Redrive) Leaves(source TopicID, storedAt Stamp) bool {
+	if !m.OwnOnly || source == m.Topic {
+		return false
+	}
+	return source != 0 || storedAt < m.Since
 }
 
 // Code implements [Coder].
@@ -88,5 +124,8 @@ func (m *Redrive) Code(c *Codec) {
 	if c.Since(Version2) {
 		Bool(c, &m.OwnOnly)
 		Int(c, &m.Since)
+		Uint(c, &m.Mode)
+		Uint(c, &m.ChosenUntil)
+		List(c, &m.Chosen, Uint)
 	}
 }

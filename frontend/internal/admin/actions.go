@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
+	"github.com/detq/detq/internal/wire"
 )
 
 // An action is a row of the table of administrative actions.
@@ -42,14 +44,26 @@ var actions = map[api.Action]action{
 	api.GroupCreate: {grant: manageTopic, needs: fields{"topic", "group"}, takes: fields{"settings"}, serve: (*Service).createGroup},
 	api.GroupUpdate: {grant: manageTopic, needs: fields{"topic", "group", "settings"}, serve: (*Service).putGroup},
 	api.GroupShow:   {grant: seeTopic, needs: fields{"topic", "group"}, serve: (*Service).showGroup},
-	api.GroupList:   {grant: seeTopic, needs: fields{"topic"}, takes: fields{"max", "cursor"}, serve: (*Service).listGroups},
+	api.GroupList:   {grant: seeTopicIfNamed, takes: fields{"topic", "max", "cursor"}, serve: (*Service).listGroups},
 	api.GroupPause:  {grant: manageTopic, needs: fields{"topic", "group"}, serve: (*Service).pauseOrResumeGroup},
 	api.GroupResume: {grant: manageTopic, needs: fields{"topic", "group"}, serve: (*Service).pauseOrResumeGroup},
 	api.GroupSeek:   {grant: manageTopic, needs: fields{"topic", "group", "to"}, takes: fields{"partition"}, serve: (*Service).seekGroup},
 	api.GroupDelete: {grant: manageTopic, needs: fields{"topic", "group"}, serve: (*Service).deleteGroup},
-	api.GroupRedrive: { // Its handler also checks the grants on the dead-letter topic, whose name only the catalog has.
-		grant: redriveTo, needs: fields{"topic", "group"}, takes: fields{"key", "count", "cursor", "include_earlier"},
+	api.GroupRetry:  {grant: manageByKey, needs: fields{"topic", "group"}, takes: fields{"key", "partition"}, serve: (*Service).unblock},
+	api.GroupReject: {
+		grant: manageByKey, needs: fields{"topic", "group"}, takes: fields{"key", "partition", "reason"}, serve: (*Service).unblock,
+	},
+
+	// These handlers also check the grant on the dead-letter topic, whose name only the catalog has.
+	api.GroupRedrive: {
+		grant: redriveTo, needs: fields{"topic", "group"},
+		takes: fields{"key", "reason", "since", "until", "include_earlier", "count", "cursor", "dry_run", "discard"},
 		serve: (*Service).redrive,
+	},
+	api.DLQList: {
+		grant: seeTopic, needs: fields{"topic", "group"},
+		takes: fields{"key", "reason", "since", "until", "include_earlier", "max", "cursor", "counts_only"},
+		serve: (*Service).listDeadLetters,
 	},
 }
 
@@ -58,11 +72,29 @@ func anyUser(*access.Grants, *api.Admin) *api.Error { return nil }
 
 func seeTopic(g *access.Grants, req *api.Admin) *api.Error { return g.PermitLook(req.Topic) }
 
+func seeTopicIfNamed(g *access.Grants, req *api.Admin) *api.Error {
+	if req.Topic == "" {
+		return nil // The answer leaves out what the user does not see.
+	}
+	return seeTopic(g, req)
+}
+
 func manageTopic(g *access.Grants, req *api.Admin) *api.Error {
 	return g.PermitManage(req.Topic, req.Group, req.Settings)
 }
 
+// manageByKey keeps keys from users who may not consume: the answer tells whether a message has the key.
+func manageByKey(g *access.Grants, req *api.Admin) *api.Error {
+	if req.Key == nil {
+		return manageTopic(g, req)
+	}
+	return cmp.Or(manageTopic(g, req), g.PermitConsume(req.Topic))
+}
+
 func redriveTo(g *access.Grants, req *api.Admin) *api.Error {
+	if req.Discard { // It publishes nothing.
+		return manageTopic(g, req)
+	}
 	return cmp.Or(manageTopic(g, req), g.PermitRedriveTo(req.Topic))
 }
 
@@ -122,6 +154,12 @@ func givenFields(req *api.Admin) []givenField {
 		{"accept_loss", req.AcceptLoss},
 		{"include_earlier", req.IncludeEarlier},
 		{"max", req.Max != nil},
+		{"reason", req.Reason != ""},
+		{"since", req.Since != 0},
+		{"until", req.Until != 0},
+		{"dry_run", req.DryRun},
+		{"discard", req.Discard},
+		{"counts_only", req.CountsOnly},
 	}
 }
 
@@ -131,6 +169,11 @@ func validateValues(req *api.Admin) *api.Error {
 		return api.BadRequest.Errorf("max is %d; give 1 or more", *req.Max)
 	case req.Count != nil && *req.Count < 1:
 		return api.BadRequest.Errorf("count is %d; give 1 or more, or leave it out for all", *req.Count)
+	case req.Since != 0 && req.Until != 0 && req.Since >= req.Until:
+		return api.BadRequest.Errorf("since is %s and until %s, so no time lies between them; give an until that is later than since",
+			wire.Stamp(req.Since).Time().Format(time.RFC3339Nano), wire.Stamp(req.Until).Time().Format(time.RFC3339Nano))
+	case len(req.Reason) > api.MaxReasonBytes:
+		return api.BadRequest.Errorf("the reason has %d bytes, and a dead letter's has at most %d; shorten it", len(req.Reason), api.MaxReasonBytes)
 	case req.Key != nil:
 		return api.CheckText("key", *req.Key, api.MaxKeyBytes)
 	default:

@@ -10,6 +10,7 @@ package admin
 import (
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/encryption"
+	"github.com/detq/detq/frontend/internal/roster"
 	"github.com/detq/detq/frontend/internal/router"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/catalog"
@@ -24,9 +25,10 @@ type Reader interface {
 	ReadOne(topic *catalog.Topic, p wire.Partition, offset wire.Offset, deadline monotonic.Instant, done func(*api.Message))
 }
 
-// A Redriver serves the action group.redrive.
+// A Redriver serves the actions group.redrive and dlq.list.
 type Redriver interface {
 	Redrive(admission.Request, *api.Admin)
+	List(admission.Request, *api.Admin)
 }
 
 // Config is what a [Service] works with.
@@ -38,6 +40,7 @@ type Config struct {
 	Keys       *encryption.Keys
 	Reader     Reader
 	Redriver   Redriver
+	Roster     *roster.Roster
 }
 
 // A Service serves the administrative requests of one front end.
@@ -48,6 +51,7 @@ type Service struct {
 	keys       *encryption.Keys
 	reader     Reader
 	redriver   Redriver
+	roster     *roster.Roster
 	pager      pager
 
 	inits []pendingInit
@@ -57,7 +61,7 @@ type Service struct {
 func New(cfg Config) *Service {
 	return &Service{
 		env: cfg.Env, heartbeats: cfg.Heartbeats, router: cfg.Router, keys: cfg.Keys, reader: cfg.Reader, redriver: cfg.Redriver,
-		pager: pager{payloadBytes: cfg.Limits.PayloadBytes},
+		roster: cfg.Roster, pager: pager{payloadBytes: cfg.Limits.PayloadBytes},
 	}
 }
 
@@ -79,3 +83,5 @@ func (s *Service) requestID(r admission.Request, req *api.Admin) wire.RequestID 
 }
 
 func (s *Service) redrive(r admission.Request, req *api.Admin) { s.redriver.Redrive(r, req) }
+
+func (s *Service) listDeadLetters(r admission.Request, req *api.Admin) { s.redriver.List(r, req) }

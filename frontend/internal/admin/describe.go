@@ -19,25 +19,6 @@ import (
 // withheld stands in a description for a key or a reason that the user may not see, or that cannot be decrypted.
 const withheld = "(hidden)"
 
-func (s *Service) listTopics(r admission.Request, req *api.Admin) {
-	s.router.TrySyncCatalog(func(fresh bool) {
-		list := s.pageOfTopics(req, r.Grants)
-		list.Stale = !fresh
-		r.Finish(list)
-	})
-}
-
-func (s *Service) listGroups(r admission.Request, req *api.Admin) {
-	s.findToDescribe(r, req, func(topic *catalog.Topic, stale bool) {
-		list := &api.Groups{Groups: []api.GroupSummary{}, Stale: stale}
-		for i := range topic.Groups {
-			list.Groups = append(list.Groups, groupSummary(topic, &topic.Groups[i]))
-		}
-		slices.SortFunc(list.Groups, func(a, b api.GroupSummary) int { return cmp.Compare(a.Name, b.Name) })
-		r.Finish(list)
-	})
-}
-
 func (s *Service) showTopic(r admission.Request, req *api.Admin) {
 	s.findToDescribe(r, req, func(topic *catalog.Topic, stale bool) {
 		s.router.GatherStats(topic, "", s.env.Now.Add(s.router.Timeout()/2), func(stats []*wire.PartitionStats) {
@@ -50,9 +31,17 @@ func (s *Service) showTopic(r admission.Request, req *api.Admin) {
 
 func (s *Service) showGroup(r admission.Request, req *api.Admin) {
 	s.findToDescribe(r, req, func(topic *catalog.Topic, stale bool) {
+		var info *api.GroupInfo
+		var parts router.FanOut
+		parts.Add()
 		s.router.GatherStats(topic, req.Group, s.env.Now.Add(s.router.Timeout()/2), func(stats []*wire.PartitionStats) {
-			info := groupInfo(topic, req.Group, stats)
+			info = groupInfo(topic, req.Group, stats)
+			parts.Done()
+		})
+		consumers := s.gatherConsumers(topic.Group(req.Group).ID, &parts)
+		parts.Then(func() {
 			info.Stale = stale
+			consumers.addTo(info)
 			s.finishWithGroup(r, topic, info)
 		})
 	})
@@ -144,6 +133,7 @@ func groupInfo(topic *catalog.Topic, group string, stats []*wire.PartitionStats)
 
 func addPartition(info *api.GroupInfo, p wire.Partition, stats *wire.GroupStats) {
 	info.Ready += stats.Ready
+	info.Estimated = info.Estimated || stats.Estimated
 	info.Leased += stats.Leased
 	info.Waiting += stats.Waiting
 	info.DeadLettered += stats.DeadLettered

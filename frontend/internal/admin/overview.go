@@ -16,19 +16,34 @@ import (
 // nodeStatsTimeout is how long an overview waits for a node before it lists that as silent.
 const nodeStatsTimeout = time.Second
 
-// Overview sums the stats of all the topics that the user sees. It asks each
-// node, and not each partition, so that looking does not wake a partition that is at rest.
+// Overview sums the stats of all the topics that the user sees.
 func (s *Service) Overview(r admission.Request, req *api.GetOverview) {
 	cat := s.router.Catalog()
-	view := &api.Overview{Node: cat.Member(s.env.Self).Name, Cluster: s.clusterInfo(), Silent: []string{}, Topics: []api.TopicStats{}}
-	hideTopics(view.Cluster, r.Grants)
-	topics := slices.DeleteFunc(cat.Topics(), func(t *catalog.Topic) bool { return t.Deleted || !r.Grants.Sees(t.Name) })
+	cluster := s.clusterInfo()
+	hideTopics(cluster, r.Grants)
+	s.gatherFigures(s.visibleTopics(r.Grants), r.Grants, req.Local, func(view *api.Overview) {
+		view.Node = cat.Member(s.env.Self).Name
+		view.Cluster = cluster
+		slices.SortFunc(view.Topics, func(a, b api.TopicStats) int { return cmp.Compare(a.Name, b.Name) })
+		r.Finish(view)
+	})
+}
+
+// visibleTopics returns the topics that a user sees, in the order of their ids.
+func (s *Service) visibleTopics(grants *access.Grants) []*catalog.Topic {
+	return slices.DeleteFunc(s.router.Catalog().Topics(), func(t *catalog.Topic) bool { return t.Deleted || !grants.Sees(t.Name) })
+}
+
+// gatherFigures calls done with the sums for some topics, which must be in the order of their ids. The sums have the same order, and
+// so have those of their groups. It asks each node, and not each partition, so that looking does not wake a partition that is at rest.
+func (s *Service) gatherFigures(topics []*catalog.Topic, grants *access.Grants, onlyLocal bool, done func(*api.Overview)) {
+	view := &api.Overview{Silent: []string{}, Topics: []api.TopicStats{}}
 	for _, topic := range topics {
 		view.Topics = append(view.Topics, s.blankFigures(topic))
 	}
 	var calls router.FanOut
-	for _, m := range cat.Members {
-		wanted := !req.Local || m.ID == s.env.Self
+	for _, m := range s.router.Catalog().Members {
+		wanted := !onlyLocal || m.ID == s.env.Self
 		if !m.Present() || !wanted {
 			continue
 		}
@@ -42,7 +57,7 @@ func (s *Service) Overview(r admission.Request, req *api.GetOverview) {
 			Done: func(result wire.Result, err *api.Error) {
 				if stats, err := router.Expect[*wire.NodeStats](result, err); err == nil {
 					addNodeStats(view, topics, m.Name, stats)
-					view.DeletedOutbox += s.deletedOutbox(r.Grants, stats)
+					view.DeletedOutbox += s.deletedOutbox(grants, stats)
 				} else {
 					view.Silent = append(view.Silent, m.Name)
 				}
@@ -52,8 +67,7 @@ func (s *Service) Overview(r admission.Request, req *api.GetOverview) {
 	}
 	calls.Then(func() {
 		slices.Sort(view.Silent)
-		slices.SortFunc(view.Topics, func(a, b api.TopicStats) int { return cmp.Compare(a.Name, b.Name) })
-		r.Finish(view)
+		done(view)
 	})
 }
 
@@ -112,6 +126,7 @@ func addNodeStats(view *api.Overview, topics []*catalog.Topic, node string, stat
 
 func addGroupTotals(sum *api.GroupStats, totals wire.GroupTotals) {
 	sum.Ready += totals.Ready
+	sum.Estimated = sum.Estimated || totals.Estimated
 	sum.Leased += totals.Leased
 	sum.Waiting += totals.Waiting
 	sum.DeadPending += totals.DeadPending

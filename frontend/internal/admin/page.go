@@ -7,9 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/detq/detq/internal/access"
 	"github.com/detq/detq/internal/api"
-	"github.com/detq/detq/internal/catalog"
 )
 
 // This file keeps administrative replies within what NATS carries.
@@ -77,18 +75,14 @@ func namesAfter(names []string, last string) []string {
 
 // pageOfTopics lists topics by name. Its cursor is the last topic's name. If a page has no room for all the
 // groups of even one topic, the cursor goes on with a slash and a group, and the next page has that topic again.
-func (s *Service) pageOfTopics(req *api.Admin, grants *access.Grants) *api.Topics {
+func (pg pager) pageOfTopics(req *api.Admin, topics []api.TopicInfo, silent []string) *api.Topics {
 	lastTopic, lastGroup, midTopic := strings.Cut(req.Cursor, "/")
-	topics := slices.DeleteFunc(s.router.Catalog().Topics(), func(t *catalog.Topic) bool {
-		listed := t.Name < lastTopic || t.Name == lastTopic && !midTopic
-		return listed || t.Deleted || !grants.Sees(t.Name)
-	})
-	slices.SortFunc(topics, func(a, b *catalog.Topic) int { return cmp.Compare(a.Name, b.Name) })
-	list := &api.Topics{Topics: []api.TopicInfo{}}
-	room := s.pager.newPage(req)
-	for _, topic := range topics {
-		info := *s.topicInfo(topic, nil)
-		if topic.Name == lastTopic {
+	topics = slices.DeleteFunc(topics, func(t api.TopicInfo) bool { return t.Name < lastTopic || t.Name == lastTopic && !midTopic })
+	slices.SortFunc(topics, func(a, b api.TopicInfo) int { return cmp.Compare(a.Name, b.Name) })
+	list := &api.Topics{Topics: []api.TopicInfo{}, Silent: silent}
+	room := pg.newPage(req)
+	for _, info := range topics {
+		if info.Name == lastTopic {
 			info.Groups = namesAfter(info.Groups, lastGroup)
 		}
 		if len(fill(room, []api.TopicInfo{info})) == 1 {
@@ -104,8 +98,34 @@ func (s *Service) pageOfTopics(req *api.Admin, grants *access.Grants) *api.Topic
 		info.Groups = nil
 		info.Groups = fill(&page{items: math.MaxInt, bytes: room.bytes - jsonBytes(info)}, groups)
 		list.Topics = append(list.Topics, info)
-		list.Cursor = topic.Name + "/" + info.Groups[len(info.Groups)-1]
+		list.Cursor = info.Name + "/" + info.Groups[len(info.Groups)-1]
 		break
+	}
+	return list
+}
+
+// pageOfGroups lists groups by topic and name. Its cursor is the last group's name, after its topic and a slash if the request names none.
+func (pg pager) pageOfGroups(req *api.Admin, groups []api.GroupSummary, silent []string) *api.Groups {
+	byName := func(a, b api.GroupSummary) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Name, b.Name))
+	}
+	last := api.GroupSummary{Topic: req.Topic, Name: req.Cursor}
+	if req.Topic == "" {
+		last.Topic, last.Name, _ = strings.Cut(req.Cursor, "/")
+	}
+	groups = slices.DeleteFunc(groups, func(g api.GroupSummary) bool { return byName(g, last) <= 0 })
+	slices.SortFunc(groups, byName)
+	list := &api.Groups{Groups: fill(pg.newPage(req), groups), Silent: silent}
+	if len(list.Groups) == len(groups) {
+		return list
+	}
+	if len(list.Groups) == 0 { // A page without a group would have no cursor, and pass for the end of the list.
+		list.Groups = groups[:1]
+	}
+	last = list.Groups[len(list.Groups)-1]
+	list.Cursor = last.Name
+	if req.Topic == "" {
+		list.Cursor = last.Topic + "/" + last.Name
 	}
 	return list
 }
@@ -113,13 +133,6 @@ func (s *Service) pageOfTopics(req *api.Admin, grants *access.Grants) *api.Topic
 // fit returns the reply to an administrative request as its caller can receive it.
 func (pg pager) fit(req *api.Admin, response api.Response) api.Response {
 	switch r := response.(type) {
-	case *api.Groups:
-		r.Groups = slices.DeleteFunc(r.Groups, func(g api.GroupSummary) bool { return g.Name <= req.Cursor })
-		some := fill(pg.newPage(req), r.Groups)
-		if len(some) < len(r.Groups) {
-			r.Groups = some
-			r.Cursor = some[len(some)-1].Name
-		}
 	case *api.TopicInfo:
 		if req.WantsPages() {
 			return pageOfTopic(pg.newPage(req), r, req.Cursor)
@@ -132,7 +145,9 @@ func (pg pager) fit(req *api.Admin, response api.Response) api.Response {
 			r.Cursor = afterGroup
 		}
 	case *api.GroupInfo: // These lists are samples anyway.
-		for !pg.carries(r) && len(r.Leases)+len(r.Blocked) > 0 {
+		for !pg.carries(r) && len(r.Leases)+len(r.Blocked)+len(r.Consumers) > 0 {
+			r.MoreConsumers += len(r.Consumers) - len(firstHalf(r.Consumers))
+			r.Consumers = firstHalf(r.Consumers)
 			r.Leases = firstHalf(r.Leases)
 			r.Blocked = firstHalf(r.Blocked)
 		}

@@ -4,6 +4,8 @@
 // SQS's message move task, is recorded in the catalog (transfer.go), and one front end works it off in the
 // background (worker.go). Both go through the outbox of the partition that has the message, so each message arrives once.
 //
+// A redrive walks through the dead-letter topic (walk.go). A dry run and a list take the same walk, and only look (list.go).
+//
 // Start at [Redriver.Redrive] or [Redriver.StartTransfer].
 package redrive
 
@@ -43,6 +45,8 @@ type Config struct {
 	Keys       *encryption.Keys
 	Consumer   Consumer
 	Addresser  Addresser
+	// PayloadBytes is the largest reply that reaches a client, or 0 for any.
+	PayloadBytes int
 }
 
 // A Redriver serves the redrives and transfers of one front end.
@@ -54,6 +58,8 @@ type Redriver struct {
 	consumer   Consumer
 	addresser  Addresser
 
+	payloadBytes int
+
 	workers  btree.Map[api.TransferID, *worker]
 	draining bool
 }
@@ -62,155 +68,123 @@ type Redriver struct {
 func New(cfg Config) *Redriver {
 	return &Redriver{
 		env: cfg.Env, heartbeats: cfg.Heartbeats, router: cfg.Router, keys: cfg.Keys, consumer: cfg.Consumer, addresser: cfg.Addresser,
+		payloadBytes: cfg.PayloadBytes,
 	}
 }
 
-const (
-	// maxPerStep is how many dead letters one call returns.
-	maxPerStep = 1000
-	// cursorFormat has a partition of the dead-letter topic, the offset at which to go on in it, and the offset at which to end.
-	cursorFormat = "%d:%d:%d"
-)
-
-// A redrive goes through a dead-letter topic, one partition after another and a step at a time. When its time
-// is half spent it returns a cursor, with which its client sends it again. Each partition is
-// taken only up to where it ended at the first step, so a message that fails again does not go round for ever.
+// A redrive sends back or discards the dead letters that its walk chooses. Each step is one command in a partition's log.
+//
+// Brokers choose by origin and key. They cannot read a reason that is encrypted, so a redrive that chooses by more
+// first looks at the dead letters, and names those that the step is to take. The step is sent even if
+// it names none: in a retry, the look misses what the first try has taken, and only the log can tell of that.
 type redrive struct {
-	admission.Request
-	router *router.Router
-	id     wire.RequestID
-	origin *catalog.Topic // Whose dead letters are returned.
-	dlq    *catalog.Topic
-
-	partition wire.Partition // Of dlq.
-	op        wire.Redrive   // For the next step.
-	left      int            // How many more the client wants.
-	reply     api.Redriven
+	*walk
+	id    wire.RequestID
+	left  int // How many more the client wants.
+	taken uint64
+	reply api.Redriven
 }
 
 // Redrive serves the action group.redrive.
 func (rd *Redriver) Redrive(r admission.Request, req *api.Admin) {
-	d := &redrive{Request: r, router: rd.router, left: math.MaxInt}
-	d.id = rd.router.RequestID(router.AdminIDSource(r.Grants.User, req))
-	if req.Cursor != "" {
-		_, err := fmt.Sscanf(req.Cursor, cursorFormat, &d.partition, &d.op.From, &d.op.Until)
-		if err != nil {
-			r.Finish(api.BadRequest.Errorf("%s is not a cursor; send the one from the last reply, or none", api.Quote(req.Cursor)))
+	if req.DryRun {
+		rd.dryRun(r, req)
+		return
+	}
+	id := rd.router.RequestID(router.AdminIDSource(r.Grants.User, req))
+	rd.startWalk(r, req, func(w *walk) {
+		d := &redrive{walk: w, id: id, left: wanted(req), reply: api.Redriven{DLQ: w.dlqName}}
+		if w.dlq == nil {
+			d.finish()
 			return
 		}
-	}
-	if req.Count != nil {
-		d.left = *req.Count
-	}
-	d.op.OwnOnly = !req.IncludeEarlier
-	if req.Key != nil {
-		d.op.Key = rd.keys.Vault().KeyTag(*req.Key)
-		d.op.ByKey = true
-	}
-	rd.router.SyncCatalog(r.Deadline, func(fresh bool) { d.start(req, fresh) })
+		d.ensureGroup(w.dlq)
+	})
 }
 
-// start needs a fresh catalog: each message is addressed to the group's id, and would reach nobody if the group had been replaced.
-func (d *redrive) start(req *api.Admin, fresh bool) {
-	topic, err := d.router.Find(req.Topic, req.Group, fresh)
-	if err != nil {
-		d.Finish(err)
-		return
+// wanted returns the most dead letters that a redrive may take.
+func wanted(req *api.Admin) int {
+	if req.Count == nil {
+		return math.MaxInt
 	}
-	if !fresh {
-		d.Finish(d.router.ManagerUnavailable())
-		return
-	}
-	group := topic.Group(req.Group)
-	if err := d.Grants.PermitRedrive(group.Settings.DLQ, topic.Name); err != nil {
-		d.Finish(err)
-		return
-	}
-	d.origin = topic
-	d.op.Origin = api.OriginOf(topic.Name, group.Name)
-	d.op.Topic = topic.ID
-	d.op.Partitions = len(topic.Placement)
-	d.op.Only = group.ID
-	d.reply.DLQ = group.Settings.DLQ
-	dlq := d.router.Catalog().Topic(group.Settings.DLQ)
-	if dlq == nil { // Without a dead-letter topic there are no dead letters.
-		d.Finish(&d.reply)
-		return
-	}
-	d.ensureGroup(dlq)
+	return *req.Count
 }
 
 // ensureGroup makes sure that the dead-letter topic has the group that remembers what has been redriven, and then takes the first step.
 func (d *redrive) ensureGroup(dlq *catalog.Topic) {
-	group := dlq.Group(api.RedriveGroup)
-	switch {
-	case group == nil:
+	if dlq.Group(api.RedriveGroup) == nil {
 		settings, _ := api.GroupSchema.Parse(api.Settings{"order": api.SettingValue(api.Unordered)}) // This constant is valid.
 		cmd := catalog.Command{Action: api.GroupCreate, Topic: dlq.Name, Group: api.RedriveGroup, GroupSettings: settings, Passive: true}
 		d.router.CommitToTopic(d.Request, router.Proposal{ID: d.router.NewRequestID(), Command: cmd}, d.ensureGroup)
-	case group.Settings.Order != api.Unordered:
-		d.Finish(api.GroupExists.Errorf("a redrive keeps its place in %s, which must have order none; delete that group, and it is made anew",
-			router.NameOf(dlq.Name, group.Name)))
-	default:
-		d.dlq = dlq
-		d.op.Group = group.ID
-		// Only a dead-letter topic that is older than the origin can hold the dead letters of an earlier
-		// topic of that name. The ids say which is older, whatever the clocks said.
-		if dlq.ID < d.origin.ID {
-			d.op.Since = d.origin.Created
-		}
-		d.step()
+		return
 	}
+	err := d.enter(dlq)
+	if err != nil {
+		d.Finish(err)
+		return
+	}
+	d.step()
 }
-
-func (d *redrive) cursor() string {
-	return fmt.Sprintf(cursorFormat, d.partition, d.op.From, d.op.Until)
-}
-
-func (d *redrive) atEnd() bool { return int(d.partition) >= len(d.dlq.Placement) }
 
 func (d *redrive) step() {
 	if d.atEnd() {
-		d.Finish(&d.reply)
+		d.finish()
 		return
 	}
 	op := d.op
+	op.Max = min(d.left, maxPerStep)
+	if d.req.Discard {
+		op.Mode = wire.Discard
+	}
+	if !Looks(d.req) {
+		d.send(&op)
+		return
+	}
+	d.look(wire.LookAtHeads, func(seen stretch, err *api.Error) {
+		if err != nil {
+			d.stepped(nil, err)
+			return
+		}
+		op.Until = seen.end
+		op.ChosenUntil = seen.next
+		for _, letter := range seen.letters {
+			op.Chosen = append(op.Chosen, letter.offset)
+		}
+		d.send(&op)
+	})
+}
+
+func (d *redrive) send(op *wire.Redrive) {
 	// A retry under the same request id takes the same steps under the same ids, and so counts the same messages.
 	op.Once = d.router.NewTry(wire.RequestNamed(fmt.Appendf(nil, "%v %s", d.id, d.cursor())))
-	op.Max = min(d.left, maxPerStep)
 	d.router.Start(&router.Call{
-		Topic: d.dlq, Partition: d.partition, Group: api.RedriveGroup, Op: &op, Changes: true, Deadline: d.Deadline, Done: d.stepped,
+		Topic: d.dlq, Partition: d.partition, Group: api.RedriveGroup, Op: op, Changes: true, Deadline: d.Deadline, Done: d.stepped,
 	})
 }
 
 func (d *redrive) stepped(result wire.Result, err *api.Error) {
 	answer, err := router.Expect[*wire.RedriveProgress](result, err)
 	if err == nil {
-		d.noteProgress(answer)
+		d.taken += answer.Count
+		d.reply.Earlier += answer.Earlier
+		d.left -= int(answer.Count)
+		d.advance(answer.Next, answer.Until)
 	}
 	// After some progress a refusal would be untrue. The client gets the count so far
 	// and a cursor instead, and meets the refusal when it goes on.
 	mustPause := err != nil || d.left <= 0 || d.router.HalfSpent(d.Deadline)
 	switch {
-	case err != nil && (d.reply.Count == 0 || err.Name == api.OutcomeUnknown):
+	case err != nil && (d.taken == 0 || err.Name == api.OutcomeUnknown):
 		d.Finish(err)
-	case mustPause && !d.atEnd():
-		d.reply.Cursor = d.cursor()
-		d.Finish(&d.reply)
+	case mustPause:
+		d.finish()
 	default:
 		d.step()
 	}
 }
 
-func (d *redrive) noteProgress(answer *wire.RedriveProgress) {
-	d.reply.Count += answer.Count
-	d.reply.Earlier += answer.Earlier
-	d.left -= int(answer.Count)
-	d.op.From = answer.Next
-	d.op.Until = answer.Until
-	if answer.Next >= answer.Until {
-		d.partition++
-		d.op.From = 0
-		d.op.Until = 0
-	}
+func (d *redrive) finish() {
+	d.reply.SetTaken(d.req, d.taken)
+	d.reply.Cursor = d.cursorIfMore()
+	d.Finish(&d.reply)
 }

@@ -99,6 +99,10 @@ func adminResponse(action api.Action) api.Response {
 		return new(api.Groups)
 	case action == api.GroupRedrive:
 		return new(api.Redriven)
+	case action == api.GroupRetry || action == api.GroupReject:
+		return new(api.Unblocked)
+	case action == api.DLQList:
+		return new(api.DeadLetters)
 	default:
 		return new(api.GroupInfo)
 	}

@@ -43,6 +43,7 @@ func (p *adminPages) collect(response api.Response) api.Response {
 		next.Cursor = page.Cursor
 		if before, ok := p.joined.(*api.Topics); ok {
 			page.Topics = joinTopics(before.Topics, page.Topics)
+			page.Silent = joinNames(before.Silent, page.Silent)
 			page.Stale = page.Stale || before.Stale
 		}
 		p.joined = page
@@ -50,6 +51,7 @@ func (p *adminPages) collect(response api.Response) api.Response {
 		next.Cursor = page.Cursor
 		if before, ok := p.joined.(*api.Groups); ok {
 			page.Groups = append(before.Groups, page.Groups...)
+			page.Silent = joinNames(before.Silent, page.Silent)
 			page.Stale = page.Stale || before.Stale
 		}
 		p.joined = page
@@ -84,4 +86,9 @@ func joinTopics(list, page []api.TopicInfo) []api.TopicInfo {
 		page = page[1:]
 	}
 	return append(list, page...)
+}
+
+// joinNames returns the names that are in either of two lists, sorted.
+func joinNames(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

@@ -101,7 +101,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		serveCommand(), backupCommand(), restoreCommand(), verifyCommand(),
 		clusterCommand(), topicCommand(), groupCommand(),
-		pubCommand(), consumeCommand(), readCommand(), redriveCommand(),
+		pubCommand(), consumeCommand(), readCommand(), dlqCommand(), redriveCommand(),
 		benchCommand(), chaosCommand(), simCommand(), versionCommand(),
 	)
 	for _, cmd := range root.Commands() {

@@ -16,11 +16,12 @@ func groupCommand() *cobra.Command {
 	create := verb("create", "Create a group; it succeeds if one exists with the settings given")
 	update := verb("update", "Change the given settings of a group")
 	remove := verb("delete", "Delete a group; its dead letters stay")
+	list := &cobra.Command{Use: "list [TOPIC]", Short: "List the groups of a topic, or of all topics, with their depths"}
 	return noun("group", "Create, inspect, change and delete consumer groups",
 		adminCommand(create, api.GroupCreate, settingFlags(create, api.GroupSchema), describeGroup),
 		adminCommand(update, api.GroupUpdate, settingFlags(update, api.GroupSchema), describeGroup),
-		adminCommand(verb("show", "Show a group's depth, its leases and its blocked keys"), api.GroupShow, nil, describeGroup),
-		adminCommand(&cobra.Command{Use: "list TOPIC", Short: "List a topic's groups"}, api.GroupList, nil, describeGroups),
+		adminCommand(verb("show", "Show a group's depth, its consumers, its leases and its blocked keys"), api.GroupShow, nil, describeGroup),
+		adminCommand(list, api.GroupList, nil, describeGroups),
 		adminCommand(verb("pause", "Stop deliveries; what is leased can still be settled"), api.GroupPause, nil,
 			func(t *term.Table, g *api.GroupInfo) {
 				t.Linef("Paused %s. Undo it with: detq group resume %s %s", g.Name, g.Topic, g.Name)
@@ -30,6 +31,7 @@ func groupCommand() *cobra.Command {
 				t.Linef("Resumed %s, with %s ready.", g.Name, term.Plural(g.Ready, "message"))
 			}),
 		seekCommand(verb("seek", "Make a group go on from an offset or a time")),
+		retryCommand(), rejectCommand(),
 		adminCommand(remove, api.GroupDelete,
 			confirmFirst(remove, func(r *api.Admin) string {
 				return "Delete group " + r.Group + ", with its place in topic " + r.Topic + ","
@@ -43,10 +45,13 @@ func describeGroups(t *term.Table, all *api.Groups) {
 		term.Notef("There are no groups. Create one with: detq group create TOPIC GROUP")
 		return
 	}
-	t.Linef("GROUP\tORDER\tLEASE\tPAUSED\tCREATED")
+	var notes depthNotes
+	t.Linef("GROUP\tTOPIC\tREADY\tLEASED\tWAITING\tOLDEST\tORDER\tLEASE\tPAUSED\tCREATED")
 	for _, g := range all.Groups {
-		t.Linef("%s\t%s\t%s\t%t\t%s", g.Name, g.Settings.Order, g.Settings.Lease, g.Paused, g.Created.Format(time.RFC3339))
+		t.Linef("%s\t%s\t%s\t%s\t%s\t%t\t%s",
+			g.Name, g.Topic, notes.groupCells(g.Depth), g.Settings.Order, g.Settings.Lease, g.Paused, g.Created.Format(time.RFC3339))
 	}
+	notes.explain(all.Silent)
 }
 
 func describeGroup(t *term.Table, info *api.GroupInfo) {
@@ -55,12 +60,17 @@ func describeGroup(t *term.Table, info *api.GroupInfo) {
 	t.Linef("topic\t%s", info.Topic)
 	t.Linef("created\t%s", info.Created.Format(time.RFC3339))
 	describeSettings(t, api.GroupSchema, &info.Settings)
-	t.Linef("\nready\t%d", info.Ready)
+	if info.Estimated {
+		t.Linef("\nready\tabout %d, since the filter has yet to reach most messages", info.Ready)
+	} else {
+		t.Linef("\nready\t%d", info.Ready)
+	}
 	t.Linef("leased\t%d", info.Leased)
 	t.Linef("waiting\t%d", info.Waiting)
 	t.Linef("dead-lettered\t%d", info.DeadLettered)
 	t.Linef("expired\t%d", info.Expired)
 	t.Linef("oldest\t%s", term.Seconds(info.OldestAgeSeconds))
+	describeConsumers(t, info)
 	if len(info.Leases) > 0 {
 		t.Linef("\nLEASED BY\tPARTITION\tFROM OFFSET\tATTEMPT\tMESSAGES\tENDS IN")
 	}
@@ -77,6 +87,22 @@ func describeGroup(t *term.Table, info *api.GroupInfo) {
 	describeGroupWarnings(t, info)
 }
 
+func describeConsumers(t *term.Table, info *api.GroupInfo) {
+	if len(info.Consumers) > 0 {
+		t.Linef("\nCONSUMER\tNODE\tFETCH WAITING\tLAST SEEN")
+	}
+	for _, c := range info.Consumers {
+		seen := "now"
+		if !c.Waiting {
+			seen = term.Seconds(c.LastSeenSeconds).String() + " ago"
+		}
+		t.Linef("%s\t%s\t%t\t%s", term.Cell(c.Name), c.Node, c.Waiting, seen)
+	}
+	if info.MoreConsumers > 0 {
+		t.Linef("\nNot listed: %s.", term.Plural(info.MoreConsumers, "more consumer"))
+	}
+}
+
 func describeGroupWarnings(t *term.Table, info *api.GroupInfo) {
 	if info.Paused {
 		t.Linef("\nThe group is paused. Resume it with: detq group resume %s %s", info.Topic, info.Name)
@@ -86,5 +112,8 @@ func describeGroupWarnings(t *term.Table, info *api.GroupInfo) {
 	}
 	if len(info.Unavailable) > 0 {
 		t.Linef("\nPartitions %v did not answer, and are not counted.", info.Unavailable)
+	}
+	if len(info.Silent) > 0 {
+		t.Linef("\nConsumers that fetch through %s are not listed; see why with: detq cluster status", term.List(info.Silent))
 	}
 }

@@ -26,7 +26,7 @@ func topicCommand() *cobra.Command {
 		}, describeTopic),
 		adminCommand(update, api.TopicUpdate, settingFlags(update, api.TopicSchema), describeTopic),
 		adminCommand(&cobra.Command{Use: "show TOPIC", Short: "Show a topic's settings and partitions"}, api.TopicShow, nil, describeTopic),
-		adminCommand(&cobra.Command{Use: "list", Short: "List the topics"}, api.TopicList, nil, describeTopics),
+		adminCommand(&cobra.Command{Use: "list", Short: "List the topics, with their depths"}, api.TopicList, nil, describeTopics),
 		adminCommand(purge, api.TopicPurge,
 			confirmFirst(purge, func(r *api.Admin) string { return "Drop all messages of topic " + r.Topic + ", for every group," }),
 			func(t *term.Table, p *api.Purged) {
@@ -94,9 +94,11 @@ func describeTopics(t *term.Table, all *api.Topics) {
 		term.Notef("There are no topics. Create one with: detq topic create TOPIC")
 		return
 	}
-	t.Linef("TOPIC\tPARTITIONS\tREPLICAS\tCREATED\tGROUPS")
+	var notes depthNotes
+	t.Linef("TOPIC\tPARTITIONS\tREPLICAS\tUNSETTLED\tMESSAGES\tBYTES\tCREATED\tGROUPS")
 	for _, info := range all.Topics {
-		t.Linef("%s\t%d\t%s\t%s\t%s",
-			info.Name, info.Settings.Partitions, info.Settings.Replicas, info.Created.Format(time.RFC3339), term.List(info.Groups))
+		t.Linef("%s\t%d\t%s\t%s\t%s\t%s", info.Name, info.Settings.Partitions, info.Settings.Replicas,
+			notes.topicCells(info.Depth), info.Created.Format(time.RFC3339), term.List(info.Groups))
 	}
+	notes.explain(all.Silent)
 }
