@@ -1,6 +1,7 @@
 package session
 
 import (
+	"strings"
 	"time"
 
 	"github.com/detq/detq/internal/api"
@@ -102,3 +103,14 @@ func (j *Job) OrderedSet() (OrderedSet, bool) {
 
 // An OrderedSet stands for the jobs of one key, or of one partition if the group orders those. It is only for comparing.
 type OrderedSet struct{ queue *keyQueue }
+
+// explainRefusedMin implements [Call.collect] for a fetch with a minimum. A node of
+// release 95f6df8 cannot read that field, and says only that bytes are left over.
+func explainRefusedMin(response api.Response) api.Response {
+	refusal, refused := response.(*api.Error)
+	if !refused || refusal.Name != api.BadRequest || !strings.Contains(refusal.Description, "bytes are left over") {
+		return response
+	}
+	return api.BadRequest.Errorf("the node is of a release whose fetches cannot wait for several messages; " +
+		"upgrade the cluster, or give a minimum of 1")
+}

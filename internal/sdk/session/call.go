@@ -36,7 +36,7 @@ type Call struct {
 	done func(api.Response)
 	// onFirstRetry, if set, hears why the first try failed, if there will be a second.
 	onFirstRetry func(*api.Error)
-	// collect is set if the request may go in several parts, and sees each response first.
+	// collect, if set, sees each response first, as for a request that may go in several parts.
 	// It returns the response of the whole call, or nil if another part must be sent.
 	collect func(api.Response) api.Response
 
@@ -64,6 +64,9 @@ func (s *Session) Do(request api.Request, timeout time.Duration, done func(api.R
 	case *api.Fetch:
 		r.RequestID = s.newRequestID()
 		call.isFetch = true
+		if r.Min != 0 {
+			call.collect = explainRefusedMin
+		}
 		call.longPoll = time.Duration(r.Wait)
 		call.deadline = call.deadline.Add(call.longPoll)
 	case *api.Settle:
