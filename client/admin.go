@@ -18,24 +18,6 @@ func (s Settings) given() api.Settings {
 	return given
 }
 
-// These have the fields that the commands print with --json.
-type (
-	// ClusterInfo describes the cluster, as the node that answers sees it.
-	ClusterInfo = api.ClusterInfo
-	// TopicInfo describes a topic and, except in a list, its partitions.
-	TopicInfo = api.TopicInfo
-	// TopicDepth says how much a topic holds.
-	TopicDepth = api.TopicDepth
-	// GroupDepth says how much a group has yet to settle.
-	GroupDepth = api.GroupDepth
-	// ConsumerInfo describes a consumer that waits for messages, or has lately fetched.
-	ConsumerInfo = api.ConsumerInfo
-	// GroupSummary is a group's name and settings, and in a list also its depth.
-	GroupSummary = api.GroupSummary
-	// GroupInfo describes a group's depth, its consumers, its leases and its blocked keys.
-	GroupInfo = api.GroupInfo
-)
-
 // Cluster describes the cluster.
 func (c *Client) Cluster(ctx context.Context) (*ClusterInfo, error) {
 	return do[*ClusterInfo](ctx, c, &api.Admin{Action: api.ClusterStatus})

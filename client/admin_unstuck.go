@@ -46,16 +46,6 @@ func (c *Client) RejectPartition(ctx context.Context, topic, group string, p Par
 	return c.unblock(ctx, request)
 }
 
-// These have the fields that "detq dlq list" prints with --json.
-type (
-	// DeadLetters describes a group's dead letters that have been neither sent back nor discarded.
-	DeadLetters = api.DeadLetters
-	// DeadLetterInfo describes one of them. [Client.Read] gets its body.
-	DeadLetterInfo = api.DeadLetterInfo
-	// ReasonCount says how many of them have a reason.
-	ReasonCount = api.ReasonCount
-)
-
 // DeadLetterOptions choose among dead letters, as [RedriveOptions] do. The zero value lists the first 100, and counts all.
 type DeadLetterOptions struct {
 	Key            string    // If set, only those with this key.

@@ -6,11 +6,6 @@ import (
 	"github.com/detq/detq/internal/api"
 )
 
-// An Error is why a request failed. Its Name matches one of the values below with
-// [errors.Is], its Description says what to do, and Retry says whether the same
-// request may succeed later.
-type Error = api.Error
-
 // The kinds of [Error].
 var (
 	ErrBadRequest    error = api.BadRequest
