@@ -20,9 +20,9 @@ import (
 )
 
 // launchReady starts a lone node, and waits until its cluster has risen to the version that has subjects.
-func launchReady(t *testing.T, cfg server.Config, users ...server.User) *rig {
+func launchReady(t *testing.T, users ...server.User) *rig {
 	t.Helper()
-	r := launch(t, cfg, users...)
+	r := launch(t, server.Config{}, users...)
 	r.awaitReady()
 	return r
 }
@@ -67,7 +67,7 @@ func storedIn(t *testing.T, conn *nats.Conn, topic string, count int) (stored []
 
 func TestCapturedMessagesAreStoredOnceInOrderAndStillReachOthers(t *testing.T) {
 	const count = 6000
-	r := launchReady(t, server.Config{})
+	r := launchReady(t)
 	conn := r.as("")
 	other, err := conn.QueueSubscribeSync("shop.eu.new", "detq")
 	check(t, err)
@@ -88,7 +88,7 @@ func TestCapturedMessagesAreStoredOnceInOrderAndStillReachOthers(t *testing.T) {
 }
 
 func TestAJetStreamClientPublishesOnACapturedSubject(t *testing.T) {
-	conn := launchReady(t, server.Config{}).as("")
+	conn := launchReady(t).as("")
 	mustCapture(t, conn, "create", "orders", "shop.>")
 	js, err := jetstream.New(conn)
 	check(t, err)
@@ -101,7 +101,7 @@ func TestAJetStreamClientPublishesOnACapturedSubject(t *testing.T) {
 }
 
 func TestSubjectsFollowChangesDeletionsAndRestarts(t *testing.T) {
-	r := launchReady(t, server.Config{})
+	r := launchReady(t)
 	conn := r.as("")
 	mustCapture(t, conn, "create", "old", "shop.*")
 	expect(t, conn, "admin.topic.create", withSubjects("new", "shop.eu"), `which topic \"old\" stores`)
@@ -122,7 +122,7 @@ func TestSubjectsFollowChangesDeletionsAndRestarts(t *testing.T) {
 
 func TestAStopStoresWhatHasBeenCaptured(t *testing.T) {
 	const count = 2000
-	r := launchReady(t, server.Config{})
+	r := launchReady(t)
 	conn := r.as("")
 	mustCapture(t, conn, "create", "orders", "shop")
 	for range count {
@@ -134,7 +134,7 @@ func TestAStopStoresWhatHasBeenCaptured(t *testing.T) {
 }
 
 func TestSubjectsThatWouldSwallowOtherTrafficAreRefused(t *testing.T) {
-	conn := launchReady(t, server.Config{}).as("")
+	conn := launchReady(t).as("")
 	mustCapture(t, conn, "create", "orders", "shop")
 	for subjects, says := range map[string]string{
 		">": "takes its requests", "*.>": "takes its requests", "*.new": "takes its requests", "a,detq.pub.x": "takes its requests",
@@ -148,7 +148,7 @@ func TestSubjectsThatWouldSwallowOtherTrafficAreRefused(t *testing.T) {
 func TestAClusterCapturesOnlySoManySubjects(t *testing.T) {
 	slow.Test(t)
 	const perTopic = 32
-	conn := launchReady(t, server.Config{}).as("")
+	conn := launchReady(t).as("")
 	var subjects []string
 	for i := range api.MaxCapturedPatterns {
 		subjects = append(subjects, fmt.Sprint("s.", i))
@@ -163,7 +163,7 @@ func TestAClusterCapturesOnlySoManySubjects(t *testing.T) {
 }
 
 func TestANewPrefixWinsOverATopicsSubject(t *testing.T) {
-	r := launchReady(t, server.Config{})
+	r := launchReady(t)
 	mustCapture(t, r.as(""), "create", "orders", "shop.>,till")
 	r.stop()
 	r.cfg.Prefix = "shop"
@@ -177,7 +177,7 @@ func TestANewPrefixWinsOverATopicsSubject(t *testing.T) {
 }
 
 func TestACapturedPublishNeedsItsTopicsGrant(t *testing.T) {
-	r := launchReady(t, server.Config{}, root,
+	r := launchReady(t, root,
 		server.User{Name: "seller", Publish: []string{"orders"}},
 		server.User{Name: "stranger", Publish: []string{"shop.>"}, AdminTopics: []string{"own"}})
 	admin, seller, stranger := r.as("root"), r.as("seller"), r.as("stranger")
