@@ -8,6 +8,7 @@ var (
 		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "stale", "upgrade",
 		"elect", "snapshot", "repair", "reclaim", "clocks",
 		"costs", "limits", "redrive", "rekey", "memory", "sift", "flood", "retry", "deposed",
+		"unblock", "triage", "depths", "upkeep",
 	}
 	// Foundings has the words that the step "found" takes.
 	Foundings = []string{"late-names", "no-manager", "lone-nodes", "stranger", "half-init", "twins"}

@@ -81,6 +81,10 @@ var procedures = map[string]struct {
 	"flood":              {3, (*rehearsal).floodTopic},
 	"retry":              {3, (*rehearsal).retryAmidElection},
 	"deposed":            {3, (*rehearsal).fetchAtDeposedLeader},
+	"unblock":            {3, (*rehearsal).unblockKeys},
+	"triage":             {3, (*rehearsal).triageDeadLetters},
+	"depths":             {3, (*rehearsal).showDepthsAndConsumers},
+	"upkeep":             {3, (*rehearsal).keepUpGroups},
 }
 
 // preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.
@@ -88,6 +92,8 @@ var preparations = map[string]func(*plan.Plan){
 	"fetch":   func(p *plan.Plan) { p.Limits.Leased = mostLeased },
 	"figures": func(p *plan.Plan) { p.Limits.Spans = 12 }, // A leader can then tell no exact age without reading the message.
 	"flood":   prepareFlood,
+	"triage":  encryptSome,
+	"unblock": encryptSome,
 	"upgrade": func(p *plan.Plan) { p.OldRelease = true },
 }
 
