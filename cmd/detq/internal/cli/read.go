@@ -82,10 +82,12 @@ func (r *reader) run(cursors []*api.Read) error {
 	if err == nil {
 		err = r.followFrom(cursors)
 	}
-	if r.cmd.Context().Err() != nil { // Ctrl-C is the normal end of --follow.
+	select {
+	case <-r.cmd.Context().Done(): // Ctrl-C is the normal end of --follow.
 		return nil
+	default:
+		return err
 	}
-	return err
 }
 
 // catchUp prints a partition from the cursor on, and advances the cursor. It stops at the end
