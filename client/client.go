@@ -20,7 +20,7 @@ import (
 type Client struct {
 	driver  natsconn.Driver
 	ownConn *nats.Conn // Nil if the connection is the caller's.
-	hooks   hookLists
+	hooks   *hookLists // A pointer, since programs may rely on a Client being comparable.
 }
 
 // An Option changes how a [Client] works.
@@ -82,7 +82,7 @@ func New(conn *nats.Conn, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{driver: driver, hooks: o.hooks}, nil
+	return &Client{driver: driver, hooks: &o.hooks}, nil
 }
 
 // Close waits for what has been published, as [Client.Flush] does, and then ends the
