@@ -52,7 +52,9 @@ func (g *group) addLanes(start wire.Offset) {
 	for priority := range g.queue.priorities.inUse {
 		if g.lane(priority) == nil {
 			at := slices.IndexFunc(g.lanes, func(l *lane) bool { return l.priority < priority })
-			g.lanes = slices.Insert(g.lanes, at, g.newLane(priority, start))
+			added := g.newLane(priority, start)
+			added.fence = g.base().fence // A gathering that is older than the lane may yet get its messages.
+			g.lanes = slices.Insert(g.lanes, at, added)
 		}
 	}
 }
