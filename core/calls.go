@@ -147,11 +147,11 @@ func (l *leader) answered(applied queue.Answered) {
 	}
 	delete(l.waiting, applied.Request)
 	delete(l.inherited, applied.Request)
+	if leased, endsGathering := applied.Result.(*wire.Leased); endsGathering {
+		l.gatheringEnded(applied.Request, leased, callers)
+		return
+	}
 	for _, c := range callers {
-		if leased, endsGathering := applied.Result.(*wire.Leased); endsGathering {
-			l.answerLeased(&fetch{caller: c, Fetch: &wire.Fetch{}}, leased, nil)
-		} else {
-			l.confirm(c, applied.Result)
-		}
+		l.confirm(c, applied.Result)
 	}
 }

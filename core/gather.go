@@ -27,7 +27,24 @@ func (l *leader) endGathering(f *fetch) {
 	case isRepeat:
 		l.answerLeased(f, logged, nil)
 	default:
+		if l.endings == nil {
+			l.endings = map[wire.RequestID]*wire.Fetch{}
+		}
+		l.endings[f.Request] = f.Fetch
 		l.submit(f.caller, f.Request, nil, &queue.EndGathering{Request: f.Request, Group: f.Group, Lease: f.Lease, Abandon: f.Step == wire.DropGathered})
+	}
+}
+
+// gatheringEnded answers the callers of such a step once it has been applied. Those from before a restart of the leader ask again.
+func (l *leader) gatheringEnded(request wire.RequestID, leased *wire.Leased, callers []caller) {
+	op, isKnown := l.endings[request]
+	delete(l.endings, request)
+	for _, c := range callers {
+		if isKnown {
+			l.answerLeased(&fetch{caller: c, Fetch: op}, leased, nil)
+		} else {
+			l.broker.answer(c, &wire.Retry{})
+		}
 	}
 }
 

@@ -50,8 +50,9 @@ type leader struct {
 	// clusterVersion is the version that entries are encoded in: the queue's own, or that of an upgrade that has been proposed.
 	clusterVersion wire.ClusterVersion
 
-	waiting     map[wire.RequestID][]caller // The callers whose commands are batched or proposed.
-	inherited   map[wire.RequestID][]caller // Those whose commands may have been proposed before a restart. See [leader.restart].
+	waiting     map[wire.RequestID][]caller    // The callers whose commands are batched or proposed.
+	inherited   map[wire.RequestID][]caller    // Those whose commands may have been proposed before a restart. See [leader.restart].
+	endings     map[wire.RequestID]*wire.Fetch // The fetches among those in waiting that end a gathering.
 	parked      []parkedCall
 	unconfirmed []unconfirmedPublish
 
