@@ -379,5 +379,18 @@ func (f *fetch) end(response api.Response) {
 	f.siblings.remove(f)
 	f.endTry()
 	f.dropGathered()
+	if reply, isAnswer := response.(*api.Messages); isAnswer {
+		c.timeFirstDeliveries(reply.Messages)
+	}
 	f.Finish(response)
+}
+
+// timeFirstDeliveries records how long each message has taken from when it was due until its first reply.
+func (c *Consumer) timeFirstDeliveries(messages []api.Message) {
+	now := c.env.Wall.Time()
+	for i := range messages {
+		if m := &messages[i]; m.Attempt == 1 {
+			c.env.Latencies.Delivery.Add(now.Sub(m.Published)-m.Delay, 1)
+		}
+	}
 }

@@ -3,7 +3,6 @@ package consume
 import (
 	"cmp"
 	"errors"
-	"time"
 
 	"github.com/detq/detq/frontend/internal/admission"
 	"github.com/detq/detq/frontend/internal/router"
@@ -182,9 +181,6 @@ func (c *Consumer) decode(topic *catalog.Topic, p wire.Partition, group *catalog
 			receipt.Offset = stored.Offset
 			m.Receipt = receipt.Receipt()
 			m.FirstDelivered = cmp.Or(stored.First, answer.Lease.Since)
-		}
-		if stored.Attempt == 1 {
-			c.env.Latencies.Delivery.Add(time.Duration(c.env.Wall-stored.Stamp)-m.Delay, 1)
 		}
 	}
 	return response
