@@ -93,6 +93,14 @@ var requestKinds = []requestKind{
 		serve:    serveForward,
 	},
 	&row[*api.Read]{
+		only:     func(req *api.Read) bool { return req.Wait > 0 },
+		grant:    mayConsume[*api.Read],
+		validate: validateRead,
+		pool:     admission.Fetches, // Reads that wait must not fill the pool that operators' requests need.
+		needsKey: true,
+		serve:    func(f *Frontend, r admission.Request, req *api.Read) { f.consumer.Read(r, req) },
+	},
+	&row[*api.Read]{
 		grant:    mayConsume[*api.Read],
 		validate: validateRead,
 		pool:     admission.Others,

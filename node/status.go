@@ -89,6 +89,7 @@ func (n *Node) Memory() (m machine.Memory) {
 		m.Reads = n.broker.ReadMemory()
 		m.Replies = n.frontend.ReplyMemory()
 		_, m.Requests = n.frontend.Pending()
+		m.Requests += n.frontend.RosterMemory()
 	}
 	return m
 }
