@@ -5,7 +5,6 @@
 package natscodec
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -22,7 +21,7 @@ func Encode(request api.Request) (subject string, body []byte) {
 	case *api.Fetch:
 		extended := *r
 		extended.Extended = true
-		extended.Max = cmp.Or(r.Max, new(1))
+		extended.Max = new(r.Most())
 		return "fetch." + r.Group + "." + r.Topic, wire.Encode(nil, &extended)
 	case *api.Settle:
 		const receiptBytes = 40
