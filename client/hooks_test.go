@@ -77,7 +77,8 @@ func TestPublishHooksSeeEachMessageAndItsOutcomeOnce(t *testing.T) {
 
 	// A message may be refused by the client, by a node, or by a later hook.
 	for _, badTopic := range []string{"no topic", "missing"} {
-		if _, err = f.Publish(t.Context(), client.Message{Topic: badTopic, Body: []byte("m")}); err == nil {
+		_, err = f.Publish(t.Context(), client.Message{Topic: badTopic, Body: []byte("m")})
+		if err == nil {
 			t.Fatalf("%q has taken a message", badTopic)
 		}
 		log.want(t, "outer begins m, forward false", "inner begins m, forward false",

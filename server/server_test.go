@@ -84,7 +84,7 @@ func TestBadRequestsNameCauseAndRemedy(t *testing.T) {
 		{"pub.orders", "m", nats.Header{"Nats-TTL": {"5"}, "Detq-Delay": {"5s"}}, api.BadRequest, "would expire after 5s"},
 		{"batch.orders", "m", nil, api.BadRequest, "others use pub"},
 		{"fetch.billing.orders", `{"cancel":true}`, nil, api.BadRequest, "add that fetch's request_id"},
-		{"release.billing.orders", `{"receipts":["x"],"delay":"1s"}`, nil, api.BadRequest, "release takes no delay"},
+		{"ack.billing.orders", `{"receipts":["x"],"delay":"1s"}`, nil, api.BadRequest, "ack takes no delay"},
 		{"extend.billing.orders", `{"receipts":["x"],"lease":"13h"}`, nil, api.BadRequest, "give 0s to 12h"},
 		{"forward.billing.orders", `{"publish":[]}`, nil, api.BadRequest, "is not a receipt"},
 		{"forward.billing.orders", `{"publish":[{"topic":"nowhere"}]}`, nil, api.TopicNotFound, "detq topic create nowhere"},

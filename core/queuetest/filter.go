@@ -57,6 +57,17 @@ func (g *Group) compareCensus(q *queue.Queue, got wire.GroupStats) {
 	}
 }
 
+// Filtered returns a group's [Group.Figures] as its leader shows them, once that has read the backlog.
+func (g *Group) Filtered(f Figures) Figures {
+	foreign := g.foreignInBacklog()
+	f.Unsettled -= foreign
+	f.LeastWaiting -= min(f.LeastWaiting, foreign)
+	if foreign > 0 {
+		f.LeastAge = 0
+	}
+	return f
+}
+
 // foreignInBacklog counts the messages that are left out of the depth of a group with a filter.
 func (g *Group) foreignInBacklog() (count uint64) {
 	for m := range g.all() {

@@ -8,7 +8,7 @@
 //
 // # The life of a message in a group
 //
-// Each consumer group has a cursor. The messages from the cursor on are the group's backlog,
+// Each consumer group has a cursor for each priority, which is mostly only one. The messages from the cursor on are the group's backlog,
 // and take no memory. A lease assignment ([LeaseAssignment]) moves the cursor past the messages that it looks at.
 //
 //	backlog ──── an earlier message of its key is in the way ────▶ parked
@@ -46,13 +46,15 @@
 // Start at [Queue.Step] in queue.go. From there:
 //
 //   - Publishing: publish.go, producers.go (retries of batches), dedup_table.go (message ids).
-//   - A group's state: group.go, key_queue.go, ready.go, group_index.go.
+//   - A group's state: group.go, lane.go, tracked_message.go, key_queue.go, ready.go, group_index.go.
+//   - Priorities and filters: priority_table.go (the partition), priorities.go (a group), filter.go.
+//   - A group's rate and max-leased: throttle.go, allot.go. Fetches with a min: gathering.go.
 //   - Delays: delay_table.go (the partition), deferral.go (a group).
 //   - Memory: memory.go.
 //   - Fetching: candidates.go and lookahead.go (the leader), assign.go and assign_turns.go (every replica).
 //   - Acks, nacks and expiry: settle.go, visibility.go (SQS), idempotency.go (retries of requests).
 //   - Forwards, dead letters and redrives: outbox.go, redrive.go.
-//   - Dropping messages: retention.go (from the front), sift.go and gaps.go (from between others).
+//   - Dropping messages: retention.go and room.go (from the front), sift.go and gaps.go (from between others).
 //   - Backups and recovery: backup_pin.go, downtime.go, unclean_recovery.go.
 //   - Formats: entry.go, snapshot.go, upgrade.go. The frozen rules of version 1: version1.go, version1_assign.go.
 //

@@ -59,7 +59,9 @@ var memoryLoads = map[string]func(*harness){
 		h.leaseAll(1000, func(leased *wire.Leased) { h.settleAll(1, leased, wire.Settle{Verb: wire.Reject}) })
 	},
 	"priorities": func(h *harness) {
-		h.publishMany(20*loadItems, func(i int) wire.Record { return wire.Record{Extension: wire.Extension{Priority: wire.Priority(i % 10)}} })
+		h.publishMany(20*loadItems, func(i int) wire.Record {
+			return wire.Record{Extension: wire.Extension{Priority: wire.Priority(i % 10)}}
+		})
 	},
 	"lanes": func(h *harness) {
 		for id := range wire.GroupID(200) {

@@ -104,6 +104,10 @@ func (c command) run() string {
 		return ""
 	case "fetch":
 		return c.fetchOnce()
+	case "gather":
+		return c.gatherOnce()
+	case "take":
+		return describeLeased(c.ask(&EndGathering{Request: scriptGatherer, Group: 1}).(*wire.Leased))
 	case "first-delivered":
 		return time.Duration(c.FirstDelivered(1, receipt.Offset) - epoch).String()
 	case "forward":
@@ -177,6 +181,18 @@ func (c command) set() string {
 			MaxAttempts: wire.Attempt(c.number("max-attempts", 0)),
 		}}
 	}
+	settings.MaxMessages = uint64(c.number("max-messages", int(settings.MaxMessages)))
+	settings.DropsOldest = settings.DropsOldest || c.HasArg("drop-oldest")
+	settings.KeepsSettled = settings.KeepsSettled || c.HasArg("forever")
+	for i := range c.config.Groups {
+		g := &c.config.Groups[i]
+		g.Interval = c.duration("interval", g.Interval)
+		g.MaxLeased = c.number("max-leased", g.MaxLeased)
+		g.MaxLease = c.duration("max-lease", g.MaxLease)
+		if c.HasArg("filter") {
+			g.Filter = c.words("filter")
+		}
+	}
 	c.reconfigure()
 	return ""
 }
@@ -186,6 +202,8 @@ func (c command) publishKeys() string {
 	var records []wire.Record
 	for _, key := range c.words("keys") {
 		record := wire.Record{Key: strings.Trim(key, "-"), ID: c.text("id"), Delay: c.duration("delay", 0), TTL: c.duration("ttl", 0)}
+		record.Subject = c.text("subject")
+		record.Priority = wire.Priority(c.number("priority", 0))
 		record.Body = make([]byte, 99-len(wire.Encode(nil, &record)))
 		records = append(records, record)
 	}
@@ -229,7 +247,28 @@ func (c command) fetchOnce() string {
 	leased, full := c.fetch(1, slot.Max, slot)
 	if full != 0 {
 		return "refused: " + causes[full]
-	} else if leased == nil {
+	}
+	return describeLeased(leased)
+}
+
+// scriptGatherer is the request of a script's one fetch with a min.
+var scriptGatherer = wire.RequestID{Origin: 99}
+
+// gatherOnce takes a step of that fetch, which keeps its messages for a minute, and tells how many it has.
+func (c command) gatherOnce() string {
+	slot := FetchSlot{Request: scriptGatherer, Max: c.number("max", 10), GatherFor: time.Minute}
+	c.step()
+	if lane, runs := c.Sequels(1, slot.Request, slot.Max); len(runs) > 0 {
+		c.step(c.draft(lane, runs, slot))
+	}
+	if assignment, _ := c.plan(1, slot.Max, slot); assignment != nil {
+		c.step(assignment)
+	}
+	return fmt.Sprint("gathered=", c.Gathered(1, slot.Request).Count)
+}
+
+func describeLeased(leased *wire.Leased) string {
+	if leased == nil || leased.Count() == 0 {
 		return "empty"
 	}
 	var lines []string

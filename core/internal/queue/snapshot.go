@@ -145,7 +145,7 @@ func (g *group) code(c *wire.Codec) {
 		(*l).code(c)
 	})
 	if c.Reading() {
-		g.lanes = append(higher, g.base())
+		g.lanes = slices.Concat(higher, []*lane{g.base()})
 	}
 	wire.Uint(c, &g.filterRevision)
 	wire.Int(c, &g.lastUsed)
