@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"bytes"
-	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -62,7 +61,7 @@ func sameRequest(sent, got api.Request) bool {
 // asPacked returns a fetch as the SDK's encoding has it. That says that it can read extended messages, which it can say only beside a max.
 func asPacked(fetch api.Fetch) *api.Fetch {
 	fetch.Extended = true
-	fetch.Max = cmp.Or(fetch.Max, new(1))
+	fetch.Max = new(fetch.Most())
 	return &fetch
 }
 

@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"strconv"
+	"time"
 
 	"github.com/detq/detq/frontend/natsapi"
 	"github.com/detq/detq/internal/api"
@@ -93,6 +94,18 @@ func headersOf(p *api.Publish) map[string][]string {
 	}
 	if p.TTL != 0 {
 		headers[api.TTLHeader] = []string{p.TTL.String()}
+	}
+	if p.Subject != "" {
+		headers[api.SubjectHeader] = []string{p.Subject}
+	}
+	if p.Priority != 0 {
+		headers[api.PriorityHeader] = []string{strconv.Itoa(int(p.Priority))}
+	}
+	if p.At != 0 {
+		headers[api.AtHeader] = []string{p.At.Time().Format(time.RFC3339Nano)}
+	}
+	if p.Time != 0 {
+		headers[api.TimeHeader] = []string{p.Time.Time().Format(time.RFC3339Nano)}
 	}
 	if p.NeverExpires {
 		headers[api.TTLHeader] = []string{"never"}

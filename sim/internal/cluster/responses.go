@@ -100,6 +100,10 @@ func chargeOf(request api.Request) charge {
 			return charge{verbs, perRequest, perRequest}
 		}
 		return charge{share{"fetches", 1}, perRequest, perRequest}
+	case *api.Read:
+		if r.Wait > 0 {
+			return charge{share{"fetches", 1}, perRequest, perRequest}
+		}
 	case *api.Admin:
 		if r.Action == api.ClusterInit { // One that has waited for the bootstrap is not charged.
 			return charge{share{"others", 1}, 0, perRequest}

@@ -222,7 +222,7 @@ func (m *Monitor) Answered(s *cluster.Submission, response api.Response) {
 func (m *Monitor) Logged(h *cluster.Host, line machine.LogLine) {
 	m.accounts[h.Process].events[line.Event]++
 	switch line.Event {
-	case "outbox_abandoned", "encrypting", "key_not_in_use", "key_missing", "aside_deleted":
+	case "outbox_abandoned", "encrypting", "key_not_in_use", "key_missing", "aside_deleted", "group_expired":
 		// These follow from what clients and operators do, or tidy up long after a fault.
 	case "disk_stalled": // A slow disk can take that long over a checkpoint. The checker "stored" requires that it has.
 		m.Disturb()

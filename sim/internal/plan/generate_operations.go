@@ -33,6 +33,7 @@ func (g *generator) duringWave(rng RNG) time.Duration {
 func (g *generator) addOperations() {
 	g.addBackupAndKeyRotation()
 	g.addShipping()
+	g.addFeatures()
 	g.addDiskExaminations()
 	g.addSQSWorkload()
 	g.addQuietSpell()

@@ -10,6 +10,7 @@ import (
 	"github.com/detq/detq/sim/internal/workload/byhand"
 	"github.com/detq/detq/sim/internal/workload/catalogmodel"
 	"github.com/detq/detq/sim/internal/workload/examine"
+	"github.com/detq/detq/sim/internal/workload/features"
 	"github.com/detq/detq/sim/internal/workload/founding"
 	"github.com/detq/detq/sim/internal/workload/keys"
 	"github.com/detq/detq/sim/internal/workload/oversight"
@@ -41,6 +42,7 @@ func (r *Run) newModelledWorkloads() map[string]modelledWorkload {
 		"keys":         keys.Workload{},
 		"users":        users.New(),
 		"shipping":     shipping.New(r.Workloads),
+		"features":     &features.Workload{},
 		"examine-disk": examine.New(r.Faults),
 	}
 }

@@ -189,7 +189,7 @@ func (l *Line) checkOptions(u usage) error {
 var withoutAnswer = []string{
 	"forget", "stall", "recycle", "forward-and-delete", "admin-task", "sqs-workload", "sqs", "rotate-key", "jobs", "call",
 	"inspect", "manage", "drill", "rehearse", "found", "sdk", "keys", "users", "by-hand", "shipping", "examine-disk",
-	"sleep", "skip", "wait", "heal", "cast", "elect", "worker",
+	"features", "sleep", "skip", "wait", "heal", "cast", "elect", "worker",
 }
 
 // checkAffixes looks at what stands before and after the verb's own part.

@@ -8,7 +8,7 @@ var (
 		"recover-receipts", "recover-transfer", "abandon", "fetch", "pages", "figures", "admit", "stale", "upgrade",
 		"elect", "snapshot", "repair", "reclaim", "clocks",
 		"costs", "limits", "redrive", "rekey", "memory", "sift", "flood", "retry", "deposed",
-		"unblock", "triage", "depths", "upkeep",
+		"unblock", "triage", "depths", "upkeep", "flow",
 	}
 	// Foundings has the words that the step "found" takes.
 	Foundings = []string{"late-names", "no-manager", "lone-nodes", "stranger", "half-init", "twins"}

@@ -93,6 +93,7 @@ var usages = map[Class][]string{
 		"show-topic TOPIC" + requestOptions,
 		"backup slow=DURATION pause=DURATION pauses=COUNT leaps=COUNT" + requestOptions,
 		"shipping forward|delete NAME count=COUNT every=DURATION",
+		"features publish|consume|read variant=N count=COUNT every=DURATION",
 		"examine-disk NODE pick=N",
 		"rotate-key",
 		"keys lock|lag for=DURATION pick=N",

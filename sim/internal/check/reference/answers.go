@@ -163,7 +163,7 @@ func (k *Checker) checkMessage(p *queuetest.Partition, got *api.Message) string 
 		return fmt.Sprintf("no message was stored at partition %d, offset %d", got.Partition, got.Offset)
 	case !got.Published.Equal(want.Stamp.Time()):
 		return fmt.Sprintf("offset %d was stored at %s, and not at %s", got.Offset, want.Stamp.Time(), got.Published)
-	case k.decrypter.contentOf(got.Record) != k.decrypter.contentOfStored(want.Record):
+	case k.decrypter.contentOf(got.Record) != k.decrypter.contentOfDelivered(want):
 		return fmt.Sprintf("offset %d holds %+.80v, and not %+.80v", got.Offset, k.decrypter.record(want.Record), got.Record)
 	default:
 		return ""

@@ -140,7 +140,11 @@ func (k *Checker) checkGroupInfo(r *request, got *api.GroupInfo, partitions []*q
 		if !isUnchanged(r, p) || g == nil {
 			return ""
 		}
-		want.Add(k.figuresOf(r, p, g))
+		figures := k.figuresOf(r, p, g)
+		if len(g.Config.Filter) > 0 && !k.calmThroughout(r) { // The leader may have failed to read the backlog, and have estimated.
+			return ""
+		}
+		want.Add(g.Filtered(figures))
 		earliest, _ := k.leaderTimes(r, p)
 		for _, h := range g.Holders() {
 			most := h.Left - time.Duration(earliest-p.Now)

@@ -29,6 +29,9 @@ func (k *Checker) noteCancel(r *request, req *api.Fetch) {
 }
 
 func (k *Checker) checkFetch(r *request, req *api.Fetch, got *api.Messages) string {
+	if len(got.Messages) > 0 && req.Min > 1 {
+		return k.checkGathered(r, req, got)
+	}
 	if len(got.Messages) > 0 {
 		return k.checkLease(r, req, got)
 	}
@@ -47,6 +50,38 @@ func (k *Checker) checkFetch(r *request, req *api.Fetch, got *api.Messages) stri
 		k.checkWokenUp(r, req, t)
 		return k.checkNotHeldBack(r, req, t)
 	})
+}
+
+// checkGathered requires that a fetch with a min is told of one lease in each of some partitions, and has waited if those have too few messages.
+func (k *Checker) checkGathered(r *request, req *api.Fetch, got *api.Messages) string {
+	cost := 0
+	for rest := got.Messages; len(rest) > 0; {
+		part := *got
+		count := 1
+		for count < len(rest) && rest[count].Partition == rest[0].Partition {
+			count++
+		}
+		part.Messages = rest[:count]
+		rest = rest[count:]
+		if problem := k.checkLease(r, req, &part); problem != "" {
+			return problem
+		}
+		fields, _ := part.Messages[0].Receipt.Fields()
+		for _, m := range part.Messages {
+			cost += k.model.Partition(fields.Shard).Message(m.Offset).Cost()
+		}
+	}
+	budget := k.cluster.Plan.Limits.ReplyBytes
+	if count := len(got.Messages); count > req.Most() || count > 1 && cost > budget && req.RequestID == "" {
+		return fmt.Sprintf("a reply may have %d messages of %d bytes in all, and this has %d of %d", req.Most(), budget, count, cost)
+	}
+	waited := r.Process.Time().Now.Sub(r.nodeTime)
+	mayBeFull := 2*cost+2*cost/len(got.Messages) > budget
+	isExcused := mayBeFull || req.RequestID != "" || r.Process.Stopping() || !k.calmThroughout(r)
+	if len(got.Messages) < req.Min && waited < time.Duration(req.Wait) && !isExcused {
+		return fmt.Sprintf("it has only %d of at least %d messages, and has waited for only %s of %s", len(got.Messages), req.Min, waited, req.Wait)
+	}
+	return ""
 }
 
 // checkLease requires that a fetch is told of exactly the messages that one entry has leased to it.
@@ -74,7 +109,8 @@ func (k *Checker) checkLease(r *request, req *api.Fetch, got *api.Messages) stri
 func (k *Checker) wasAskedFor(lease *queuetest.Lease, req *api.Fetch) bool {
 	asked := lease.Asked
 	sameKind := asked.Visibility == req.Visibility || k.cluster.Plan.OldRelease // Version 1 knows no visibility timeouts.
-	return asked.Max == *cmp.Or(req.Max, new(1)) && asked.Lease == time.Duration(req.Lease) && asked.Consumer == req.Consumer && sameKind
+	sameMax := asked.Max == req.Most() || req.Min > 1 && asked.GatherFor > 0 && asked.Max < req.Most()
+	return sameMax && asked.Lease == time.Duration(req.Lease) && asked.Consumer == req.Consumer && sameKind
 }
 
 func (k *Checker) checkDeliveries(p *queuetest.Partition, lease *queuetest.Lease, req *api.Fetch, got []api.Message) string {
@@ -151,7 +187,11 @@ func (k *Checker) checkRead(r *request, req *api.Read, got *api.Messages, t *cat
 	if got.Next < before.Next || got.Next > after.Next {
 		return fmt.Sprintf("the partition's next offset was %d to %d meanwhile, and not %d", before.Next, after.Next, got.Next)
 	}
-	next := max(req.From.Offset, p.OffsetOfTime(req.From.Since), before.First)
+	from := req.From.Offset
+	if from == api.End && len(got.Messages) > 0 { // A read that waits begins where the partition ended when its leader first saw it.
+		from = max(before.Next, got.Messages[0].Offset)
+	}
+	next := max(from, p.OffsetOfTime(req.From.Since), before.First)
 	cost := 0
 	for i := range got.Messages {
 		m := &got.Messages[i]

@@ -1,7 +1,6 @@
 package reference
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -33,7 +32,10 @@ type grantedLease struct {
 
 // allowLease lets a fetch cause one lease, and returns the fetches of its kind.
 func (k *Checker) allowLease(req *api.Fetch) *fetches {
-	kind := fetchKind{req.Topic, req.Group, req.Consumer, *cmp.Or(req.Max, new(1)), time.Duration(req.Lease)}
+	if req.Min > 1 { // It may cause a lease in each partition, and a late copy of its calls causes none.
+		return nil
+	}
+	kind := fetchKind{req.Topic, req.Group, req.Consumer, req.Most(), time.Duration(req.Lease)}
 	if k.fetches[kind] == nil {
 		k.fetches[kind] = &fetches{}
 	}
@@ -46,7 +48,7 @@ func (k *Checker) leased(p *queuetest.Partition, lease *queuetest.Lease) {
 	topic := k.topics[p.Shard.Topic()]
 	// A partition forgets its answers after a minute, and then takes a late copy of a call for a new fetch.
 	const remembered = time.Minute
-	if topic == nil || p.Now >= p.Began.Add(remembered) {
+	if topic == nil || lease.Asked.GatherFor > 0 || p.Now >= p.Began.Add(remembered) {
 		return
 	}
 	group := p.Group(lease.Group).Config.Name

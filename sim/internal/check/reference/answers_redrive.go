@@ -59,6 +59,9 @@ func (k *Checker) checkRedrive(r *request, req *api.Admin, got *api.Redriven) st
 	if req.Cursor != "" || got.Cursor != "" || k.calmFor() < k.cluster.Now()-r.At+k.grace() {
 		return ""
 	}
+	if req.DryRun || req.Reason != "" || req.Since != 0 || req.Until != 0 {
+		return "" // Such a redrive is meant to leave some. The rehearsal "triage" checks which.
+	}
 	return k.checkNoneLeft(r, req, got.DLQ)
 }
 

@@ -2,9 +2,11 @@ package reference
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/detq/detq/core/queuetest"
 	"github.com/detq/detq/internal/api"
 	"github.com/detq/detq/internal/vault"
 	"github.com/detq/detq/internal/wire"
@@ -46,6 +48,16 @@ func (d *decrypter) text(stored string) string {
 
 func (d *decrypter) contentOfStored(stored wire.RawRecord) content {
 	return d.contentOf(d.record(stored))
+}
+
+// contentOfDelivered is that of a message as a client gets it, with a delay in place of the time at which it is due.
+func (d *decrypter) contentOfDelivered(m *queuetest.Message) content {
+	r := d.record(m.Record)
+	if r.At > m.Stamp {
+		r.Delay = time.Duration(r.At - m.Stamp)
+	}
+	r.At = 0
+	return d.contentOf(r)
 }
 
 func (d *decrypter) contentOf(r wire.Record) content {

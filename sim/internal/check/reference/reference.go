@@ -127,9 +127,13 @@ func (k *Checker) configured(p *queuetest.Partition) {
 func (k *Checker) compareSettings(p *queuetest.Partition, topic *catalog.Topic) string {
 	got, want := p.Settings, topic.Settings
 	partitions := uint64(len(topic.Placement))
-	sameTimes := got.DedupWindow == time.Duration(want.DedupWindow) && got.Retain == time.Duration(want.Retain) && got.TTL == time.Duration(want.TTL)
-	fairShare := got.MaxBytes*partitions >= uint64(want.MaxBytes) && got.MaxBytes*partitions < uint64(want.MaxBytes)+partitions
-	if !sameTimes || !fairShare || len(p.Groups) != len(topic.Groups) {
+	sameRetain := got.KeepsSettled == (want.Retain == api.Forever) && (got.KeepsSettled || got.Retain == time.Duration(want.Retain))
+	sameTimes := got.DedupWindow == time.Duration(want.DedupWindow) && sameRetain && got.TTL == time.Duration(want.TTL)
+	isShare := func(share, whole uint64) bool {
+		return share*partitions >= whole && share*partitions < whole+partitions
+	}
+	sameRoom := isShare(got.MaxBytes, uint64(want.MaxBytes)) && isShare(got.MaxMessages, uint64(want.MaxMessages))
+	if !sameTimes || !sameRoom || got.DropsOldest != (want.OnFull == api.DropOldest) || len(p.Groups) != len(topic.Groups) {
 		return fmt.Sprintf("it has the settings %+v and %d groups, and the catalog has %+v and %d", got, len(p.Groups), want, len(topic.Groups))
 	}
 	for i, g := range p.Groups {
@@ -147,7 +151,10 @@ func orderOf(g *queuetest.Group) api.Order {
 func sameGroup(g *queuetest.Group, want *catalog.Group) bool {
 	got, settings := g.Config, want.Settings
 	sameBackoff := slices.EqualFunc(got.Backoff, settings.Backoff, func(a time.Duration, b api.Duration) bool { return a == time.Duration(b) })
-	return got.ID == want.ID && got.Name == want.Name && got.Paused == want.Paused && got.Passive == want.Passive &&
+	sameRate := got.Interval == 0 && settings.Rate.Count == 0 || settings.Rate.Count > 0 && got.Interval == settings.Rate.Per/time.Duration(settings.Rate.Count)
+	sameLimits := sameRate && got.MaxLeased == int(settings.MaxLeased) && got.MaxLease == time.Duration(settings.MaxLease)
+	sameFilter := slices.Equal(got.Filter, slices.Concat(settings.Filter.Patterns(), want.FilterTags.Patterns()))
+	return sameLimits && sameFilter && got.ID == want.ID && got.Name == want.Name && got.Paused == want.Paused && got.Passive == want.Passive &&
 		orderOf(g) == settings.Order && got.AtMostOnce == (settings.Delivery == api.AtMostOnce) && got.DLQ == settings.DLQ &&
 		got.Lease == time.Duration(settings.Lease) && int(got.MaxAttempts) == settings.MaxAttempts && sameBackoff
 }

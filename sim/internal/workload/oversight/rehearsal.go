@@ -85,6 +85,7 @@ var procedures = map[string]struct {
 	"triage":             {3, (*rehearsal).triageDeadLetters},
 	"depths":             {3, (*rehearsal).showDepthsAndConsumers},
 	"upkeep":             {3, (*rehearsal).keepUpGroups},
+	"flow":               {3, (*rehearsal).shapeFlow},
 }
 
 // preparations has what some procedures must set before their stage is made, because its hosts and its reference model begin with that.

@@ -37,7 +37,7 @@ func (p *patron) hasGroup(group string) bool { return p.Catalog.Topic(p.topic).G
 // expectExpiry requires that a group, whose last use was at some time, stays for its expire-after and goes within some lag.
 func (p *patron) expectExpiry(group string, usedAt, lag time.Duration) {
 	p.require(usedAt+expireAfter+lag-p.Now(), "group "+group+" has expired", func() bool {
-		p.Monitor.Disturb() // The deletion is logged, and a calm cluster logs nothing.
+		p.Monitor.Disturb() // The deletion is replicated, and a calm cluster replicates nothing.
 		return !p.hasGroup(group)
 	})
 	if idle := p.Now() - usedAt; idle < expireAfter-atOnce {
