@@ -142,7 +142,10 @@ func (r *recorder) verdict() *lin.Violation {
 func contentOf(r wire.Record) lin.Content {
 	const shown = 40
 	sum := xxhash.New()
-	_, _ = fmt.Fprintf(sum, "%q %q %#v %x", r.ID, r.Key, r.Headers, xxhash.Sum64(r.Body)) // It never fails.
+	_, _ = fmt.Fprintf(sum, "%q %q %x", r.ID, r.Key, xxhash.Sum64(r.Body)) // It never fails.
+	for _, header := range r.Headers {
+		_, _ = fmt.Fprintf(sum, " %#v", header)
+	}
 	name, _, _ := bytes.Cut(r.Body[:min(len(r.Body), shown)], []byte("\n"))
 	return lin.Content(fmt.Sprintf("%s #%016x", name, sum.Sum64()))
 }
