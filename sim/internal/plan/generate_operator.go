@@ -34,6 +34,7 @@ const storyPeriod = 5
 // addStory has one seed of each period play a story, in turn. Stories that were drawn at
 // random could be missing from hundreds of seeds. This way, any range of seeds has its share of each.
 func (g *generator) addStory() {
+	g.addFeatureRehearsal()
 	if g.Seed%storyPeriod != storyPeriod-1 {
 		return
 	}
@@ -43,6 +44,16 @@ func (g *generator) addStory() {
 		g.add(0, "rehearse", rehearsals[turn]).by("rehearser")
 	} else {
 		g.add(0, "found", foundings[turn-len(rehearsals)]).by("founder")
+	}
+}
+
+// addFeatureRehearsal gives further turns to the rehearsals of features that workloads seldom or never use,
+// so that any hundred seeds run their code. Its seeds have no other story.
+func (g *generator) addFeatureRehearsal() {
+	const period, phase = 4 * storyPeriod, 2*storyPeriod + 1
+	rehearsals := []string{"unblock", "triage", "depths", "upkeep", "flow"}
+	if g.Seed%period == phase {
+		g.add(0, "rehearse", rehearsals[g.Seed/period%Seed(len(rehearsals))]).by("rehearser")
 	}
 }
 
